@@ -1,0 +1,50 @@
+"""Checks of arguments. Each returns the value as a plain Python one, or raises with the remedy."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import TypeVar
+
+from recsys_emb.errors import SettingError
+
+T = TypeVar("T")
+
+
+def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise SettingError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise SettingError(f"{name} must be at most {most:,}, not {value!r}.")
+    return int(value)
+
+
+def finite_number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise SettingError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)
+
+
+def positive_number(name: str, value: object) -> float:
+    number = finite_number(name, value)
+    if number <= 0:
+        raise SettingError(f"{name} must be above zero, not {value!r}.")
+    return number
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise SettingError(f"Unknown {name} {value!r}. Choose from: {', '.join(choices)}.")
+    return value
+
+
+def seed_number(value: object) -> int:
+    return whole_number("seed", value, least=0, most=2**63 - 1)
+
+
+def fitted(owner: object, state: T | None) -> T:
+    """`state`, which `owner.fit` sets."""
+    if state is None:
+        from recsys_emb.unfitted import NotFittedError
+
+        raise NotFittedError(f"This {type(owner).__name__} is not fitted yet. Call fit first.")
+    return state

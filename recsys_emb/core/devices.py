@@ -1,0 +1,32 @@
+"""Choosing the device, and moving batches to it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from recsys_emb.errors import SettingError
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """`auto` is CUDA when there is one, otherwise the CPU."""
+    name = str(device)
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    if name == "auto":
+        return torch.device("cuda" if gpus else "cpu")
+    if name not in present:
+        raise SettingError(f"The device {name!r} is not available. Choose from: auto, {', '.join(present)}.")
+    return torch.device(name)
+
+
+def move(batch: Any, device: torch.device) -> Any:
+    """`batch` with whatever has a `.to` moved, however it is nested in tuples, lists and dicts."""
+    if hasattr(batch, "to"):
+        return batch.to(device)
+    if isinstance(batch, Mapping):
+        return {name: move(value, device) for name, value in batch.items()}
+    if isinstance(batch, tuple | list):
+        rebuild = getattr(batch, "_make", type(batch))  # a named tuple is built another way
+        return rebuild(move(value, device) for value in batch)
+    return batch

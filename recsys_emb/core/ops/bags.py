@@ -1,0 +1,73 @@
+"""Ragged rows of weighted indices: a batch for `nn.EmbeddingBag`, and equally a sparse matrix."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recsys_emb.core.ops.grouping import group
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Bag b holds the entries `offsets[b]:offsets[b + 1]`. A subclass may add fields, one value an entry."""
+
+    offsets: Tensor
+    indices: Tensor
+    weights: Tensor
+
+    @classmethod
+    def from_pairs(cls, owners: Tensor, indices: Tensor, count: int, weights: Tensor | None = None) -> "Bags":
+        offsets, order = group(owners, count)
+        weights = torch.ones(len(order), device=order.device) if weights is None else weights[order]
+        return Bags(offsets, indices[order], weights)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.offsets.diff()
+
+    @property
+    def owners(self) -> Tensor:
+        """The bag of each entry."""
+        return torch.repeat_interleave(self.lengths, output_size=len(self.indices))
+
+    def totals(self, values: Tensor) -> Tensor:
+        """The sum, for each bag, of one value an entry."""
+        return values.new_zeros(len(self)).index_add_(0, self.owners, values)
+
+    def take(self, rows: Tensor) -> Self:
+        """These bags, in this order."""
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = _running_total(lengths)
+        shift = torch.repeat_interleave(starts - offsets[:-1], lengths)
+        return self._select(offsets, torch.arange(len(shift), device=shift.device) + shift)
+
+    def span(self, start: int, stop: int) -> Self:
+        """A run of bags, sharing this memory."""
+        offsets = self.offsets[start : stop + 1]
+        return self._select(offsets - offsets[0], slice(int(offsets[0]), int(offsets[-1])))
+
+    def where(self, keep: Tensor) -> Self:
+        """The same bags with only these entries."""
+        if keep.all():
+            return self
+        return self._select(_running_total(keep)[self.offsets], keep.nonzero()[:, 0])
+
+    def transpose(self, width: int) -> "Bags":
+        """For each of `width` indices, the bags that hold it."""
+        return Bags.from_pairs(self.indices, self.owners, width, self.weights)
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(*(getattr(self, field.name).to(device) for field in fields(self)))
+
+    def _select(self, offsets: Tensor, entries: Tensor | slice) -> Self:
+        return type(self)(offsets, *(getattr(self, field.name)[entries] for field in fields(self)[1:]))
+
+
+def _running_total(counts: Tensor) -> Tensor:
+    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))

@@ -1,0 +1,64 @@
+"""Compiling CPU kernels, and running them on every core.
+
+Kernels index with `np.uint64` in their inner loops: that spares the test for a negative index, which would
+keep the loop from vectorising.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+
+# Sums may be reordered so that they vectorise. Infinities keep their meaning: they mark filtered items.
+_OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # there is nowhere to write the cache
+        return numba.njit(**_OPTIONS)(function)
+
+
+def fused(tensor: torch.Tensor) -> bool:
+    """Whether work on this tensor goes to a kernel rather than to torch."""
+    return tensor.is_cpu and tensor.dtype in (torch.float32, torch.int64) and tensor.is_contiguous()
+
+
+def empty(*shape: int) -> torch.Tensor:
+    """Memory for a kernel's result. NumPy asks for huge pages, which saves most of the page faults."""
+    return torch.from_numpy(np.empty(shape, np.float32))
+
+
+def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) -> None:
+    """Call `function(start, stop, *arguments)` over `range(count)` in chunks, on torch's number of threads.
+
+    numba's own `parallel=True` is avoided: it resets torch's thread count and kills forked children.
+    """
+    arrays = [each.detach().numpy() if isinstance(each, torch.Tensor) else each for each in arguments]
+    starts = iter(range(0, count, chunk))
+
+    def work() -> None:
+        for start in starts:
+            function(start, min(start + chunk, count), *arrays)
+
+    threads = torch.get_num_threads()
+    helpers = [_pool(os.getpid(), threads).submit(work) for _ in range(1, min(threads, -(-count // chunk)))]
+    try:
+        work()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+
+
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(threads - 1)

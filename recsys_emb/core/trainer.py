@@ -1,0 +1,174 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from recsys_emb import checks
+from recsys_emb.core.devices import move, resolve_device
+from recsys_emb.core.gradients import clip_, sparse_tables
+from recsys_emb.core.optim import OPTIMIZERS
+from recsys_emb.core.progress import progress_bar
+from recsys_emb.errors import SettingError, TrainingError
+
+
+class Trainer:
+    """Fits any `nn.Module`, updating only the table rows that each batch touched.
+
+    Layers built with `sparse=True`, ours or torch's, get `optimizer` (`adagrad`, `sparse-adam` or `sgd`) at
+    `learning_rate`. All other parameters get AdamW at `dense_learning_rate`, with `weight_decay`.
+    `loss(model, batch)` gives the number to lower; left out, it is `model(batch)`.
+
+    >>> from recsys_emb.core import Embedding
+    >>> layer = Embedding(1000, 2)
+    >>> trainer = Trainer(layer, lambda model, rows: (model(rows) - 1).square().sum(), learning_rate=0.5)
+    >>> _ = trainer.fit([torch.tensor([3, 7])], epochs=100)
+    >>> layer.weight[3].round().tolist()
+    [1.0, 1.0]
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Callable[[Any, Any], Tensor] | None = None,
+        *,
+        optimizer: str = "adagrad",
+        learning_rate: float | None = None,
+        dense_learning_rate: float = 1e-3,
+        weight_decay: float = 0.01,
+        clip_norm: float | None = None,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+        progress: bool | None = None,
+    ) -> None:
+        row_optimizer = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)]
+        rate = None if learning_rate is None else checks.positive_number("learning_rate", learning_rate)
+        dense_rate = checks.positive_number("dense_learning_rate", dense_learning_rate)
+        decay = weight_decay and checks.positive_number("weight_decay", weight_decay)
+        self.clip_norm = None if clip_norm is None else checks.positive_number("clip_norm", clip_norm)
+        self.seed = checks.seed_number(seed)
+        self.device = resolve_device(device)
+        self.progress = progress
+        self.model = model.to(self.device)
+        self.history: list[dict[str, float]] = []
+        self._loss = loss
+        self._tables = sparse_tables(model)
+        self._optimizers = {name: row_optimizer(table.weight, rate) for name, table in self._tables.items()}
+        self._dense = [weight for name, weight in model.named_parameters() if name not in self._tables]
+        self._adamw = torch.optim.AdamW(self._dense, dense_rate, weight_decay=decay) if self._dense else None
+
+    def fit(
+        self,
+        batches: Iterable[Any] | Callable[[], Iterable[Any]],
+        *,
+        epochs: int = 10,
+        validate: Callable[[Any], float | Tensor] | None = None,
+        patience: int = 3,
+    ) -> Self:
+        """Train on `batches`: a list, a DataLoader, or a function that gives one epoch's batches.
+
+        `validate(model)` gives a score, higher being better. With it, training stops after `patience` epochs
+        with no gain, and the best epoch's weights are put back. The model is left in evaluation mode.
+        """
+        epochs, patience = checks.whole_number("epochs", epochs), checks.whole_number("patience", patience)
+        best_score, best_weights, waited = -math.inf, None, 0
+        with progress_bar("Training", epochs, self.progress) as advance:
+            for _ in range(epochs):
+                record = self._epoch(batches, validate)
+                self.history.append(record)
+                advance("  ".join(f"{name} {value:.4g}" for name, value in record.items()))
+                if validate is None:
+                    continue
+                if record["score"] > best_score:
+                    best_score, waited = record["score"], 0
+                    best_weights = {name: value.clone() for name, value in self.model.state_dict().items()}
+                elif (waited := waited + 1) == patience:
+                    break
+        if best_weights is not None:
+            self.model.load_state_dict(best_weights)
+        if not all(weight.detach().sum().isfinite() for weight in self.model.parameters()):
+            raise self._diverged("a weight")
+        return self
+
+    def step(self, batch: Any) -> Tensor:
+        """One update. The loss comes back as a tensor, so that a GPU is not made to wait."""
+        batch = move(batch, self.device)
+        for weight in self._dense:
+            weight.grad = None
+        with ExitStack() as stack, torch.enable_grad():
+            for table in self._tables.values():
+                stack.enter_context(table.collecting())
+            loss = self.model(batch) if self._loss is None else self._loss(self.model, batch)
+            loss.backward()
+        taken = {name: table.take_gradient() for name, table in self._tables.items()}
+        by_row = {name: gradient for name, gradient in taken.items() if gradient is not None}
+        for weight in self._dense:
+            if weight.grad is not None and weight.grad.is_sparse:  # from a sparse lookup outside any layer
+                weight.grad = weight.grad.to_dense()
+        if self.clip_norm is not None:
+            dense = [weight.grad for weight in self._dense if weight.grad is not None]
+            clip_([*dense, *(gradient.values for gradient in by_row.values())], self.clip_norm)
+        for name, gradient in by_row.items():
+            self._optimizers[name].step(gradient)
+        if self._adamw is not None:
+            self._adamw.step()
+        return loss.detach()
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to go on from the end of an epoch. As in torch, the tensors are not copied."""
+        return {
+            "model": self.model.state_dict(),
+            "tables": {name: optimizer.state for name, optimizer in self._optimizers.items()},
+            "dense": self._adamw.state_dict() if self._adamw else None,
+            "history": list(self.history),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        for name, optimizer in self._optimizers.items():
+            for key, tensor in optimizer.state.items():
+                tensor.copy_(state["tables"][name][key])
+        if self._adamw is not None:
+            self._adamw.load_state_dict(state["dense"])
+        self.history = list(state["history"])
+
+    def _epoch(self, batches: Any, validate: Callable[[Any], float | Tensor] | None) -> dict[str, float]:
+        with self._seeded():
+            self.model.train()
+            losses = [self.step(batch) for batch in (batches() if callable(batches) else batches)]
+            self.model.eval()
+            if not losses:
+                raise SettingError(
+                    f"Epoch {len(self.history) + 1} has no batches. A generator runs out after one epoch: "
+                    "pass a list, a DataLoader, or the function that makes the generator."
+                )
+            record = {"loss": float(torch.stack(losses).mean())}
+            if validate is not None:
+                with torch.no_grad():
+                    record["score"] = float(validate(self.model))
+        if not math.isfinite(record["loss"]):
+            raise self._diverged("the loss")
+        if math.isnan(record.get("score", 0)):
+            raise self._diverged("the validation score")
+        return record
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """Dropout and shuffling draw on torch's global generators: seed them for this epoch, then restore."""
+        seed = int(np.random.SeedSequence([self.seed, len(self.history)]).generate_state(1)[0])
+        gpus = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus, device_type="cuda"):
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                with torch.cuda.device(gpu):
+                    torch.cuda.manual_seed(seed)
+            yield
+
+    @staticmethod
+    def _diverged(what: str) -> TrainingError:
+        return TrainingError(f"Training diverged: {what} is no longer a finite number. Lower learning_rate.")

@@ -1,0 +1,44 @@
+"""Everything that a user can cause is one of these, with the value, the place and the remedy."""
+
+
+class RecsysError(ValueError):
+    """The base of every error that this library raises on purpose."""
+
+
+class DataError(RecsysError):
+    """A file or table is malformed, ambiguous or empty."""
+
+
+class SettingError(RecsysError):
+    """An argument has a value that cannot be used, or asks a method for what it lacks."""
+
+
+class FileError(RecsysError, OSError):
+    """A file cannot be opened or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file does not exist."""
+
+
+class ModelFileError(RecsysError):
+    """A model file is damaged, foreign, or from a newer release."""
+
+
+class TrainingError(RecsysError):
+    """Training diverged."""
+
+
+class UnknownIdError(RecsysError, KeyError):
+    """A user or item is not among those that the model was fitted on."""
+
+    __str__ = Exception.__str__  # KeyError would put the whole message in quotes
+
+
+def option(keyword: str) -> str:
+    """Name an option as both Python and the command line spell it.
+
+    >>> option("time_format")
+    'time_format= (--time-format)'
+    """
+    return f"{keyword}= (--{keyword.replace('_', '-')})"

@@ -1,0 +1,83 @@
+"""What makes two IDs the same: they are matched as text, and held as int64 or as text."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys_emb.errors import DataError
+
+
+def as_column(ids: Any) -> pd.Series:
+    """One ID or many as a Series. A `str` is one ID, and no value is converted on the way."""
+    if isinstance(ids, pd.Series | pd.Index):
+        return pd.Series(ids.array, dtype=ids.dtype, copy=False)
+    if hasattr(ids, "__array__"):
+        array = np.atleast_1d(np.asarray(ids))
+        if array.ndim > 1:
+            raise DataError(f"Expected one column of IDs, but got a table of shape {array.shape}.")
+        return pd.Series(array, copy=False)
+    many = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
+    # Left to infer a type, pandas would round long integers that stand beside a float or a gap.
+    return pd.Series(list(ids) if many else [ids], dtype=object)
+
+
+def factorize(ids: Any) -> tuple[np.ndarray, pd.Index]:
+    """Each ID's position among the distinct IDs (-1 if missing), and those IDs, as int64 or as text.
+
+    >>> codes, distinct = factorize([7, "7", "007", None, 7.0])
+    >>> codes.tolist(), distinct.tolist()
+    ([0, 0, 1, -1, 0], ['7', '007'])
+    """
+    try:
+        codes, distinct = pd.factorize(as_column(ids))
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(f"An ID must be one number or one piece of text ({error}).") from None
+    values = distinct.astype(distinct.categories.dtype) if distinct.dtype == "category" else distinct
+    if pd.api.types.is_signed_integer_dtype(values):
+        return codes, values.astype(np.int64)
+    if pd.api.types.infer_dtype(values) == "string":
+        return codes, values.astype(str)
+    exact = [_exact(value) for value in values.to_numpy()]
+    if all(isinstance(value, int) for value in exact):
+        return codes, pd.Index(exact, dtype=np.int64)
+    merged, text = pd.factorize(pd.Index([str(value) for value in exact]))
+    return np.append(merged, -1)[codes], text
+
+
+def is_integer(ids: pd.Index | pd.Series) -> bool:
+    return ids.dtype == np.int64
+
+
+def as_integers_if_plain(text: pd.Index) -> pd.Index:
+    """Text IDs as int64 if every one of them prints back unchanged.
+
+    >>> as_integers_if_plain(pd.Index(["7", "-1"])).tolist()
+    [7, -1]
+    >>> as_integers_if_plain(pd.Index(["7", "007"])).tolist()
+    ['7', '007']
+    """
+    try:
+        integers = pc.cast(pa.array(text, pa.large_string()), pa.int64())
+    except pa.ArrowInvalid:
+        return text
+    candidates = pd.Index(integers.to_numpy())
+    return candidates if (candidates.astype(str) == text).all() else text
+
+
+def _exact(value: Any) -> int | str:
+    if isinstance(value, float | np.floating):
+        if abs(float(value)) >= 2.0 ** (np.finfo(type(value)).nmant + 1):
+            raise DataError(
+                f"The ID {float(value)!r} is a float too large to be exact. "
+                "Load the column as text (dtype=str) or as integers."
+            )
+        return int(value) if value.is_integer() else str(value)
+    if isinstance(value, int | np.integer) and not isinstance(value, bool) and -(2**63) <= int(value) < 2**63:
+        return int(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value)
