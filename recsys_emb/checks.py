@@ -31,6 +31,12 @@ def positive_number(name: str, value: object) -> float:
     return number
 
 
+def flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise SettingError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise SettingError(f"Unknown {name} {value!r}. Choose from: {', '.join(choices)}.")

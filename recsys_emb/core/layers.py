@@ -1,6 +1,6 @@
 """`nn.Embedding` and `nn.EmbeddingBag`, able to hand the Trainer their gradients by row."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -18,11 +18,23 @@ class RowSource:
     padding_idx: int | None
     row_gradients: list[RowGradient] | None = None  # a list while a Trainer collects them
 
+    @classmethod
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, **options: Any) -> Self:
+        """A layer over these vectors, which it shares unless a padding row has to be zeroed."""
+        with torch.device("meta"):  # spares drawing a table only to replace it
+            layer = cls(*embeddings.shape, **options)
+        weight = embeddings.detach()
+        if layer.padding_idx is not None:
+            weight = weight.clone()
+            weight[layer.padding_idx] = 0
+        layer.weight = nn.Parameter(weight, requires_grad=not freeze)
+        return layer
+
     def _look_up(self, rows: Tensor) -> Tensor:
         return _CollectedLookup.apply(self.weight, rows, self.row_gradients, self.padding_idx)
 
 
-class Embedding(RowSource, nn.Embedding):
+class Embedding(RowSource, nn.Embedding):  # type: ignore[misc]
     """One vector for each index. The row `padding_idx` is zeros and is never trained.
 
     Rows start at about unit length, drawn from `generator` if there is one.
@@ -50,7 +62,7 @@ class Embedding(RowSource, nn.Embedding):
         return self._look_up(input)
 
 
-class EmbeddingBag(RowSource, nn.EmbeddingBag):
+class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
     """One vector for each bag of indices: their `sum`, `mean` or `max`. An empty bag gives zeros.
 
     Bags are a padded batch, or flat indices with the offset at which each bag starts. Unlike torch's layer,
@@ -104,7 +116,13 @@ class EmbeddingBag(RowSource, nn.EmbeddingBag):
             rows, positions = distinct(indices.reshape(-1).long())
             table, sparse, padding, indices = self._look_up(rows), False, None, positions.view_as(indices)
         return functional.embedding_bag(
-            indices, table, offsets, mode="sum", sparse=sparse, per_sample_weights=weights, padding_idx=padding
+            indices,
+            table,
+            offsets,
+            mode="sum",
+            sparse=sparse,
+            per_sample_weights=weights,
+            padding_idx=padding,
         )
 
 
@@ -128,7 +146,9 @@ class _CollectedLookup(torch.autograd.Function):
 
 
 def _initial_weight(rows: int, dim: int, padding: int | None, generator: torch.Generator | None) -> Tensor:
-    weight = torch.empty(checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim))
+    weight = torch.empty(
+        checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim)
+    )
     weight.normal_(std=dim**-0.5, generator=generator)
     if padding is not None:
         weight[checks.whole_number("padding_idx", padding, least=-rows, most=rows - 1)] = 0

@@ -49,7 +49,11 @@ class RowAdam(RowOptimizer):
     decays = (0.9, 0.999)
 
     def _initial_state(self, table: Tensor) -> dict[str, Tensor]:
-        return {"means": torch.zeros_like(table), "squares": torch.zeros_like(table), "steps": table.new_zeros(())}
+        return {
+            "means": torch.zeros_like(table),
+            "squares": torch.zeros_like(table),
+            "steps": table.new_zeros(()),
+        }
 
     def step(self, gradient: RowGradient) -> None:
         (rows, values), (first, second) = gradient, self.decays

@@ -23,6 +23,17 @@ class Bags:
         weights = torch.ones(len(order), device=order.device) if weights is None else weights[order]
         return Bags(offsets, indices[order], weights)
 
+    @classmethod
+    def singles(cls, indices: Tensor) -> "Bags":
+        """One bag for each index."""
+        offsets = torch.arange(len(indices) + 1, device=indices.device)
+        return Bags(offsets, indices, torch.ones(len(indices), device=indices.device))
+
+    @classmethod
+    def empty(cls, count: int, device: torch.device) -> "Bags":
+        offsets = torch.zeros(count + 1, dtype=torch.int64, device=device)
+        return Bags(offsets, offsets[:0], torch.ones(0, device=device))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -34,10 +45,6 @@ class Bags:
     def owners(self) -> Tensor:
         """The bag of each entry."""
         return torch.repeat_interleave(self.lengths, output_size=len(self.indices))
-
-    def totals(self, values: Tensor) -> Tensor:
-        """The sum, for each bag, of one value an entry."""
-        return values.new_zeros(len(self)).index_add_(0, self.owners, values)
 
     def take(self, rows: Tensor) -> Self:
         """These bags, in this order."""
@@ -57,6 +64,11 @@ class Bags:
         if keep.all():
             return self
         return self._select(_running_total(keep)[self.offsets], keep.nonzero()[:, 0])
+
+    def joined(self, other: "Bags") -> "Bags":
+        """Each bag followed by its counterpart in `other`."""
+        owners, indices = torch.cat([self.owners, other.owners]), torch.cat([self.indices, other.indices])
+        return Bags.from_pairs(owners, indices, len(self), torch.cat([self.weights, other.weights]))
 
     def transpose(self, width: int) -> "Bags":
         """For each of `width` indices, the bags that hold it."""

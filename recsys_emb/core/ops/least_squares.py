@@ -18,7 +18,18 @@ def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int) -> Tenso
     """
     if jit.fused(table):
         solutions = jit.empty(len(bags), table.shape[1])
-        jit.run(_solve, len(bags), 128, bags.offsets, bags.indices, bags.weights, table, tolerance, steps, solutions)
+        jit.run(
+            _solve,
+            len(bags),
+            128,
+            bags.offsets,
+            bags.indices,
+            bags.weights,
+            table,
+            tolerance,
+            steps,
+            solutions,
+        )
         return solutions
     # A run of bags at a time, since each entry expands to a vector.
     run = max(1, len(bags) * 2**26 // max(1, len(bags.indices) * table.shape[1]))
@@ -60,7 +71,11 @@ def _solve(
     x: np.ndarray,
 ) -> None:
     dim = table.shape[1]
-    residual, direction, image = np.empty(dim, np.float32), np.empty(dim, np.float32), np.empty(dim, np.float32)
+    residual, direction, image = (
+        np.empty(dim, np.float32),
+        np.empty(dim, np.float32),
+        np.empty(dim, np.float32),
+    )
     for bag in range(start, stop):
         first, last = offsets[bag], offsets[bag + 1]
         for j in range(dim):

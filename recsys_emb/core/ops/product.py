@@ -86,7 +86,9 @@ def _tile(typing: Any, left: Any, row: Any, panels: Any, panel: Any, out: Any, t
             return context.make_array(signature.args[position])(context, builder, values[position])
 
         def pointer(position: int, *index: Any) -> Any:
-            return cgutils.get_item_pointer(context, builder, signature.args[position], array(position), index)
+            return cgutils.get_item_pointer(
+                context, builder, signature.args[position], array(position), index
+            )
 
         _, row, _, panel, _, top, column = values
         multiply_add = cgutils.get_or_insert_function(

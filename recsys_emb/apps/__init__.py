@@ -1,0 +1,1 @@
+"""Thin ways in: parse, call the library, show."""

@@ -1,0 +1,60 @@
+"""Results go to standard output or a file, and notes to standard error."""
+
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TERMINAL_ROWS = 1000
+
+
+def inert(text: str) -> str:
+    r"""Text from a file, with whatever could steer a terminal spelled out.
+
+    >>> print(inert("a\x1b[2Jb"))
+    a\x1b[2Jb
+    """
+    return re.sub(
+        "[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text
+    )
+
+
+def note(text: object) -> None:
+    print(inert(str(text)), file=sys.stderr)
+
+
+def show(results: "pd.DataFrame", output: Path | None, raw: bool) -> None:
+    """A terminal gets a table and a pipe exact CSV; a file goes by its extension."""
+    from recsys_emb.files.output import as_csv, write_table
+
+    if output is not None:
+        write_table(results, output, raw)
+        note(f"Wrote {len(results):,} rows to {output}")
+    elif sys.stdout.isatty():
+        Console().print(_as_table(results.head(TERMINAL_ROWS)))
+        if len(results) > TERMINAL_ROWS:
+            note(
+                f"These are the first {TERMINAL_ROWS:,} of {len(results):,} rows. Use -o FILE for all of them."
+            )
+    else:
+        sys.stdout.buffer.write(as_csv(results))
+        sys.stdout.buffer.flush()
+
+
+def _as_table(results: "pd.DataFrame") -> Table:
+    columns = (
+        Column(name, justify="right" if name in ("rank", "score") else "left", overflow="fold")
+        for name in results
+    )
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in results.assign(score=results["score"].map("{:.4f}".format)).itertuples(index=False):
+        table.add_row(*(Text(inert(str(cell))) for cell in row))
+    return table

@@ -1,0 +1,68 @@
+"""Tables about items: their names, lists of them, and (user, item) pairs."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from recsys_emb import ids
+from recsys_emb.errors import DataError
+from recsys_emb.files.columns import by_usual_name
+from recsys_emb.files.id_columns import is_blank, parse_ids
+from recsys_emb.files.tables import Source, Table, read_table
+
+FittedColumns = Mapping[str, str | int]  # what the interactions called each role
+
+
+def read_names(source: Source, fitted: FittedColumns) -> pd.Series:
+    """Item names, indexed by ID."""
+    table = _read(source, fitted)
+    item = _column(table, "item", fitted) or 0
+    name = by_usual_name(table, "name", {item}) if table.header else 1
+    if name is None or name >= table.width:
+        raise DataError(f"{table.origin} has no column of item names. Call one 'name' or 'title'.")
+    cells = table.cells[~is_blank(table.cells[item])]
+    items = parse_ids(table, cells[item])
+    if items.duplicated().any():
+        raise table.bad_cell(cells[item], items.duplicated(), "is listed twice. Keep one row for each item.")
+    return pd.Series(cells[name].astype(str).mask(is_blank(cells[name]), "").to_numpy(), pd.Index(items))
+
+
+def read_pairs(source: Source, fitted: FittedColumns) -> pd.DataFrame:
+    """`user_id` and `item_id` for every row, blank or not: the columns so named, or else the first two."""
+    return _pairs(_read(source, fitted), fitted)
+
+
+def read_items(source: Source, fitted: FittedColumns) -> pd.Series:
+    """The item column of a table, or else its first."""
+    table = _read(source, fitted)
+    return table.cells.get(_column(table, "item", fitted) or 0, ids.as_column([]))
+
+
+def read_items_or_pairs(source: Source, fitted: FittedColumns) -> pd.Series | pd.DataFrame:
+    table = _read(source, fitted)
+    item = _column(table, "item", fitted)
+    if table.width < 2 or (item is not None and _column(table, "user", fitted) is None and item == 0):
+        return table.cells.get(0, ids.as_column([]))
+    return _pairs(table, fitted)
+
+
+def _read(source: Source, fitted: FittedColumns) -> Table:
+    return read_table(source, [name for name in fitted.values() if isinstance(name, str)])
+
+
+def _column(table: Table, role: str, fitted: FittedColumns) -> int | None:
+    for name in (fitted[role], f"{role}_id"):
+        if table.header and name in table.header:
+            return table.header.index(str(name))
+    return by_usual_name(table, role, set())
+
+
+def _pairs(table: Table, fitted: FittedColumns) -> pd.DataFrame:
+    user, item = _column(table, "user", fitted), _column(table, "item", fitted)
+    if user is None and item is None and table.width >= 2:
+        user, item = 0, 1
+    if user is None or item is None:
+        raise DataError(
+            f"{table.origin} must hold (user, item) pairs. Call two columns 'user_id' and 'item_id'."
+        )
+    return pd.DataFrame({"user_id": table.cells[user], "item_id": table.cells[item]})

@@ -1,0 +1,43 @@
+"""A column of cells as numbers."""
+
+import unicodedata
+
+import numpy as np
+import pandas as pd
+
+from recsys_emb.files.tables import Table
+
+_WITH_POINT = r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"
+_WITH_COMMA = r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"
+
+
+def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:
+    """`cells`, none of them blank, as finite float64. A decimal comma is read where the column settles it."""
+    if pd.api.types.is_numeric_dtype(cells):
+        numbers = cells.astype(np.float64)
+    else:
+        codes, text = distinct_text(cells)
+        commas = text.str.contains(",")
+        if commas.any():
+            point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
+            if point.all() and comma.all():
+                problem = (
+                    "could hold a decimal comma or a thousands separator. Save the column without either."
+                )
+                raise table.bad_cell(cells, pd.Series(commas.to_numpy()[codes], cells.index), problem)
+            if point.all() or point.sum() > comma.sum():
+                text = text.mask(point, text.str.replace(",", ""))
+            else:
+                text = text.where(comma).str.replace(".", "").str.replace(",", ".")
+        numbers = pd.Series(pd.to_numeric(text, errors="coerce").to_numpy(np.float64)[codes], cells.index)
+    if not np.isfinite(numbers).all():
+        raise table.bad_cell(cells, ~np.isfinite(numbers), f"is not a finite number. {remedy}")
+    return numbers
+
+
+def distinct_text(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each distinct cell once, with full-width digits made plain, and which of them each cell is."""
+    codes, distinct = pd.factorize(cells)
+    text = pd.Series(distinct.astype(str)).str.strip()
+    wide = text.str.contains(r"[^ -~]")
+    return codes, text.mask(wide, text[wide].map(lambda cell: unicodedata.normalize("NFKC", cell)))

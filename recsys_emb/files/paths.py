@@ -1,0 +1,66 @@
+"""Opening inputs with clear errors, and writing outputs whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from recsys_emb.errors import FileError, MissingFileError, SettingError
+
+PathLike = str | os.PathLike[str]
+
+
+def readable(path: PathLike) -> Path:
+    file = _as_path(path)
+    with _reported("read", file):
+        if not file.is_fifo():  # opening a pipe would use it up
+            file.open("rb").close()
+    return file
+
+
+def writable(path: PathLike) -> Path:
+    file = _as_path(path)
+    with _reported("write", file):
+        if not file.parent.is_dir():
+            raise MissingFileError(f"Cannot write {file}: there is no folder {file.parent}. Create it first.")
+        if file.exists() and not file.is_file():
+            raise FileError(f"Cannot write {file}: it is a folder or a device. Give the name of a file.")
+    return file
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Gives a temporary path, which takes the place of `path` only once all has been written."""
+    file = writable(path).resolve()
+    temporary = file.with_name(f".{secrets.token_hex(8)}{file.suffix}")
+    with _reported("write", file):
+        temporary.touch()
+        try:
+            if file.exists():
+                shutil.copymode(file, temporary)
+            yield temporary
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+            temporary.replace(file)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def _as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise SettingError(f"Expected the path of a file, not {type(path).__name__}.")
+    return Path(path).expanduser()
+
+
+@contextmanager
+def _reported(verb: str, file: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
+    except FileNotFoundError:
+        raise MissingFileError(f"Cannot {verb} {file}: there is no such file. Check the path.") from None
+    except OSError as error:
+        raise FileError(f"Cannot {verb} {file}: {error.strerror or error}.") from None

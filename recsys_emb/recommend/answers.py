@@ -1,0 +1,75 @@
+"""Lists and scores from a fitted model, and their form as tables."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.ranking import Lists, Scores
+
+_SOURCES = pd.Index(["popular", "personal"])
+
+
+def recommendations(
+    model: Model, histories: Histories, k: int, allowed: Tensor, banned: Bags
+) -> tuple[np.ndarray, dict[str, object]]:
+    """Which history each result row is for, and the result's columns."""
+    lists, personal = (
+        Lists.blank(len(histories), min(k, len(model.items)), model.device),
+        _personal(histories),
+    )
+    for chosen, scores in _by_source(model, histories, personal):
+        lists.items[chosen], lists.scores[chosen] = scores.top(k, allowed, banned.take(chosen))
+    owners, columns = as_columns(lists, "item_id", model.items.categories)
+    columns["source"] = _SOURCES.take(personal.long().cpu().numpy()[owners])
+    return owners, {**columns, **name_column(model, lists)}
+
+
+def pair_scores(model: Model, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    places, distinct = pd.factorize(users)
+    owners, wanted = (torch.from_numpy(rows).to(model.device) for rows in (places, items))
+    positions = Bags.from_pairs(owners, torch.arange(len(items), device=model.device), len(distinct))
+    histories = model.histories.take(torch.from_numpy(distinct).to(model.device))
+    result = torch.empty(len(items), dtype=torch.float32, device=model.device)
+    for chosen, scores in _by_source(model, histories, _personal(histories)):
+        mine = positions.take(chosen)
+        result[mine.indices] = scores.at(Bags(mine.offsets, wanted[mine.indices], mine.weights))
+    return result.cpu().numpy()
+
+
+def as_columns(lists: Lists, id_column: str, known: pd.Index) -> tuple[np.ndarray, dict[str, object]]:
+    """Which list each result row is from, and the ID, rank and score columns."""
+    rows, scores = lists.items.cpu().numpy(), lists.scores.cpu().numpy()
+    filled = rows >= 0
+    owners, places = filled.nonzero()
+    return owners, {
+        id_column: known.take(rows[filled] - RESERVED),
+        "rank": places + 1,
+        "score": scores[filled],
+    }
+
+
+def name_column(model: Model, lists: Lists) -> dict[str, object]:
+    if model.names is None:
+        return {}
+    return {"name": model.names.take(lists.items[lists.items >= 0].cpu().numpy())}
+
+
+def _personal(histories: Histories) -> Tensor:
+    return histories.interests().lengths > 0
+
+
+def _by_source(model: Model, histories: Histories, personal: Tensor) -> Iterator[tuple[Tensor, Scores]]:
+    """Histories that say something go to the model's blend, and the others to its fallback."""
+    if personal.any():
+        chosen = personal.nonzero()[:, 0]
+        yield chosen, model.blend.scores(histories.take(chosen))
+    if not personal.all():
+        chosen = (~personal).nonzero()[:, 0]
+        yield chosen, model.fallback.scores(histories.take(chosen))

@@ -1,0 +1,82 @@
+"""Alternating least squares for implicit feedback (Hu, Koren and Volinsky, 2008)."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from recsys_emb import checks
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.least_squares import solve_bags
+from recsys_emb.core.ops.product import DotTable
+from recsys_emb.core.progress import progress_bar
+from recsys_emb.errors import TrainingError
+from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.parts.base import Job, Settings, VectorPart
+
+SWEEP_TOLERANCE, QUERY_TOLERANCE = 0.02, 1e-4
+SWEEP_STEPS, QUERY_STEPS = 16, 200
+
+
+class Als(VectorPart):
+    """A user's vector is the least-squares fit to their history, so it is worked out on demand, not stored.
+
+    Every solve is in a basis that whitens the fixed table: there (its Gram matrix + penalty), the term that
+    all rows share, is the identity. Conjugate gradients then need no dim x dim product, and few steps.
+    """
+
+    name = "als"
+    public_settings: ClassVar = {
+        "penalty": checks.positive_number,
+        "confidence": checks.positive_number,
+        "epochs": checks.whole_number,
+    }
+
+    @staticmethod
+    def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
+        return {"dim": job.dim or 128, "penalty": 60.0, "confidence": 20.0, "epochs": 6}
+
+    @staticmethod
+    def learn(histories: Histories, settings: Settings, job: Job) -> Mapping[str, Tensor]:
+        by_user = _confidences(histories, settings)
+        by_item = by_user.transpose(job.item_count)
+        start = torch.rand(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
+        # The true table is `solved @ basis.T`. It is not formed between half-steps, which saves a product.
+        solved = start.sub_(0.5).to(job.device)
+        basis = torch.eye(settings["dim"], dtype=torch.float64, device=job.device) * 0.03
+        with progress_bar("als", settings["epochs"], job.progress) as advance:
+            for _ in range(settings["epochs"]):
+                for bags in (by_user, by_item):
+                    whitener = _whitener(solved, basis, settings["penalty"])
+                    whitened = DotTable((whitener.T @ basis).float()).dot(solved)
+                    solved, basis = solve_bags(bags, whitened, SWEEP_TOLERANCE, SWEEP_STEPS), whitener
+                advance("")
+        whitener = _whitener(solved, basis, settings["penalty"])
+        return {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float()}
+
+    def queries(self, histories: Histories) -> Tensor:
+        whitened, back = self._solver
+        return back.dot(
+            solve_bags(_confidences(histories, self.settings), whitened, QUERY_TOLERANCE, QUERY_STEPS)
+        )
+
+    @cached_property
+    def _solver(self) -> tuple[Tensor, DotTable]:
+        whitener = self.tensors["whitener"]
+        return DotTable(whitener.T).dot(self.table), DotTable(whitener)
+
+
+def _confidences(histories: Histories, settings: Settings) -> Bags:
+    return Bags(histories.offsets, histories.indices, histories.weights * settings["confidence"])
+
+
+def _whitener(solved: Tensor, basis: Tensor, penalty: float) -> Tensor:
+    """W such that Wᵀ (YᵀY + penalty) W is the identity, where Y is `solved @ basis.T`."""
+    gram = basis @ (solved.T @ solved).double() @ basis.T
+    if not gram.isfinite().all():
+        raise TrainingError("als diverged. Raise penalty, or lower confidence.")
+    # Not Cholesky, which fails when a small penalty meets the rounding of a table of low rank.
+    values, vectors = torch.linalg.eigh(gram)
+    return vectors * (values.clamp(min=0) + (1e-6 * values[-1]).clamp(min=penalty)).rsqrt()

@@ -1,0 +1,102 @@
+"""What every part is: an item table, and a way to turn histories into queries for it. Parts see only indices."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.product import DotTable
+from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.similarity import directions_of
+
+Settings = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all the parts of one fit share."""
+
+    item_count: int
+    dim: int | None
+    seed: int
+    device: torch.device
+    progress: bool | None
+
+
+class Part(ABC):
+    """A fitted part is its settings and its tensors, and never changes. Both are all that is saved."""
+
+    name: ClassVar[str]
+    public_settings: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}  # each with its check
+
+    def __init__(self, settings: Settings, tensors: Mapping[str, Tensor]) -> None:
+        self.settings = settings
+        self.tensors = tensors
+
+    @classmethod
+    def fit(cls, histories: Histories, given: Settings, job: Job) -> Self:
+        interests = histories.interests()
+        settings = {**cls.defaults(interests, given, job), **given}
+        return cls(settings, cls.learn(interests, settings, job))
+
+    @staticmethod
+    def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
+        return {}
+
+    @staticmethod
+    @abstractmethod
+    def learn(histories: Histories, settings: Settings, job: Job) -> Mapping[str, Tensor]: ...
+
+    @property
+    @abstractmethod
+    def item_count(self) -> int: ...
+
+
+class DensePart(Part):
+    """Its scores are `queries(histories) @ table.T`."""
+
+    @cached_property
+    def table(self) -> Tensor:
+        return self.tensors["table"]
+
+    @abstractmethod
+    def queries(self, histories: Histories) -> Tensor:
+        """A row depends on its own history alone."""
+
+    @property
+    def item_count(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def gram(self) -> DotTable:
+        """Gives the length of a row of scores without the row."""
+        table = self.table.double()
+        return DotTable((table.T @ table).float())
+
+
+class VectorPart(DensePart):
+    """A dense part whose rows mean something by themselves: they are exported, and their cosine is similarity."""
+
+    @cached_property
+    def directions(self) -> DotTable:
+        return directions_of(self.table)
+
+
+class SparsePart(Part):
+    """Its table holds each item's neighbours, and its scores are the weighted sum of the history's rows."""
+
+    @cached_property
+    def table(self) -> Bags:
+        return Bags(self.tensors["offsets"], self.tensors["indices"].long(), self.tensors["weights"])
+
+    def queries(self, histories: Histories) -> Bags:
+        return histories
+
+    @property
+    def item_count(self) -> int:
+        return len(self.table)

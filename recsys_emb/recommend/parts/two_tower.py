@@ -1,0 +1,134 @@
+"""A bag of the history against an item embedding, fitted by the Trainer."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from recsys_emb import checks
+from recsys_emb.core.layers import Embedding, EmbeddingBag
+from recsys_emb.core.losses import bpr_loss, sampled_softmax_loss
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.towers import BagTower, EmbeddingTower
+from recsys_emb.core.trainer import Trainer
+from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.parts.base import Job, Settings, VectorPart
+
+LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}
+
+
+class TwoTower(VectorPart):
+    """In training, a random half of each history is hidden and the other half must find it, by cosine."""
+
+    name = "two-tower"
+    public_settings: ClassVar = {
+        "epochs": checks.whole_number,
+        "learning_rate": checks.positive_number,
+        "loss": partial(checks.one_of, choices=LOSSES),
+    }
+
+    @staticmethod
+    def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
+        return {
+            "dim": job.dim or 128,
+            "epochs": min(40, max(5, 24_000_000 // max(1, len(histories.indices)))),
+            "learning_rate": 0.1,
+            "loss": "softmax",
+            "temperature": 0.1,
+            "negatives": 64 if given.get("loss") == "bpr" else 2048,
+            "batch_users": min(512, max(32, len(histories) // 8)),
+        }
+
+    @staticmethod
+    def learn(histories: Histories, settings: Settings, job: Job) -> Mapping[str, Tensor]:
+        towers = _Towers(job.item_count, settings, job.seed)
+        trainer = Trainer(
+            towers,
+            learning_rate=settings["learning_rate"],
+            seed=job.seed,
+            device=job.device,
+            progress=job.progress,
+        )
+        batches = _Batches(histories, settings, job)
+        if len(batches.users):
+            trainer.fit(batches, epochs=settings["epochs"])
+        with torch.no_grad():
+            table = towers.item(torch.arange(job.item_count, device=job.device))
+        return {"table": table, "history_table": towers.user.table.weight.detach()}
+
+    def queries(self, histories: Histories) -> Tensor:
+        return self._user_tower(histories)
+
+    @cached_property
+    def _user_tower(self) -> BagTower:
+        return BagTower(EmbeddingBag.from_pretrained(self.tensors["history_table"], mode="sum"))
+
+
+class _Batch(NamedTuple):
+    shown: Bags
+    hidden: Bags
+    hidden_offsets: Tensor  # added to scores, to undo the uneven drawing of negatives
+    negatives: Tensor
+    negative_offsets: Tensor
+    own: tuple[Tensor, Tensor]  # (user, negative) where the negative is in that user's history
+
+
+class _Towers(nn.Module):
+    def __init__(self, item_count: int, settings: Settings, seed: int) -> None:
+        super().__init__()
+        # One seed for both: each item starts out close to the histories that hold it.
+        shape = item_count, settings["dim"]
+        self.item = EmbeddingTower(Embedding(*shape, generator=torch.Generator().manual_seed(seed)))
+        self.user = BagTower(EmbeddingBag(*shape, mode="sum", generator=torch.Generator().manual_seed(seed)))
+        self.temperature = settings["temperature"]
+        self.loss = LOSSES[settings["loss"]]
+
+    def forward(self, batch: _Batch) -> Tensor:
+        queries, owners = self.user(batch.shown) / self.temperature, batch.hidden.owners
+        positives = (queries.index_select(0, owners) * self.item(batch.hidden.indices)).sum(1)
+        negatives = torch.addmm(batch.negative_offsets, queries, self.item(batch.negatives).T)
+        negatives[batch.own] = -torch.inf
+        # A long history counts for more than a short one, but not in proportion.
+        weights = (
+            batch.hidden.weights * (batch.shown.lengths > 0)[owners] * batch.hidden.lengths[owners].rsqrt()
+        )
+        return self.loss(positives + batch.hidden_offsets, negatives, owners=owners, weights=weights)
+
+
+class _Batches:
+    """Batches of users, not of rows: all of a user's hidden items share one query and one set of negatives."""
+
+    def __init__(self, histories: Histories, settings: Settings, job: Job) -> None:
+        self.bags = Bags(histories.offsets, histories.indices, histories.weights)
+        self.users = (histories.lengths > 1).nonzero()[:, 0]
+        self.settings = settings
+        self.generator = torch.Generator(job.device).manual_seed(job.seed ^ 1)
+        counts = histories.indices.bincount(minlength=job.item_count).double().clamp(min=1)
+        chances = counts.sqrt() if settings["loss"] == "softmax" else torch.ones_like(counts)
+        self.cumulative = chances.cumsum(0) / chances.sum()
+        self.offsets = -(chances / chances.mean()).log().float()
+
+    def __iter__(self) -> Iterator[_Batch]:
+        shuffled = self.users[self._uniform(len(self.users)).argsort()]
+        for users in shuffled.split(self.settings["batch_users"]):
+            bags = self.bags.take(users)
+            hide = self._uniform(len(bags.indices)) < 0.5
+            hidden = bags.where(hide)
+            drawn = torch.searchsorted(self.cumulative[:-1], self._uniform(self.settings["negatives"]))
+            negatives, repeats = drawn.unique(return_counts=True)
+            places = torch.searchsorted(negatives[:-1], bags.indices)
+            own = replace(bags, indices=places).where(negatives[places] == bags.indices)
+            yield _Batch(
+                bags.where(~hide),
+                hidden,
+                self.offsets[hidden.indices],
+                negatives,
+                self.offsets[negatives] + repeats.log() * (self.settings["loss"] == "softmax"),
+                (own.owners, own.indices),
+            )
+
+    def _uniform(self, count: int) -> Tensor:
+        return torch.rand(count, generator=self.generator, dtype=torch.float64, device=self.generator.device)

@@ -1,0 +1,198 @@
+"""The public face of recommendation: raw IDs in, DataFrames out."""
+
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recsys_emb import checks
+from recsys_emb.core.devices import resolve_device
+from recsys_emb.core.encoder import RESERVED, UNKNOWN
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.errors import SettingError
+from recsys_emb.files.interactions import Interactions, as_interactions
+from recsys_emb.files.item_tables import read_names, read_pairs
+from recsys_emb.files.model_file import read_model, write_model
+from recsys_emb.files.paths import PathLike
+from recsys_emb.files.tables import Source
+from recsys_emb.recommend import answers
+from recsys_emb.recommend.asking import Asked, filters
+from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.options import Options
+from recsys_emb.recommend.parts import SparsePart, VectorPart
+from recsys_emb.recommend.similarity import nearest_by_cosine, nearest_by_weight
+from recsys_emb.recommend.summary import ModelSummary
+
+_KIND = "Recommender"
+
+
+class Recommender:
+    """Top-k lists from ratings, purchases or plays.
+
+    `method` is `auto` (a blend of the others, weighed on held-out rows), `two-tower`, `als`, `neighbours` or
+    `popular`. `dim` is the width of the vectors. `repeats` lets seen items be recommended again. `liked` is
+    the least rating that counts as a like, by default the mean. `settings` are the method's own.
+
+    >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+    >>> Recommender("neighbours").fit(bought).recommend(3).drop(columns="score")
+       user_id item_id  rank    source
+    0        3     pot     1  personal
+    """
+
+    def __init__(
+        self,
+        method: str = "auto",
+        *,
+        dim: int | None = None,
+        repeats: bool = False,
+        liked: float | None = None,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+        progress: bool | None = None,
+        **settings: Any,
+    ) -> None:
+        self._options = Options.checked(method, dim, repeats, liked, seed, settings)
+        self._device = resolve_device(device)
+        self._progress = progress
+        self._fitted: Model | None = None
+
+    def fit(self, data: Source | Interactions, *, items: Source | None = None, **columns: Any) -> Self:
+        """Learn from a path, a DataFrame or `Interactions`. `columns` are `read_interactions`' keywords.
+
+        `items` is a table of item IDs and names. With it, results gain a `name` column.
+        """
+        interactions = as_interactions(data, columns)
+        names = None if items is None else read_names(items, interactions.summary().columns)
+        self._fitted = Model.fit(interactions, names, self._options, self._device, self._progress)
+        return self
+
+    def recommend(
+        self,
+        users: Any = None,
+        k: int = 10,
+        *,
+        only: Any = None,
+        exclude: Any = None,
+        repeats: bool | None = None,
+        unknown: str = "popular",
+    ) -> pd.DataFrame:
+        """`user_id, item_id, rank, score, source` for one user, many, or all.
+
+        `only` is a list of items, and `exclude` a list of items or a DataFrame of (user, item) pairs. An
+        unknown user gets popular items, with `source` saying so, or an error under `unknown="raise"`.
+        """
+        model, k = self._model, checks.whole_number("k", k)
+        asked = Asked.everyone(model.users) if users is None else Asked.about(users, model.users)
+        if checks.one_of("unknown", unknown, ("popular", "raise")) == "raise":
+            asked.all_known("user")
+        allowed, excluded = filters(model, only, exclude, asked)
+        histories = model.histories.take(self._rows(asked))
+        repeats = self._options.repeats if repeats is None else checks.flag("repeats", repeats)
+        banned = Bags.empty(len(histories), model.device) if repeats else histories
+        if excluded is not None:
+            banned = banned.joined(excluded)
+        owners, columns = answers.recommendations(model, histories, k, allowed, banned)
+        return pd.DataFrame({"user_id": asked.labels.take(owners), **columns}, copy=False)
+
+    def recommend_for(
+        self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None
+    ) -> pd.DataFrame:
+        """`item_id, rank, score, source` for an anonymous basket, given oldest item first.
+
+        The basket's own items never come back, and unknown ones are ignored.
+        """
+        model, k = self._model, checks.whole_number("k", k)
+        rows = model.items.transform(items)
+        basket = Histories.of_basket(rows[rows != UNKNOWN]).to(model.device)
+        _, columns = answers.recommendations(model, basket, k, filters(model, only, exclude)[0], basket)
+        return pd.DataFrame(columns, copy=False)
+
+    def similar_items(
+        self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None
+    ) -> pd.DataFrame:
+        """`item_id, similar_id, rank, score`: the cosine of the item vectors, or under `neighbours` its weights."""
+        model, k = self._model, checks.whole_number("k", k)
+        asked = Asked.about(items, model.items).all_known("item")
+        allowed, first = filters(model, only, exclude)[0], model.blend.weighted[0][0]
+        if model.vector_part is None and isinstance(first, SparsePart):
+            lists = nearest_by_weight(first.table, self._rows(asked), k, allowed)
+        else:
+            lists = nearest_by_cosine(
+                self._vector_part("similar items").directions, self._rows(asked), k, allowed
+            )
+        owners, columns = answers.as_columns(lists, "similar_id", model.items.categories)
+        return pd.DataFrame(
+            {"item_id": asked.labels.take(owners), **columns, **answers.name_column(model, lists)}
+        )
+
+    def similar_users(self, users: Any, k: int = 10) -> pd.DataFrame:
+        """`user_id, similar_id, rank, score`: the cosine of the user vectors."""
+        model, k = self._model, checks.whole_number("k", k)
+        self._vector_part("similar users")
+        asked = Asked.about(users, model.users).all_known("user")
+        allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
+        lists = nearest_by_cosine(model.user_directions, self._rows(asked), k, allowed)
+        owners, columns = answers.as_columns(lists, "similar_id", model.users.categories)
+        return pd.DataFrame({"user_id": asked.labels.take(owners), **columns})
+
+    def score(self, pairs: Source) -> np.ndarray:
+        """The score of each row of a (user, item) table, as `recommend` would give it but with no filter."""
+        model = self._model
+        table = read_pairs(pairs, model.data.columns)
+        Asked.about(table["item_id"], model.items).all_known("item")
+        users, items = model.users.transform(table["user_id"]), model.items.transform(table["item_id"])
+        return answers.pair_scores(model, users, items)
+
+    def user_vectors(self) -> pd.DataFrame:
+        """Indexed by user ID."""
+        vectors = self._vector_part("vectors").queries(self._model.histories.interests())
+        return _as_frame(vectors, self._model.users.categories.rename("user_id"))
+
+    def item_vectors(self) -> pd.DataFrame:
+        """Indexed by item ID."""
+        return _as_frame(self._vector_part("vectors").table, self._model.items.categories.rename("item_id"))
+
+    def summary(self) -> ModelSummary:
+        """The data that was read, and the parts, settings and validation scores of the model."""
+        return ModelSummary(self._model, self._options)
+
+    def save(self, path: PathLike) -> None:
+        """Write one file that holds everything, the users' histories included."""
+        write_model(path, _KIND, {"options": asdict(self._options), **self._model.state()})
+
+    @classmethod
+    def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
+        recommender = cls(device=device)
+        state = read_model(path, _KIND)
+        recommender._options = Options(**state["options"])
+        recommender._fitted = Model.from_state(state, recommender._device)
+        return recommender
+
+    def __repr__(self) -> str:
+        if self._fitted is None:
+            return f"<Recommender {self._options.method!r}, not fitted>"
+        users, items = len(self._fitted.users.categories), len(self._fitted.items.categories)
+        return f"<Recommender {self._options.method!r}, {users:,} users, {items:,} items>"
+
+    @property
+    def _model(self) -> Model:
+        return checks.fitted(self, self._fitted)
+
+    def _rows(self, asked: Asked) -> Tensor:
+        return torch.from_numpy(asked.rows).to(self._device)
+
+    def _vector_part(self, wanted: str) -> VectorPart:
+        part = self._model.vector_part
+        if part is None:
+            raise SettingError(
+                f"The method {self._options.method!r} has no {wanted}. Fit auto, als or two-tower."
+            )
+        return part
+
+
+def _as_frame(table: Tensor, index: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(table[RESERVED:].cpu().numpy(), index, copy=True)

@@ -1,0 +1,24 @@
+"""The rows of a table that are nearest to some of its own. A row is never its own neighbour."""
+
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.product import DotTable
+from recsys_emb.recommend.ranking import DenseTerm, Lists, Scores, SparseTerm
+
+
+def directions_of(vectors: Tensor) -> DotTable:
+    return DotTable(normalize(vectors, eps=1e-30))
+
+
+def nearest_by_cosine(directions: DotTable, rows: Tensor, k: int, allowed: Tensor) -> Lists:
+    cosines = Scores(len(directions.table), DenseTerm(directions.table[rows], directions))
+    lists = cosines.top(k, allowed, Bags.singles(rows))
+    return Lists(lists.items, lists.scores.clamp(-1, 1))
+
+
+def nearest_by_weight(table: Bags, rows: Tensor, k: int, allowed: Tensor) -> Lists:
+    """Only true neighbours: a weight of zero would be filler."""
+    singles = Bags.singles(rows)
+    return Scores(len(table), sparse=[SparseTerm(singles, table)]).top(k, allowed, singles, floor=0)
