@@ -43,9 +43,7 @@ class SparseTable:
 
 def sparse_tables(model: nn.Module) -> dict[str, SparseTable]:
     """By parameter name."""
-    layers = [
-        each for each in model.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag) and each.sparse
-    ]
+    layers = [each for each in model.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag) and each.sparse]
     tables = {}
     for name, weight in model.named_parameters():
         if sharing := [layer for layer in layers if layer.weight is weight]:

@@ -91,9 +91,7 @@ class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
             num_embeddings, embedding_dim, mode=mode, sparse=sparse, _weight=weight, padding_idx=padding_idx
         )
 
-    def forward(
-        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         if self.mode == "max":
             if per_sample_weights is not None:
                 raise SettingError("Weights cannot be used with mode='max'. Use 'sum' or 'mean'.")
@@ -146,9 +144,7 @@ class _CollectedLookup(torch.autograd.Function):
 
 
 def _initial_weight(rows: int, dim: int, padding: int | None, generator: torch.Generator | None) -> Tensor:
-    weight = torch.empty(
-        checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim)
-    )
+    weight = torch.empty(checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim))
     weight.normal_(std=dim**-0.5, generator=generator)
     if padding is not None:
         weight[checks.whole_number("padding_idx", padding, least=-rows, most=rows - 1)] = 0

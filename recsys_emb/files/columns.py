@@ -23,9 +23,7 @@ def find_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]:
             found[role] = guess
     for role in ("user", "item"):
         if role not in found:
-            raise DataError(
-                f"{table.origin} has no column with a usual name for the {role}. {_choices(table, role)}"
-            )
+            raise DataError(f"{table.origin} has no column with a usual name for the {role}. {_choices(table, role)}")
     return {role: found[role] for role in given if role in found}
 
 

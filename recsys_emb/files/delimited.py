@@ -50,9 +50,7 @@ class Delimited:
     def records(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not an empty line, with its line number. Slow: for samples and messages."""
         lines = (match.group() for match in re.finditer(r".*\n", self.text))
-        reader = csv.reader(
-            lines, delimiter=self.sep, quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
-        )
+        reader = csv.reader(lines, delimiter=self.sep, quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE)
         line = 1
         try:
             for cells in reader:
@@ -99,9 +97,7 @@ def _decode(path: Path, encoding: str | None) -> str:
         else:
             raise UnicodeError("it is not UTF-8, UTF-16, Windows-1252 or Shift-JIS")
     except (UnicodeError, LookupError) as error:
-        raise DataError(
-            f"Cannot read {path} as text: {error}. Pass the right {option('encoding')}."
-        ) from None
+        raise DataError(f"Cannot read {path} as text: {error}. Pass the right {option('encoding')}.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"Cannot unpack {path}: {error}.") from None
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n") + "\n"

@@ -82,9 +82,7 @@ def read_interactions(
     Rows: 3 read, 1 kept, 2 dropped (blank user: 1, weight of zero or less: 1)
     """
     given = {"user": user, "item": item, "rating": rating, "weight": weight, "time": time}
-    table = read_table(
-        source, [column for column in given.values() if isinstance(column, str)], sep, encoding
-    )
+    table = read_table(source, [column for column in given.values() if isinstance(column, str)], sep, encoding)
     if len(table.cells) == 0:
         raise DataError(f"{table.origin} has no rows of data.")
     found = find_columns(table, given)
@@ -119,9 +117,7 @@ def as_interactions(data: Source | Interactions, columns: Mapping[str, Any]) -> 
     if not isinstance(data, Interactions):
         return read_interactions(data, **columns)
     if columns:
-        raise SettingError(
-            f"These interactions are already read. Give {next(iter(columns))}= to read_interactions."
-        )
+        raise SettingError(f"These interactions are already read. Give {next(iter(columns))}= to read_interactions.")
     return data
 
 

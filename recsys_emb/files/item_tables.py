@@ -39,9 +39,10 @@ def read_items(source: Source, fitted: FittedColumns) -> pd.Series:
 
 
 def read_items_or_pairs(source: Source, fitted: FittedColumns) -> pd.Series | pd.DataFrame:
+    """Items, if the table has one column, or starts with its item column and names no user; else pairs."""
     table = _read(source, fitted)
     item = _column(table, "item", fitted)
-    if table.width < 2 or (item is not None and _column(table, "user", fitted) is None and item == 0):
+    if table.width < 2 or (item == 0 and _column(table, "user", fitted) is None):
         return table.cells.get(0, ids.as_column([]))
     return _pairs(table, fitted)
 
@@ -62,7 +63,5 @@ def _pairs(table: Table, fitted: FittedColumns) -> pd.DataFrame:
     if user is None and item is None and table.width >= 2:
         user, item = 0, 1
     if user is None or item is None:
-        raise DataError(
-            f"{table.origin} must hold (user, item) pairs. Call two columns 'user_id' and 'item_id'."
-        )
+        raise DataError(f"{table.origin} must hold (user, item) pairs. Call two columns 'user_id' and 'item_id'.")
     return pd.DataFrame({"user_id": table.cells[user], "item_id": table.cells[item]})

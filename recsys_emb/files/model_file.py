@@ -50,9 +50,7 @@ def read_model(path: PathLike, kind: str) -> State:
             f"{file} is not a recsys_emb model, or is damaged. Copy it again, or fit the model again."
         ) from None
     if checksum != _checksum(header, tensors):
-        raise ModelFileError(
-            f"{file} is damaged: its checksum is wrong. Copy it again, or fit the model again."
-        )
+        raise ModelFileError(f"{file} is damaged: its checksum is wrong. Copy it again, or fit the model again.")
     if header["kind"] != kind:
         raise ModelFileError(f"{file} holds a {header['kind']}, not a {kind}.")
     return _unpack(header["state"], tensors)

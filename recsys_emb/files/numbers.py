@@ -21,9 +21,7 @@ def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:
         if commas.any():
             point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
             if point.all() and comma.all():
-                problem = (
-                    "could hold a decimal comma or a thousands separator. Save the column without either."
-                )
+                problem = "could hold a decimal comma or a thousands separator. Save the column without either."
                 raise table.bad_cell(cells, pd.Series(commas.to_numpy()[codes], cells.index), problem)
             if point.all() or point.sum() > comma.sum():
                 text = text.mask(point, text.str.replace(",", ""))

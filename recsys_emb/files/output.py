@@ -16,9 +16,7 @@ def output_path(path: PathLike) -> Path:
     """Checks the name before any work is done."""
     file = writable(path)
     if file.suffix.lower() not in FORMATS:
-        raise SettingError(
-            f"Cannot tell what format {file} should have. End it with one of: {', '.join(FORMATS)}."
-        )
+        raise SettingError(f"Cannot tell what format {file} should have. End it with one of: {', '.join(FORMATS)}.")
     return file
 
 
@@ -49,9 +47,7 @@ def _without_formulas(column: pd.Series) -> pd.Series:
 
 def _write_sheet(frame: pd.DataFrame, path: Path) -> None:
     if len(frame) > SHEET_ROWS:
-        raise SettingError(
-            f"A spreadsheet holds {SHEET_ROWS:,} rows, not {len(frame):,}. Write .csv or .parquet."
-        )
+        raise SettingError(f"A spreadsheet holds {SHEET_ROWS:,} rows, not {len(frame):,}. Write .csv or .parquet.")
     with xlsxwriter.Workbook(path) as workbook:
         sheet = workbook.add_worksheet()
         for column, name in enumerate(frame):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -16,7 +17,7 @@ from recsys_emb.files.delimited import read_delimited
 from recsys_emb.files.layout import SAMPLE_ROWS, Layout, find_layout
 from recsys_emb.files.paths import PathLike, readable
 
-Source = PathLike | pd.DataFrame
+Source: TypeAlias = PathLike | pd.DataFrame
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,7 @@ from recsys_emb.files.numbers import distinct_text, parse_numbers
 from recsys_emb.files.tables import Table
 
 _UNIT = "datetime64[us]"
-_REMEDY = (
-    f"Mend it, describe the column with {option('time_format')}, or ignore it with time=False (--time none)."
-)
+_REMEDY = f"Mend it, describe the column with {option('time_format')}, or ignore it with time=False (--time none)."
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_MONTHS = ("%d/%b/%y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 _DATE_ORDERS = (("%d/%m/%y", "%d/%m/%Y"), ("%m/%d/%y", "%m/%d/%Y"), ("%y/%m/%d",))
@@ -37,9 +35,7 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None) -> pd.S
         raise table.bad_cell(cells, closest.isna(), f"is not a time like the others. {_REMEDY}")
     for other in whole[1:]:
         if (other != whole[0]).any():
-            problem = (
-                f"could be day first or month first. Say which with {option('time_format')}, as in %d/%m/%Y."
-            )
+            problem = f"could be day first or month first. Say which with {option('time_format')}, as in %d/%m/%Y."
             raise table.bad_cell(cells, other != whole[0], problem)
     return whole[0]
 

@@ -46,9 +46,7 @@ class Asked:
         """Itself, or an error that names the first unknown IDs."""
         unknown = self.labels[self.rows == UNKNOWN].tolist()
         if unknown:
-            listed = ", ".join(map(repr, unknown[:3])) + f" and {len(unknown) - 3:,} more" * (
-                len(unknown) > 3
-            )
+            listed = ", ".join(map(repr, unknown[:3])) + f" and {len(unknown) - 3:,} more" * (len(unknown) > 3)
             raise UnknownIdError(
                 f"Unknown {kind} {listed}: not in the data that the model was fitted on. "
                 "IDs are matched as text, so check the spelling and any leading zeros."
@@ -67,14 +65,10 @@ def filters(model: Model, only: Any, exclude: Any, users: Asked | None = None) -
         exclude = read_items_or_pairs(exclude, model.data.columns)
     if isinstance(exclude, pd.DataFrame):
         if users is None:
-            raise SettingError(
-                "No user is being asked about, so exclude must be a list of items, not of pairs."
-            )
+            raise SettingError("No user is being asked about, so exclude must be a list of items, not of pairs.")
         # By the IDs asked rather than the model's, so that an unknown user's exclusions hold too.
         places = CategoryEncoder.from_categories(users.labels).transform(exclude["user_id"]) - RESERVED
-        pairs = torch.from_numpy(
-            np.stack([places, model.items.transform(exclude["item_id"])])[:, places >= 0]
-        )
+        pairs = torch.from_numpy(np.stack([places, model.items.transform(exclude["item_id"])])[:, places >= 0])
         banned = Bags.from_pairs(pairs[0].contiguous(), pairs[1], len(users.rows)).to(model.device)
     elif exclude is not None:
         allowed[model.items.transform(exclude)] = False

@@ -20,12 +20,8 @@ class Blend:
 
     def __init__(self, weighted: Sequence[tuple[Part, float | None]]) -> None:
         self.weighted = list(weighted)
-        self._dense = [
-            (part, weight) for part, weight in weighted if isinstance(part, DensePart) and weight != 0
-        ]
-        self._sparse = [
-            (part, weight) for part, weight in weighted if isinstance(part, SparsePart) and weight != 0
-        ]
+        self._dense = [(part, weight) for part, weight in weighted if isinstance(part, DensePart) and weight != 0]
+        self._sparse = [(part, weight) for part, weight in weighted if isinstance(part, SparsePart) and weight != 0]
 
     def scores(self, histories: Histories) -> Scores:
         interests = histories.interests()

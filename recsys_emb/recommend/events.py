@@ -44,9 +44,7 @@ class EventLog:
 
     def where(self, keep: np.ndarray) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(
-            self, **{name: rows[keep] for name, rows in values.items() if isinstance(rows, np.ndarray)}
-        )
+        return replace(self, **{name: rows[keep] for name, rows in values.items() if isinstance(rows, np.ndarray)})
 
     def likes(self) -> Self:
         return self if self.ratings is None else self.where(self.ratings >= self.liked)

@@ -50,14 +50,10 @@ class Model:
         by_row = None if names is None else _names_by_row(names, items)
         job = Job(len(items), options.dim, options.seed, device, progress)
         weights, validation = (
-            choose_weights(log, job, options.repeats)
-            if options.method == "auto"
-            else ({options.method: None}, None)
+            choose_weights(log, job, options.repeats) if options.method == "auto" else ({options.method: None}, None)
         )
         histories = log.histories().to(device)
-        blend = Blend(
-            [(PARTS[name].fit(histories, options.settings, job), weight) for name, weight in weights.items()]
-        )
+        blend = Blend([(PARTS[name].fit(histories, options.settings, job), weight) for name, weight in weights.items()])
         return cls(users, items, by_row, log, histories, blend, data.summary(), validation)
 
     @property
@@ -67,9 +63,7 @@ class Model:
     @cached_property
     def fallback(self) -> Blend:
         """For those about whom nothing is known."""
-        return Blend(
-            [(Popular.fit(self.histories, {}, Job(len(self.items), None, 0, self.device, False)), None)]
-        )
+        return Blend([(Popular.fit(self.histories, {}, Job(len(self.items), None, 0, self.device, False)), None)])
 
     @property
     def vector_part(self) -> VectorPart | None:
@@ -118,9 +112,7 @@ class Model:
         )
 
 
-def _encode(
-    frame: pd.DataFrame, users: CategoryEncoder, items: CategoryEncoder, liked: float | None
-) -> EventLog:
+def _encode(frame: pd.DataFrame, users: CategoryEncoder, items: CategoryEncoder, liked: float | None) -> EventLog:
     def column(name: str, dtype: str) -> np.ndarray | None:
         return frame[name].to_numpy(dtype, copy=True) if name in frame else None
 

@@ -21,9 +21,7 @@ class Options:
     settings: dict[str, Any]
 
     @classmethod
-    def checked(
-        cls, method: Any, dim: Any, repeats: Any, liked: Any, seed: Any, settings: dict[str, Any]
-    ) -> Self:
+    def checked(cls, method: Any, dim: Any, repeats: Any, liked: Any, seed: Any, settings: dict[str, Any]) -> Self:
         public = {} if checks.one_of("method", method, METHODS) == "auto" else PARTS[method].public_settings
         for name in settings:
             if name not in public:

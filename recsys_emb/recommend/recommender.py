@@ -98,9 +98,7 @@ class Recommender:
         owners, columns = answers.recommendations(model, histories, k, allowed, banned)
         return pd.DataFrame({"user_id": asked.labels.take(owners), **columns}, copy=False)
 
-    def recommend_for(
-        self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None
-    ) -> pd.DataFrame:
+    def recommend_for(self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None) -> pd.DataFrame:
         """`item_id, rank, score, source` for an anonymous basket, given oldest item first.
 
         The basket's own items never come back, and unknown ones are ignored.
@@ -111,9 +109,7 @@ class Recommender:
         _, columns = answers.recommendations(model, basket, k, filters(model, only, exclude)[0], basket)
         return pd.DataFrame(columns, copy=False)
 
-    def similar_items(
-        self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None
-    ) -> pd.DataFrame:
+    def similar_items(self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None) -> pd.DataFrame:
         """`item_id, similar_id, rank, score`: the cosine of the item vectors, or under `neighbours` its weights."""
         model, k = self._model, checks.whole_number("k", k)
         asked = Asked.about(items, model.items).all_known("item")
@@ -121,13 +117,9 @@ class Recommender:
         if model.vector_part is None and isinstance(first, SparsePart):
             lists = nearest_by_weight(first.table, self._rows(asked), k, allowed)
         else:
-            lists = nearest_by_cosine(
-                self._vector_part("similar items").directions, self._rows(asked), k, allowed
-            )
+            lists = nearest_by_cosine(self._vector_part("similar items").directions, self._rows(asked), k, allowed)
         owners, columns = answers.as_columns(lists, "similar_id", model.items.categories)
-        return pd.DataFrame(
-            {"item_id": asked.labels.take(owners), **columns, **answers.name_column(model, lists)}
-        )
+        return pd.DataFrame({"item_id": asked.labels.take(owners), **columns, **answers.name_column(model, lists)})
 
     def similar_users(self, users: Any, k: int = 10) -> pd.DataFrame:
         """`user_id, similar_id, rank, score`: the cosine of the user vectors."""
@@ -188,9 +180,7 @@ class Recommender:
     def _vector_part(self, wanted: str) -> VectorPart:
         part = self._model.vector_part
         if part is None:
-            raise SettingError(
-                f"The method {self._options.method!r} has no {wanted}. Fit auto, als or two-tower."
-            )
+            raise SettingError(f"The method {self._options.method!r} has no {wanted}. Fit auto, als or two-tower.")
         return part
 
 

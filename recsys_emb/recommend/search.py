@@ -49,9 +49,7 @@ def choose_weights(log: EventLog, job: Job, repeats: bool) -> tuple[Mapping[str,
     truth = _truth(train, log.where(held).likes().histories().to(job.device), job, repeats)
     if len(truth.histories) < FEWEST_USERS:
         return FIXED_WEIGHTS, None
-    scores, hits = _shortlists(
-        [Blend([(part.fit(train, {}, job), 1.0)]) for part in PARTS.values()], truth, job
-    )
+    scores, hits = _shortlists([Blend([(part.fit(train, {}, job), 1.0)]) for part in PARTS.values()], truth, job)
 
     def quality(weights: Tensor) -> float:
         blended = torch.einsum("p,puc->uc", weights, scores).masked_fill(hits < 0, -torch.inf)

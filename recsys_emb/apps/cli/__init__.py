@@ -16,7 +16,7 @@ def main(arguments: list[str] | None = None) -> None:
     except RecsysError as error:
         message = str(error)
     except typer.TyperException as error:
-        message = f"{error.format_message()} See --help."
+        message = f"{error.format_message().rstrip('.')}. See --help."
     else:
         sys.exit(status or 0)
     note("Error: " + " ".join(message.splitlines()))

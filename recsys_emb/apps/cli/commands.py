@@ -23,9 +23,7 @@ app = typer.Typer(
 
 
 def _reading(text: str, metavar: str = "COL") -> Any:
-    return Option(
-        help=text, metavar=metavar, rich_help_panel="Reading (COL is a name, a position from 0, or none)"
-    )
+    return Option(help=text, metavar=metavar, rich_help_panel="Reading (COL is a name, a position from 0, or none)")
 
 
 def _setting(text: str) -> Any:
@@ -52,9 +50,7 @@ def fit(
     items: Annotated[Path | None, Option(metavar="FILE", help="A table of item IDs and names.")] = None,
     dim: Annotated[int | None, Option(help="The width of the vectors.")] = None,
     repeats: Annotated[bool, Option("--repeats", help="Recommend seen items too.")] = False,
-    liked: Annotated[
-        float | None, Option(help="The least rating that is a like; by default the mean.")
-    ] = None,
+    liked: Annotated[float | None, Option(help="The least rating that is a like; by default the mean.")] = None,
     seed: Annotated[int, Option(help="The same seed gives the same model.")] = 0,
     device: Device = "auto",
     progress: Annotated[bool | None, Option(help="Show progress bars; by default, in a terminal.")] = None,
@@ -74,9 +70,7 @@ def fit(
 ) -> None:
     """Learn from a file and save the model."""
     _check_output(output, data, items)
-    settings = dict(
-        penalty=penalty, confidence=confidence, epochs=epochs, learning_rate=learning_rate, loss=loss
-    )  # noqa: C408
+    settings = dict(penalty=penalty, confidence=confidence, epochs=epochs, learning_rate=learning_rate, loss=loss)  # noqa: C408
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     model = recsys_emb.Recommender(
         method, dim=dim, repeats=repeats, liked=liked, seed=seed, device=device, progress=progress, **given
@@ -120,9 +114,7 @@ def similar(
     items: Annotated[list[str], Argument(metavar="ITEM...", help="The items to find the like of.")],
     k: Length = 10,
     only: Only = None,
-    exclude: Annotated[
-        Path | None, Option(metavar="FILE", help="Leave out the items listed in this file.")
-    ] = None,
+    exclude: Annotated[Path | None, Option(metavar="FILE", help="Leave out the items listed in this file.")] = None,
     output: Output = None,
     raw: Raw = False,
     device: Device = "auto",
@@ -133,9 +125,7 @@ def similar(
 
 
 @app.command()
-def info(
-    model: ModelPath, as_json: Annotated[bool, Option("--json", help="The same facts, as JSON.")] = False
-) -> None:
+def info(model: ModelPath, as_json: Annotated[bool, Option("--json", help="The same facts, as JSON.")] = False) -> None:
     """What a model was fitted on, and what it is made of."""
     summary = recsys_emb.Recommender.load(model, device="cpu").summary()
     print(json.dumps(summary.to_dict(), indent=2) if as_json else inert(str(summary)))

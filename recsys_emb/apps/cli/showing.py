@@ -22,9 +22,7 @@ def inert(text: str) -> str:
     >>> print(inert("a\x1b[2Jb"))
     a\x1b[2Jb
     """
-    return re.sub(
-        "[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text
-    )
+    return re.sub("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def note(text: object) -> None:
@@ -41,9 +39,7 @@ def show(results: "pd.DataFrame", output: Path | None, raw: bool) -> None:
     elif sys.stdout.isatty():
         Console().print(_as_table(results.head(TERMINAL_ROWS)))
         if len(results) > TERMINAL_ROWS:
-            note(
-                f"These are the first {TERMINAL_ROWS:,} of {len(results):,} rows. Use -o FILE for all of them."
-            )
+            note(f"These are the first {TERMINAL_ROWS:,} of {len(results):,} rows. Use -o FILE for all of them.")
     else:
         sys.stdout.buffer.write(as_csv(results))
         sys.stdout.buffer.flush()
@@ -51,8 +47,7 @@ def show(results: "pd.DataFrame", output: Path | None, raw: bool) -> None:
 
 def _as_table(results: "pd.DataFrame") -> Table:
     columns = (
-        Column(name, justify="right" if name in ("rank", "score") else "left", overflow="fold")
-        for name in results
+        Column(name, justify="right" if name in ("rank", "score") else "left", overflow="fold") for name in results
     )
     table = Table(*columns, box=box.SIMPLE_HEAD)
     for row in results.assign(score=results["score"].map("{:.4f}".format)).itertuples(index=False):

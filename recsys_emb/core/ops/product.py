@@ -17,9 +17,11 @@ from torch import Tensor
 
 from recsys_emb.core.ops import jit
 
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
 # A tile of ROWS x LANES sums stays in registers: 24 of the 32 with AVX-512 or NEON, 12 of the 16 with AVX2.
 ROWS = 6
-LANES = 64 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 16
+LANES = 64 if "+avx512f" in _FEATURES else 16
 ROWS_PER_THREAD = 32 * ROWS
 
 
@@ -86,9 +88,7 @@ def _tile(typing: Any, left: Any, row: Any, panels: Any, panel: Any, out: Any, t
             return context.make_array(signature.args[position])(context, builder, values[position])
 
         def pointer(position: int, *index: Any) -> Any:
-            return cgutils.get_item_pointer(
-                context, builder, signature.args[position], array(position), index
-            )
+            return cgutils.get_item_pointer(context, builder, signature.args[position], array(position), index)
 
         _, row, _, panel, _, top, column = values
         multiply_add = cgutils.get_or_insert_function(

@@ -10,9 +10,7 @@ from recsys_emb.core.ops.bags import Bags
 STRIDE = 64
 
 
-def top_k(
-    scores: Tensor, k: int, allowed: Tensor, banned: Bags, floor: float = -np.inf
-) -> tuple[Tensor, Tensor]:
+def top_k(scores: Tensor, k: int, allowed: Tensor, banned: Bags, floor: float = -np.inf) -> tuple[Tensor, Tensor]:
     """The columns and scores of the best k, best first; of equal scores, the lower column comes first.
 
     A candidate is `allowed` (a mask of columns), not `banned` for its row, and scores above `floor`.

@@ -16,8 +16,8 @@ from recsys_emb.errors import TrainingError
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.base import Job, Settings, VectorPart
 
-SWEEP_TOLERANCE, QUERY_TOLERANCE = 0.02, 1e-4
-SWEEP_STEPS, QUERY_STEPS = 16, 200
+FIRST_TOLERANCE, LAST_TOLERANCE, QUERY_TOLERANCE = 0.1, 1e-3, 1e-4
+SWEEP_STEPS, QUERY_STEPS = 32, 200
 
 
 class Als(VectorPart):
@@ -36,7 +36,14 @@ class Als(VectorPart):
 
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
-        return {"dim": job.dim or 128, "penalty": 60.0, "confidence": 20.0, "epochs": 6}
+        # The penalty erases every pattern weaker than about penalty / confidence. In tiny data that would be
+        # all of them, so it is held below the strength of the commonest item.
+        confidence, commonest = (
+            given.get("confidence", 20.0),
+            int(histories.indices.bincount(minlength=1).max()),
+        )
+        penalty = confidence * min(3, max(1, round(commonest**0.5)) / 2)
+        return {"dim": job.dim or 128, "penalty": penalty, "confidence": confidence, "epochs": 6}
 
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job) -> Mapping[str, Tensor]:
@@ -47,20 +54,19 @@ class Als(VectorPart):
         solved = start.sub_(0.5).to(job.device)
         basis = torch.eye(settings["dim"], dtype=torch.float64, device=job.device) * 0.03
         with progress_bar("als", settings["epochs"], job.progress) as advance:
-            for _ in range(settings["epochs"]):
+            for sweep in range(settings["epochs"]):
+                tolerance = max(LAST_TOLERANCE, FIRST_TOLERANCE * 0.5**sweep)  # early precision would be wasted
                 for bags in (by_user, by_item):
                     whitener = _whitener(solved, basis, settings["penalty"])
                     whitened = DotTable((whitener.T @ basis).float()).dot(solved)
-                    solved, basis = solve_bags(bags, whitened, SWEEP_TOLERANCE, SWEEP_STEPS), whitener
+                    solved, basis = solve_bags(bags, whitened, tolerance, SWEEP_STEPS), whitener
                 advance("")
         whitener = _whitener(solved, basis, settings["penalty"])
         return {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float()}
 
     def queries(self, histories: Histories) -> Tensor:
         whitened, back = self._solver
-        return back.dot(
-            solve_bags(_confidences(histories, self.settings), whitened, QUERY_TOLERANCE, QUERY_STEPS)
-        )
+        return back.dot(solve_bags(_confidences(histories, self.settings), whitened, QUERY_TOLERANCE, QUERY_STEPS))
 
     @cached_property
     def _solver(self) -> tuple[Tensor, DotTable]:

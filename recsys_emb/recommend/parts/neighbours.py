@@ -38,9 +38,7 @@ class Neighbours(SparsePart):
         items, weights = histories.indices, histories.weights
         popularity = items.bincount(weights, job.item_count).float() + settings["penalty"]
         by_user = histories.lengths[histories.owners].float() ** -settings["user_power"]
-        sources = replace(
-            histories, weights=weights * by_user * popularity[items] ** -settings["source_power"]
-        )
+        sources = replace(histories, weights=weights * by_user * popularity[items] ** -settings["source_power"])
         targets = replace(histories, weights=weights * popularity[items] ** -settings["target_power"])
         together = Scores(job.item_count, sparse=[SparseTerm(sources.transpose(job.item_count), targets)])
         every = torch.arange(job.item_count, device=job.device)

@@ -15,9 +15,7 @@ class Popular(DensePart):
 
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job) -> Mapping[str, Tensor]:
-        return {
-            "table": histories.indices.bincount(histories.weights.double(), job.item_count).float()[:, None]
-        }
+        return {"table": histories.indices.bincount(histories.weights.double(), job.item_count).float()[:, None]}
 
     def queries(self, histories: Histories) -> Tensor:
         return self.table.new_ones(len(histories), 1)

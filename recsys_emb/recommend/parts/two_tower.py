@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from recsys_emb import checks
+from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.losses import bpr_loss, sampled_softmax_loss
 from recsys_emb.core.ops.bags import Bags
@@ -34,12 +35,12 @@ class TwoTower(VectorPart):
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
         return {
             "dim": job.dim or 128,
-            "epochs": min(40, max(5, 24_000_000 // max(1, len(histories.indices)))),
+            "epochs": min(30, max(5, 20_000_000 // max(1, len(histories.indices)))),
             "learning_rate": 0.1,
             "loss": "softmax",
-            "temperature": 0.1,
-            "negatives": 64 if given.get("loss") == "bpr" else 2048,
-            "batch_users": min(512, max(32, len(histories) // 8)),
+            "temperature": 0.08,
+            "negatives": 512 if given.get("loss") == "bpr" else 2048,
+            "batch_users": min(256, max(32, len(histories) // 8)),
         }
 
     @staticmethod
@@ -57,6 +58,7 @@ class TwoTower(VectorPart):
             trainer.fit(batches, epochs=settings["epochs"])
         with torch.no_grad():
             table = towers.item(torch.arange(job.item_count, device=job.device))
+        table[:RESERVED] = 0
         return {"table": table, "history_table": towers.user.table.weight.detach()}
 
     def queries(self, histories: Histories) -> Tensor:
@@ -70,9 +72,9 @@ class TwoTower(VectorPart):
 class _Batch(NamedTuple):
     shown: Bags
     hidden: Bags
-    hidden_offsets: Tensor  # added to scores, to undo the uneven drawing of negatives
+    hidden_corrections: Tensor  # added to scores, to undo the uneven drawing of negatives
     negatives: Tensor
-    negative_offsets: Tensor
+    negative_corrections: Tensor
     own: tuple[Tensor, Tensor]  # (user, negative) where the negative is in that user's history
 
 
@@ -89,13 +91,11 @@ class _Towers(nn.Module):
     def forward(self, batch: _Batch) -> Tensor:
         queries, owners = self.user(batch.shown) / self.temperature, batch.hidden.owners
         positives = (queries.index_select(0, owners) * self.item(batch.hidden.indices)).sum(1)
-        negatives = torch.addmm(batch.negative_offsets, queries, self.item(batch.negatives).T)
+        negatives = torch.addmm(batch.negative_corrections, queries, self.item(batch.negatives).T)
         negatives[batch.own] = -torch.inf
         # A long history counts for more than a short one, but not in proportion.
-        weights = (
-            batch.hidden.weights * (batch.shown.lengths > 0)[owners] * batch.hidden.lengths[owners].rsqrt()
-        )
-        return self.loss(positives + batch.hidden_offsets, negatives, owners=owners, weights=weights)
+        weights = batch.hidden.weights * (batch.shown.lengths > 0)[owners] * batch.hidden.lengths[owners].rsqrt()
+        return self.loss(positives + batch.hidden_corrections, negatives, owners=owners, weights=weights)
 
 
 class _Batches:
@@ -106,10 +106,9 @@ class _Batches:
         self.users = (histories.lengths > 1).nonzero()[:, 0]
         self.settings = settings
         self.generator = torch.Generator(job.device).manual_seed(job.seed ^ 1)
-        counts = histories.indices.bincount(minlength=job.item_count).double().clamp(min=1)
-        chances = counts.sqrt() if settings["loss"] == "softmax" else torch.ones_like(counts)
+        chances = histories.indices.bincount(minlength=job.item_count).double().clamp(min=1).sqrt()
         self.cumulative = chances.cumsum(0) / chances.sum()
-        self.offsets = -(chances / chances.mean()).log().float()
+        self.corrections = -(chances / chances.mean()).log().float()
 
     def __iter__(self) -> Iterator[_Batch]:
         shuffled = self.users[self._uniform(len(self.users)).argsort()]
@@ -124,9 +123,9 @@ class _Batches:
             yield _Batch(
                 bags.where(~hide),
                 hidden,
-                self.offsets[hidden.indices],
+                self.corrections[hidden.indices],
                 negatives,
-                self.offsets[negatives] + repeats.log() * (self.settings["loss"] == "softmax"),
+                self.corrections[negatives] + repeats.log(),
                 (own.owners, own.indices),
             )
 

@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from recsys_emb.core.ops import jit
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("RECSYS_EMB_REFERENCE", ROOT.parent / "shared")) / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data is absent: set RECSYS_EMB_REFERENCE")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return ROOT / "data"
+
+
+@pytest.fixture(scope="session")
+def clubs():
+    """120 users in 4 clubs of 10 items. User u has 7 of club u % 4's items, and item i is in club i // 10."""
+    random = np.random.default_rng(0)
+    rows = [(user, user % 4 * 10 + item) for user in range(120) for item in random.permutation(10)[:7]]
+    return pd.DataFrame(rows, columns=["user_id", "item_id"])
+
+
+@pytest.fixture(params=["kernels", "plain", "cuda"])
+def device(request, monkeypatch):
+    """Each way that the work is done: CPU kernels, the GPU's code run on the CPU, and a real GPU."""
+    if request.param == "plain":
+        monkeypatch.setattr(jit, "fused", lambda tensor: False)
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return torch.device("cuda" if request.param == "cuda" else "cpu")
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="data.csv", encoding="utf-8"):
+        (tmp_path / name).write_bytes(content.encode(encoding) if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write

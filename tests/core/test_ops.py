@@ -1,0 +1,127 @@
+"""The kernels and the plain torch path, each against a slow and obvious answer."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from recsys_emb.core.ops import jit
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.grouping import group
+from recsys_emb.core.ops.least_squares import solve_bags
+from recsys_emb.core.ops.product import DotTable
+from recsys_emb.core.ops.rows import RowGradient, adagrad_rows, coalesce
+from recsys_emb.core.ops.sparse_product import add_sparse_product
+from recsys_emb.core.ops.top_k import top_k
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def sparse_matrix(height, width, density=0.2):
+    matrix = (torch.rand(height, width) + 0.1) * (torch.rand(height, width) < density)
+    matrix[height // 2] = 0
+    owners, indices = matrix.nonzero().T
+    return matrix, Bags.from_pairs(owners.contiguous(), indices, height, matrix[owners, indices])
+
+
+def dense(bags, width):
+    return torch.zeros(len(bags), width).index_put_((bags.owners.cpu(), bags.indices.cpu()), bags.weights.cpu())
+
+
+@pytest.mark.parametrize(("height", "width", "dim"), [(0, 3, 2), (1, 1, 1), (6, 64, 8), (7, 65, 15), (401, 130, 129)])
+def test_product(device, height, width, dim):
+    left, table = torch.randn(height, dim), torch.randn(width, dim)
+    assert_close(DotTable(table.to(device)).dot(left.to(device)).cpu(), left @ table.T, atol=1e-4, rtol=1e-4)
+
+
+def test_a_row_of_the_product_does_not_depend_on_its_batch():
+    left, table = torch.randn(200, 37), DotTable(torch.randn(150, 37))
+    assert torch.equal(table.dot(left), torch.cat([table.dot(row[None]) for row in left]))
+
+
+def test_the_product_for_processors_with_narrow_vectors(tmp_path):
+    code = (
+        "import torch; from recsys_emb.core.ops.product import DotTable, LANES; assert LANES == 16;"
+        "a, b = torch.randn(13, 9), torch.randn(41, 9); torch.testing.assert_close(DotTable(b).dot(a), a @ b.T)"
+    )
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True)
+
+
+@pytest.mark.parametrize("k", [1, 5, 200])
+@pytest.mark.parametrize("floor", [-np.inf, 0])
+def test_top_k_equals_a_stable_sort(device, k, floor):
+    scores = torch.randint(-4, 5, (40, 200)) * torch.tensor([1.0, -1.0]).repeat(100)  # many ties, and both zeros
+    allowed, (banned, bags) = torch.rand(200) < 0.8, sparse_matrix(40, 200)
+    columns, best = top_k(scores.clone().to(device), k, allowed.to(device), bags.to(device), floor)
+    for row, line in enumerate(scores.tolist()):
+        candidates = [c for c in range(200) if allowed[c] and not banned[row, c] and line[c] > floor]
+        expected = sorted(candidates, key=lambda column, line=line: -line[column])[:k]
+        assert columns[row].tolist() == expected + [-1] * (k - len(expected))
+        assert best[row, : len(expected)].tolist() == [line[column] for column in expected]
+
+
+@pytest.mark.parametrize("length", [None, 0.5])
+def test_sparse_product(device, length):
+    (left, bags), (right, table) = sparse_matrix(50, 30), sparse_matrix(30, 70)
+    out = torch.ones(50, 70, device=device)
+    add_sparse_product(out, bags.to(device), table.to(device), length)
+    product = left @ right
+    assert_close(out.cpu(), 1 + (torch.nn.functional.normalize(product) * length if length else product))
+
+
+def test_least_squares_matches_a_direct_solve(device):
+    (matrix, bags), table = sparse_matrix(300, 40), torch.randn(40, 11) / 8
+    confidences = 20 * matrix
+    systems = torch.eye(11) + torch.einsum("ui,ia,ib->uab", (confidences - 1) * (matrix > 0), table, table)
+    bags = Bags(bags.offsets, bags.indices, bags.weights * 20).to(device)
+    solved = solve_bags(bags, table.to(device), tolerance=1e-6, steps=50)
+    assert_close(solved.cpu(), torch.linalg.solve(systems, confidences @ table), atol=1e-4, rtol=1e-4)
+
+
+def test_grouping_is_stable(device):
+    offsets, order = group(torch.tensor([2, 0, 2, 0, 3], device=device), 5)
+    assert (offsets.tolist(), order.tolist()) == ([0, 2, 2, 4, 5, 5], [1, 3, 0, 2, 4])
+
+
+def test_bags_behave_as_their_matrix(device):
+    matrix, bags = sparse_matrix(9, 12, density=0.5)
+    bags, rows = bags.to(device), torch.tensor([8, 4, 0, 8])
+    assert torch.equal(dense(bags.take(rows.to(device)), 12), matrix[rows])
+    assert torch.equal(dense(bags.span(3, 20), 12), matrix[3:])
+    assert torch.equal(dense(bags.transpose(12), 9), matrix.T)
+    heavy, light = bags.where(bags.weights > 0.6), bags.where(bags.weights <= 0.6)
+    assert torch.equal(dense(heavy, 12), matrix * (matrix > 0.6))
+    assert torch.equal(dense(heavy.joined(light), 12), matrix)
+
+
+def test_coalescing_sums_repeated_rows(device):
+    rows, values = torch.randint(50, (300,)) * 2**20, torch.randn(300, 3)
+    pieces = [RowGradient(rows[part].to(device), values[part].to(device)) for part in (slice(100), slice(100, None))]
+    merged = coalesce(pieces)
+    assert sorted(merged.rows.tolist()) == rows.unique().tolist()
+    assert_close(merged.values.cpu(), (merged.rows.cpu()[:, None] == rows).float() @ values)
+
+
+def test_row_wise_adagrad(device):
+    table, sums = torch.zeros(3, 2, device=device), torch.tensor([1.0, 1.0, 3.5], device=device)
+    gradient = RowGradient(torch.tensor([2], device=device), torch.tensor([[3.0, 4.0]], device=device))
+    adagrad_rows(table, sums, gradient, rate=2.0, epsilon=0.0)
+    assert sums.tolist() == [1, 1, 16]
+    assert table.tolist() == [[0, 0], [0, 0], [-1.5, -2]]
+
+
+def test_threads_cover_the_range_once_and_pass_errors_on(set_threads):
+    set_threads(3)
+    visits = np.zeros(1000)
+    jit.run(lambda start, stop: np.add.at(visits, np.arange(start, stop), 1), 1000, 7)
+    assert (visits == 1).all()
+    with pytest.raises(ZeroDivisionError):
+        jit.run(lambda start, stop: 1 / (start - 700), 1000, 7)

@@ -1,0 +1,188 @@
+import copy
+
+import pytest
+import torch
+from torch import nn, tensor
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data import DataLoader
+
+from recsys_emb import SettingError, Trainer, TrainingError
+from recsys_emb.core import Embedding, EmbeddingBag
+
+OPTIMIZERS = ["adagrad", "sparse-adam", "sgd"]
+LAYERS = [Embedding, EmbeddingBag, nn.Embedding, nn.EmbeddingBag]
+BATCH = tensor([[1, 1, 4], [2, 0, 1]])
+
+
+class Mixed(nn.Module):
+    def __init__(self, lookup=Embedding, bag=EmbeddingBag, sparse=True, dropout=0.0):
+        super().__init__()
+        self.lookup = lookup(6, 4, padding_idx=0, sparse=sparse)
+        self.bag = bag(6, 4, padding_idx=0, sparse=sparse)
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(4, 1))
+
+    def forward(self, batch):
+        vectors = self.lookup(batch)
+        vectors += self.bag(batch)[:, None]  # in place, as people do
+        return (self.head(vectors) - 5).square().sum()
+
+
+def distance_from_one(layer, batch):
+    return (layer(batch) - 1).square().sum()
+
+
+@pytest.mark.parametrize("layers", [LAYERS[:2], LAYERS[2:]])
+@pytest.mark.parametrize("clip_norm", [None, 0.5])
+def test_a_mixed_model_steps_as_its_all_dense_twin(device, layers, clip_norm):
+    model, twin = Mixed(*layers), Mixed(nn.Embedding, nn.EmbeddingBag, sparse=False)
+    twin.load_state_dict(model.state_dict())
+    trainer = Trainer(model, optimizer="sgd", learning_rate=0.01, clip_norm=clip_norm, device=device)
+    optimisers = torch.optim.SGD([twin.lookup.weight, twin.bag.weight], 0.01), torch.optim.AdamW(twin.head.parameters())
+    for _ in range(3):
+        trainer.step(BATCH)
+        twin.zero_grad()
+        twin(BATCH).backward()
+        nn.utils.clip_grad_norm_(twin.parameters(), clip_norm or torch.inf)
+        for optimiser in optimisers:
+            optimiser.step()
+    assert_close(model.cpu().state_dict(), twin.state_dict())
+
+
+def test_sparse_adam_is_torchs(device):
+    layer = Embedding(6, 4)
+    twin = nn.Embedding.from_pretrained(layer.weight.detach().clone(), freeze=False, sparse=True)
+    trainer = Trainer(layer, distance_from_one, optimizer="sparse-adam", learning_rate=0.1, device=device)
+    optimiser = torch.optim.SparseAdam(twin.parameters(), 0.1)
+    for batch in (BATCH, BATCH + 1, BATCH):
+        trainer.step(batch)
+        twin.zero_grad()
+        distance_from_one(twin, batch).backward()
+        optimiser.step()
+    assert_close(layer.weight.cpu(), twin.weight, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("kind", LAYERS)
+def test_only_touched_rows_move_and_padding_never_does(device, optimizer, kind):
+    layer = kind(6, 4, padding_idx=0, sparse=True)
+    before = layer.weight.detach().clone()
+    trainer = Trainer(layer, distance_from_one, optimizer=optimizer, clip_norm=1, device=device)
+    trainer.step(torch.zeros(2, 3, dtype=torch.long))
+    assert torch.equal(layer.weight.cpu(), before)
+    trainer.step(BATCH)
+    assert (layer.weight.cpu() != before).any(1).tolist() == [False, True, True, False, True, False]
+    assert not layer.weight[0].any()
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("kind", [Embedding, EmbeddingBag])
+def test_a_step_makes_nothing_the_size_of_the_table(device, optimizer, kind):
+    trainer = Trainer(kind(100_000, 4), distance_from_one, optimizer=optimizer, clip_norm=1, device=device)
+    sizes = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            result = function(*arguments, **(keywords or {}))
+            if isinstance(result, torch.Tensor) and function._schema.returns[0].alias_info is None:
+                sizes.append(result.numel())
+            return result
+
+    with Watch():
+        trainer.step(BATCH)
+    assert 0 < max(sizes) < 100
+
+
+def test_tied_tables_whole_table_terms_and_bare_sparse_lookups_all_count():
+    model = nn.ModuleDict({"ours": Embedding(3, 1), "torchs": nn.EmbeddingBag(3, 1, sparse=True)})
+    model["torchs"].weight = model["ours"].weight
+    model.bare = nn.Parameter(torch.zeros(3, 1))
+    nn.init.zeros_(model["ours"].weight)
+
+    def loss(model, rows):
+        bare = nn.functional.embedding(rows, model.bare, sparse=True)
+        return (model["ours"](rows) + 10 * model["torchs"](rows) + 2 * bare).sum() + 100 * model["ours"].weight.sum()
+
+    Trainer(model, loss, optimizer="sgd", learning_rate=1).step(tensor([[1]]))
+    assert model["ours"].weight[:, 0].tolist() == [-100, -111, -100]
+    assert model.bare[:, 0].sign().tolist() == [0, -1, 0]
+
+
+def test_frozen_and_unused_tables_stay_as_they_are():
+    model = Mixed()
+    model.lookup.requires_grad_(False)
+    model.unused = Embedding(2, 2)
+    before = copy.deepcopy(model)
+    Trainer(model, device="cpu").step(BATCH)
+    same = [
+        torch.equal(getattr(model, name).weight, getattr(before, name).weight) for name in ("lookup", "unused", "bag")
+    ]
+    assert same == [True, True, False]
+
+
+def test_early_stopping_restores_the_best_weights():
+    scores, seen = iter([1, 3, 2, 3, 9]), []
+
+    def validate(model):
+        assert not model.training and not torch.is_grad_enabled()
+        seen.append(copy.deepcopy(model.state_dict()))
+        return next(scores)
+
+    trainer = Trainer(Mixed()).fit([BATCH], epochs=50, validate=validate, patience=2)
+    assert [epoch["score"] for epoch in trainer.history] == [1, 3, 2, 3]
+    assert_close(trainer.model.state_dict(), seen[1], atol=0, rtol=0)
+
+
+def test_the_seed_decides_shuffling_and_dropout_and_global_generators_are_left_alone():
+    start, batches = Mixed(dropout=0.5), DataLoader(torch.randint(6, (20, 3)), 4, shuffle=True)
+
+    def weights(seed):
+        torch.rand(1)
+        before = torch.get_rng_state()
+        trainer = Trainer(copy.deepcopy(start), seed=seed, device="cpu").fit(batches, epochs=2)
+        assert torch.equal(torch.get_rng_state(), before)
+        return trainer.model.lookup.weight
+
+    assert torch.equal(weights(1), weights(1))
+    assert not torch.equal(weights(1), weights(2))
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_training_resumes_exactly_from_its_state(optimizer):
+    options = {"optimizer": optimizer, "learning_rate": 0.01, "device": "cpu"}
+    first = Trainer(Mixed(dropout=0.5), **options).fit([BATCH], epochs=2)
+    second = Trainer(Mixed(dropout=0.5), **options)
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    assert first.fit([BATCH], epochs=2).history == second.fit([BATCH], epochs=2).history
+    assert_close(first.model.state_dict(), second.model.state_dict(), atol=0, rtol=0)
+
+
+def test_batches_may_be_nested_and_come_from_a_function():
+    trainer = Trainer(Embedding(6, 4), lambda layer, batch: distance_from_one(layer, batch["rows"][0]))
+    trainer.fit(lambda: ({"rows": (BATCH, "a label")} for _ in range(2)), epochs=3)
+    assert trainer.history[2]["loss"] < trainer.history[0]["loss"]
+
+
+def test_a_spent_generator_is_an_error():
+    with pytest.raises(SettingError, match="Epoch 2 has no batches"):
+        Trainer(Mixed()).fit(iter([BATCH]), epochs=2)
+
+
+def test_divergence_raises():
+    with pytest.raises(TrainingError, match="learning_rate"):
+        Trainer(Mixed(), optimizer="sgd", learning_rate=1e30).fit([BATCH], epochs=5)
+
+
+@pytest.mark.parametrize("progress", [True, False, None])
+def test_the_progress_bar_is_on_standard_error_when_asked_for(capsys, progress):
+    Trainer(Mixed(), progress=progress).fit([BATCH], epochs=2)
+    out, err = capsys.readouterr()
+    assert out == "" and ("2/2" in err) == bool(progress)
+
+
+@pytest.mark.parametrize(
+    "options", [{"optimizer": "adam"}, {"learning_rate": 0}, {"clip_norm": -1}, {"seed": 0.5}, {"device": "cuda:99"}]
+)
+def test_bad_options_are_named(options):
+    with pytest.raises(SettingError, match=next(iter(options))):
+        Trainer(Mixed(), **options)

@@ -1,0 +1,218 @@
+import gzip
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from recsys_emb import DataError, RecsysError, read_interactions
+
+CLEAN = "user,item,rating,timestamp\n1,007,4.5,1700000000\n2,42,3,1700000060\n2,007,1,1700000120\n"
+BODY = CLEAN.split("\n", 1)[1]
+EXPECTED = {
+    "user_id": [1, 2, 2],
+    "item_id": ["007", "42", "007"],
+    "rating": [4.5, 3.0, 1.0],
+    "timestamp": list(pd.to_datetime([1700000000, 1700000060, 1700000120], unit="s")),
+}
+SAVED_FORMS = {
+    "clean": CLEAN,
+    "no header": BODY,
+    "no last line end": CLEAN.strip(),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "semicolons, decimal commas and no header": BODY.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "runs of spaces": BODY.replace(",", "   ").replace("\n", " \n "),
+    "double colons": BODY.replace(",", "::"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "title": "Ratings, exported today\n\n" + CLEAN,
+    "padded title": "Ratings,,,\nExported,2024-01-01,,\n,,,\n" + CLEAN,
+    "title and no header": "Ratings\n" + BODY,
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n,\n"),
+    "spaces around cells": CLEAN.replace(",", " , "),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators and no header": BODY.replace("\n", ",\n"),
+    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "a quoted line break": "note," + CLEAN.strip().replace("\n", '\n"a,\nb",'),
+    "other names": " Customer ID ,STOCK_CODE,Stars,Date\n" + BODY,
+    "japanese names": "ユーザーＩＤ,商品ID,評価,購入日\n" + BODY,
+}
+
+
+def contents(source, **options):
+    return read_interactions(source, **options).frame.to_dict("list")
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(write, form):
+    interactions = read_interactions(write(SAVED_FORMS[form]))
+    assert interactions.frame.to_dict("list") == EXPECTED
+    assert interactions.summary().rows_read == 3
+
+
+@pytest.mark.parametrize(
+    ("encoding", "item"),
+    [("utf-8", "抹茶"), ("utf-8-sig", "抹茶"), ("utf-16", "抹茶"), ("cp932", "抹茶ラテ"), ("cp1252", "café €")],
+)
+def test_encodings(write, encoding, item):
+    assert contents(write(f"user,item\n1,{item}\n", encoding=encoding)) == {"user_id": [1], "item_id": [item]}
+
+
+def test_the_separator_and_encoding_can_be_given(write):
+    path = write("1<>抹茶\n", encoding="euc-jp")
+    assert contents(path, sep="<>", encoding="euc-jp") == {"user_id": [1], "item_id": ["抹茶"]}
+
+
+def test_other_formats(write, tmp_path):
+    frame = pd.read_csv(io.StringIO(CLEAN), dtype={"item": str})
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_excel(tmp_path / "a.xlsx", index=False, startrow=2)
+    write(gzip.compress(CLEAN.encode()), "a[1].csv.gz")
+    for source in (frame, frame.set_axis(range(4), axis=1), *tmp_path.iterdir()):
+        assert contents(source) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "odd", ["007", "NA", "null", "#1", "1e5", "'b'", "１２", "+1", "-0", "1.0", "0x1F", str(2**63)]
+)
+def test_ids_stay_exact(write, odd):
+    assert contents(write(f"user,item\n{2**63 - 1},5\n-3,{odd}\n")) == {
+        "user_id": [2**63 - 1, -3],
+        "item_id": ["5", odd],
+    }
+
+
+def test_a_frames_floats_are_integers_and_its_text_stays_text():
+    frame = pd.DataFrame({"user": [17850.0, np.nan], "item": ["1", "2"]}, index=[9, 9])
+    before = frame.copy()
+    assert contents(frame) == {"user_id": [17850], "item_id": ["1"]}
+    assert read_interactions(frame).frame.user_id.dtype == np.int64 and frame.equals(before)
+
+
+def test_columns_by_name_by_position_and_ignored(write):
+    path = write("who,what,score,n\n1,2,3,4\n")
+    assert contents(path, user="who", item=1, rating=False, weight="N") == {
+        "user_id": [1],
+        "item_id": [2],
+        "weight": [4],
+    }
+    assert contents(write("a,b\n1,2\n"), user=1, item=0) == {"user_id": [2], "item_id": [1]}
+
+
+def test_no_row_of_a_headerless_file_is_taken_for_a_header(write):
+    assert contents(write("ann,tea\nbob,book\ncy,pot\n"))["user_id"] == ["ann", "bob", "cy"]
+    assert contents(write("ann,85123A\nbob,71053\n"))["user_id"] == ["ann", "bob"]
+
+
+def test_every_dropped_row_is_counted_once(write):
+    rows = "1,a,5,2,1\n,,5,2,1\n1, ,5,2,1\n1,a,,2,1\n1,a,5,,1\n1,a,5,0,1\n1,a,5,-2,1\n1,a,5,2,\n"
+    summary = read_interactions(write("user,item,rating,quantity,time\n" + rows)).summary().to_dict()
+    blanks = {f"blank {role}": 1 for role in ("user", "item", "rating", "weight", "time")}
+    assert summary["dropped"] == blanks | {"weight of zero or less": 2}
+    assert (summary["rows_read"], summary["rows_kept"]) == (8, 1)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1709510400000"], "2024-03-04"),
+        (["20240304"], "2024-03-04"),
+        (["45355.5"], "2024-03-04 12:00"),
+        (["2024-03-04T09:00:00+09:00", "2024-03-05"], "2024-03-04"),
+        (["2024/3/4 8:26"], "2024-03-04 08:26"),
+        (["2024年3月4日"], "2024-03-04"),
+        (["２０２４年３月４日 8時26分"], "2024-03-04 08:26"),
+        (["04.03.2024", "13.03.2024"], "2024-03-04"),
+        (["3/4/2024 8:26 PM", "3/13/2024"], "2024-03-04 20:26"),
+        (["Mar 4, 2024"], "2024-03-04"),
+    ],
+)
+def test_times(cells, expected):
+    assert contents(pd.DataFrame({"user": 1, "item": 1, "time": cells}))["timestamp"][0] == pd.Timestamp(expected)
+
+
+def test_an_ambiguous_date_is_settled_by_its_format(write):
+    path = write("user,item,date\n1,1,04/03/2024\n")
+    with pytest.raises(DataError, match=r"line 2.*day first or month first.*time_format"):
+        read_interactions(path)
+    assert contents(path, time_format="%d/%m/%Y")["timestamp"] == [pd.Timestamp("2024-03-04")]
+
+
+@pytest.mark.parametrize(("cells", "expected"), [(["1,234", "2,5"], [1.234, 2.5]), (["1,234", "2.5"], [1234, 2.5])])
+def test_the_column_settles_what_a_comma_means(cells, expected):
+    assert contents(pd.DataFrame({"user": 1, "item": 1, "weight": cells}))["weight"] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("", {}, "no rows"),
+        ("user,item\n", {}, "no rows"),
+        ("user,item\n,1\n", {}, "no usable rows.*blank user: 1"),
+        ("a,b\n1,2\n", {}, "usual name for the user.*user=.*'a', 'b'"),
+        ("1\n2\n", {}, "one column.*sep="),
+        ("user_id,customer_id,item\n1,2,3\n", {}, "'user_id' and column 'customer_id' could each be the user"),
+        (CLEAN, {"user": "who"}, "no column 'who'.*'user', 'item'"),
+        (CLEAN, {"user": 9}, "no column 9"),
+        (CLEAN, {"user": 0, "item": "user"}, "both the user and the item"),
+        (CLEAN, {"encoding": "klingon"}, "encoding="),
+        ('Title\n\nuser,item,rating\n1,"a\nb",4\n\n1,2,good\n', {}, "line 7, column 'rating': 'good'"),
+        ("user,item,rating\n1,2,inf\n", {}, "line 2.*not a finite number"),
+        ("user,item,rating\n1,2,NaN\n", {}, "line 2.*not a finite number"),
+        ("1,2,red\n1,3,blue\n", {}, "line 1, column 2.*rating=False"),
+        ("1,2,1700000000\n", {}, "time=2"),
+        ('user,item,plays\n1,2,"1,234"\n', {}, "line 2.*decimal comma or a thousands"),
+        ("user,item,date\n1,2,2024-03-04\n1,2,soon\n", {}, "line 3.*'soon' is not a time"),
+        (CLEAN + "3,4\n", {}, "line 5: expected 4 cells but found 2"),
+        (CLEAN + "3,4,5,6,7\n", {}, "line 5: expected 4 cells but found 5"),
+        ('user,item\n1,2\n3,"4\n5,6\n', {}, "line 3: a quote is not closed"),
+    ],
+)
+def test_bad_input_names_its_cause(write, text, options, message):
+    with pytest.raises(RecsysError, match=message):
+        read_interactions(write(text), **options)
+
+
+@pytest.mark.parametrize("bad_row", ["1,2,3", "1", '1,"2'])
+def test_a_malformed_row_far_into_a_file_is_not_lost(write, bad_row):
+    with pytest.raises(DataError, match="line 50002"):
+        read_interactions(write("user,item\n" + "1,2\n" * 50_000 + bad_row + "\n1,2\n"))
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet", "a.xlsx", "a.jsonl"])
+def test_a_file_that_is_not_what_its_name_says(write, name):
+    with pytest.raises(DataError, match=name):
+        read_interactions(write(CLEAN, name))
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"absent\.csv") as caught:
+        read_interactions(tmp_path / "absent.csv")
+    assert isinstance(caught.value, RecsysError)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "columns", "text_items"),
+    [
+        ("movielens-small/ratings.csv", 100_836, 4, False),
+        ("movietweetings/ratings.dat", 100_000, 4, True),
+        ("filmtrust/ratings.txt", 35_497, 3, False),
+    ],
+)
+def test_real_files_need_no_options(real_data, name, rows, columns, text_items):
+    frame = read_interactions(real_data / name).frame
+    assert frame.shape == (rows, columns) and list(frame) == list(EXPECTED)[:columns]
+    assert (frame.item_id.dtype != np.int64) == text_items
+
+
+def test_online_retail(real_data):
+    path = real_data / "online-retail/transactions.csv.gz"
+    read = read_interactions(path, user="CustomerID", item="StockCode", weight="Quantity", time="InvoiceDate")
+    lines = pd.read_csv(path, dtype={"StockCode": str, "InvoiceNo": str}).dropna(subset="CustomerID")
+    assert read.summary().dropped == {
+        "blank user": 541_909 - len(lines),
+        "weight of zero or less": sum(lines.Quantity <= 0),
+    }
+    assert read.frame.item_id.tolist() == lines.StockCode[lines.Quantity > 0].tolist()

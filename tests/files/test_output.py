@@ -1,0 +1,33 @@
+import pandas as pd
+import pytest
+
+from recsys_emb import SettingError
+from recsys_emb.files.output import write_table
+
+RESULTS = pd.DataFrame(
+    {"user_id": [2**63 - 1, -1], "item_id": ["007", "-5"], "score": [-0.5, 1.0], "name": ["=1+1", "@抹茶"]}
+)
+
+
+def test_a_csv_file_escapes_formulas_but_never_numbers(tmp_path):
+    write_table(RESULTS, tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text("utf-8").splitlines()[1:] == [
+        f"{2**63 - 1},007,-0.5,'=1+1",
+        "-1,-5,1.0,'@抹茶",
+    ]
+    write_table(RESULTS, tmp_path / "a.csv", raw=True)
+    assert pd.read_csv(tmp_path / "a.csv", dtype={"item_id": str}).equals(RESULTS)
+
+
+def test_the_other_formats_are_exact(tmp_path):
+    for name in ("a.parquet", "a.jsonl", "a.xlsx"):
+        write_table(RESULTS, tmp_path / name)
+    assert pd.read_parquet(tmp_path / "a.parquet").equals(RESULTS)
+    assert pd.read_json(tmp_path / "a.jsonl", lines=True, dtype=False).equals(RESULTS)
+    sheet = pd.read_excel(tmp_path / "a.xlsx", engine="calamine", dtype=object)
+    assert sheet.to_dict("list") == RESULTS.astype({"user_id": str}).to_dict("list")
+
+
+def test_an_unknown_extension_is_refused(tmp_path):
+    with pytest.raises(SettingError, match=r"\.csv"):
+        write_table(RESULTS, tmp_path / "a.doc")

@@ -1,0 +1,43 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from recsys_emb import DataError, Recommender
+from recsys_emb.recommend.feedback import rating_strengths
+
+
+def strengths(liked=None, **columns):
+    """With one user, an item's popularity is the strength of that user's feedback."""
+    lists = Recommender("popular", liked=liked).fit(pd.DataFrame({"user": 1, **columns})).recommend(repeats=True)
+    return dict(zip(lists.item_id, lists.score, strict=True))
+
+
+def test_strength_rises_with_the_rating_and_jumps_at_a_like():
+    found = rating_strengths(np.array([-1.0, 0, 1, 2, 4, 5]), liked=3)
+    assert found.tolist() == pytest.approx([0, 0, 0.225, 0.3, 1, 1.25])
+
+
+def test_the_latest_rating_stands_by_time_and_then_by_file_order():
+    assert strengths(item=list("aab"), rating=[5, 0, 5]) == {"a": 0, "b": 1}
+    assert strengths(item=list("aab"), rating=[5, 0, 5], time=[1700000002, 1700000001, 1]) == {"a": 1, "b": 1}
+
+
+def test_amounts_add_up_and_are_damped():
+    assert strengths(item=list("aabcde"), quantity=[2, 4, 6, 2, 2, 80_000]) == pytest.approx(
+        {"a": np.log2(3), "b": np.log2(3), "c": np.log2(5 / 3), "d": np.log2(5 / 3), "e": 3}
+    )
+
+
+def test_rows_with_no_amount_count_one_each():
+    assert strengths(item=list("aaab")) == {"a": 2, "b": 1}
+
+
+def test_equal_ratings_are_all_likes():
+    assert strengths(item=list("abc"), rating=0.1) == {"a": 1, "b": 1, "c": 1}
+
+
+def test_zero_is_a_like_only_when_the_user_says_so():
+    assert strengths(item=list("abcd"), rating=[-5, -5, 0, 1]) == {"a": 0, "b": 0, "c": 0, "d": 1}
+    with pytest.raises(DataError, match=r"No rating counts as a like.*liked="):
+        strengths(item=list("ab"), rating=[0, -1])
+    assert strengths(item=list("ab"), rating=[0, -1], liked=0) == {"a": 1, "b": 0}

@@ -1,0 +1,87 @@
+"""What is particular to each method."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from recsys_emb import Recommender, read_interactions
+from recsys_emb.recommend import ranking
+from recsys_emb.validation.splits import hold_out_random
+
+
+def score_matrix(model, users):
+    return model.recommend(users, k=10**6, repeats=True).pivot(index="user_id", columns="item_id", values="score")
+
+
+def test_als_ends_where_each_side_is_the_least_squares_fit_to_the_other(clubs, device):
+    model = Recommender("als", dim=6, penalty=3, confidence=8, epochs=100, device=device).fit(clubs)
+    users, items = model.user_vectors().to_numpy(), model.item_vectors().sort_index().to_numpy()
+    seen = pd.crosstab(clubs.user_id, clubs.item_id).to_numpy()
+
+    def best_fit(rows, fixed):
+        return [np.linalg.solve((fixed.T * (1 + 7 * row)) @ fixed + 3 * np.eye(6), 8 * row @ fixed) for row in rows]
+
+    np.testing.assert_allclose(users, best_fit(seen, items), atol=1e-3)
+    np.testing.assert_allclose(items, best_fit(seen.T, users), atol=0.03)
+
+
+@pytest.mark.parametrize("settings", [{"penalty": 1e-9}, {"penalty": 1e9}, {"confidence": 1e-3}, {"confidence": 1e6}])
+def test_als_stays_finite_at_extreme_settings(clubs, settings):
+    lists = Recommender("als", dim=200, **settings).fit(clubs).recommend()
+    assert len(lists) == 1200 and np.isfinite(lists.score).all()
+
+
+def test_neighbours_are_scaled_co_occurrences_with_no_filler(clubs, device):
+    model = Recommender("neighbours", penalty=2, device=device).fit(clubs)
+    seen = pd.crosstab(clubs.user_id, clubs.item_id)
+    popularity = seen.sum() + 2
+    expected = (seen.T @ seen[3] / 7**0.5 / popularity[3] ** 0.6 / popularity**0.3).drop(3)
+    similar = model.similar_items(3, k=40).set_index("similar_id").score.sort_index()
+    assert similar.to_dict() == pytest.approx(expected[expected > 0].to_dict(), rel=1e-5)
+
+
+def test_ties_go_to_the_more_popular_item():
+    frame = pd.DataFrame({"user": [1, 2, 3, 4, 5], "item": ["mine", "a", "z", "z", "b"]})
+    assert Recommender("neighbours").fit(frame).recommend(1).item_id.tolist() == ["z", "a", "b"]
+
+
+def test_auto_is_the_weighted_sum_of_its_parts_at_unit_length(clubs):
+    few = clubs[clubs.user_id < 30]
+    model = Recommender(device="cpu").fit(few)
+    assert "too little data" in str(model.summary())
+    expected = 0
+    for method, part in model.summary().to_dict()["parts"].items():
+        scores = score_matrix(Recommender(method, device="cpu").fit(few), None)
+        expected += part["weight"] * scores.div(np.linalg.norm(scores, axis=1), axis=0)
+    np.testing.assert_allclose(score_matrix(model, None), expected, atol=1e-5)
+
+
+def test_auto_weighs_its_parts_on_validation(sample):
+    summary = Recommender().fit(sample / "ratings.csv").summary().to_dict()
+    scores = summary["validation"]["ndcg"]
+    assert scores["blend"] == max(scores.values()) > 1.5 * scores["popular"]
+    assert sum(part["weight"] for part in summary["parts"].values()) == pytest.approx(1)
+
+
+def test_scores_are_held_a_block_at_a_time(clubs, monkeypatch):
+    model = Recommender(device="cpu").fit(clubs[clubs.user_id < 30])
+    whole, heights, top_k = model.recommend(), [], ranking.top_k
+    monkeypatch.setattr(ranking, "BUFFER_SCORES", 7 * 42)
+    monkeypatch.setattr(ranking, "top_k", lambda scores, *rest: heights.append(len(scores)) or top_k(scores, *rest))
+    assert model.recommend().equals(whole) and heights == [7, 7, 7, 7, 2]
+    assert model.score(whole).tolist() == whole.score.tolist()
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [("auto", {}), ("als", {}), ("neighbours", {}), ("two-tower", {}), ("two-tower", {"loss": "bpr"})],
+)
+def test_every_method_and_loss_clears_a_floor_on_real_data(real_data, method, settings):
+    frame = read_interactions(real_data / "movielens-small/ratings.csv").frame
+    held = hold_out_random(frame.user_id.to_numpy(), 0.2, seed=0)
+    liked = frame[held & (frame.rating >= 4)]
+
+    def hits(model):
+        return len(model.fit(frame[~held]).recommend(k=20).merge(liked))
+
+    assert hits(Recommender(method, **settings)) > 1.2 * hits(Recommender("popular"))

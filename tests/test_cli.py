@@ -1,0 +1,124 @@
+import io
+import json
+import shlex
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from recsys_emb import Recommender
+from recsys_emb.apps.cli import main
+
+COMMAND = [sys.executable, "-m", "recsys_emb"]
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch, clubs):
+    """Runs a command line in a folder that holds clubs.csv and its model, a.model."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as stopped:
+            main(shlex.split(line))
+        assert stopped.value.code == status
+        return capsys.readouterr()
+
+    clubs.to_csv("clubs.csv", index=False)
+    names = [f"=[bold]\x1b[2J作品{item}" for item in range(40)]
+    pd.DataFrame({"item_id": range(40), "name": names}).to_csv("names.csv", index=False)
+    assert run("fit clubs.csv -o a.model --method als --dim 8 --epochs 4 --items names.csv").out == ""
+    return run
+
+
+def table(result):
+    return pd.read_csv(io.StringIO(result.out), dtype={"score": "float32"})
+
+
+def test_a_pipe_gets_exactly_what_the_library_gives(run):
+    model = Recommender.load("a.model")
+    assert table(run("recommend a.model 2 1 -k 3")).equals(model.recommend([2, 1], k=3))
+    assert table(run("recommend a.model --repeats")).equals(model.recommend(repeats=True))
+    assert table(run("recommend a.model --basket 1 --basket 2")).equals(model.recommend_for([1, 2]))
+    assert table(run("similar a.model 5 6 -k 2")).equals(model.similar_items([5, 6], k=2))
+
+
+def test_a_terminal_gets_a_table_in_which_text_stays_text(run, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    out = run("recommend a.model 1 -k 1").out
+    assert r"=[bold]\x1b[2J作品" in out and "\x1b[2J" not in out and "," not in out
+
+
+@pytest.mark.parametrize("only", ["31\n32\n33\n", "item_id\r\n31\r\n32\r\n33", "stock,item_id\n5,31\n5,32\n5,33\n"])
+@pytest.mark.parametrize(("exclude", "rows"), [("31\n", 4), ("0,31\n", 5), ("item,user\n31,0\n", 5), ("", 6)])
+def test_filters_from_files(run, write, only, exclude, rows):
+    write(only, "only.csv"), write(exclude, "exclude.csv")
+    lists = table(run("recommend a.model 0 1 --only only.csv --exclude exclude.csv"))
+    assert len(lists) == rows and set(lists.item_id) <= {31, 32, 33}
+
+
+def test_results_go_to_a_file_by_its_extension(run):
+    assert run("recommend a.model -o lists.parquet").out == ""
+    assert pd.read_parquet("lists.parquet").equals(Recommender.load("a.model").recommend())
+    for flag, start in (("", "'="), ("--raw", "=")):
+        run(f"recommend a.model -o lists.csv {flag}")
+        assert pd.read_csv("lists.csv")["name"].str.startswith(start).all()
+
+
+def test_info_and_the_flags_that_choose_columns(run, write):
+    write("a;b;score\n1;2;3\n", "odd.csv")
+    run("fit odd.csv -o b.model --method popular --user b --item 0 --rating none")
+    assert json.loads(run("info b.model --json").out)["data"]["columns"] == {"user": "b", "item": "a"}
+    assert "840 read, 840 kept" in (out := run("info a.model").out) and "dim=8" in out and "epochs=4" in out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv -o b.model", "absent.csv: there is no such file"),
+        ("fit . -o b.model", "Cannot read ."),
+        ("fit empty.csv -o b.model", "no rows"),
+        ("fit a.model -o b.model", "a.model"),
+        ("fit clubs.csv -o b.model --user who", "no column 'who'"),
+        ("fit clubs.csv -o b.model --method svd", "Unknown method 'svd'"),
+        ("fit clubs.csv -o b.model --device cuda:99", "not available"),
+        ("fit clubs.csv -o absent/b.model", "no folder absent"),
+        ("fit clubs.csv -o ./clubs.csv", "also an input"),
+        ("fit clubs.csv", "-o"),
+        ("recommend a.model 1 -k 0", "k must be"),
+        ("recommend a.model 1 -k ten", "'-k'"),
+        ("recommend a.model 1 --basket 2", "not both"),
+        ("recommend a.model nobody --unknown raise", "Unknown user 'nobody'"),
+        ("recommend a.model -o lists.doc", ".parquet"),
+        ("recommend clubs.csv", "not a recsys_emb model"),
+        ("similar a.model 999", "Unknown item '999'"),
+        ("info cut.model", "damaged"),
+        ("dance", "dance"),
+    ],
+)
+def test_bad_input_gets_one_clear_line(run, write, tmp_path, line, message):
+    write("user,item\n", "empty.csv"), write((tmp_path / "a.model").read_bytes()[:-9], "cut.model")
+    out, err = run(line, status=2)
+    assert out == "" and message in err and err.count("\n") == 1
+    assert not (tmp_path / "b.model").exists()
+
+
+def test_help_does_not_import_torch():
+    done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
+    assert done.returncode == 0 and "recommend" in done.stdout and "torch" not in done.stderr
+
+
+def test_a_closed_pipe_ends_quietly(run):
+    with subprocess.Popen(
+        [*COMMAND, "recommend", "a.model"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_movielens_from_file_to_lists(real_data, tmp_path):
+    ratings, model = real_data / "movielens-small/ratings.csv", tmp_path / "movies.model"
+    subprocess.run([*COMMAND, "fit", ratings, "-o", model], check=True)
+    lists = pd.read_csv(io.BytesIO(subprocess.check_output([*COMMAND, "recommend", model, "1", "2", "-k", "10"])))
+    assert lists.user_id.tolist() == [1] * 10 + [2] * 10 and set(lists.source) == {"personal"}
+    assert lists.merge(pd.read_csv(ratings), left_on=["user_id", "item_id"], right_on=["userId", "movieId"]).empty

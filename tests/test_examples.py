@@ -1,0 +1,18 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_runs_and_its_own_assertions_hold(script, capsys):
+    runpy.run_path(str(script))
+    assert capsys.readouterr().out
+
+
+def test_the_sample_is_what_its_script_makes(sample):
+    tables = runpy.run_path(str(sample / "make_sample.py"))["make_sample"]()
+    for name, table in zip(("ratings.csv", "items.csv"), tables, strict=True):
+        assert (sample / name).read_text("utf-8") == table.to_csv(index=False, lineterminator="\n")
