@@ -33,9 +33,13 @@ def factorize(ids: Any) -> tuple[np.ndarray, pd.Index]:
     ([0, 0, 1, -1, 0], ['7', '007'])
     """
     try:
-        codes, distinct = pd.factorize(as_column(ids))
-    except (TypeError, NotImplementedError) as error:
+        return _factorize(as_column(ids))
+    except (TypeError, NotImplementedError, UnicodeError) as error:
         raise DataError(f"An ID must be one number or one piece of text ({error}).") from None
+
+
+def _factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    codes, distinct = pd.factorize(column)
     values = distinct.astype(distinct.categories.dtype) if distinct.dtype == "category" else distinct
     if pd.api.types.is_signed_integer_dtype(values):
         return codes, values.astype(np.int64)

@@ -1,5 +1,6 @@
 """Raw IDs, categories or words to table rows, and back."""
 
+import threading
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from recsys_emb.errors import DataError
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2
+_LOOKUP = threading.Lock()  # pandas fills an index's hash table on first use, and other threads can see it half full
 
 
 class CategoryEncoder:
@@ -114,5 +116,6 @@ class CategoryEncoder:
             if self._text is None:  # kept, for its hash table
                 self._text = known.astype(str).astype(object)
             known, distinct = self._text, distinct.astype(str).astype(object)
-        positions = np.append(known.get_indexer(distinct), -1)
+        with _LOOKUP:
+            positions = np.append(known.get_indexer(distinct), -1)
         return np.where(positions < 0, UNKNOWN, positions + RESERVED)

@@ -68,10 +68,10 @@ class Delimited:
 
 
 def read_delimited(
-    path: Path, given_names: Collection[str], sep: str | None, encoding: str | None
+    path: Path, given_names: Collection[str], sep: str | None, encoding: str | None, spaces: bool
 ) -> tuple[pd.DataFrame, Layout, Delimited]:
     text = _decode(path, encoding)
-    split = Delimited.using(text, _find_separator(text, given_names) if sep is None else _checked(sep))
+    split = Delimited.using(text, _find_separator(text, given_names, spaces) if sep is None else _checked(sep))
     # A row of nothing but spaces and separators is an empty line, whatever its width.
     split = Delimited(re.sub(rf"\n[ \t{re.escape(split.sep)}]+(?=\n)", "\n", split.text), split.sep)
     sample = split.sample()
@@ -109,7 +109,7 @@ def _checked(sep: str) -> str:
     return "\t" if sep == r"\t" else sep
 
 
-def _find_separator(text: str, given_names: Collection[str]) -> str:
+def _find_separator(text: str, given_names: Collection[str], spaces: bool) -> str:
     """The one that gives a header of known names or, failing that, rows of a steady width."""
     head = text[: text.find("\n", 2**16) + 1 or None]
 
@@ -120,7 +120,7 @@ def _find_separator(text: str, given_names: Collection[str]) -> str:
         named = layout.recognised if layout.recognised > 1 and sep != " " else 0
         return named, width > 1 and share >= (0.9 if len(sample) > 20 else 0.5)
 
-    fits = {sep: fit(sep) for sep in SEPARATORS}
+    fits = {sep: fit(sep) for sep in SEPARATORS if spaces or sep != " "}
     best = max(fits, key=fits.__getitem__)
     return best if any(fits[best]) else ","
 

@@ -32,23 +32,34 @@ def read_pairs(source: Source, fitted: FittedColumns) -> pd.DataFrame:
     return _pairs(_read(source, fitted), fitted)
 
 
-def read_items(source: Source, fitted: FittedColumns) -> pd.Series:
-    """The item column of a table, or else its first."""
-    table = _read(source, fitted)
-    return table.cells.get(_column(table, "item", fitted) or 0, ids.as_column([]))
+def read_items(source: Source, fitted: FittedColumns, known: pd.Index) -> pd.Series:
+    """The item column of a table, or else its first. `known` are the fitted item IDs."""
+    return _items(_read_list(source, fitted, known), fitted)
 
 
-def read_items_or_pairs(source: Source, fitted: FittedColumns) -> pd.Series | pd.DataFrame:
+def read_items_or_pairs(source: Source, fitted: FittedColumns, known: pd.Index) -> pd.Series | pd.DataFrame:
     """Items, if the table has one column, or starts with its item column and names no user; else pairs."""
-    table = _read(source, fitted)
-    item = _column(table, "item", fitted)
-    if table.width < 2 or (item == 0 and _column(table, "user", fitted) is None):
-        return table.cells.get(0, ids.as_column([]))
+    table = _read_list(source, fitted, known)
+    if table.width < 2 or (_column(table, "item", fitted) == 0 and _column(table, "user", fitted) is None):
+        return _items(table, fitted)
     return _pairs(table, fitted)
 
 
-def _read(source: Source, fitted: FittedColumns) -> Table:
-    return read_table(source, [name for name in fitted.values() if isinstance(name, str)])
+def _read(source: Source, fitted: FittedColumns, spaces: bool = True) -> Table:
+    return read_table(source, [name for name in fitted.values() if isinstance(name, str)], spaces=spaces)
+
+
+def _read_list(source: Source, fitted: FittedColumns, known: pd.Index) -> Table:
+    """Where IDs hold spaces, a line such as `Green tea` is one of them and not two cells."""
+    return _read(source, fitted, spaces=ids.is_integer(known) or not known.str.contains(" ").any())
+
+
+def _items(table: Table, fitted: FittedColumns) -> pd.Series:
+    items = table.cells.get(_column(table, "item", fitted) or 0, ids.as_column([]))
+    if table.is_text and table.width == 1 and table.header:
+        # What looked like a header may be the first ID; if it is not, it is ignored as any unknown item is.
+        return ids.as_column([*table.header, *items])
+    return items
 
 
 def _column(table: Table, role: str, fitted: FittedColumns) -> int | None:

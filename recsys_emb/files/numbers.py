@@ -17,13 +17,14 @@ def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:
         numbers = cells.astype(np.float64)
     else:
         codes, text = distinct_text(cells)
-        commas = text.str.contains(",")
-        if commas.any():
+        # Semicolons part the cells where the comma is the decimal mark, so there a point is in doubt too.
+        marked = text.str.contains("[,.]" if table.sep == ";" else ",")
+        if marked.any():
             point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
             if point.all() and comma.all():
-                problem = "could hold a decimal comma or a thousands separator. Save the column without either."
-                raise table.bad_cell(cells, pd.Series(commas.to_numpy()[codes], cells.index), problem)
-            if point.all() or point.sum() > comma.sum():
+                problem = "could hold a decimal mark or a thousands separator. Save the column with neither."
+                raise table.bad_cell(cells, pd.Series(marked.to_numpy()[codes], cells.index), problem)
+            if point.sum() >= comma.sum():
                 text = text.mask(point, text.str.replace(",", ""))
             else:
                 text = text.where(comma).str.replace(".", "").str.replace(",", ".")

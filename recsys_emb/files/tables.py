@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -27,6 +27,7 @@ class Table:
     cells: pd.DataFrame  # columns by position; a row's label is its number among the rows read
     row_name: Callable[[int], str]
     is_text: bool  # the cells had no types of their own
+    sep: str | None = None
 
     @property
     def width(self) -> int:
@@ -45,9 +46,16 @@ class Table:
 
 
 def read_table(
-    source: Source, given_names: Collection[str] = (), sep: str | None = None, encoding: str | None = None
+    source: Source,
+    given_names: Collection[str] = (),
+    sep: str | None = None,
+    encoding: str | None = None,
+    spaces: bool = True,
 ) -> Table:
-    """`given_names` are columns that the caller expects; with the usual names, they mark the header."""
+    """`given_names` are columns that the caller expects; with the usual names, they mark the header.
+
+    `spaces` says whether a space may be found to be the separator.
+    """
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, "The DataFrame", lambda row: f"row {source.index[row]}")
     if not isinstance(source, str | os.PathLike):
@@ -60,8 +68,9 @@ def read_table(
         sheet = _read_sheet(path)
         layout = find_layout(sheet.head(SAMPLE_ROWS).map(str.strip).to_numpy().tolist(), given_names)
         return _from_text(sheet[layout.start :], layout, path, lambda row: f"row {row + 1}")
-    cells, layout, split = read_delimited(path, given_names, sep, encoding)
-    return _from_text(cells, layout, path, lambda row: f"line {split.line_of(layout.start + row)}")
+    cells, layout, split = read_delimited(path, given_names, sep, encoding, spaces)
+    table = _from_text(cells, layout, path, lambda row: f"line {split.line_of(layout.start + row)}")
+    return replace(table, sep=split.sep)
 
 
 def _from_frame(frame: pd.DataFrame, origin: str, row_name: Callable[[int], str]) -> Table:

@@ -1,5 +1,6 @@
 """A question's raw IDs and filters, as table rows and masks."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -57,12 +58,12 @@ class Asked:
 def filters(model: Model, only: Any, exclude: Any, users: Asked | None = None) -> tuple[Tensor, Bags | None]:
     """A mask of the items allowed to all and, if `exclude` is a table of pairs, those banned for each user."""
     allowed, banned = np.full(len(model.items), only is None), None
-    if isinstance(only, pd.DataFrame):
-        only = read_items(only, model.data.columns)
+    if isinstance(only, pd.DataFrame | os.PathLike):
+        only = read_items(only, model.data.columns, model.items.categories)
     if only is not None:
         allowed[model.items.transform(only)] = True
-    if isinstance(exclude, pd.DataFrame):
-        exclude = read_items_or_pairs(exclude, model.data.columns)
+    if isinstance(exclude, pd.DataFrame | os.PathLike):
+        exclude = read_items_or_pairs(exclude, model.data.columns, model.items.categories)
     if isinstance(exclude, pd.DataFrame):
         if users is None:
             raise SettingError("No user is being asked about, so exclude must be a list of items, not of pairs.")

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from recsys_emb.core.ops import jit
+from recsys_emb.core.ops import jit, least_squares
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.grouping import group
 from recsys_emb.core.ops.least_squares import solve_bags
@@ -77,7 +77,8 @@ def test_sparse_product(device, length):
     assert_close(out.cpu(), 1 + (torch.nn.functional.normalize(product) * length if length else product))
 
 
-def test_least_squares_matches_a_direct_solve(device):
+def test_least_squares_matches_a_direct_solve(device, monkeypatch):
+    monkeypatch.setattr(least_squares, "ENTRIES_AT_ONCE", 500)
     (matrix, bags), table = sparse_matrix(300, 40), torch.randn(40, 11) / 8
     confidences = 20 * matrix
     systems = torch.eye(11) + torch.einsum("ui,ia,ib->uab", (confidences - 1) * (matrix > 0), table, table)

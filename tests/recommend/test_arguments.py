@@ -63,6 +63,14 @@ def test_tables_may_name_their_columns_as_the_data_did(model):
     assert model.recommend("new", exclude=stock[["ware", "left"]]).item_id.tolist() == [7]
 
 
+@pytest.mark.parametrize("listed", [["Green tea", "Black tea"], ["POST", "22423"], ["book", "pen"]])
+def test_a_file_of_ids_loses_none_to_a_separator_or_a_header(write, listed):
+    model = Recommender("popular").fit(pd.DataFrame({"user": 1, "item": [*listed, "other"]}))
+    path = write("\n".join(listed))
+    assert set(model.recommend("new", only=path).item_id) == set(listed)
+    assert model.recommend("new", exclude=path).item_id.tolist() == ["other"]
+
+
 def test_repeats_is_the_models_unless_the_question_says_otherwise():
     model = Recommender("popular", repeats=True).fit(FRAME, item="ware")
     assert model.recommend(2).item_id.tolist() == [7, 8]

@@ -1,5 +1,6 @@
 """The `recsys-emb` command."""
 
+import io
 import sys
 
 import typer
@@ -11,6 +12,8 @@ from recsys_emb.errors import RecsysError
 
 def main(arguments: list[str] | None = None) -> None:
     """Whatever the user got wrong is one line on standard error, and exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console's encoding may lack a name's characters
     try:
         status = app(arguments or sys.argv[1:] or ["--help"], prog_name="recsys-emb", standalone_mode=False)
     except RecsysError as error:

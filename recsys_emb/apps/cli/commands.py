@@ -70,7 +70,13 @@ def fit(
 ) -> None:
     """Learn from a file and save the model."""
     _check_output(output, data, items)
-    settings = dict(penalty=penalty, confidence=confidence, epochs=epochs, learning_rate=learning_rate, loss=loss)  # noqa: C408
+    settings = {
+        "penalty": penalty,
+        "confidence": confidence,
+        "epochs": epochs,
+        "learning_rate": learning_rate,
+        "loss": loss,
+    }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     model = recsys_emb.Recommender(
         method, dim=dim, repeats=repeats, liked=liked, seed=seed, device=device, progress=progress, **given
@@ -100,12 +106,14 @@ def recommend(
     """Top-k lists for users, or for one anonymous basket."""
     if basket and users:
         raise SettingError("Give users or --basket, not both.")
-    recommender, filters = _open(model, only, exclude, output, device)
+    recommender = _load(model, device, output, only, exclude)
     if basket:
-        results = recommender.recommend_for(basket, k, **filters)
+        results = recommender.recommend_for(basket, k, only=only, exclude=exclude)
     else:
-        results = recommender.recommend(users or None, k, repeats=repeats, unknown=unknown, **filters)
+        results = recommender.recommend(users or None, k, repeats=repeats, unknown=unknown, only=only, exclude=exclude)
     show(results, output, raw)
+    if (results["source"] == "popular").any():
+        note("Rows whose source is 'popular' are not personal: the model knows nothing of that user or basket.")
 
 
 @app.command()
@@ -120,8 +128,8 @@ def similar(
     device: Device = "auto",
 ) -> None:
     """The items most like each of these."""
-    recommender, filters = _open(model, only, exclude, output, device)
-    show(recommender.similar_items(items, k, **filters), output, raw)
+    recommender = _load(model, device, output, only, exclude)
+    show(recommender.similar_items(items, k, only=only, exclude=exclude), output, raw)
 
 
 @app.command()
@@ -146,18 +154,9 @@ def _check_output(output: Path, *inputs: Path | None) -> None:
         raise SettingError(f"{output} is also an input, and would be lost. Give -o another name.")
 
 
-def _open(
-    model: Path, only: Path | None, exclude: Path | None, output: Path | None, device: str
-) -> tuple["Recommender", dict[str, Any]]:
-    from recsys_emb.files.item_tables import read_items, read_items_or_pairs
+def _load(model: Path, device: str, output: Path | None, *inputs: Path | None) -> "Recommender":
     from recsys_emb.files.output import output_path
 
     if output is not None:
-        _check_output(output_path(output), model, only, exclude)
-    recommender = recsys_emb.Recommender.load(model, device=device)
-    columns = recommender.summary().to_dict()["data"]["columns"]
-    filters = {
-        "only": only and read_items(only, columns),
-        "exclude": exclude and read_items_or_pairs(exclude, columns),
-    }
-    return recommender, filters
+        _check_output(output_path(output), model, *inputs)
+    return recsys_emb.Recommender.load(model, device=device)

@@ -1,5 +1,7 @@
 """One small least-squares problem for each bag, by conjugate gradients."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,6 +9,7 @@ from torch import Tensor
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 
+ENTRIES_AT_ONCE = 2**19
 _TINY = 1e-30
 
 
@@ -31,10 +34,11 @@ def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int) -> Tenso
             solutions,
         )
         return solutions
-    # A run of bags at a time, since each entry expands to a vector.
-    run = max(1, len(bags) * 2**26 // max(1, len(bags.indices) * table.shape[1]))
-    spans = (bags.span(start, start + run) for start in range(0, max(1, len(bags)), run))
-    return torch.cat([_solve_together(span, table, tolerance, steps) for span in spans])
+    # Each entry expands to a vector, so the bags go in runs of about ENTRIES_AT_ONCE entries.
+    runs = (bags.offsets[:-1] // ENTRIES_AT_ONCE).unique_consecutive(return_counts=True)[1]
+    edges = [0, *runs.cumsum(0).tolist()]
+    solved = [_solve_together(bags.span(start, stop), table, tolerance, steps) for start, stop in pairwise(edges)]
+    return torch.cat([table[:0], *solved])
 
 
 def _solve_together(bags: Bags, table: Tensor, tolerance: float, steps: int) -> Tensor:
