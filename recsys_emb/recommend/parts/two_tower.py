@@ -33,10 +33,11 @@ class TwoTower(VectorPart):
 
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
+        dim = job.dim or 128
         return {
-            "dim": job.dim or 128,
+            "dim": dim,
             "epochs": min(30, max(5, 20_000_000 // max(1, len(histories.indices)))),
-            "learning_rate": 0.1,
+            "learning_rate": round(0.1 * (128 / dim) ** 0.5, 3),  # a step turns a row as far at any width
             "loss": "softmax",
             "temperature": 0.08,
             "negatives": 512 if given.get("loss") == "bpr" else 2048,
