@@ -145,7 +145,8 @@ class _CollectedLookup(torch.autograd.Function):
 
 def _initial_weight(rows: int, dim: int, padding: int | None, generator: torch.Generator | None) -> Tensor:
     weight = torch.empty(checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim))
-    weight.normal_(std=dim**-0.5, generator=generator)
+    if not weight.is_meta:  # where the draw would import torch's compiler, which takes a second
+        weight.normal_(std=dim**-0.5, generator=generator)
     if padding is not None:
         weight[checks.whole_number("padding_idx", padding, least=-rows, most=rows - 1)] = 0
     return weight

@@ -57,8 +57,8 @@ class EventLog:
         strengths = np.ones(len(rows), np.float32)
         if self.ratings is not None and self.liked is not None:
             strengths *= rating_strengths(self.ratings[rows], self.liked)
-        if self.amounts is not None or (self.ratings is None and len(rows) < len(order)):
-            strengths *= amount_strengths(totals, float(np.median(amounts)))
+        if len(rows) and (self.amounts is not None or (self.ratings is None and len(rows) < len(order))):
+            strengths *= amount_strengths(totals, amounts)
         times = np.zeros(len(rows), np.int64) if self.times is None else self.times[rows]
         return Histories(*map(torch.from_numpy, (offsets, self.items[rows], strengths, times)))
 

@@ -36,6 +36,10 @@ def rating_strengths(ratings: np.ndarray, liked: float) -> np.ndarray:
     return np.where(is_liked, like, np.where(levels > 0, low, 0))[codes]
 
 
-def amount_strengths(amounts: np.ndarray, typical: float) -> np.ndarray:
-    """1 for a typical row's amount, then rising with its logarithm, so that a bulk order does not rule."""
-    return np.log2(1 + amounts / typical).clip(LOW_RATING, LARGEST_AMOUNT)
+def amount_strengths(totals: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """1 for a pair whose total is a typical row's amount, then rising with its logarithm.
+
+    The more the rows' `amounts` scatter, the less a large one says, so that bulk orders do not rule.
+    """
+    power = 1 / (1 + np.log(amounts).std())
+    return np.log2(1 + (totals / np.median(amounts)) ** power).clip(LOW_RATING, LARGEST_AMOUNT)

@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_emb import DataError, Recommender
+from recsys_emb import DataError, Recommender, read_interactions
 from recsys_emb.recommend.feedback import rating_strengths
+from recsys_emb.validation.splits import hold_out_random
 
 
 def strengths(liked=None, **columns):
@@ -23,13 +24,17 @@ def test_the_latest_rating_stands_by_time_and_then_by_file_order():
 
 
 def test_amounts_add_up_and_are_damped():
-    assert strengths(item=list("aabcde"), quantity=[2, 4, 6, 2, 2, 80_000]) == pytest.approx(
-        {"a": np.log2(3), "b": np.log2(3), "c": np.log2(5 / 3), "d": np.log2(5 / 3), "e": 3}
-    )
+    found = strengths(item=list("aabcde"), quantity=[2, 4, 6, 4, 2, 80_000])
+    assert 0.3 < found["d"] < found["c"] == 1 < found["a"] == found["b"] < found["e"] <= 3
+
+
+def test_scattered_amounts_say_less():
+    steady, scattered = (strengths(item=list("abcde"), quantity=[10 / by, 10, 10, 20, 10 * by]) for by in (2, 100))
+    assert 1 < scattered["d"] < steady["d"] < np.log2(3)
 
 
 def test_rows_with_no_amount_count_one_each():
-    assert strengths(item=list("aaab")) == {"a": 2, "b": 1}
+    assert strengths(item=list("aaab")) == strengths(item=list("aaab"), quantity=5) == {"a": 2, "b": 1}
 
 
 def test_equal_ratings_are_all_likes():
@@ -41,3 +46,15 @@ def test_zero_is_a_like_only_when_the_user_says_so():
     with pytest.raises(DataError, match=r"No rating counts as a like.*liked="):
         strengths(item=list("ab"), rating=[0, -1])
     assert strengths(item=list("ab"), rating=[0, -1], liked=0) == {"a": 1, "b": 0}
+
+
+def test_a_shops_quantities_do_no_harm_as_weights(real_data):
+    columns = {"user": "CustomerID", "item": "StockCode", "weight": "Quantity", "time": False}
+    frame = read_interactions(real_data / "online-retail/transactions.csv.gz", **columns).frame
+    held = hold_out_random(frame.user_id.to_numpy(), 0.2, seed=0)
+    bought = frame.loc[held, ["user_id", "item_id"]].drop_duplicates()
+
+    def hits(**weight):
+        return len(Recommender("als").fit(frame[~held], **weight).recommend().merge(bought))
+
+    assert frame.weight.max() > 80_000 and hits() > 0.98 * hits(weight=False)
