@@ -1,5 +1,9 @@
 """What is particular to each method."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,3 +89,9 @@ def test_every_method_and_loss_clears_a_floor_on_real_data(real_data, method, se
         return len(model.fit(frame[~held]).recommend(k=20).merge(liked))
 
     assert hits(Recommender(method, **settings)) > 1.2 * hits(Recommender("popular"))
+
+
+def test_every_method_gives_the_cpus_answers_on_a_simulated_gpu():
+    script = Path(__file__).resolve().parents[1] / "simulated_gpu.py"
+    run = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stderr

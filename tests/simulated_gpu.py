@@ -1,0 +1,107 @@
+"""A device that computes on the CPU but, as CUDA does, refuses to mix its tensors with the CPU's.
+
+It finds a forgotten `device=` or `.cpu()` on a machine with no GPU. Registering a device cannot be undone, so
+this file runs as a process of its own.
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from recsys_emb import Recommender
+from recsys_emb.core import trainer
+from recsys_emb.recommend import recommender
+from recsys_emb.recommend.options import METHODS
+
+_setup_privateuseone_for_python_backend("simulated")
+DEVICE = torch.device("simulated", 0)
+SAMPLE = Path(__file__).resolve().parents[1] / "data"
+aten = torch.ops.aten
+INDEXING = (aten.index.Tensor, aten.index_put_.default, aten.index_put.default)
+
+
+class OnDevice(torch.Tensor):
+    def __new__(cls, inner):
+        layout = {"strides": inner.stride(), "storage_offset": inner.storage_offset(), "dtype": inner.dtype}
+        wrapper = cls._make_wrapper_subclass(cls, inner.shape, device=DEVICE, **layout)
+        wrapper.inner = inner
+        return wrapper
+
+    def __tensor_flatten__(self):
+        return ["inner"], None
+
+    @staticmethod
+    def __tensor_unflatten__(tensors, *_):
+        return OnDevice(tensors["inner"])
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, arguments=(), keywords=None):
+        return dispatch(function, arguments, keywords or {})
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+
+class Simulation(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        return dispatch(function, arguments, keywords or {})
+
+
+def dispatch(function, arguments, keywords):
+    tensors = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, torch.Tensor)]
+    if function in INDEXING and isinstance(arguments[0], OnDevice):  # the indices may be anywhere
+        tensors = [arguments[0], *arguments[2:3]]
+    places = {isinstance(tensor, OnDevice) for tensor in tensors if isinstance(tensor, OnDevice) or tensor.ndim}
+    assert len(places) < 2 or function is aten.copy_.default, f"{function} mixes devices"
+    target = keywords.get("device")
+    lands_on_device = target.type == DEVICE.type if target else True in places
+    inner_arguments, inner_keywords = tree_map_only(OnDevice, lambda tensor: tensor.inner, (arguments, keywords))
+    if target and lands_on_device:
+        inner_keywords["device"] = torch.device("cpu")
+    result = function(*inner_arguments, **inner_keywords)
+    if function._schema.name.endswith("_"):
+        return arguments[0]
+    return keywords.get("out", tree_map_only(torch.Tensor, OnDevice, result) if lands_on_device else result)
+
+
+class Generator(torch.Generator):
+    """Draws the CPU's numbers wherever it claims to be, so that both devices fit the same model."""
+
+    def __new__(cls, device="cpu"):
+        return super().__new__(cls)
+
+    def __init__(self, device="cpu"):
+        self._device = torch.device(device)
+
+    @property
+    def device(self):
+        return self._device
+
+
+def answers(method, device, folder):
+    model = Recommender(method, dim=8, device=device).fit(SAMPLE / "ratings.csv", items=SAMPLE / "items.csv")
+    model.save(folder / "model")
+    model = Recommender.load(folder / "model", device=device)
+    lists = model.recommend([1, "new", 2], only=range(101, 150), exclude=pd.DataFrame({"user": [1], "item": [127]}))
+    found = [lists.score, model.score(lists), model.recommend(repeats=True).score, model.recommend_for([101]).score]
+    if method != "popular":
+        found.append(model.similar_items(101).score)
+    if method not in ("popular", "neighbours"):
+        found += [model.similar_users(1).score, model.user_vectors(), model.item_vectors()]
+    return found
+
+
+if __name__ == "__main__":
+    torch.Generator = Generator
+    recommender.resolve_device = trainer.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
+    with tempfile.TemporaryDirectory() as folder, Simulation():
+        for method in METHODS:
+            there, here = (answers(method, device, Path(folder)) for device in (DEVICE, "cpu"))
+            for found, expected in zip(there, here, strict=True):
+                np.testing.assert_allclose(found, expected, atol=1e-3, err_msg=method)
