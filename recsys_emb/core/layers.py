@@ -21,13 +21,8 @@ class RowSource:
     @classmethod
     def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, **options: Any) -> Self:
         """A layer over these vectors, which it shares unless a padding row has to be zeroed."""
-        with torch.device("meta"):  # spares drawing a table only to replace it
-            layer = cls(*embeddings.shape, **options)
-        weight = embeddings.detach()
-        if layer.padding_idx is not None:
-            weight = weight.clone()
-            weight[layer.padding_idx] = 0
-        layer.weight = nn.Parameter(weight, requires_grad=not freeze)
+        layer = cls(*embeddings.shape, _weight=embeddings.detach(), **options)  # type: ignore[call-arg]
+        layer.weight.requires_grad_(not freeze)
         return layer
 
     def _look_up(self, rows: Tensor) -> Tensor:
@@ -52,8 +47,9 @@ class Embedding(RowSource, nn.Embedding):  # type: ignore[misc]
         *,
         sparse: bool = True,
         generator: torch.Generator | None = None,
+        _weight: Tensor | None = None,
     ) -> None:
-        weight = _initial_weight(num_embeddings, embedding_dim, padding_idx, generator)
+        weight = _initial_weight(num_embeddings, embedding_dim, padding_idx, generator, _weight)
         super().__init__(num_embeddings, embedding_dim, padding_idx, sparse=sparse, _weight=weight)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -83,10 +79,11 @@ class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
         mode: str = "mean",
         sparse: bool = True,
         generator: torch.Generator | None = None,
+        _weight: Tensor | None = None,
     ) -> None:
         if checks.one_of("mode", mode, ("sum", "mean", "max")) == "max" and sparse:
             raise SettingError("torch has no sparse gradient for mode='max'. Pass sparse=False.")
-        weight = _initial_weight(num_embeddings, embedding_dim, padding_idx, generator)
+        weight = _initial_weight(num_embeddings, embedding_dim, padding_idx, generator, _weight)
         super().__init__(
             num_embeddings, embedding_dim, mode=mode, sparse=sparse, _weight=weight, padding_idx=padding_idx
         )
@@ -143,10 +140,14 @@ class _CollectedLookup(torch.autograd.Function):
         return None, None, None, None
 
 
-def _initial_weight(rows: int, dim: int, padding: int | None, generator: torch.Generator | None) -> Tensor:
-    weight = torch.empty(checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim))
-    if not weight.is_meta:  # where the draw would import torch's compiler, which takes a second
-        weight.normal_(std=dim**-0.5, generator=generator)
+def _initial_weight(
+    rows: int, dim: int, padding: int | None, generator: torch.Generator | None, given: Tensor | None
+) -> Tensor:
+    shape = checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim)
+    if given is None:
+        weight = torch.empty(shape).normal_(std=dim**-0.5, generator=generator)
+    else:
+        weight = given if padding is None else given.clone()
     if padding is not None:
         weight[checks.whole_number("padding_idx", padding, least=-rows, most=rows - 1)] = 0
     return weight

@@ -51,7 +51,8 @@ def _read(source: Source, fitted: FittedColumns, spaces: bool = True) -> Table:
 
 def _read_list(source: Source, fitted: FittedColumns, known: pd.Index) -> Table:
     """Where IDs hold spaces, a line such as `Green tea` is one of them and not two cells."""
-    return _read(source, fitted, spaces=ids.is_integer(known) or not known.str.contains(" ").any())
+    spaces = isinstance(source, pd.DataFrame) or ids.is_integer(known) or not known.str.contains(" ").any()
+    return _read(source, fitted, spaces)
 
 
 def _items(table: Table, fitted: FittedColumns) -> pd.Series:

@@ -20,10 +20,8 @@ def recommendations(
     model: Model, histories: Histories, k: int, allowed: Tensor, banned: Bags
 ) -> tuple[np.ndarray, dict[str, object]]:
     """Which history each result row is for, and the result's columns."""
-    lists, personal = (
-        Lists.blank(len(histories), min(k, len(model.items)), model.device),
-        _personal(histories),
-    )
+    lists = Lists.blank(len(histories), min(k, len(model.items)), model.device)
+    personal = _personal(histories)
     for chosen, scores in _by_source(model, histories, personal):
         lists.items[chosen], lists.scores[chosen] = scores.top(k, allowed, banned.take(chosen))
     owners, columns = as_columns(lists, "item_id", model.items.categories)

@@ -50,7 +50,7 @@ class Bags:
         """These bags, in this order."""
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
-        offsets = _running_total(lengths)
+        offsets = running_total(lengths)
         shift = torch.repeat_interleave(starts - offsets[:-1], lengths)
         return self._select(offsets, torch.arange(len(shift), device=shift.device) + shift)
 
@@ -63,7 +63,7 @@ class Bags:
         """The same bags with only these entries."""
         if keep.all():
             return self
-        return self._select(_running_total(keep)[self.offsets], keep.nonzero()[:, 0])
+        return self._select(running_total(keep)[self.offsets], keep.nonzero()[:, 0])
 
     def joined(self, other: "Bags") -> "Bags":
         """Each bag followed by its counterpart in `other`."""
@@ -81,5 +81,6 @@ class Bags:
         return type(self)(offsets, *(getattr(self, field.name)[entries] for field in fields(self)[1:]))
 
 
-def _running_total(counts: Tensor) -> Tensor:
+def running_total(counts: Tensor) -> Tensor:
+    """From zero: the offsets of bags of these lengths."""
     return torch.nn.functional.pad(counts.cumsum(0), (1, 0))

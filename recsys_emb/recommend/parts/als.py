@@ -38,10 +38,8 @@ class Als(VectorPart):
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
         # The penalty erases every pattern weaker than about penalty / confidence. In tiny data that would be
         # all of them, so it is held below the strength of the commonest item.
-        confidence, commonest = (
-            given.get("confidence", 20.0),
-            int(histories.indices.bincount(minlength=1).max()),
-        )
+        confidence = given.get("confidence", 20.0)
+        commonest = int(histories.indices.bincount(minlength=1).max())
         penalty = confidence * min(3, max(1, round(commonest**0.5)) / 2)
         return {"dim": job.dim or 128, "penalty": penalty, "confidence": confidence, "epochs": 6}
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb import checks
-from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.bags import Bags, running_total
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.base import Job, Settings, SparsePart
 from recsys_emb.recommend.ranking import Scores, SparseTerm
@@ -44,5 +44,5 @@ class Neighbours(SparsePart):
         every = torch.arange(job.item_count, device=job.device)
         best = together.top(settings["neighbours"], every >= 0, Bags.singles(every), floor=0)
         kept = best.items >= 0
-        offsets = torch.nn.functional.pad(kept.sum(1).cumsum(0), (1, 0))
+        offsets = running_total(kept.sum(1))
         return {"offsets": offsets, "indices": best.items[kept].int(), "weights": best.scores[kept]}
