@@ -16,6 +16,9 @@ from recsys_emb.errors import (
 
 if TYPE_CHECKING:
     from recsys_emb.core import CategoryEncoder, Trainer
+    from recsys_emb.evaluation.evaluate import evaluate
+    from recsys_emb.evaluation.judging import ranking_metrics
+    from recsys_emb.evaluation.result import Evaluation
     from recsys_emb.files.interactions import Interactions, read_interactions
     from recsys_emb.recommend.recommender import Recommender
     from recsys_emb.unfitted import NotFittedError
@@ -23,16 +26,20 @@ if TYPE_CHECKING:
 # Imported on first use, so that `recsys-emb --help` does not wait for torch.
 _HOMES = {
     "CategoryEncoder": "core",
+    "Evaluation": "evaluation.result",
     "Interactions": "files.interactions",
     "NotFittedError": "unfitted",
     "Recommender": "recommend.recommender",
     "Trainer": "core",
+    "evaluate": "evaluation.evaluate",
+    "ranking_metrics": "evaluation.judging",
     "read_interactions": "files.interactions",
 }
 
 __all__ = [
     "CategoryEncoder",
     "DataError",
+    "Evaluation",
     "FileError",
     "Interactions",
     "MissingFileError",
@@ -44,6 +51,8 @@ __all__ = [
     "Trainer",
     "TrainingError",
     "UnknownIdError",
+    "evaluate",
+    "ranking_metrics",
     "read_interactions",
 ]
 

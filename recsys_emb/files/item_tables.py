@@ -1,16 +1,20 @@
-"""Tables about items: their names, lists of them, and (user, item) pairs."""
+"""Tables about items: their names, lists of them, and (user, item) pairs, ranked or not."""
 
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
 from recsys_emb import ids
 from recsys_emb.errors import DataError
 from recsys_emb.files.columns import by_usual_name
 from recsys_emb.files.id_columns import is_blank, parse_ids
+from recsys_emb.files.numbers import parse_numbers
 from recsys_emb.files.tables import Source, Table, read_table
+from recsys_emb.files.vocabulary import spelling
 
 FittedColumns = Mapping[str, str | int]  # what the interactions called each role
+_PLAIN: FittedColumns = {"user": "user_id", "item": "item_id"}
 
 
 def read_names(source: Source, fitted: FittedColumns) -> pd.Series:
@@ -30,6 +34,23 @@ def read_names(source: Source, fitted: FittedColumns) -> pd.Series:
 def read_pairs(source: Source, fitted: FittedColumns) -> pd.DataFrame:
     """`user_id` and `item_id` for every row, blank or not: the columns so named, or else the first two."""
     return _pairs(_read(source, fitted), fitted)
+
+
+def read_truth(source: Source) -> pd.DataFrame:
+    """`user_id` and `item_id`, none of them blank."""
+    return _whole_pairs(_read(source, _PLAIN))
+
+
+def read_lists(source: Source) -> pd.DataFrame:
+    """`user_id` and `item_id`, best first: by `rank` if there is one, else by `score`, else as they stand."""
+    table = _read(source, _PLAIN)
+    pairs, names = _whole_pairs(table), [spelling(name) for name in table.header or ()]
+    keys = []
+    for name, sign in (("rank", 1), ("score", -1)):
+        if name in names and len(pairs):
+            cells = _filled(table, table.cells[names.index(name)])
+            keys.append(sign * parse_numbers(table, cells, "Mend it, or leave the row out.").to_numpy())
+    return pairs.iloc[np.lexsort(keys[::-1])] if keys else pairs
 
 
 def read_items(source: Source, fitted: FittedColumns, known: pd.Index) -> pd.Series:
@@ -70,10 +91,24 @@ def _column(table: Table, role: str, fitted: FittedColumns) -> int | None:
     return by_usual_name(table, role, set())
 
 
-def _pairs(table: Table, fitted: FittedColumns) -> pd.DataFrame:
+def _pair_columns(table: Table, fitted: FittedColumns) -> dict[str, pd.Series]:
     user, item = _column(table, "user", fitted), _column(table, "item", fitted)
     if user is None and item is None and table.width >= 2:
         user, item = 0, 1
     if user is None or item is None:
         raise DataError(f"{table.origin} must hold (user, item) pairs. Call two columns 'user_id' and 'item_id'.")
-    return pd.DataFrame({"user_id": table.cells[user], "item_id": table.cells[item]})
+    return {"user_id": table.cells[user], "item_id": table.cells[item]}
+
+
+def _pairs(table: Table, fitted: FittedColumns) -> pd.DataFrame:
+    return pd.DataFrame(_pair_columns(table, fitted))
+
+
+def _whole_pairs(table: Table) -> pd.DataFrame:
+    return pd.DataFrame({name: _filled(table, cells) for name, cells in _pair_columns(table, _PLAIN).items()})
+
+
+def _filled(table: Table, cells: pd.Series) -> pd.Series:
+    if is_blank(cells).any():
+        raise table.bad_cell(cells, is_blank(cells), "is blank or NaN. Mend it, or leave the row out.")
+    return cells

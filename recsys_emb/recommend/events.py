@@ -10,19 +10,21 @@ from torch import Tensor
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.grouping import group
-from recsys_emb.recommend.feedback import amount_strengths, rating_strengths
+from recsys_emb.recommend.feedback import Feedback
 
 
 @dataclass(frozen=True)
 class Histories(Bags):
-    """Each user's items, once each and oldest first. The weights are strengths; times are microseconds."""
+    """Each user's items, once each and oldest first. The weights are strengths."""
 
-    times: Tensor
+    times: Tensor  # of the pair's latest row, in microseconds
+    counts: Tensor  # of the pair's rows
 
     @classmethod
     def of_basket(cls, items: np.ndarray) -> Self:
         latest = torch.tensor(list(dict.fromkeys(items[::-1].tolist()))[::-1], dtype=torch.int64)
-        return cls(torch.tensor([0, len(latest)]), latest, torch.ones(len(latest)), torch.zeros_like(latest))
+        ones = torch.ones(len(latest))
+        return cls(torch.tensor([0, len(latest)]), latest, ones, torch.arange(len(latest)), ones)
 
     def interests(self) -> Self:
         """Without the items that were seen but say nothing of interest."""
@@ -49,18 +51,32 @@ class EventLog:
     def likes(self) -> Self:
         return self if self.ratings is None else self.where(self.ratings >= self.liked)
 
-    def histories(self) -> Histories:
+    def histories(self, feedback: Feedback) -> Histories:
         """Repeated pairs are merged: amounts add up (a row with none counts 1) and the latest rating stands."""
         offsets, order = (tensor.numpy() for tensor in self._by_user_and_time())
         amounts = np.ones(len(order)) if self.amounts is None else self.amounts
-        offsets, rows, totals = _merge_repeats(offsets, order, self.items, amounts, self.item_count)
+        offsets, rows, totals, counts = _merge_repeats(offsets, order, self.items, amounts, self.item_count)
         strengths = np.ones(len(rows), np.float32)
         if self.ratings is not None and self.liked is not None:
-            strengths *= rating_strengths(self.ratings[rows], self.liked)
-        if len(rows) and (self.amounts is not None or (self.ratings is None and len(rows) < len(order))):
-            strengths *= amount_strengths(totals, amounts)
+            strengths *= feedback.of_ratings(self.ratings[rows], self.liked)
+        if len(rows) and self.amounts is not None and feedback.use_amounts:
+            strengths *= feedback.of_amounts(totals, amounts)
+        elif self.ratings is None and len(rows) < len(order):
+            strengths *= feedback.of_amounts(counts, np.ones(1))
         times = np.zeros(len(rows), np.int64) if self.times is None else self.times[rows]
-        return Histories(*map(torch.from_numpy, (offsets, self.items[rows], strengths, times)))
+        return Histories(*map(torch.from_numpy, (offsets, self.items[rows], strengths, times, counts)))
+
+    def feedback_ladders(self, histories: Histories) -> dict[str, tuple]:
+        """Those settings of `Feedback` that can make a difference to these rows."""
+        ladders: dict[str, tuple] = {}
+        if self.ratings is not None and ((self.ratings < self.liked) & (self.ratings > 0)).any():
+            ladders["low_rating"] = (0.45, 0.3, 0.15, 0.0)
+        varied = self.amounts is not None and self.amounts.min() < self.amounts.max()
+        if varied:
+            ladders["use_amounts"] = (True, False)
+        if varied or (self.ratings is None and len(histories.indices) < len(self.items)):
+            ladders["amount_power"] = (2.0, 1.0, 0.5, 0.25)
+        return ladders
 
     def _by_user_and_time(self) -> tuple[Tensor, Tensor]:
         users = torch.from_numpy(self.users)
@@ -74,19 +90,21 @@ class EventLog:
 @jit.kernel
 def _merge_repeats(
     offsets: np.ndarray, order: np.ndarray, items: np.ndarray, amounts: np.ndarray, item_count: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The new offsets, and for each pair its latest row and its total amount."""
-    latest, total = np.empty(item_count, np.int64), np.zeros(item_count)
-    merged, rows, totals = np.zeros_like(offsets), np.empty_like(order), np.empty(len(order))
-    count = 0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The new offsets, and for each pair its latest row, its total amount and its number of rows."""
+    latest, total, count = np.empty(item_count, np.int64), np.zeros(item_count), np.zeros(item_count, np.float32)
+    merged, rows = np.zeros_like(offsets), np.empty_like(order)
+    totals, counts, pairs = np.empty(len(order)), np.empty(len(order), np.float32), 0
     for user in range(len(offsets) - 1):
         for row in order[offsets[user] : offsets[user + 1]]:
             latest[items[row]] = row
             total[items[row]] += amounts[row]
+            count[items[row]] += 1
         for row in order[offsets[user] : offsets[user + 1]]:
-            if latest[items[row]] == row:
-                rows[count], totals[count] = row, total[items[row]]
-                total[items[row]] = 0
-                count += 1
-        merged[user + 1] = count
-    return merged, rows[:count], totals[:count]
+            item = items[row]
+            if latest[item] == row:
+                rows[pairs], totals[pairs], counts[pairs] = row, total[item], count[item]
+                total[item] = count[item] = 0
+                pairs += 1
+        merged[user + 1] = pairs
+    return merged, rows[:pairs], totals[:pairs], counts[:pairs]

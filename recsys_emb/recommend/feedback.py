@@ -1,13 +1,41 @@
 """How ratings and amounts become strengths. An ordinary liked event has a strength of about 1."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
 from recsys_emb.errors import DataError, option
 
-LOW_RATING = 0.3
 HIGHEST_RATING = 1.5
-LARGEST_AMOUNT = 3.0
+SMALLEST_AMOUNT, LARGEST_AMOUNT = 0.3, 3.0
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """`low_rating` is the mean strength of the ratings below a like. Without `use_amounts`, each row counts 1."""
+
+    low_rating: float = 0.15
+    use_amounts: bool = True
+    amount_power: float = 1.0
+
+    def of_ratings(self, ratings: np.ndarray, liked: float) -> np.ndarray:
+        """Strength rises with the percentile: from 1 among likes, from 0 below them. Zero or less says nothing."""
+        codes, levels = pd.factorize(ratings, sort=True)
+        counts = np.bincount(codes)
+        below, is_liked = np.cumsum(counts) - counts, levels >= liked
+        lows = counts[~is_liked].sum()
+        like = 1 + (HIGHEST_RATING - 1) * (below - lows) / max(1, len(ratings) - lows)
+        low = self.low_rating * (2 * below + counts) / max(1, lows)
+        return np.where(is_liked, like, np.where(levels > 0, low, 0))[codes]
+
+    def of_amounts(self, totals: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        """1 for a pair whose total is a typical row's amount, then rising with its logarithm.
+
+        The more the rows' `amounts` scatter, the less a large one says, so that bulk orders do not rule.
+        """
+        power = self.amount_power / (1 + np.log(amounts).std())
+        return np.log2(1 + (totals / np.median(amounts)) ** power).clip(SMALLEST_AMOUNT, LARGEST_AMOUNT)
 
 
 def liked_from(ratings: np.ndarray, liked: float | None) -> float:
@@ -22,24 +50,3 @@ def liked_from(ratings: np.ndarray, liked: float | None) -> float:
             "rating that is one, or ignore the ratings with rating=False (--rating none)."
         )
     return liked
-
-
-def rating_strengths(ratings: np.ndarray, liked: float) -> np.ndarray:
-    """Likes rise from 1 with their percentile. Lower ratings say a little, and those of zero or less nothing."""
-    codes, levels = pd.factorize(ratings, sort=True)
-    counts = np.bincount(codes)
-    below = (np.cumsum(counts) - counts) / len(ratings)
-    is_liked = levels >= liked
-    liked_share = counts[is_liked].sum() / len(ratings)
-    like = 1 + (HIGHEST_RATING - 1) * (1 - (1 - below) / (liked_share or 1))
-    low = LOW_RATING * (below + counts / len(ratings)) / ((1 - liked_share) or 1)
-    return np.where(is_liked, like, np.where(levels > 0, low, 0))[codes]
-
-
-def amount_strengths(totals: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """1 for a pair whose total is a typical row's amount, then rising with its logarithm.
-
-    The more the rows' `amounts` scatter, the less a large one says, so that bulk orders do not rule.
-    """
-    power = 1 / (1 + np.log(amounts).std())
-    return np.log2(1 + (totals / np.median(amounts)) ** power).clip(LOW_RATING, LARGEST_AMOUNT)

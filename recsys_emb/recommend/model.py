@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,14 @@ from recsys_emb.core.ops.product import DotTable
 from recsys_emb.errors import DataError
 from recsys_emb.files.interactions import DataSummary, Interactions
 from recsys_emb.files.model_file import State
-from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.blend import Blend, Member
+from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.events import EventLog, Histories
-from recsys_emb.recommend.feedback import liked_from
+from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.options import Options
-from recsys_emb.recommend.parts import PARTS, Job, Popular, VectorPart
-from recsys_emb.recommend.search import Validation, choose_weights
+from recsys_emb.recommend.parts import Job, VectorPart
+from recsys_emb.recommend.search.choosing import choose
+from recsys_emb.recommend.search.plan import Validation
 from recsys_emb.recommend.similarity import directions_of
 
 
@@ -30,8 +32,10 @@ class Model:
     items: CategoryEncoder
     names: pd.Index | None  # by item row; "" where there is none
     log: EventLog
+    feedback: Feedback
     histories: Histories
     blend: Blend
+    fallback: Blend  # for those of whom nothing is known
     data: DataSummary
     validation: Validation | None
 
@@ -46,34 +50,30 @@ class Model:
     ) -> Self:
         # Items go commonest first, so that a tie, which the lower row wins, goes to the more popular.
         users, items = CategoryEncoder(), CategoryEncoder(by_frequency=True)
-        log = _encode(data.frame, users, items, options.liked)
+        log = _encode(data.frame, users, items, options.liked_in(data.frame))
         by_row = None if names is None else _names_by_row(names, items)
-        job = Job(len(items), options.dim, options.seed, device, progress)
-        weights, validation = (
-            choose_weights(log, job, options.repeats) if options.method == "auto" else ({options.method: None}, None)
+        job = Job(len(items), options.dim, EFFORTS[options.effort], options.seed, device, progress)
+        plan = choose(log, options, job)
+        histories = log.histories(plan.feedback).to(device)
+        blend = Blend([recipe.fit(histories, job) for recipe in plan.recipes])
+        fallback = Blend([plan.fallback.fit(histories, job)])
+        return cls(
+            users, items, by_row, log, plan.feedback, histories, blend, fallback, data.summary(), plan.validation
         )
-        histories = log.histories().to(device)
-        blend = Blend([(PARTS[name].fit(histories, options.settings, job), weight) for name, weight in weights.items()])
-        return cls(users, items, by_row, log, histories, blend, data.summary(), validation)
 
     @property
     def device(self) -> torch.device:
         return self.histories.offsets.device
 
-    @cached_property
-    def fallback(self) -> Blend:
-        """For those about whom nothing is known."""
-        return Blend([(Popular.fit(self.histories, {}, Job(len(self.items), None, 0, self.device, False)), None)])
-
     @property
-    def vector_part(self) -> VectorPart | None:
-        """The parts are in order of merit, so this is the best that has vectors."""
-        return next((part for part, _ in self.blend.weighted if isinstance(part, VectorPart)), None)
+    def vector_member(self) -> Member[VectorPart] | None:
+        """The members are in order of merit, so this is the best that has vectors."""
+        return next((member for member in self.blend.members if isinstance(member.part, VectorPart)), None)
 
     @cached_property
     def user_directions(self) -> DotTable:
-        assert self.vector_part is not None
-        return directions_of(self.vector_part.queries(self.histories.interests()))
+        assert self.vector_member is not None
+        return directions_of(self.vector_member.queries(self.histories))
 
     def state(self) -> State:
         return {
@@ -83,30 +83,23 @@ class Model:
             "log": vars(self.log),
             "data": self.data.to_dict(),
             "validation": self.validation and asdict(self.validation),
-            "parts": {
-                part.name: {
-                    "weight": weight,
-                    "settings": part.settings,
-                    "tensors": {name: tensor.cpu().numpy() for name, tensor in part.tensors.items()},
-                }
-                for part, weight in self.blend.weighted
-            },
+            "feedback": asdict(self.feedback),
+            "parts": self.blend.state(),
+            "fallback": self.fallback.state(),
         }
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
-        def part(name: str, saved: State) -> Any:
-            tensors = {key: torch.from_numpy(array).to(device) for key, array in saved["tensors"].items()}
-            return PARTS[name](saved["settings"], tensors), saved["weight"]
-
-        log = EventLog(**state["log"])
+        log, feedback = EventLog(**state["log"]), Feedback(**state["feedback"])
         return cls(
             CategoryEncoder.from_categories(state["users"]),
             CategoryEncoder.from_categories(state["items"]),
             state["names"],
             log,
-            log.histories().to(device),
-            Blend([part(name, saved) for name, saved in state["parts"].items()]),
+            feedback,
+            log.histories(feedback).to(device),
+            Blend.from_state(state["parts"], device),
+            Blend.from_state(state["fallback"], device),
             DataSummary(**state["data"]),
             state["validation"] and Validation(**state["validation"]),
         )
@@ -121,7 +114,7 @@ def _encode(frame: pd.DataFrame, users: CategoryEncoder, items: CategoryEncoder,
     return EventLog(
         user_count=len(users),
         item_count=len(items),
-        liked=None if ratings is None else liked_from(ratings, liked),
+        liked=liked,
         users=user_rows,
         items=item_rows,
         ratings=ratings,

@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import pandas as pd
+
 from recsys_emb import checks
 from recsys_emb.errors import SettingError
+from recsys_emb.recommend.effort import EFFORTS
+from recsys_emb.recommend.feedback import liked_from
 from recsys_emb.recommend.parts import PARTS
 
-METHODS = ("auto", *PARTS)
+METHODS = ("auto", "als", "two-tower", "neighbours", "popular")
 LARGEST_DIM = 4096
 
 
@@ -15,13 +19,16 @@ LARGEST_DIM = 4096
 class Options:
     method: str
     dim: int | None
+    effort: str
     repeats: bool
     liked: float | None
     seed: int
     settings: dict[str, Any]
 
     @classmethod
-    def checked(cls, method: Any, dim: Any, repeats: Any, liked: Any, seed: Any, settings: dict[str, Any]) -> Self:
+    def checked(
+        cls, method: Any, dim: Any, effort: Any, repeats: Any, liked: Any, seed: Any, settings: dict[str, Any]
+    ) -> Self:
         public = {} if checks.one_of("method", method, METHODS) == "auto" else PARTS[method].public_settings
         for name in settings:
             if name not in public:
@@ -30,8 +37,22 @@ class Options:
         return cls(
             method,
             None if dim is None else checks.whole_number("dim", dim, most=LARGEST_DIM),
+            checks.one_of("effort", effort, EFFORTS),
             checks.flag("repeats", repeats),
             None if liked is None else checks.finite_number("liked", liked),
             checks.seed_number(seed),
             {name: public[name](name, value) for name, value in settings.items() if value is not None},
         )
+
+    @property
+    def searches(self) -> bool:
+        """A named method holds no rows out when it is given all its public settings."""
+        return self.method == "auto" or len(self.settings) < len(PARTS[self.method].public_settings)
+
+    @property
+    def warm_starts(self) -> bool:
+        """A number of epochs that the user gave is counted from scratch."""
+        return "epochs" not in self.settings
+
+    def liked_in(self, frame: pd.DataFrame) -> float | None:
+        return liked_from(frame["rating"].to_numpy("float64"), self.liked) if "rating" in frame else None

@@ -25,6 +25,7 @@ class SparseTerm(NamedTuple):
     queries: Bags
     table: Bags
     length: float | None = None  # to which each row of scores is scaled
+    factors: Tensor | None = None  # by which each column is first multiplied
 
 
 class Lists(NamedTuple):
@@ -57,7 +58,7 @@ class Scores:
         """The best k of the items that are `allowed`, not `banned` for that query, and above `floor`."""
         k = min(k, self.width)
         lists = Lists.blank(len(self), k, self.device)
-        for start, stop, block in self._blocks():
+        for start, stop, block in self.blocks():
             found = top_k(block, k, allowed, banned.span(start, stop), floor)
             lists.items[start:stop], lists.scores[start:stop] = found
         return lists
@@ -65,12 +66,12 @@ class Scores:
     def at(self, wanted: Bags) -> Tensor:
         """The score of each entry of `wanted`, which has one bag of items for each query."""
         picked = [wanted.weights[:0]]
-        for start, stop, block in self._blocks():
+        for start, stop, block in self.blocks():
             span = wanted.span(start, stop)
             picked.append(block[span.owners, span.indices])
         return torch.cat(picked)
 
-    def _blocks(self) -> Iterator[tuple[int, int, Tensor]]:
+    def blocks(self) -> Iterator[tuple[int, int, Tensor]]:
         """All blocks share one buffer: fresh memory for each would cost a third of the time in page faults."""
         height = max(1, BUFFER_SCORES // self.width)
         if self.device.type == "cpu":
@@ -83,6 +84,6 @@ class Scores:
                 self.dense.table.dot(self.dense.queries[start:stop], block)
             else:
                 block.zero_()
-            for queries, table, length in self.sparse:
-                add_sparse_product(block, queries.span(start, stop), table, length)
+            for queries, *rest in self.sparse:
+                add_sparse_product(block, queries.span(start, stop), *rest)
             yield start, stop, block

@@ -20,6 +20,7 @@ from recsys_emb.files.paths import PathLike
 from recsys_emb.files.tables import Source
 from recsys_emb.recommend import answers
 from recsys_emb.recommend.asking import Asked, filters
+from recsys_emb.recommend.blend import Member
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
@@ -33,9 +34,10 @@ _KIND = "Recommender"
 class Recommender:
     """Top-k lists from ratings, purchases or plays.
 
-    `method` is `auto` (a blend of the others, weighed on held-out rows), `two-tower`, `als`, `neighbours` or
-    `popular`. `dim` is the width of the vectors. `repeats` lets seen items be recommended again. `liked` is
-    the least rating that counts as a like, by default the mean. `settings` are the method's own.
+    `method` is `auto` (a blend, tuned on held-out rows), `two-tower`, `als`, `neighbours` or `popular`. `dim` is
+    the width of the vectors. `effort` is how much the search tries: `quick`, `normal` or `thorough`. `repeats`
+    lets seen items be recommended again. `liked` is the least rating that counts as a like, by default the mean.
+    `settings` are the method's own; those left out are searched.
 
     >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
     >>> Recommender("neighbours").fit(bought).recommend(3).drop(columns="score")
@@ -48,6 +50,7 @@ class Recommender:
         method: str = "auto",
         *,
         dim: int | None = None,
+        effort: str = "normal",
         repeats: bool = False,
         liked: float | None = None,
         seed: int = 0,
@@ -55,7 +58,7 @@ class Recommender:
         progress: bool | None = None,
         **settings: Any,
     ) -> None:
-        self._options = Options.checked(method, dim, repeats, liked, seed, settings)
+        self._options = Options.checked(method, dim, effort, repeats, liked, seed, settings)
         self._device = resolve_device(device)
         self._progress = progress
         self._fitted: Model | None = None
@@ -113,18 +116,18 @@ class Recommender:
         """`item_id, similar_id, rank, score`: the cosine of the item vectors, or under `neighbours` its weights."""
         model, k = self._model, checks.whole_number("k", k)
         asked = Asked.about(items, model.items).all_known("item")
-        allowed, first = filters(model, only, exclude)[0], model.blend.weighted[0][0]
-        if model.vector_part is None and isinstance(first, SparsePart):
+        allowed, first = filters(model, only, exclude)[0], model.blend.members[0].part
+        if model.vector_member is None and isinstance(first, SparsePart):
             lists = nearest_by_weight(first.table, self._rows(asked), k, allowed)
         else:
-            lists = nearest_by_cosine(self._vector_part("similar items").directions, self._rows(asked), k, allowed)
+            lists = nearest_by_cosine(self._vectors("similar items").part.directions, self._rows(asked), k, allowed)
         owners, columns = answers.as_columns(lists, "similar_id", model.items.categories)
         return pd.DataFrame({"item_id": asked.labels.take(owners), **columns, **answers.name_column(model, lists)})
 
     def similar_users(self, users: Any, k: int = 10) -> pd.DataFrame:
         """`user_id, similar_id, rank, score`: the cosine of the user vectors."""
         model, k = self._model, checks.whole_number("k", k)
-        self._vector_part("similar users")
+        self._vectors("similar users")
         asked = Asked.about(users, model.users).all_known("user")
         allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
         lists = nearest_by_cosine(model.user_directions, self._rows(asked), k, allowed)
@@ -141,12 +144,12 @@ class Recommender:
 
     def user_vectors(self) -> pd.DataFrame:
         """Indexed by user ID."""
-        vectors = self._vector_part("vectors").queries(self._model.histories.interests())
+        vectors = self._vectors("vectors").queries(self._model.histories)
         return _as_frame(vectors, self._model.users.categories.rename("user_id"))
 
     def item_vectors(self) -> pd.DataFrame:
         """Indexed by item ID."""
-        return _as_frame(self._vector_part("vectors").table, self._model.items.categories.rename("item_id"))
+        return _as_frame(self._vectors("vectors").table(), self._model.items.categories.rename("item_id"))
 
     def summary(self) -> ModelSummary:
         """The data that was read, and the parts, settings and validation scores of the model."""
@@ -177,11 +180,11 @@ class Recommender:
     def _rows(self, asked: Asked) -> Tensor:
         return torch.from_numpy(asked.rows).to(self._device)
 
-    def _vector_part(self, wanted: str) -> VectorPart:
-        part = self._model.vector_part
-        if part is None:
+    def _vectors(self, wanted: str) -> Member[VectorPart]:
+        member = self._model.vector_member
+        if member is None:
             raise SettingError(f"The method {self._options.method!r} has no {wanted}. Fit auto, als or two-tower.")
-        return part
+        return member
 
 
 def _as_frame(table: Tensor, index: pd.Index) -> pd.DataFrame:

@@ -1,20 +1,38 @@
 """What a model was fitted on and what it is made of, in plain words."""
 
 import copy
+from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
-from recsys_emb.recommend.feedback import LOW_RATING
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
+from recsys_emb.recommend.search.judge import FEWEST_USERS, HOLDOUT
+
+Facts = dict[str, Any]
+_PARTS = {
+    "neighbours": "items that go with those in the user's history",
+    "als": "tastes found by matrix factorisation",
+    "two-tower": "tastes learned by a two-tower network",
+    "again": "the user's own past items",
+    "popular": "the most popular items",
+    "recent": "recently popular items",
+}
+_SPLITS = {
+    "random": f"a random {HOLDOUT:.0%} of each user's rows",
+    "latest": f"the latest {HOLDOUT:.0%} of each user's rows",
+    "date": f"the latest {HOLDOUT:.0%} of all rows",
+}
 
 
 class ModelSummary:
     """Print it, or take the same facts from `to_dict()`."""
 
     def __init__(self, model: Model, options: Options) -> None:
-        self._data = model.data
-        self._facts: dict[str, Any] = {
+        self._data, self._searched = model.data, options.searches
+        self._facts: Facts = {
             "method": options.method,
+            "effort": options.effort,
             "repeats": options.repeats,
             "seed": options.seed,
             "data": model.data.to_dict(),
@@ -23,14 +41,20 @@ class ModelSummary:
             "pairs": len(model.histories.indices),
             "named_items": None if model.names is None else int((model.names != "").sum()),
             "liked": model.log.liked,
+            "feedback": asdict(model.feedback),
             "parts": {
-                part.name: {"weight": 1.0 if weight is None else weight, "settings": part.settings}
-                for part, weight in model.blend.weighted
+                member.part.name: {
+                    "weight": 1.0 if member.weight is None else member.weight,
+                    "settings": member.part.settings,
+                    "emphasis": member.emphasis.settings,
+                }
+                for member in model.blend.members
             },
+            "fallback": model.fallback.members[0].part.name,
             "validation": model.validation and vars(model.validation),
         }
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Facts:
         return copy.deepcopy(self._facts)
 
     def __repr__(self) -> str:
@@ -42,18 +66,57 @@ class ModelSummary:
         ]
         if facts["named_items"] is not None:
             lines.append(f"Names: {facts['named_items']:,} of {facts['items']:,} items have one")
-        if facts["liked"] is not None:
+        lines += [*_feedback(facts), "Parts:", *_parts(facts), f"Unknown users get: {_PARTS[facts['fallback']]}"]
+        if facts["validation"]:
+            lines += _validation(facts)
+        elif self._searched:
             lines.append(
-                f"Ratings: {facts['liked']:.4g} or more is a like; a lower one counts for at most {LOW_RATING} "
-                "of a like, and for nothing if it is zero or less"
+                f"Validation: there is too little data to hold any out (it takes {FEWEST_USERS} users with "
+                "something to find), so the settings are fixed ones"
             )
-        lines.append("Parts:")
-        for name, part in facts["parts"].items():
-            settings = ", ".join(f"{key}={value}" for key, value in part["settings"].items())
-            lines.append(f"  {name}: weight {part['weight']:.2f}" + f" ({settings})" * bool(settings))
-        if validation := facts["validation"]:
-            scores = ", ".join(f"{name} {score:.4f}" for name, score in validation["ndcg"].items())
-            lines.append(f"Validation, NDCG@{validation['k']} over {validation['users']:,} users: {scores}")
-        elif facts["method"] == "auto":
-            lines.append("Validation: there is too little data to hold any out, so the weights are fixed")
         return "\n".join(lines)
+
+
+def _feedback(facts: Facts) -> Iterator[str]:
+    feedback = facts["feedback"]
+    if facts["liked"] is not None:
+        low = f"about {feedback['low_rating']:g} of a like, or nothing if it is zero or less"
+        yield (
+            f"Ratings: {facts['liked']:.4g} or more is a like; a lower one counts for "
+            f"{low if feedback['low_rating'] else 'nothing'}"
+        )
+    if "weight" in facts["data"]["columns"]:
+        used = "a larger one counts for more, but far less than in proportion"
+        yield f"Amounts: {used if feedback['use_amounts'] else 'they made the lists worse, so each row counts once'}"
+
+
+def _parts(facts: Facts) -> Iterator[str]:
+    for name, part in facts["parts"].items():
+        weight = f"weight {part['weight']:.2f}" if part["weight"] else "no weight, kept for vectors and similarity"
+        yield f"  {name}, {weight}: {_PARTS[name]}"
+        if part["settings"]:
+            yield "    " + ", ".join(f"{key}={value}" for key, value in part["settings"].items())
+        if leanings := list(_emphasis(part["emphasis"])):
+            yield "    " + "; ".join(leanings)
+
+
+def _emphasis(settings: Facts) -> Iterator[str]:
+    ages = [f"{settings[f'fade_{unit}']:g} {unit}" for unit in ("visits", "days") if settings[f"fade_{unit}"]]
+    if ages:
+        yield f"an event counts half after {' or '.join(ages)}"
+    if settings["rarity"]:
+        yield f"a history's {'rare' if settings['rarity'] > 0 else 'popular'} items count more"
+    if settings["popularity"]:
+        yield f"favours {'popular' if settings['popularity'] > 0 else 'less known'} items"
+    if settings["trend"]:
+        yield f"favours items on the rise in the last {settings['trend_days']:g} days"
+
+
+def _validation(facts: Facts) -> Iterator[str]:
+    validation = facts["validation"]
+    yield (
+        f"Validation: {validation['trials']:,} trials at {facts['effort']} effort, on {_SPLITS[validation['split']]}; "
+        "the winner was then fitted on all rows"
+    )
+    scores = ", ".join(f"{name} {score:.4f}" for name, score in validation["ndcg"].items())
+    yield f"  NDCG@{validation['k']} over {validation['users']:,} users: {scores}"

@@ -8,13 +8,17 @@ from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 
 
-def add_sparse_product(out: Tensor, bags: Bags, table: Bags, length: float | None = None) -> None:
-    """`out += bags @ table`. With `length`, each row of the product is first scaled to that length."""
+def add_sparse_product(
+    out: Tensor, bags: Bags, table: Bags, length: float | None = None, factors: Tensor | None = None
+) -> None:
+    """`out += bags @ table`, with the product's columns multiplied by `factors` and then its rows scaled to `length`."""
+    if length and factors is None:
+        factors = out.new_ones(out.shape[1])
     if jit.fused(out):
         left, right = ((each.offsets, each.indices, each.weights) for each in (bags, table))
-        jit.run(_add_rows, len(bags), 16, *left, *right, length or 0.0, out)
+        jit.run(_add_rows, len(bags), 16, *left, *right, length or 0.0, out[0, :0] if factors is None else factors, out)
         return
-    product = torch.zeros_like(out) if length else out
+    product = out if factors is None else torch.zeros_like(out)
     # Every entry expands to a whole row of the table, so the entries go a bounded number at a time.
     step = max(1, 2**24 // max(1, int(table.lengths.max())))
     for owners, indices, weights in zip(
@@ -23,8 +27,9 @@ def add_sparse_product(out: Tensor, bags: Bags, table: Bags, length: float | Non
         rows = table.take(indices)
         entry = rows.owners
         product.index_put_((owners[entry], rows.indices), rows.weights * weights[entry], accumulate=True)
-    if length:
-        out.add_(torch.nn.functional.normalize(product, eps=1e-30), alpha=length)
+    if factors is not None:
+        product *= factors
+        out += length * torch.nn.functional.normalize(product, eps=1e-30) if length else product
 
 
 @jit.kernel
@@ -38,21 +43,22 @@ def _add_rows(
     table_indices: np.ndarray,
     table_weights: np.ndarray,
     length: float,
+    factors: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    scratch = np.zeros(out.shape[1] if length else 0, np.float32)
+    scratch = np.zeros_like(factors)
     for bag in range(start, stop):
         target = out[bag]
-        product = scratch if length else target
+        product = scratch if len(factors) else target
         for entry in range(offsets[bag], offsets[bag + 1]):
             row, weight = indices[entry], weights[entry]
-            for cell in range(table_offsets[row], table_offsets[row + 1]):
-                product[table_indices[cell]] += weight * table_weights[cell]
+            for cell in range(np.uint64(table_offsets[row]), np.uint64(table_offsets[row + 1])):
+                product[np.uint64(table_indices[cell])] += weight * table_weights[cell]
         square = np.float32(0)
         for column in range(len(scratch)):
+            scratch[column] *= factors[column]
             square += scratch[column] * scratch[column]
-        if square > 0:
-            scale = np.float32(length / np.sqrt(square))
-            for column in range(len(scratch)):
-                target[column] += scale * scratch[column]
-                scratch[column] = 0
+        scale = np.float32(length / np.sqrt(square) if length and square > 0 else 1)
+        for column in range(len(scratch)):
+            target[column] += scale * scratch[column]
+            scratch[column] = 0

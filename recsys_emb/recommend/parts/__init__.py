@@ -1,11 +1,12 @@
-"""The methods. Each is one part, and a model is a blend of them."""
+"""The parts. A model is a blend of them, and a named method is one alone."""
 
+from recsys_emb.recommend.parts.again import Again
 from recsys_emb.recommend.parts.als import Als
 from recsys_emb.recommend.parts.base import DensePart, Job, Part, SparsePart, VectorPart
 from recsys_emb.recommend.parts.neighbours import Neighbours
-from recsys_emb.recommend.parts.popular import Popular
+from recsys_emb.recommend.parts.popular import Popular, Recent
 from recsys_emb.recommend.parts.two_tower import TwoTower
 
-PARTS: dict[str, type[Part]] = {part.name: part for part in (Als, TwoTower, Neighbours, Popular)}
+PARTS: dict[str, type[Part]] = {part.name: part for part in (Neighbours, Als, TwoTower, Popular, Recent, Again)}
 
-__all__ = ["PARTS", "DensePart", "Job", "Part", "Popular", "SparsePart", "VectorPart"]
+__all__ = ["PARTS", "DensePart", "Job", "Part", "SparsePart", "VectorPart"]

@@ -14,10 +14,11 @@ from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.progress import progress_bar
 from recsys_emb.errors import TrainingError
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Job, Settings, VectorPart
+from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, VectorPart, rungs
 
 FIRST_TOLERANCE, LAST_TOLERANCE, QUERY_TOLERANCE = 0.1, 1e-3, 1e-4
 SWEEP_STEPS, QUERY_STEPS = 32, 200
+NOISE = 0.03
 
 
 class Als(VectorPart):
@@ -41,18 +42,21 @@ class Als(VectorPart):
         confidence = given.get("confidence", 20.0)
         commonest = int(histories.indices.bincount(minlength=1).max())
         penalty = confidence * min(3, max(1, round(commonest**0.5)) / 2)
-        return {"dim": job.dim or 128, "penalty": penalty, "confidence": confidence, "epochs": 6}
+        return {"dim": job.dim or int(128 * job.effort.size), "penalty": penalty, "confidence": confidence, "epochs": 6}
 
     @staticmethod
-    def learn(histories: Histories, settings: Settings, job: Job) -> Mapping[str, Tensor]:
+    def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         by_user = _confidences(histories, settings)
         by_item = by_user.transpose(job.item_count)
-        start = torch.rand(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
         # The true table is `solved @ basis.T`. It is not formed between half-steps, which saves a product.
-        solved = start.sub_(0.5).to(job.device)
-        basis = torch.eye(settings["dim"], dtype=torch.float64, device=job.device) * 0.03
-        with progress_bar("als", settings["epochs"], job.progress) as advance:
-            for sweep in range(settings["epochs"]):
+        noise = torch.rand(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
+        solved, sweeps = noise.sub_(0.5).to(job.device), range(settings["epochs"])
+        basis = torch.eye(settings["dim"], dtype=torch.float64, device=job.device) * NOISE
+        if start is not None and start.settings["dim"] == settings["dim"]:
+            # The noise stays, to revive any pattern that the earlier penalty had erased.
+            solved, sweeps = solved.add_(start.tensors["table"], alpha=1 / NOISE), sweeps[len(sweeps) // 2 :]
+        with progress_bar("als", len(sweeps), job.progress) as advance:
+            for sweep in sweeps:
                 tolerance = max(LAST_TOLERANCE, FIRST_TOLERANCE * 0.5**sweep)  # early precision would be wasted
                 for bags in (by_user, by_item):
                     whitener = _whitener(solved, basis, settings["penalty"])
@@ -61,6 +65,20 @@ class Als(VectorPart):
                 advance("")
         whitener = _whitener(solved, basis, settings["penalty"])
         return {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float()}
+
+    def ladders(self, histories: Histories, job: Job) -> Ladders:
+        confidence, dim = self.settings["confidence"], self.settings["dim"]
+        return {
+            "confidence": rungs(confidence, 2.0, 4.0, 9.0, 20.0, 50.0, 120.0)[::-1],
+            "penalty": rungs(
+                self.settings["penalty"], *(confidence * ratio for ratio in (0.375, 0.75, 1.5, 3, 5, 8, 14))
+            )[::-1],
+            "dim": rungs(dim, 16, 32, 64, 128, 256),
+        }
+
+    def work(self, histories: Histories) -> float:
+        dim, rows = self.settings["dim"], len(histories) + self.item_count
+        return self.settings["epochs"] * dim * (150 * len(histories.indices) + 3 * dim * rows)
 
     def queries(self, histories: Histories) -> Tensor:
         whitened, back = self._solver

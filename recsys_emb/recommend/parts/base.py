@@ -1,7 +1,7 @@
 """What every part is: an item table, and a way to turn histories into queries for it. Parts see only indices."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -11,10 +11,12 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import DotTable
+from recsys_emb.recommend.effort import Effort
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.similarity import directions_of
 
 Settings = Mapping[str, Any]
+Ladders = Mapping[str, Sequence[Any]]  # for each setting, the values worth trying, in order
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Job:
 
     item_count: int
     dim: int | None
+    effort: Effort
     seed: int
     device: torch.device
     progress: bool | None
@@ -32,6 +35,8 @@ class Part(ABC):
     """A fitted part is its settings and its tensors, and never changes. Both are all that is saved."""
 
     name: ClassVar[str]
+    personal: ClassVar[bool] = True
+    leverage: ClassVar[float] = 1  # the power to which factors on its scores are raised
     public_settings: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}  # each with its check
 
     def __init__(self, settings: Settings, tensors: Mapping[str, Tensor]) -> None:
@@ -39,10 +44,11 @@ class Part(ABC):
         self.tensors = tensors
 
     @classmethod
-    def fit(cls, histories: Histories, given: Settings, job: Job) -> Self:
+    def fit(cls, histories: Histories, given: Settings, job: Job, start: Self | None = None) -> Self:
+        """`start` is an earlier fit to much the same histories, from which a part may go on to save work."""
         interests = histories.interests()
         settings = {**cls.defaults(interests, given, job), **given}
-        return cls(settings, cls.learn(interests, settings, job))
+        return cls(settings, cls.learn(interests, settings, job, start))
 
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
@@ -50,7 +56,15 @@ class Part(ABC):
 
     @staticmethod
     @abstractmethod
-    def learn(histories: Histories, settings: Settings, job: Job) -> Mapping[str, Tensor]: ...
+    def learn(histories: Histories, settings: Settings, job: Job, start: "Part | None") -> Mapping[str, Tensor]: ...
+
+    def ladders(self, histories: Histories, job: Job) -> Ladders:
+        """The settings to search, those that matter most first. Each ladder holds the present value."""
+        return {}
+
+    def work(self, histories: Histories) -> float:
+        """What one more trial costs, in multiply-adds of a dense product or their like in time."""
+        return len(histories.indices)
 
     @property
     @abstractmethod
@@ -71,12 +85,6 @@ class DensePart(Part):
     @property
     def item_count(self) -> int:
         return len(self.table)
-
-    @cached_property
-    def gram(self) -> DotTable:
-        """Gives the length of a row of scores without the row."""
-        table = self.table.double()
-        return DotTable((table.T @ table).float())
 
 
 class VectorPart(DensePart):
@@ -100,3 +108,7 @@ class SparsePart(Part):
     @property
     def item_count(self) -> int:
         return len(self.table)
+
+
+def rungs(*values: float) -> list[float]:
+    return sorted(set(values))

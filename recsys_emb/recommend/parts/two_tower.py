@@ -16,7 +16,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.towers import BagTower, EmbeddingTower
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Job, Settings, VectorPart
+from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, VectorPart, rungs
 
 LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}
 
@@ -25,6 +25,7 @@ class TwoTower(VectorPart):
     """In training, a random half of each history is hidden and the other half must find it, by cosine."""
 
     name = "two-tower"
+    leverage = 0.2  # a list's cosines lie close together, so a small factor moves an item far
     public_settings: ClassVar = {
         "epochs": checks.whole_number,
         "learning_rate": checks.positive_number,
@@ -36,7 +37,7 @@ class TwoTower(VectorPart):
         dim = job.dim or 128
         return {
             "dim": dim,
-            "epochs": min(30, max(5, 20_000_000 // max(1, len(histories.indices)))),
+            "epochs": int(job.effort.size * min(16, max(4, 8_000_000 // max(1, len(histories.indices))))),
             "learning_rate": round(0.1 * (128 / dim) ** 0.5, 3),  # a step turns a row as far at any width
             "loss": "softmax",
             "temperature": 0.08,
@@ -45,7 +46,7 @@ class TwoTower(VectorPart):
         }
 
     @staticmethod
-    def learn(histories: Histories, settings: Settings, job: Job) -> Mapping[str, Tensor]:
+    def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         towers = _Towers(job.item_count, settings, job.seed)
         trainer = Trainer(
             towers,
@@ -54,13 +55,40 @@ class TwoTower(VectorPart):
             device=job.device,
             progress=job.progress,
         )
-        batches = _Batches(histories, settings, job)
+        (optimizer,) = trainer.state_dict()["tables"].values()
+        state, epochs = (
+            {"history_table": towers.user.table.weight.detach(), "sums": optimizer["sums"]},
+            settings["epochs"],
+        )
+        if start is not None and all(
+            start.settings[name] == settings[name] for name in ("dim", "learning_rate", "loss")
+        ):
+            for name, tensor in state.items():
+                tensor.copy_(start.tensors[name])
+            epochs = max(epochs - start.settings["epochs"], -(-epochs // 3))
+        batches = _Batches(histories, settings, job, seed=job.seed ^ epochs)
         if len(batches.users):
-            trainer.fit(batches, epochs=settings["epochs"])
+            trainer.fit(batches, epochs=epochs)
         with torch.no_grad():
             table = towers.item(torch.arange(job.item_count, device=job.device))
         table[:RESERVED] = 0
-        return {"table": table, "history_table": towers.user.table.weight.detach()}
+        return {"table": table, **state}
+
+    def ladders(self, histories: Histories, job: Job) -> Ladders:
+        epochs, rate = self.settings["epochs"], self.settings["learning_rate"]
+        return {
+            "epochs": (epochs, 2 * epochs, 4 * epochs),
+            "temperature": (0.035, 0.055, 0.08, 0.12, 0.2, 0.3),
+            "learning_rate": (2 * rate, rate, rate / 2, rate / 4),
+            "dim": rungs(self.settings["dim"], 32, 64, 128, 256),
+            "loss": tuple(LOSSES),
+        }
+
+    def work(self, histories: Histories) -> float:
+        steps = len(histories) / self.settings["batch_users"]
+        negatives = min(self.settings["negatives"], self.item_count)
+        per_epoch = 1e8 * steps + self.settings["dim"] * (400 * len(histories.indices) + 8 * negatives * len(histories))
+        return self.settings["epochs"] * per_epoch
 
     def queries(self, histories: Histories) -> Tensor:
         return self._user_tower(histories)
@@ -82,10 +110,10 @@ class _Batch(NamedTuple):
 class _Towers(nn.Module):
     def __init__(self, item_count: int, settings: Settings, seed: int) -> None:
         super().__init__()
-        # One seed for both: each item starts out close to the histories that hold it.
-        shape = item_count, settings["dim"]
-        self.item = EmbeddingTower(Embedding(*shape, generator=torch.Generator().manual_seed(seed)))
-        self.user = BagTower(EmbeddingBag(*shape, mode="sum", generator=torch.Generator().manual_seed(seed)))
+        items = Embedding(item_count, settings["dim"], generator=torch.Generator().manual_seed(seed))
+        bags = EmbeddingBag.from_pretrained(items.weight, mode="sum")
+        bags.weight = items.weight  # one table for both towers learns faster than two, and as much
+        self.item, self.user = EmbeddingTower(items), BagTower(bags)
         self.temperature = settings["temperature"]
         self.loss = LOSSES[settings["loss"]]
 
@@ -102,11 +130,11 @@ class _Towers(nn.Module):
 class _Batches:
     """Batches of users, not of rows: all of a user's hidden items share one query and one set of negatives."""
 
-    def __init__(self, histories: Histories, settings: Settings, job: Job) -> None:
+    def __init__(self, histories: Histories, settings: Settings, job: Job, seed: int) -> None:
         self.bags = Bags(histories.offsets, histories.indices, histories.weights)
         self.users = (histories.lengths > 1).nonzero()[:, 0]
         self.settings = settings
-        self.generator = torch.Generator(job.device).manual_seed(job.seed ^ 1)
+        self.generator = torch.Generator(job.device).manual_seed(seed)
         chances = histories.indices.bincount(minlength=job.item_count).double().clamp(min=1).sqrt()
         self.cumulative = chances.cumsum(0) / chances.sum()
         self.corrections = -(chances / chances.mean()).log().float()

@@ -1,0 +1,26 @@
+"""The strongest patterns of a sparse matrix, by randomised subspace iteration (Halko, Martinsson and Tropp, 2011)."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from recsys_emb.core.ops.bags import Bags
+
+ITERATIONS = 5
+
+
+def leading_patterns(rows: Bags, columns: Bags, rank: int, seed: int) -> tuple[Tensor, Tensor]:
+    """For the matrix Z that has these `rows` and `columns`: the largest eigenvalues of ZZᵀ, ascending, and ZᵀU.
+
+    U holds their eigenvectors. The result is exact once `rank` reaches either side of Z.
+    """
+    rank = min(rank, len(rows), len(columns))
+    patterns = torch.randn(len(columns), rank, generator=torch.Generator().manual_seed(seed)).to(rows.weights.device)
+    for _ in range(ITERATIONS):
+        patterns = _times(columns, torch.linalg.qr(_times(rows, patterns)).Q.contiguous())
+    values, rotation = torch.linalg.eigh((patterns.T @ patterns).double())
+    return values.clamp(min=0).float(), patterns @ rotation.float()
+
+
+def _times(bags: Bags, table: Tensor) -> Tensor:
+    return embedding_bag(bags.indices, table, bags.offsets[:-1], mode="sum", per_sample_weights=bags.weights)

@@ -1,0 +1,1 @@
+"""The proof: a model beside simple baselines, on rows that it was not fitted on."""

@@ -1,0 +1,44 @@
+"""What a team would do with no recommender."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from recsys_emb.recommend.recommender import Recommender
+from recsys_emb.validation.splits import hold_out_after
+
+PAIR = ["user_id", "item_id"]
+RECENT_SHARE = 0.1
+IN_WORDS = {
+    "popular": "the most popular items",
+    "recent": "recently popular items",
+    "buy-again": "each user's own past items",
+}
+
+
+def baseline_lists(
+    train: pd.DataFrame, users: pd.Series, k: int, repeats: bool, liked: float | None
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each baseline's name and lists. One that runs short is filled from the one before it."""
+
+    def popular_in(rows: pd.DataFrame) -> pd.DataFrame:
+        model = Recommender("popular", repeats=True, liked=liked, progress=False).fit(rows)
+        return model.recommend(users, k, exclude=None if repeats else train[PAIR])[PAIR]
+
+    def filled(first: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
+        return pd.concat([first[PAIR], rest]).drop_duplicates().groupby("user_id").head(k)
+
+    likes = train if liked is None else train[train["rating"] >= liked]
+    lists = popular_in(train)
+    yield "popular", lists
+    if "timestamp" in train:
+        likes = likes.sort_values("timestamp", kind="stable")
+        recent = likes[hold_out_after(likes["timestamp"].to_numpy().view("int64"), RECENT_SHARE)]
+        if len(recent):
+            lists = filled(popular_in(recent), lists)
+            yield "recent", lists
+    if repeats:
+        # Latest first, so that of two items bought equally often the later one leads.
+        counts = likes[::-1].groupby(PAIR, sort=False).size().sort_values(ascending=False, kind="stable")
+        own = counts.index.to_frame(index=False)
+        yield "buy-again", filled(own[own["user_id"].isin(users)], lists)

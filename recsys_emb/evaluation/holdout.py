@@ -1,0 +1,96 @@
+"""`split` and `holdout`, as a user gives them, applied to a table of interactions."""
+
+import datetime
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from recsys_emb import checks
+from recsys_emb.core.encoder import CategoryEncoder
+from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.validation import splits
+
+SPLITS = ("auto", "random", "latest", "date", "last")
+SHARE = 0.2
+_HOURS = {"h": 1, "hour": 1, "時間": 1, "d": 24, "day": 24, "日": 24, "w": 168, "week": 168, "週間": 168}
+Holdout = float | pd.Timedelta | pd.Timestamp | None
+
+
+class Split(NamedTuple):
+    name: str
+    held: np.ndarray
+    in_words: str
+
+
+def checked_holdout(split: str, holdout: Any) -> Holdout:
+    """A fraction, a period or a date, if `split` can use it.
+
+    >>> checked_holdout("date", "30d"), checked_holdout("auto", "2024-03-01")
+    (Timedelta('30 days 00:00:00'), Timestamp('2024-03-01 00:00:00'))
+    """
+    checks.one_of("split", split, SPLITS)
+    if holdout is None:
+        return None
+    if split == "last":
+        raise SettingError(f"The split 'last' holds out one row of each user, so leave {option('holdout')} out.")
+    if isinstance(holdout, str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
+        moment = _period_or_date(holdout)
+        if split not in ("auto", "date"):
+            raise SettingError(f"The split {split!r} takes a fraction, not {holdout!r}. Use the split 'date'.")
+        return moment
+    if not 0 < checks.finite_number("holdout", holdout) < 1:
+        raise SettingError(f"holdout must be a fraction between 0 and 1, a date, or a period as in '30d': {holdout!r}.")
+    return float(holdout)
+
+
+def split_rows(frame: pd.DataFrame, split: str, holdout: Holdout, repeats: bool, seed: int) -> Split:
+    users, items = (CategoryEncoder().fit_transform(frame[column]) for column in ("user_id", "item_id"))
+    times = frame["timestamp"].to_numpy("datetime64[us]").view(np.int64) if "timestamp" in frame else None
+    holdout = SHARE if holdout is None else holdout
+    if split == "auto" and isinstance(holdout, float):
+        split = splits.likeliest_split(users, times, "rating" in frame, holdout)
+    if split in ("auto", "date") or not isinstance(holdout, float):
+        if times is None:
+            raise DataError(f"A split by date needs times. Name their column with {option('time')}.")
+        return _at_a_date(frame["timestamp"], times, holdout)
+    if split == "random":
+        held = splits.hold_out_random(users, holdout, seed, None if repeats else items)
+        return Split(split, held, f"a random {holdout:.0%} of each user's rows")
+    order, by = (np.arange(len(frame)), ", in file order") if times is None else (times, "")
+    if split == "last":
+        return Split(split, splits.hold_out_last(users, order), f"each user's last row{by}")
+    held = splits.hold_out_latest(users, order, holdout, seed)
+    return Split(split, held, f"the latest {holdout:.0%} of each user's rows{by}")
+
+
+def _at_a_date(moments: pd.Series, times: np.ndarray, holdout: Any) -> Split:
+    if isinstance(holdout, float):
+        held = splits.hold_out_after(times, holdout)
+    elif isinstance(holdout, pd.Timedelta):
+        held = (moments.max() - moments < holdout).to_numpy()
+    else:
+        held = (moments >= holdout).to_numpy()
+    if held.all() or not held.any():
+        raise DataError(
+            f"The holdout {holdout} takes {'all' if held.any() else 'none'} of the rows, which run from "
+            f"{moments.min()} to {moments.max()}. Choose another with {option('holdout')}."
+        )
+    return Split("date", held, f"the rows from {moments[held].min():%Y-%m-%d %H:%M} on")
+
+
+def _period_or_date(holdout: Any) -> pd.Timedelta | pd.Timestamp:
+    try:
+        if isinstance(holdout, datetime.timedelta | np.timedelta64):
+            return pd.Timedelta(holdout)
+        if period := re.fullmatch(rf"(\d+) ?({'|'.join(_HOURS)})s?", str(holdout).strip().lower()):
+            return pd.Timedelta(hours=int(period[1]) * _HOURS[period[2]])
+        if re.match(r"\d{4}[-/]\d", str(holdout)):  # only year first is never in doubt
+            return pd.to_datetime(holdout, utc=True).tz_localize(None)
+    except (ValueError, OverflowError):
+        pass
+    raise SettingError(
+        f"Cannot read the holdout {holdout!r}. Give a fraction such as 0.2, a date such as '2024-03-01', "
+        "or a period such as '12h', '30d' or '4w'."
+    )

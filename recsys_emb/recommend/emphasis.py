@@ -1,0 +1,84 @@
+"""Which events of a history, and which items of the catalogue, count for more.
+
+These settings apply to any part after it is fitted, so a trial of them costs one scoring and no fit.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from torch import Tensor
+
+from recsys_emb.recommend import recency
+from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.parts.base import Ladders, Part, Settings
+
+NEUTRAL: Settings = {
+    "fade_visits": None,
+    "trend": 0.0,
+    "trend_days": None,
+    "fade_days": None,
+    "popularity": 0.0,
+    "rarity": 0.0,
+}
+TREND_PRIOR = 1.0  # recent events; an item with no more than these is taken to be neither rising nor falling
+
+
+@dataclass(frozen=True)
+class Emphasis:
+    """An event counts half once it lies `fade_visits` visits, or `fade_days` days, before its user's last.
+
+    It is also divided by its item's popularity to the power `rarity`. A score is multiplied by the item's
+    popularity to the power `popularity`, and by its recent share over its overall share to the power `trend`.
+    """
+
+    settings: Settings
+    sources: Tensor  # by item: what it counts for in a history
+    targets: Tensor  # by item: what its score is multiplied by
+
+    @classmethod
+    def fit(cls, histories: Histories, given: Settings, part: Part) -> Self:
+        settings, item_count = {**NEUTRAL, **given}, part.item_count
+        totals = histories.indices.bincount(histories.weights.double(), item_count).float()
+        # Relative to the item of an ordinary event, so that weights and scores keep their size.
+        relative = (totals + 1) / ((totals @ (totals + 1).log()) / totals.sum().clamp(min=1e-30)).exp()
+        targets = relative ** settings["popularity"]
+        if settings["trend"]:
+            recent = recency.recent_popularity(histories, settings["trend_days"], item_count)
+            expected = totals * (recent.sum() / totals.sum())
+            targets *= ((recent + TREND_PRIOR) / (expected + TREND_PRIOR)) ** settings["trend"]
+        return cls(settings, relative ** -settings["rarity"], targets**part.leverage)
+
+    def of(self, histories: Histories) -> Histories:
+        weights = histories.weights * self.sources[histories.indices]
+        # A hyperbola, unlike a half-life, leaves the distant past some say.
+        if visits := self.settings["fade_visits"]:
+            weights /= 1 + recency.later_visits(histories) / visits
+        if days := self.settings["fade_days"]:
+            weights /= 1 + recency.days_before_last(histories) / days
+        return replace(histories, weights=weights)
+
+    def telling(self, ladders: Ladders) -> Ladders:
+        """Without those that would change nothing."""
+        return {name: ladder for name, ladder in ladders.items() if name != "trend_days" or self.settings["trend"]}
+
+
+def first_guess(histories: Histories) -> Settings:
+    if not recency.is_timed(histories):
+        return {}
+    return {"fade_visits": 10.0, "trend": 0.25, "trend_days": recency.half_lives(histories)[recency.USUAL]}
+
+
+def emphasis_ladders(histories: Histories) -> Ladders:
+    """Those that matter most come first."""
+    powers = {"popularity": (-0.3, -0.15, 0.0, 0.15, 0.3, 0.5), "rarity": (-0.3, -0.15, 0.0, 0.15, 0.3, 0.5)}
+    if not recency.is_timed(histories):
+        return powers
+    ages = recency.days_before_last(histories)
+    usual_age = float(ages.mean())
+    return {
+        "fade_visits": (None, 30.0, 10.0, 3.0, 1.0, 0.3),
+        "trend": (0.0, 0.25, 0.5, 1.0),
+        "trend_days": recency.half_lives(histories),
+        **powers,
+        "fade_days": (None, *(recency.rounded(usual_age / 5**step) for step in range(4) if usual_age)),
+    }

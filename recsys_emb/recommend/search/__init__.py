@@ -1,0 +1,1 @@
+"""The one search: which parts a model has, with what settings and weights, chosen on held-out rows."""
