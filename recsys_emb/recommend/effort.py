@@ -2,19 +2,39 @@
 
 from dataclasses import dataclass
 
+# Small data gets the work of the first number of pairs, and large data no more than that of the second.
+FEWEST_PAIRS, MOST_PAIRS = 50_000, 1_500_000
+
 
 @dataclass(frozen=True)
 class Effort:
     users: int  # the most that are validated on
     rescorings: int  # for each part: trials that need no new fit
     refits: int  # for each part: trials that need one
-    work: float  # the most that a part's refits may cost, in the units of `Part.work`
+    work_per_pair: float  # what a part's refits may cost, in the units of `Part.work`
     size: float  # scales the default width of the tables and length of training
     passes: int  # over the settings
 
+    def work(self, pairs: int) -> float:
+        return self.work_per_pair * min(max(pairs, FEWEST_PAIRS), MOST_PAIRS)
+
 
 EFFORTS = {
-    "quick": Effort(users=1500, rescorings=5, refits=1, work=5e10, size=0.5, passes=1),
-    "normal": Effort(users=5000, rescorings=16, refits=6, work=1.5e12, size=1, passes=1),
-    "thorough": Effort(users=20_000, rescorings=40, refits=16, work=1.5e13, size=2, passes=2),
+    "quick": Effort(users=1500, rescorings=4, refits=2, work_per_pair=5e4, size=0.5, passes=1),
+    "normal": Effort(users=5000, rescorings=14, refits=8, work_per_pair=8e5, size=1, passes=1),
+    "thorough": Effort(users=20_000, rescorings=30, refits=16, work_per_pair=6e6, size=2, passes=2),
 }
+
+
+@dataclass
+class Purse:
+    """What is left to spend on one round of trials."""
+
+    tries: int
+    work: float = 0
+
+    def pays(self, work: float = 0) -> bool:
+        if not self.tries or work > self.work:
+            return False
+        self.tries, self.work = self.tries - 1, self.work - work
+        return True

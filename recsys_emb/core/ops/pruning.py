@@ -11,25 +11,28 @@ from recsys_emb.core.ops.top_k import top_k
 _MAGNITUDE = np.int32(0x7FFFFFFF)  # without its sign, a float's bits sort as its size does
 
 
-def prune(cells: Tensor, k: int) -> Bags:
-    """As bags, in no set order and with no zeros. Of equal sizes, the lower column is kept.
+def prune(cells: Tensor, k: int, floors: Tensor) -> Bags:
+    """As bags, in no set order, of the cells larger than their row's floor. Of equal sizes, the lower column is kept.
 
     `top_k` would do, but for a k of hundreds it spends most of its time on an order that nobody needs.
     """
     k = min(k, cells.shape[1])
     if jit.fused(cells):
-        columns = torch.full((len(cells), k), -1)
-        jit.run(_select, len(cells), 16, cells.view(torch.int32), columns)
+        columns, values = torch.from_numpy(np.full((len(cells), k), -1)), jit.empty(len(cells), k)
+        bits = (each.view(torch.int32) for each in (cells, floors, values))
+        jit.run(_select, len(cells), 16, *bits, columns)
     else:
         every = torch.ones(cells.shape[1], dtype=torch.bool, device=cells.device)
-        columns = top_k(cells.abs(), k, every, Bags.empty(len(cells), cells.device), floor=0)[0]
-    values = cells.gather(1, columns.clamp(min=0)).flatten()
-    slots = Bags(running_total(columns.new_full((len(cells),), k)), columns.flatten(), values)
+        columns, sizes = top_k(cells.abs(), k, every, Bags.empty(len(cells), cells.device))
+        values, columns = cells.gather(1, columns), columns.masked_fill(sizes <= floors[:, None], -1)
+    slots = Bags(running_total(columns.new_full((len(cells),), k)), columns.flatten(), values.flatten())
     return slots.where(slots.indices >= 0)
 
 
 @jit.kernel
-def _select(start: int, stop: int, bits: np.ndarray, columns: np.ndarray) -> None:
+def _select(
+    start: int, stop: int, bits: np.ndarray, floors: np.ndarray, values: np.ndarray, columns: np.ndarray
+) -> None:
     k, width = columns.shape[1], bits.shape[1]
     peaks, sizes, places = np.empty(min(4 * k, width), np.int32), np.empty(width, np.int32), np.empty(width, np.int64)
     for row in range(start, stop):
@@ -39,7 +42,7 @@ def _select(start: int, stop: int, bits: np.ndarray, columns: np.ndarray) -> Non
             run = line[first : first + len(peaks)]
             for place in range(len(run)):
                 peaks[place] = max(peaks[place], np.int32(run[place] & _MAGNITUDE))
-        bar, count = _bar(peaks, k), 0
+        bar, count = max(_bar(peaks, k), floors[row] + 1), 0
         for column in range(width):
             if line[column] & _MAGNITUDE >= bar:
                 sizes[count], places[count] = line[column] & _MAGNITUDE, column
@@ -49,18 +52,18 @@ def _select(start: int, stop: int, bits: np.ndarray, columns: np.ndarray) -> Non
         for place in range(count):
             if sizes[place] > bar or (sizes[place] == bar and ties > 0):
                 ties -= sizes[place] == bar
-                columns[row, kept] = places[place]
+                columns[row, kept], values[row, kept] = places[place], line[places[place]]
                 kept += 1
 
 
 @jit.kernel
 def _bar(sizes: np.ndarray, k: int) -> int:
-    """The k-th largest, found a bit at a time; at least 1."""
+    """The k-th largest, found a bit at a time."""
     bar = 0
     for bit in range(30, -1, -1):
         if _reaching(sizes, bar | 1 << bit) >= k:
             bar |= 1 << bit
-    return max(bar, 1)
+    return bar
 
 
 @jit.kernel

@@ -11,7 +11,7 @@ from recsys_emb.core.ops.bags import Bags
 def add_sparse_product(
     out: Tensor, bags: Bags, table: Bags, length: float | None = None, factors: Tensor | None = None
 ) -> None:
-    """`out += bags @ table`, with the product's columns multiplied by `factors` and then its rows scaled to `length`."""
+    """`out += bags @ table`. The product's columns are first multiplied by `factors`, and its rows set to `length`."""
     if length and factors is None:
         factors = out.new_ones(out.shape[1])
     if jit.fused(out):

@@ -52,7 +52,7 @@ class Als(VectorPart):
         noise = torch.rand(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
         solved, sweeps = noise.sub_(0.5).to(job.device), range(settings["epochs"])
         basis = torch.eye(settings["dim"], dtype=torch.float64, device=job.device) * NOISE
-        if start is not None and start.settings["dim"] == settings["dim"]:
+        if start is not None and "dim" not in start.changes(settings):
             # The noise stays, to revive any pattern that the earlier penalty had erased.
             solved, sweeps = solved.add_(start.tensors["table"], alpha=1 / NOISE), sweeps[len(sweeps) // 2 :]
         with progress_bar("als", len(sweeps), job.progress) as advance:
@@ -76,9 +76,10 @@ class Als(VectorPart):
             "dim": rungs(dim, 16, 32, 64, 128, 256),
         }
 
-    def work(self, histories: Histories) -> float:
-        dim, rows = self.settings["dim"], len(histories) + self.item_count
-        return self.settings["epochs"] * dim * (150 * len(histories.indices) + 3 * dim * rows)
+    def work(self, histories: Histories, change: Settings) -> float:
+        dim, rows = change.get("dim", self.settings["dim"]), len(histories) + self.item_count
+        sweeps = self.settings["epochs"] / (1 if "dim" in change else 2)
+        return sweeps * dim * (120 * len(histories.indices) + 2 * dim * rows)
 
     def queries(self, histories: Histories) -> Tensor:
         whitened, back = self._solver

@@ -62,9 +62,13 @@ class Part(ABC):
         """The settings to search, those that matter most first. Each ladder holds the present value."""
         return {}
 
-    def work(self, histories: Histories) -> float:
-        """What one more trial costs, in multiply-adds of a dense product or their like in time."""
-        return len(histories.indices)
+    def work(self, histories: Histories, change: Settings) -> float:
+        """Roughly what it costs to fit again from here with `change`, in multiply-adds or their like in time."""
+        return 100 * len(histories.indices)
+
+    def changes(self, settings: Settings) -> set[str]:
+        """The names of those that are not as its own."""
+        return {name for name, value in settings.items() if value != self.settings[name]}
 
     @property
     @abstractmethod

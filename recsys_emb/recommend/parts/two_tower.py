@@ -1,31 +1,36 @@
 """A bag of the history against an item embedding, fitted by the Trainer."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+import math
+from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.losses import bpr_loss, sampled_softmax_loss
-from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.spectrum import leading_patterns
 from recsys_emb.core.towers import BagTower, EmbeddingTower
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.parts.balance import balanced
 from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, VectorPart, rungs
+from recsys_emb.recommend.parts.user_batches import UserBatch, UserBatches
 
 LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}
+FIRST_WORK = 1e12  # what the default number of epochs may cost
+FROM_SCRATCH = {"dim", "learning_rate", "loss"}  # a change of these cannot go on from an earlier fit
 
 
 class TwoTower(VectorPart):
     """In training, a random half of each history is hidden and the other half must find it, by cosine."""
 
     name = "two-tower"
-    leverage = 0.2  # a list's cosines lie close together, so a small factor moves an item far
+    leverage = 0.3  # a list's cosines lie close together, so a small factor moves an item far
     public_settings: ClassVar = {
         "epochs": checks.whole_number,
         "learning_rate": checks.positive_number,
@@ -34,45 +39,35 @@ class TwoTower(VectorPart):
 
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
-        dim = job.dim or 128
-        return {
+        dim = given.get("dim", job.dim or 128)
+        settings = {
             "dim": dim,
-            "epochs": int(job.effort.size * min(16, max(4, 8_000_000 // max(1, len(histories.indices))))),
-            "learning_rate": round(0.1 * (128 / dim) ** 0.5, 3),  # a step turns a row as far at any width
+            "learning_rate": round(0.05 * (128 / dim) ** 0.5, 3),  # a step turns a row as far at any width
             "loss": "softmax",
             "temperature": 0.08,
             "negatives": 512 if given.get("loss") == "bpr" else 2048,
             "batch_users": min(256, max(32, len(histories) // 8)),
         }
+        affordable = FIRST_WORK / _epoch_work(histories, settings, job.item_count)
+        return {"epochs": int(job.effort.size * min(12, max(4, affordable))), **settings}
 
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
-        towers = _Towers(job.item_count, settings, job.seed)
-        trainer = Trainer(
-            towers,
-            learning_rate=settings["learning_rate"],
-            seed=job.seed,
-            device=job.device,
-            progress=job.progress,
-        )
+        start = None if start is None or start.changes(settings) & FROM_SCRATCH else start
+        rows = _first_rows(histories, settings, job) if start is None else start.tensors["history_table"].clone()
+        towers, epochs = _Towers(rows, settings), _epochs_left(settings, start)
+        rate = settings["learning_rate"]
+        trainer = Trainer(towers, learning_rate=rate, seed=job.seed, device=job.device, progress=job.progress)
         (optimizer,) = trainer.state_dict()["tables"].values()
-        state, epochs = (
-            {"history_table": towers.user.table.weight.detach(), "sums": optimizer["sums"]},
-            settings["epochs"],
-        )
-        if start is not None and all(
-            start.settings[name] == settings[name] for name in ("dim", "learning_rate", "loss")
-        ):
-            for name, tensor in state.items():
-                tensor.copy_(start.tensors[name])
-            epochs = max(epochs - start.settings["epochs"], -(-epochs // 3))
-        batches = _Batches(histories, settings, job, seed=job.seed ^ epochs)
+        if start is not None:
+            optimizer["sums"].copy_(start.tensors["sums"])
+        batches = UserBatches(histories, settings, job, seed=job.seed ^ epochs)
         if len(batches.users):
             trainer.fit(batches, epochs=epochs)
         with torch.no_grad():
             table = towers.item(torch.arange(job.item_count, device=job.device))
         table[:RESERVED] = 0
-        return {"table": table, **state}
+        return {"table": table, "history_table": towers.user.table.weight.detach(), "sums": optimizer["sums"]}
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         epochs, rate = self.settings["epochs"], self.settings["learning_rate"]
@@ -84,11 +79,10 @@ class TwoTower(VectorPart):
             "loss": tuple(LOSSES),
         }
 
-    def work(self, histories: Histories) -> float:
-        steps = len(histories) / self.settings["batch_users"]
-        negatives = min(self.settings["negatives"], self.item_count)
-        per_epoch = 1e8 * steps + self.settings["dim"] * (400 * len(histories.indices) + 8 * negatives * len(histories))
-        return self.settings["epochs"] * per_epoch
+    def work(self, histories: Histories, change: Settings) -> float:
+        settings = {**self.settings, **change}
+        epochs = _epochs_left(settings, None if set(change) & FROM_SCRATCH else self)
+        return epochs * _epoch_work(histories, settings, self.item_count)
 
     def queries(self, histories: Histories) -> Tensor:
         return self._user_tower(histories)
@@ -98,26 +92,39 @@ class TwoTower(VectorPart):
         return BagTower(EmbeddingBag.from_pretrained(self.tensors["history_table"], mode="sum"))
 
 
-class _Batch(NamedTuple):
-    shown: Bags
-    hidden: Bags
-    hidden_corrections: Tensor  # added to scores, to undo the uneven drawing of negatives
-    negatives: Tensor
-    negative_corrections: Tensor
-    own: tuple[Tensor, Tensor]  # (user, negative) where the negative is in that user's history
+def _first_rows(histories: Histories, settings: Settings, job: Job) -> Tensor:
+    """The matrix's strongest patterns, which are worth several epochs, and a little noise."""
+    rows = torch.randn(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
+    rows = 0.1 * normalize(rows).to(job.device)
+    matrix, _ = balanced(histories, job.item_count, 0.3, 0.3)
+    _, patterns = leading_patterns(matrix, matrix.transpose(job.item_count), settings["dim"], job.seed)
+    rows[:, : patterns.shape[1]] += normalize(patterns, eps=1e-3)
+    return normalize(rows)
+
+
+def _epochs_left(settings: Settings, start: Part | None) -> int:
+    """From an earlier fit, the epochs that it lacks; but at least a third, to take in new rows or settings."""
+    epochs = settings["epochs"]
+    return epochs if start is None else max(epochs - start.settings["epochs"], math.ceil(epochs / 3))
+
+
+def _epoch_work(histories: Histories, settings: Settings, item_count: int) -> float:
+    users, negatives = int((histories.lengths > 1).sum()), min(settings["negatives"], item_count)
+    steps = users // settings["batch_users"] + 1
+    rivals = len(histories.indices) * 300 if settings["loss"] == "bpr" else users * 3 * settings["dim"]
+    return 1.5e8 * steps + negatives * rivals + 250 * settings["dim"] * len(histories.indices)
 
 
 class _Towers(nn.Module):
-    def __init__(self, item_count: int, settings: Settings, seed: int) -> None:
+    def __init__(self, rows: Tensor, settings: Settings) -> None:
         super().__init__()
-        items = Embedding(item_count, settings["dim"], generator=torch.Generator().manual_seed(seed))
-        bags = EmbeddingBag.from_pretrained(items.weight, mode="sum")
+        items, bags = Embedding.from_pretrained(rows, freeze=False), EmbeddingBag.from_pretrained(rows, mode="sum")
         bags.weight = items.weight  # one table for both towers learns faster than two, and as much
         self.item, self.user = EmbeddingTower(items), BagTower(bags)
         self.temperature = settings["temperature"]
         self.loss = LOSSES[settings["loss"]]
 
-    def forward(self, batch: _Batch) -> Tensor:
+    def forward(self, batch: UserBatch) -> Tensor:
         queries, owners = self.user(batch.shown) / self.temperature, batch.hidden.owners
         positives = (queries.index_select(0, owners) * self.item(batch.hidden.indices)).sum(1)
         negatives = torch.addmm(batch.negative_corrections, queries, self.item(batch.negatives).T)
@@ -125,38 +132,3 @@ class _Towers(nn.Module):
         # A long history counts for more than a short one, but not in proportion.
         weights = batch.hidden.weights * (batch.shown.lengths > 0)[owners] * batch.hidden.lengths[owners].rsqrt()
         return self.loss(positives + batch.hidden_corrections, negatives, owners=owners, weights=weights)
-
-
-class _Batches:
-    """Batches of users, not of rows: all of a user's hidden items share one query and one set of negatives."""
-
-    def __init__(self, histories: Histories, settings: Settings, job: Job, seed: int) -> None:
-        self.bags = Bags(histories.offsets, histories.indices, histories.weights)
-        self.users = (histories.lengths > 1).nonzero()[:, 0]
-        self.settings = settings
-        self.generator = torch.Generator(job.device).manual_seed(seed)
-        chances = histories.indices.bincount(minlength=job.item_count).double().clamp(min=1).sqrt()
-        self.cumulative = chances.cumsum(0) / chances.sum()
-        self.corrections = -(chances / chances.mean()).log().float()
-
-    def __iter__(self) -> Iterator[_Batch]:
-        shuffled = self.users[self._uniform(len(self.users)).argsort()]
-        for users in shuffled.split(self.settings["batch_users"]):
-            bags = self.bags.take(users)
-            hide = self._uniform(len(bags.indices)) < 0.5
-            hidden = bags.where(hide)
-            drawn = torch.searchsorted(self.cumulative[:-1], self._uniform(self.settings["negatives"]))
-            negatives, repeats = drawn.unique(return_counts=True)
-            places = torch.searchsorted(negatives[:-1], bags.indices)
-            own = replace(bags, indices=places).where(negatives[places] == bags.indices)
-            yield _Batch(
-                bags.where(~hide),
-                hidden,
-                self.corrections[hidden.indices],
-                negatives,
-                self.corrections[negatives] + repeats.log(),
-                (own.owners, own.indices),
-            )
-
-    def _uniform(self, count: int) -> Tensor:
-        return torch.rand(count, generator=self.generator, dtype=torch.float64, device=self.generator.device)

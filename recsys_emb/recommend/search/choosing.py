@@ -10,6 +10,7 @@ from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job, VectorPart
+from recsys_emb.recommend.parts.again import Again
 from recsys_emb.recommend.recency import is_timed
 from recsys_emb.recommend.search.climbing import Trial
 from recsys_emb.recommend.search.judge import Judge, K
@@ -19,35 +20,37 @@ from recsys_emb.recommend.search.weighing import weigh
 
 FIXED_WEIGHTS = {"neighbours": 0.5, "als": 0.45, "popular": 0.05}
 FIXED_WEIGHTS_WITH_REPEATS = {"neighbours": 0.3, "als": 0.25, "again": 0.4, "popular": 0.05}
-CONTENDING = 0.9  # of the best part's NDCG: below this, a part with no weight is not tuned further
-ALONE = 3  # a named method has the work that three parts would have had
+CONTENDING = 0.85  # of the best part's NDCG: a costly part that starts below this is not tuned further
 
 
 def choose(log: EventLog, options: Options, job: Job) -> Plan:
     judge = Judge.of(log, options.repeats, job) if options.searches else None
     if judge is None:
         return _fixed(options)
-    tuner = Tuner(judge, options, job, job.effort.work * (1 if options.method == "auto" else ALONE))
+    tuner = Tuner(judge, options, job)
     histories = tuner.train(Feedback()).interests()
     names, trials = _candidates(options, is_timed(histories)), {}
     with progress_bar("Searching", len(names) * (1 + job.effort.passes), job.progress) as advance:
         # The first part settles how feedback is read, and its emphasis is where the others start.
         lead = tuner.feedback(tuner.emphasis(tuner.first(names[0], Feedback(), first_guess(histories))))
+        shared = lead.feedback, lead.member.emphasis.settings
         for name in names:
-            shared = lead.feedback, lead.member.emphasis.settings
             trials[name] = lead if name == names[0] else tuner.emphasis(tuner.first(name, *shared))
             advance(f"{name}: NDCG {trials[name].score:.4f}")
-        weights = _weights(trials, tuner, job)
-        for _ in range(job.effort.passes):
-            bar, before = CONTENDING * max(trial.score for trial in trials.values()), dict(trials)
-            for name, trial in before.items():
-                if weights[name] != 0 or trial.score >= bar or not trial.member.part.personal:
-                    tuned = tuner.settings(trial)
-                    trials[name] = trial if tuned is trial else tuner.emphasis(tuned)
+        for done in range(1, job.effort.passes + 1):
+            bar = CONTENDING * max(trial.score for trial in trials.values() if _discovers(trial))
+            for name, trial in trials.items():
+                if trial.score >= bar or not _discovers(trial):
+                    trials[name] = tuner.settings(trial)
+                    if done < job.effort.passes:
+                        trials[name] = tuner.emphasis(trials[name])
                 advance(f"{name}: NDCG {trials[name].score:.4f}")
-            if any(trials[name] is not before[name] for name in names):
-                weights = _weights(trials, tuner, job)
-    return _plan(trials, weights, tuner, options)
+        return _plan(trials, _weights(trials, tuner, job), tuner, options)
+
+
+def _discovers(trial: Trial) -> bool:
+    """Whether its part finds new items for each user, as the costly parts do."""
+    return trial.member.part.personal and not isinstance(trial.member.part, Again)
 
 
 def _candidates(options: Options, timed: bool) -> list[str]:
@@ -65,12 +68,10 @@ def _fixed(options: Options) -> Plan:
 
 
 def _weights(trials: Mapping[str, Trial], tuner: Tuner, job: Job) -> Mapping[str, float | None]:
-    """The best part that can tell one user's new items from another's goes first, and so always has a share."""
+    """The best part that discovers goes first and so keeps a share: baskets and new items rely on it."""
     if len(trials) == 1:
         return dict.fromkeys(trials)
-    names = sorted(
-        trials, key=lambda name: (name == "again" or not trials[name].member.part.personal, -trials[name].score)
-    )
+    names = sorted(trials, key=lambda name: (not _discovers(trials[name]), -trials[name].score))
     members, histories = [trials[name].member for name in names], tuner.asked(trials[names[0]].feedback)
     return dict(zip(names, weigh(members, histories, tuner.judge, job.seed), strict=True))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 
@@ -36,22 +35,23 @@ class Trial:
 def climb(
     best: Trial,
     ladders: Callable[[Trial], Ladders],
-    attempt: Callable[[Trial, dict[str, Any]], Trial],
-    tries: int,
+    attempt: Callable[[Trial, Settings], Trial | None],
     fixed: Collection[str] = (),
 ) -> Trial:
-    """Each setting that is not `fixed` goes up its ladder, or failing that down it, until `tries` are spent."""
+    """Each setting that is not `fixed` goes up its ladder, or failing that down it.
+
+    `attempt` tries a change to a trial, and gives None if it cannot afford to.
+    """
     done = set(fixed)
-    while tries and (left := [(name, ladder) for name, ladder in ladders(best).items() if name not in done]):
+    while left := [(name, ladder) for name, ladder in ladders(best).items() if name not in done]:
         name, ladder = left[0]
         done.add(name)
         place = ladder.index(best.settings[name])
         for way in (ladder[place + 1 :], ladder[:place][::-1]):
             peak = best
-            for value in way[:tries]:
-                tries -= 1
+            for value in way:
                 trial = attempt(peak, {name: value})
-                if trial.score <= peak.score:
+                if trial is None or trial.score <= peak.score:
                     break
                 peak = trial
             if peak.clearly_beats(best):

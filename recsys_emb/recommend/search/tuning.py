@@ -1,25 +1,27 @@
 """Trials of one part's settings."""
 
 from dataclasses import replace
-from typing import Any
 
 from recsys_emb.recommend.blend import Blend, Member
+from recsys_emb.recommend.effort import Purse
 from recsys_emb.recommend.emphasis import Emphasis, emphasis_ladders
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import PARTS, Job, Part
-from recsys_emb.recommend.parts.base import Ladders, Settings
+from recsys_emb.recommend.parts.base import Settings
 from recsys_emb.recommend.search.climbing import Trial, climb
 from recsys_emb.recommend.search.judge import Judge
 
+ALONE = 3  # a named method has the work that three parts would have had
+
 
 class Tuner:
-    """Each method takes a trial and gives one at least as good. `work` is what one round of refits may cost."""
+    """Each method takes a trial and gives one at least as good."""
 
-    def __init__(self, judge: Judge, options: Options, job: Job, work: float) -> None:
+    def __init__(self, judge: Judge, options: Options, job: Job) -> None:
         self.judge, self.trials = judge, 0
-        self._options, self._job, self._work = options, replace(job, progress=False), work
+        self._options, self._job = options, replace(job, progress=False)
         self._histories: dict[Feedback, Histories] = {}
 
     def first(self, name: str, feedback: Feedback, emphasis: Settings) -> Trial:
@@ -27,42 +29,44 @@ class Tuner:
         return self._judged(part, feedback, self._options.settings, emphasis if part.personal else {})
 
     def emphasis(self, trial: Trial) -> Trial:
-        def rescored(last: Trial, change: dict[str, Any]) -> Trial:
-            return self._judged(
-                last.member.part, last.feedback, last.chosen, {**last.member.emphasis.settings, **change}
-            )
+        purse = Purse(self._job.effort.rescorings if trial.member.part.personal else 0)
 
-        if not trial.member.part.personal:
-            return trial
+        def rescored(last: Trial, change: Settings) -> Trial | None:
+            emphasis = {**last.member.emphasis.settings, **change}
+            return self._judged(last.member.part, last.feedback, last.chosen, emphasis) if purse.pays() else None
+
         ladders = emphasis_ladders(self.train(trial.feedback).interests())
-        return climb(trial, lambda best: best.member.emphasis.telling(ladders), rescored, self._job.effort.rescorings)
+        return climb(trial, lambda best: best.member.emphasis.telling(ladders), rescored)
 
     def feedback(self, trial: Trial) -> Trial:
-        def refitted(last: Trial, change: dict[str, Any]) -> Trial:
-            return self._refitted(last, replace(last.feedback, **change), last.chosen)
-
-        ladders = self.judge.train.feedback_ladders(self.train(trial.feedback))
-        return climb(trial, lambda best: ladders, refitted, self._refits(trial))
+        purse, ladders = self._purse(), self.judge.train.feedback_ladders(self.train(trial.feedback))
+        return climb(
+            trial,
+            lambda _: ladders,
+            lambda last, change: self._refitted(last, replace(last.feedback, **change), {}, purse),
+        )
 
     def settings(self, trial: Trial) -> Trial:
-        def ladders(best: Trial) -> Ladders:
-            return best.member.part.ladders(self.train(best.feedback).interests(), self._job)
-
-        def refitted(last: Trial, change: dict[str, Any]) -> Trial:
-            return self._refitted(last, last.feedback, {**last.chosen, **change})
-
-        given = [*self._options.settings, *["dim"] * (self._options.dim is not None)]
-        return climb(trial, ladders, refitted, self._refits(trial), given)
+        purse, histories = self._purse(), self.train(trial.feedback).interests()
+        return climb(
+            trial,
+            lambda best: best.member.part.ladders(histories, self._job),
+            lambda last, change: self._refitted(last, last.feedback, change, purse),
+            fixed=[*self._options.settings, *["dim"] * (self._options.dim is not None)],
+        )
 
     def asked(self, feedback: Feedback) -> Histories:
         """The validation users' histories, without the held-out rows."""
         return self.train(feedback).take(self.judge.users)
 
-    def _refits(self, trial: Trial) -> int:
-        return min(self._job.effort.refits, int(self._work / trial.member.part.work(self.train(trial.feedback))))
+    def _purse(self) -> Purse:
+        work = self._job.effort.work(len(self.train(Feedback()).indices))
+        return Purse(self._job.effort.refits, work * (1 if self._options.method == "auto" else ALONE))
 
-    def _refitted(self, last: Trial, feedback: Feedback, chosen: Settings) -> Trial:
-        start = last.member.part
+    def _refitted(self, last: Trial, feedback: Feedback, change: Settings, purse: Purse) -> Trial | None:
+        start, chosen = last.member.part, {**last.chosen, **change}
+        if not purse.pays(start.work(self.train(last.feedback), change)):
+            return None
         part = start.fit(self.train(feedback), chosen, self._job, start if self._options.warm_starts else None)
         return self._judged(part, feedback, chosen, last.member.emphasis.settings)
 

@@ -1,0 +1,59 @@
+"""What a two-tower model is trained on: half of a history, the other half, and sampled rivals."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.parts.base import Job, Settings
+
+
+class UserBatch(NamedTuple):
+    shown: Bags
+    hidden: Bags
+    hidden_corrections: Tensor  # added to scores, to undo the uneven drawing of negatives
+    negatives: Tensor
+    negative_corrections: Tensor
+    own: tuple[Tensor, Tensor]  # (user, negative) where the negative is in that user's history
+
+
+class UserBatches:
+    """Batches of users, not of rows: all of a user's hidden items share one query and one set of negatives."""
+
+    def __init__(self, histories: Histories, settings: Settings, job: Job, seed: int) -> None:
+        self.bags = Bags(histories.offsets, histories.indices, histories.weights)
+        self.users = (histories.lengths > 1).nonzero()[:, 0]
+        self.settings = settings
+        self.generator = torch.Generator(job.device).manual_seed(seed)
+        chances = histories.indices.bincount(minlength=job.item_count).double().clamp(min=1).sqrt()
+        self.cumulative = chances.cumsum(0) / chances.sum()
+        self.corrections = -(chances / chances.mean()).log().float()
+        self.places = torch.full((job.item_count,), -1, device=job.device)  # of each item among a step's negatives
+
+    def __iter__(self) -> Iterator[UserBatch]:
+        shuffled = self.users[self._uniform(len(self.users)).argsort()]
+        for users in shuffled.split(self.settings["batch_users"]):
+            bags = self.bags.take(users)
+            hide = self._uniform(len(bags.indices)) < 0.5
+            hidden = bags.where(hide)
+            drawn = torch.searchsorted(self.cumulative[:-1], self._uniform(self.settings["negatives"]))
+            negatives, repeats = drawn.unique(return_counts=True)
+            self.places[negatives] = torch.arange(len(negatives), device=negatives.device)
+            own = replace(bags, indices=self.places[bags.indices])
+            own = own.where(own.indices >= 0)
+            self.places[negatives] = -1
+            yield UserBatch(
+                bags.where(~hide),
+                hidden,
+                self.corrections[hidden.indices],
+                negatives,
+                self.corrections[negatives] + repeats.log(),
+                (own.owners, own.indices),
+            )
+
+    def _uniform(self, count: int) -> Tensor:
+        return torch.rand(count, generator=self.generator, dtype=torch.float64, device=self.generator.device)
