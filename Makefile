@@ -17,6 +17,7 @@ test: .venv/installed
 
 bench: .venv/installed
 	$(INSTALL) --editable '.[bench]'
+	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/speed.py
 
 .venv/installed: pyproject.toml constraints.txt

@@ -3,27 +3,18 @@
 python benchmarks/speed.py [als] [top-k] [two-tower] [step]
 """
 
-import os
 import statistics
 import sys
-import time
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
-from implicit.cpu.als import AlternatingLeastSquares
-from scipy import sparse
-from threadpoolctl import threadpool_info, threadpool_limits
+from peers import Implicit
+from reference import splits, timed
+from threadpoolctl import threadpool_info
 
 from recsys_emb import Recommender, Trainer
 from recsys_emb.core import Embedding
-
-REFERENCE = Path(os.environ.get("RECSYS_EMB_REFERENCE", Path(__file__).resolve().parents[2] / "shared"))
-sys.path.insert(0, str(REFERENCE))
-
-import splits  # noqa: E402
 
 K = 20
 DIMS = (64, 256)
@@ -37,36 +28,13 @@ def gowalla():
     return splits.top_k("gowalla")
 
 
-class Implicit:
-    def __init__(self, frame, dim, sweeps, seed):
-        users, self.users = pd.factorize(frame.user_id)
-        items, self.items = pd.factorize(frame.item_id)
-        self.matrix = sparse.csr_matrix((np.ones(len(frame), np.float32), (users, items)))
-        with threadpool_limits(1, "blas"):  # as implicit asks
-            self.model = AlternatingLeastSquares(
-                dim, regularization=PENALTY, alpha=CONFIDENCE, iterations=sweeps, random_state=seed
-            )
-            self.model.fit(self.matrix, show_progress=False)
-
-    def top(self, blas_threads=None):
-        with threadpool_limits(blas_threads, "blas"):
-            return self.model.recommend(np.arange(len(self.users)), self.matrix, N=K)[0]
-
-    def recommend(self, k):
-        users, ranks = self.users.repeat(k), np.tile(np.arange(1, k + 1), len(self.users))
-        return pd.DataFrame({"user_id": users, "item_id": self.items[self.top().ravel()], "rank": ranks})
+def their_als(frame, dim, sweeps, seed):
+    return Implicit(frame, dim, PENALTY, CONFIDENCE, sweeps, seed)
 
 
 def our_als(frame, dim, sweeps, seed):
     settings = {"penalty": PENALTY, "confidence": CONFIDENCE, "epochs": sweeps}
     return Recommender("als", dim=dim, seed=seed, device="cpu", progress=False, **settings).fit(frame)
-
-
-def timed(function):
-    time.sleep(0.3)  # lets the spinning threads of whatever ran last go to sleep
-    start = time.perf_counter()
-    result = function()
-    return time.perf_counter() - start, result
 
 
 def race(*functions, rounds=5):
@@ -90,12 +58,12 @@ def first_sweep_to_reach(goal, fit, dim):
 def als():
     train, _ = gowalla()
     for dim in DIMS:
-        goal = mean_ndcg(Implicit, dim, CONVERGED_SWEEPS)
-        their_sweeps, their_ndcg = first_sweep_to_reach(goal, Implicit, dim)
+        goal = mean_ndcg(their_als, dim, CONVERGED_SWEEPS)
+        their_sweeps, their_ndcg = first_sweep_to_reach(goal, their_als, dim)
         our_sweeps, our_ndcg = first_sweep_to_reach(goal, our_als, dim)
         fit = partial(our_als, train, dim, our_sweeps, 0)
         theirs, ours, with_users = race(
-            partial(Implicit, train, dim, their_sweeps, 0), fit, lambda fit=fit: fit().user_vectors()
+            partial(their_als, train, dim, their_sweeps, 0), fit, lambda fit=fit: fit().user_vectors()
         )
         print(
             f"als, {dim} dimensions, to NDCG@{K} {goal:.4f}: "
@@ -108,8 +76,8 @@ def als():
 def top_k():
     train, _ = gowalla()
     for dim in DIMS:
-        peer, model = Implicit(train, dim, 4, 0), our_als(train, dim, 4, 0)
-        *theirs, ours = race(peer.top, partial(peer.top, blas_threads=1), partial(model.recommend, k=K))
+        peer, model = their_als(train, dim, 4, 0), our_als(train, dim, 4, 0)
+        *theirs, ours = race(partial(peer.top, K), partial(peer.top, K, blas_threads=1), partial(model.recommend, k=K))
         print(
             f"top-{K} for all users, {dim} dimensions: "
             f"implicit {min(theirs):.2f} s, ours {ours:.2f} s: {min(theirs) / ours:.1f}x"

@@ -70,14 +70,14 @@ def first_guess(histories: Histories) -> Settings:
 
 def emphasis_ladders(histories: Histories) -> Ladders:
     """Those that matter most come first."""
-    powers = {"popularity": (-0.3, -0.15, 0.0, 0.15, 0.3, 0.5), "rarity": (-0.3, -0.15, 0.0, 0.15, 0.3, 0.5)}
+    powers = {"popularity": (-0.3, -0.15, 0.0, 0.15, 0.35, 0.7), "rarity": (0.5, 0.2, 0.0, -0.2, -0.5)}
     if not recency.is_timed(histories):
         return powers
     ages = recency.days_before_last(histories)
     usual_age = float(ages.mean())
     return {
         "fade_visits": (None, 30.0, 10.0, 3.0, 1.0, 0.3),
-        "trend": (0.0, 0.25, 0.5, 1.0),
+        "trend": (0.0, 0.25, 0.5, 1.0, 1.5),
         "trend_days": recency.half_lives(histories),
         **powers,
         "fade_days": (None, *(recency.rounded(usual_age / 5**step) for step in range(4) if usual_age)),

@@ -1,0 +1,67 @@
+"""The peers, each from a DataFrame to lists of raw IDs."""
+
+import numpy as np
+import pandas as pd
+from implicit.cpu.als import AlternatingLeastSquares
+from scipy import linalg, sparse
+from threadpoolctl import threadpool_limits
+
+
+class Peer:
+    """Every pair counts 1. Given `liked`, pairs rated lower are seen but not learned from."""
+
+    def __init__(self, frame, liked=None):
+        frame = frame.drop_duplicates(["user_id", "item_id"])
+        users, self.users = pd.factorize(frame.user_id)
+        items, self.items = pd.factorize(frame.item_id)
+        self.seen = self.matrix = sparse.csr_matrix((np.ones(len(frame), np.float32), (users, items)))
+        if liked is not None:
+            self.matrix = sparse.csr_matrix((frame.rating.ge(liked).to_numpy(np.float32), (users, items)))
+            self.matrix.eliminate_zeros()
+
+    def recommend(self, k, repeats=False):
+        users, ranks = self.users.repeat(k), np.tile(np.arange(1, k + 1), len(self.users))
+        return pd.DataFrame({"user_id": users, "item_id": self.items[self.top(k, repeats).ravel()], "rank": ranks})
+
+
+class Implicit(Peer):
+    def __init__(self, frame, dim, penalty, confidence, sweeps=15, seed=0, liked=None):
+        super().__init__(frame, liked)
+        with threadpool_limits(1, "blas"):  # as implicit asks
+            self.model = AlternatingLeastSquares(
+                dim, regularization=penalty, alpha=confidence, iterations=sweeps, random_state=seed
+            )
+            self.model.fit(self.matrix, show_progress=False)
+
+    def top(self, k, repeats=False, blas_threads=None):
+        with threadpool_limits(blas_threads, "blas"):
+            everyone = np.arange(len(self.users))
+            return self.model.recommend(everyone, self.seen, N=k, filter_already_liked_items=not repeats)[0]
+
+
+class Ease(Peer):
+    """Steck's closed form, through the users' Gram matrix where that is the smaller."""
+
+    def __init__(self, frame, penalty, liked=None):
+        super().__init__(frame, liked)
+        rows = self.matrix
+        if rows.shape[0] < rows.shape[1]:
+            ridge = rows.T @ linalg.solve(_penalised(rows @ rows.T, penalty), rows.toarray(), assume_a="pos")
+        else:
+            gram = rows.T @ rows
+            ridge = linalg.solve(_penalised(gram, penalty), gram.toarray(), assume_a="pos")
+        ridge /= 1 - ridge.diagonal()
+        np.fill_diagonal(ridge, 0)
+        self.weights = np.ascontiguousarray(ridge)
+
+    def top(self, k, repeats=False):
+        losses = self.matrix @ self.weights
+        losses *= -1
+        if not repeats:
+            losses[self.seen.nonzero()] = np.inf
+        best = losses.argpartition(k, axis=1)[:, :k]
+        return np.take_along_axis(best, np.take_along_axis(losses, best, 1).argsort(1), 1)
+
+
+def _penalised(gram, penalty):
+    return (gram + penalty * sparse.eye(gram.shape[0], dtype=np.float32)).toarray()
