@@ -11,6 +11,7 @@ import statistics
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 from peers import Ease, Implicit
@@ -18,6 +19,7 @@ from reference import splits, timed
 
 from recsys_emb import Recommender
 
+SAMPLE = Path(__file__).resolve().parents[1] / "data/ratings.csv"
 SEEDS = (0, 1, 2)
 LARGEST_EASE = 20_000  # items
 
@@ -52,7 +54,7 @@ def rows(name):
 def ours(name, effort):
     """The mean of the seeds, and the slowest of their fits."""
     (train, test), task = rows(name), TASKS[name]
-    Recommender(repeats=task.repeats, progress=False).fit(train.head(5000)).recommend()  # loads the kernels
+    Recommender(repeats=task.repeats, progress=False).fit(SAMPLE).recommend()  # loads the kernels
 
     def run(seed):
         model = Recommender(effort=effort, repeats=task.repeats, seed=seed, progress=False)

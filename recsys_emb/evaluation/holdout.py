@@ -35,6 +35,8 @@ def checked_holdout(split: str, holdout: Any) -> Holdout:
         return None
     if split == "last":
         raise SettingError(f"The split 'last' holds out one row of each user, so leave {option('holdout')} out.")
+    if isinstance(holdout, str) and re.fullmatch(r"0?\.\d+", holdout.strip()):
+        holdout = float(holdout)
     if isinstance(holdout, str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
         moment = _period_or_date(holdout)
         if split not in ("auto", "date"):

@@ -20,8 +20,8 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(users=1500, rescorings=4, refits=2, work_per_pair=5e4, size=0.5, passes=1),
-    "normal": Effort(users=5000, rescorings=14, refits=8, work_per_pair=8e5, size=1, passes=1),
+    "quick": Effort(users=1500, rescorings=3, refits=2, work_per_pair=5e4, size=0.5, passes=1),
+    "normal": Effort(users=5000, rescorings=12, refits=8, work_per_pair=8e5, size=1, passes=1),
     "thorough": Effort(users=20_000, rescorings=30, refits=16, work_per_pair=6e6, size=2, passes=2),
 }
 

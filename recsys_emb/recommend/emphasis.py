@@ -20,6 +20,7 @@ NEUTRAL: Settings = {
     "popularity": 0.0,
     "rarity": 0.0,
 }
+POWERS = {"popularity": (-0.3, -0.15, 0.0, 0.15, 0.35, 0.7), "rarity": (0.5, 0.2, 0.0, -0.2, -0.5)}
 TREND_PRIOR = 1.0  # recent events; an item with no more than these is taken to be neither rising nor falling
 
 
@@ -68,17 +69,15 @@ def first_guess(histories: Histories) -> Settings:
     return {"fade_visits": 10.0, "trend": 0.25, "trend_days": recency.half_lives(histories)[recency.USUAL]}
 
 
-def emphasis_ladders(histories: Histories) -> Ladders:
-    """Those that matter most come first."""
-    powers = {"popularity": (-0.3, -0.15, 0.0, 0.15, 0.35, 0.7), "rarity": (0.5, 0.2, 0.0, -0.2, -0.5)}
+def emphasis_ladders(histories: Histories, powers_first: bool) -> Ladders:
+    """In the order to try them, which matters when trials run out."""
     if not recency.is_timed(histories):
-        return powers
-    ages = recency.days_before_last(histories)
-    usual_age = float(ages.mean())
-    return {
+        return POWERS
+    usual_age = float(recency.days_before_last(histories).mean())
+    by_time = {
         "fade_visits": (None, 30.0, 10.0, 3.0, 1.0, 0.3),
         "trend": (0.0, 0.25, 0.5, 1.0, 1.5),
         "trend_days": recency.half_lives(histories),
-        **powers,
-        "fade_days": (None, *(recency.rounded(usual_age / 5**step) for step in range(4) if usual_age)),
     }
+    by_days = {"fade_days": (None, *(recency.rounded(usual_age / 5**step) for step in range(4) if usual_age))}
+    return {**(POWERS if powers_first else {}), **by_time, **POWERS, **by_days}

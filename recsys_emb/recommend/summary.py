@@ -14,6 +14,7 @@ _PARTS = {
     "neighbours": "items that go with those in the user's history",
     "als": "tastes found by matrix factorisation",
     "two-tower": "tastes learned by a two-tower network",
+    "similar-users": "what the users with the most similar histories have",
     "again": "the user's own past items",
     "popular": "the most popular items",
     "recent": "recently popular items",

@@ -1,14 +1,14 @@
-"""The commands and their flags. The library is imported only once one of them runs."""
+"""The commands. The library is imported only once one of them runs."""
 
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 import recsys_emb
-from recsys_emb.apps.cli.showing import inert, note, show
+from recsys_emb.apps.cli import flags
+from recsys_emb.apps.cli.showing import note, show, show_facts
 from recsys_emb.errors import SettingError
 
 if TYPE_CHECKING:
@@ -22,86 +22,101 @@ app = typer.Typer(
 )
 
 
-def _reading(text: str, metavar: str = "COL") -> Any:
-    return Option(help=text, metavar=metavar, rich_help_panel="Reading (COL is a name, a position from 0, or none)")
-
-
-def _setting(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Settings of one method")
-
-
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit.")]
-Length = Annotated[int, Option("-k", help="The length of each list.")]
-Only = Annotated[Path | None, Option(metavar="FILE", help="Offer only the items listed in this file.")]
-Exclude = Annotated[Path | None, Option(metavar="FILE", help="Leave out these items, or (user, item) pairs.")]
-Output = Annotated[
-    Path | None,
-    Option("-o", "--output", metavar="FILE", help="Write a .csv, .parquet, .jsonl or .xlsx file."),
-]
-Raw = Annotated[bool, Option("--raw", help="In a .csv file, do not escape text that looks like a formula.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-
-
 @app.command()
 def fit(
-    data: Annotated[Path, Argument(metavar="DATA", help="Ratings, purchases or plays, one to a row.")],
+    context: typer.Context,
+    data: flags.Data,
     output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
-    method: Annotated[str, Option(help="auto, two-tower, als, neighbours or popular.")] = "auto",
-    items: Annotated[Path | None, Option(metavar="FILE", help="A table of item IDs and names.")] = None,
-    dim: Annotated[int | None, Option(help="The width of the vectors.")] = None,
-    repeats: Annotated[bool, Option("--repeats", help="Recommend seen items too.")] = False,
-    liked: Annotated[float | None, Option(help="The least rating that is a like; by default the mean.")] = None,
-    seed: Annotated[int, Option(help="The same seed gives the same model.")] = 0,
-    device: Device = "auto",
-    progress: Annotated[bool | None, Option(help="Show progress bars; by default, in a terminal.")] = None,
-    user: Annotated[str | None, _reading("Who.")] = None,
-    item: Annotated[str | None, _reading("What.")] = None,
-    rating: Annotated[str | None, _reading("An opinion, such as stars.")] = None,
-    weight: Annotated[str | None, _reading("An amount, such as a quantity.")] = None,
-    time: Annotated[str | None, _reading("When.")] = None,
-    time_format: Annotated[str | None, _reading("Such as %d/%m/%Y.", "FORMAT")] = None,
-    sep: Annotated[str | None, _reading("The text between cells.", "TEXT")] = None,
-    encoding: Annotated[str | None, _reading("Such as euc-jp.", "NAME")] = None,
-    penalty: Annotated[float | None, _setting("als, neighbours.")] = None,
-    confidence: Annotated[float | None, _setting("als.")] = None,
-    epochs: Annotated[int | None, _setting("als, two-tower.")] = None,
-    learning_rate: Annotated[float | None, _setting("two-tower.")] = None,
-    loss: Annotated[str | None, _setting("two-tower: softmax or bpr.")] = None,
+    method: flags.Method = "auto",
+    effort: flags.Effort = "normal",
+    items: flags.Items = None,
+    dim: flags.Dim = None,
+    repeats: flags.Repeats = False,
+    liked: flags.Liked = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    progress: flags.Progress = None,
+    user: flags.User = None,
+    item: flags.Item = None,
+    rating: flags.Rating = None,
+    weight: flags.Weight = None,
+    time: flags.Time = None,
+    time_format: flags.TimeFormat = None,
+    sep: flags.Sep = None,
+    encoding: flags.Encoding = None,
+    penalty: flags.Penalty = None,
+    confidence: flags.Confidence = None,
+    epochs: flags.Epochs = None,
+    learning_rate: flags.LearningRate = None,
+    loss: flags.Loss = None,
 ) -> None:
     """Learn from a file and save the model."""
     _check_output(output, data, items)
-    settings = {
-        "penalty": penalty,
-        "confidence": confidence,
-        "epochs": epochs,
-        "learning_rate": learning_rate,
-        "loss": loss,
-    }
-    given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-    model = recsys_emb.Recommender(
-        method, dim=dim, repeats=repeats, liked=liked, seed=seed, device=device, progress=progress, **given
-    )
-    roles = {"user": user, "item": item, "rating": rating, "weight": weight, "time": time}
-    columns = {role: _column(text) for role, text in roles.items()}
-    model.fit(data, items=items, time_format=time_format, sep=sep, encoding=encoding, **columns).save(output)
+    model = recsys_emb.Recommender(**flags.model_keywords(context.params))
+    model.fit(data, items=items, **flags.reading_keywords(context.params)).save(output)
     note(f"{model.summary()}\nSaved {output}")
 
 
 @app.command()
+def evaluate(
+    context: typer.Context,
+    data: flags.Data,
+    k: flags.Length = 10,
+    split: Annotated[str, Option(help="auto, random, latest (per user), date, or last (one per user).")] = "auto",
+    holdout: Annotated[str | None, Option(help="A fraction or, by date, a date or a period such as 30d.")] = None,
+    as_json: flags.AsJson = False,
+    method: flags.Method = "auto",
+    effort: flags.Effort = "normal",
+    items: flags.Items = None,
+    dim: flags.Dim = None,
+    repeats: flags.Repeats = False,
+    liked: flags.Liked = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    progress: flags.Progress = None,
+    user: flags.User = None,
+    item: flags.Item = None,
+    rating: flags.Rating = None,
+    weight: flags.Weight = None,
+    time: flags.Time = None,
+    time_format: flags.TimeFormat = None,
+    sep: flags.Sep = None,
+    encoding: flags.Encoding = None,
+    penalty: flags.Penalty = None,
+    confidence: flags.Confidence = None,
+    epochs: flags.Epochs = None,
+    learning_rate: flags.LearningRate = None,
+    loss: flags.Loss = None,
+) -> None:
+    """Fit on some rows, and compare the lists with simple rules on the others."""
+    result = recsys_emb.evaluate(
+        data,
+        model=recsys_emb.Recommender(**flags.model_keywords(context.params)),
+        k=k,
+        split=split,
+        holdout=holdout,
+        items=items,
+        seed=seed,
+        **flags.reading_keywords(context.params),
+    )
+    show_facts(result, as_json)
+
+
+@app.command()
 def recommend(
-    model: ModelPath,
+    model: flags.ModelPath,
     users: Annotated[list[str] | None, Argument(metavar="[USER]...", help="By default, every user.")] = None,
-    k: Length = 10,
+    k: flags.Length = 10,
     basket: Annotated[
         list[str] | None, Option(metavar="ITEM", help="In place of users, an item of a basket. Repeat it.")
     ] = None,
-    only: Only = None,
-    exclude: Exclude = None,
+    only: flags.Only = None,
+    exclude: flags.Exclude = None,
     repeats: Annotated[bool | None, Option(help="Offer seen items too; by default, as fitted.")] = None,
     unknown: Annotated[str, Option(help="For an unknown user: popular, or raise.")] = "popular",
-    output: Output = None,
-    raw: Raw = False,
-    device: Device = "auto",
+    output: flags.Output = None,
+    raw: flags.Raw = False,
+    device: flags.Device = "auto",
 ) -> None:
     """Top-k lists for users, or for one anonymous basket."""
     if basket and users:
@@ -118,14 +133,14 @@ def recommend(
 
 @app.command()
 def similar(
-    model: ModelPath,
+    model: flags.ModelPath,
     items: Annotated[list[str], Argument(metavar="ITEM...", help="The items to find the like of.")],
-    k: Length = 10,
-    only: Only = None,
+    k: flags.Length = 10,
+    only: flags.Only = None,
     exclude: Annotated[Path | None, Option(metavar="FILE", help="Leave out the items listed in this file.")] = None,
-    output: Output = None,
-    raw: Raw = False,
-    device: Device = "auto",
+    output: flags.Output = None,
+    raw: flags.Raw = False,
+    device: flags.Device = "auto",
 ) -> None:
     """The items most like each of these."""
     recommender = _load(model, device, output, only, exclude)
@@ -133,16 +148,9 @@ def similar(
 
 
 @app.command()
-def info(model: ModelPath, as_json: Annotated[bool, Option("--json", help="The same facts, as JSON.")] = False) -> None:
+def info(model: flags.ModelPath, as_json: flags.AsJson = False) -> None:
     """What a model was fitted on, and what it is made of."""
-    summary = recsys_emb.Recommender.load(model, device="cpu").summary()
-    print(json.dumps(summary.to_dict(), indent=2) if as_json else inert(str(summary)))
-
-
-def _column(text: str | None) -> str | int | None:
-    if text is not None and text.lower() in ("none", "false"):
-        return False
-    return int(text) if text is not None and text.isdecimal() else text
+    show_facts(recsys_emb.Recommender.load(model, device="cpu").summary(), as_json)
 
 
 def _check_output(output: Path, *inputs: Path | None) -> None:

@@ -1,9 +1,10 @@
 """Results go to standard output or a file, and notes to standard error."""
 
+import json
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -43,6 +44,11 @@ def show(results: "pd.DataFrame", output: Path | None, raw: bool) -> None:
     else:
         sys.stdout.buffer.write(as_csv(results))
         sys.stdout.buffer.flush()
+
+
+def show_facts(facts: Any, as_json: bool) -> None:
+    """Anything printable that has `to_dict()`."""
+    print(json.dumps(facts.to_dict(), indent=2) if as_json else inert(str(facts)))
 
 
 def _as_table(results: "pd.DataFrame") -> Table:

@@ -1,5 +1,6 @@
 """Ragged rows of weighted indices: a batch for `nn.EmbeddingBag`, and equally a sparse matrix."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -33,6 +34,12 @@ class Bags:
     def empty(cls, count: int, device: torch.device) -> "Bags":
         offsets = torch.zeros(count + 1, dtype=torch.int64, device=device)
         return Bags(offsets, offsets[:0], torch.ones(0, device=device))
+
+    @classmethod
+    def stacked(cls, runs: "Sequence[Bags]") -> "Bags":
+        """One run of bags after another."""
+        lengths, indices, weights = zip(*((run.lengths, run.indices, run.weights) for run in runs), strict=True)
+        return Bags(running_total(torch.cat(lengths)), torch.cat(indices), torch.cat(weights))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

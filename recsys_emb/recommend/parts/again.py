@@ -21,6 +21,7 @@ class Again(SparsePart):
     """
 
     name = "again"
+    discovers = False
 
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
@@ -36,7 +37,7 @@ class Again(SparsePart):
         table = Bags.singles(torch.arange(job.item_count, device=job.device))
         return {
             "offsets": table.offsets,
-            "indices": table.indices.int(),
+            "indices": table.indices,
             "weights": habit.float() ** settings["habit_power"],
         }
 

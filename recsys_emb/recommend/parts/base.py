@@ -36,6 +36,7 @@ class Part(ABC):
 
     name: ClassVar[str]
     personal: ClassVar[bool] = True
+    discovers: ClassVar[bool] = True  # whether it finds each user items that are new to them
     leverage: ClassVar[float] = 1  # the power to which factors on its scores are raised
     public_settings: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}  # each with its check
 
@@ -100,11 +101,11 @@ class VectorPart(DensePart):
 
 
 class SparsePart(Part):
-    """Its table holds each item's neighbours, and its scores are the weighted sum of the history's rows."""
+    """Its table has sparse rows of items, by default one for each item, and a query is a weighted bag of rows."""
 
     @cached_property
     def table(self) -> Bags:
-        return Bags(self.tensors["offsets"], self.tensors["indices"].long(), self.tensors["weights"])
+        return Bags(self.tensors["offsets"], self.tensors["indices"], self.tensors["weights"])
 
     def queries(self, histories: Histories) -> Bags:
         return histories

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
 from recsys_emb import checks
-from recsys_emb.core.ops.bags import running_total
+from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.ops.pruning import prune
 from recsys_emb.core.ops.spectrum import leading_patterns
@@ -46,10 +45,10 @@ class Neighbours(SparsePart):
             "penalty": rounded(max(100, 2 * crowding, 4 * pairs / job.item_count)),
             "item_power": 0.25,
             "user_power": 0.2,
-            "sharpness": 1.1,
+            "sharpness": 1.2,
             "rank": int(job.effort.size * min(max(32, affordable_rank), max(128, min(256, pairs // 800 // 32 * 32)))),
             # A long history sums many rows, so that more of their weak weights tell.
-            "neighbours": min(max(250, 10 * usual_length), 1000, max(50, LARGEST_TABLE // job.item_count)),
+            "neighbours": min(max(400, 10 * usual_length), 1000, max(50, LARGEST_TABLE // job.item_count)),
         }
 
     @staticmethod
@@ -62,25 +61,24 @@ class Neighbours(SparsePart):
             floors = ROUNDING * block.diagonal(first).abs()
             block.diagonal(first).zero_()
             rows = prune(block, settings["neighbours"], floors)
-            blocks.append((rows.lengths, rows.indices.int(), _sharpened(rows.weights, settings["sharpness"])))
-        lengths, indices, weights = map(torch.cat, zip(*blocks, strict=True))
-        return {"offsets": running_total(lengths), "indices": indices, "weights": weights}
+            blocks.append(Bags(rows.offsets, rows.indices.int(), _sharpened(rows.weights, settings["sharpness"])))
+        return vars(Bags.stacked(blocks))
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         return {
             "penalty": [rounded(self.settings["penalty"] * 2.0**step) for step in range(6, -7, -1)],
-            "sharpness": (0.9, 1.1, 1.3, 1.5),
+            "sharpness": (1.0, 1.2, 1.4, 1.6),
             "item_power": (0.5, 0.38, 0.25, 0.12, 0.0),
             "user_power": (0.0, 0.2, 0.4),
         }
 
     def work(self, histories: Histories, change: Settings) -> float:
-        table, rank = 200 * len(self.tensors["weights"]), self.settings["rank"]
+        table, rank = 400 * len(self.tensors["weights"]), self.settings["rank"]
         if set(change) == {"sharpness"}:
             return table
         spectrum = rank * (100 * len(histories.indices) + 20 * rank * len(histories))
         return (
-            5 * table + spectrum + 60 * float(histories.lengths.square().sum()) + self.item_count**2 * (rank / 2 + 50)
+            6 * table + spectrum + 60 * float(histories.lengths.square().sum()) + self.item_count**2 * (rank / 2 + 50)
         )
 
 

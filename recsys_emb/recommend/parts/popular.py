@@ -13,7 +13,7 @@ class Popular(DensePart):
     """One column, each item's total strength, against a constant query."""
 
     name = "popular"
-    personal = False
+    personal = discovers = False
 
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:

@@ -34,7 +34,7 @@ class Judge:
     def of(cls, log: EventLog, repeats: bool, job: Job) -> Self | None:
         """None if too few users would have something to find."""
         split = splits.likeliest_split(log.users, log.times, log.ratings is not None, HOLDOUT)
-        held = _held_out(log, split, repeats, job.seed)
+        held = _held_out(log, split, repeats, job)
         train = log.where(~held)
         seen, liked = (rows.histories(Feedback()).to(job.device) for rows in (train, log.where(held).likes()))
         banned = Bags.empty(len(seen), job.device) if repeats else seen
@@ -62,12 +62,14 @@ class Judge:
         return _keys(self.relevant, self.train.item_count).sort().values
 
 
-def _held_out(log: EventLog, split: str, repeats: bool, seed: int) -> np.ndarray:
+def _held_out(log: EventLog, split: str, repeats: bool, job: Job) -> np.ndarray:
     if log.times is None or split == "random":
-        return splits.hold_out_random(log.users, HOLDOUT, seed, None if repeats else log.items)
+        # Only about as many users as will be scored give up rows, so that the rest is more like the whole.
+        giving = np.random.default_rng([job.seed, 2]).permutation(log.user_count) < 2 * job.effort.users
+        return splits.hold_out_random(log.users, HOLDOUT, job.seed, None if repeats else log.items) & giving[log.users]
     if split == "date":
         return splits.hold_out_after(log.times, HOLDOUT)
-    return splits.hold_out_latest(log.users, log.times, HOLDOUT, seed)
+    return splits.hold_out_latest(log.users, log.times, HOLDOUT, job.seed)
 
 
 def _keys(bags: Bags, item_count: int) -> Tensor:

@@ -1,6 +1,9 @@
 """Trials of one part's settings."""
 
+from collections.abc import Callable, Collection
 from dataclasses import replace
+
+import numpy as np
 
 from recsys_emb.recommend.blend import Blend, Member
 from recsys_emb.recommend.effort import Purse
@@ -13,6 +16,7 @@ from recsys_emb.recommend.parts.base import Settings
 from recsys_emb.recommend.search.climbing import Trial, climb
 from recsys_emb.recommend.search.judge import Judge
 
+Measure = Callable[[Member], np.ndarray]
 ALONE = 3  # a named method has the work that three parts would have had
 
 
@@ -28,15 +32,18 @@ class Tuner:
         part = PARTS[name].fit(self.train(feedback), self._options.settings, self._job)
         return self._judged(part, feedback, self._options.settings, emphasis if part.personal else {})
 
-    def emphasis(self, trial: Trial) -> Trial:
+    def emphasis(self, trial: Trial, fixed: Collection[str] = (), measure: Measure | None = None) -> Trial:
+        """By the NDCG of the part alone, or by `measure`, which must be what `trial` was scored by."""
         purse = Purse(self._job.effort.rescorings if trial.member.part.personal else 0)
 
         def rescored(last: Trial, change: Settings) -> Trial | None:
+            if not purse.pays():
+                return None
             emphasis = {**last.member.emphasis.settings, **change}
-            return self._judged(last.member.part, last.feedback, last.chosen, emphasis) if purse.pays() else None
+            return self._judged(last.member.part, last.feedback, last.chosen, emphasis, measure)
 
-        ladders = emphasis_ladders(self.train(trial.feedback).interests())
-        return climb(trial, lambda best: best.member.emphasis.telling(ladders), rescored)
+        ladders = emphasis_ladders(self.train(trial.feedback).interests(), powers_first=measure is not None)
+        return climb(trial, lambda best: best.member.emphasis.telling(ladders), rescored, fixed)
 
     def feedback(self, trial: Trial) -> Trial:
         purse, ladders = self._purse(), self.judge.train.feedback_ladders(self.train(trial.feedback))
@@ -70,10 +77,13 @@ class Tuner:
         part = start.fit(self.train(feedback), chosen, self._job, start if self._options.warm_starts else None)
         return self._judged(part, feedback, chosen, last.member.emphasis.settings)
 
-    def _judged(self, part: Part, feedback: Feedback, chosen: Settings, emphasis: Settings) -> Trial:
+    def _judged(
+        self, part: Part, feedback: Feedback, chosen: Settings, emphasis: Settings, measure: Measure | None = None
+    ) -> Trial:
         self.trials += 1
         member = Member(part, Emphasis.fit(self.train(feedback), emphasis, part))
-        return Trial(member, feedback, chosen, self.judge.ndcg(Blend([member]).scores(self.asked(feedback))))
+        ndcg = measure(member) if measure else self.judge.ndcg(Blend([member]).scores(self.asked(feedback)))
+        return Trial(member, feedback, chosen, ndcg)
 
     def train(self, feedback: Feedback) -> Histories:
         if feedback not in self._histories:

@@ -1,0 +1,72 @@
+"""The arguments and flags that commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def _reading(text: str, metavar: str = "COL") -> Any:
+    return Option(help=text, metavar=metavar, rich_help_panel="Reading (COL is a name, a position from 0, or none)")
+
+
+def _setting(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Settings of one method")
+
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit.")]
+Length = Annotated[int, Option("-k", help="The length of each list.")]
+Only = Annotated[Path | None, Option(metavar="FILE", help="Offer only the items listed in this file.")]
+Exclude = Annotated[Path | None, Option(metavar="FILE", help="Leave out these items, or (user, item) pairs.")]
+Output = Annotated[
+    Path | None,
+    Option("-o", "--output", metavar="FILE", help="Write a .csv, .parquet, .jsonl or .xlsx file."),
+]
+Raw = Annotated[bool, Option("--raw", help="In a .csv file, do not escape text that looks like a formula.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+AsJson = Annotated[bool, Option("--json", help="The same facts, as JSON.")]
+
+Data = Annotated[Path, Argument(metavar="DATA", help="Ratings, purchases or plays, one to a row.")]
+Method = Annotated[str, Option(help="auto, two-tower, als, neighbours or popular.")]
+Effort = Annotated[str, Option(help="How much the search tries: quick, normal or thorough.")]
+Items = Annotated[Path | None, Option(metavar="FILE", help="A table of item IDs and names.")]
+Dim = Annotated[int | None, Option(help="The width of the vectors.")]
+Repeats = Annotated[bool, Option("--repeats", help="Recommend seen items too.")]
+Liked = Annotated[float | None, Option(help="The least rating that is a like; by default the mean.")]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Progress = Annotated[bool | None, Option(help="Show progress bars; by default, in a terminal.")]
+
+User = Annotated[str | None, _reading("Who.")]
+Item = Annotated[str | None, _reading("What.")]
+Rating = Annotated[str | None, _reading("An opinion, such as stars.")]
+Weight = Annotated[str | None, _reading("An amount, such as a quantity.")]
+Time = Annotated[str | None, _reading("When.")]
+TimeFormat = Annotated[str | None, _reading("Such as %d/%m/%Y.", "FORMAT")]
+Sep = Annotated[str | None, _reading("The text between cells.", "TEXT")]
+Encoding = Annotated[str | None, _reading("Such as euc-jp.", "NAME")]
+
+Penalty = Annotated[float | None, _setting("als, neighbours.")]
+Confidence = Annotated[float | None, _setting("als.")]
+Epochs = Annotated[int | None, _setting("als, two-tower.")]
+LearningRate = Annotated[float | None, _setting("two-tower.")]
+Loss = Annotated[str | None, _setting("two-tower: softmax or bpr.")]
+
+_OF_THE_MODEL = ("method", "effort", "dim", "repeats", "liked", "seed", "device", "progress")
+_SETTINGS = ("penalty", "confidence", "epochs", "learning_rate", "loss")
+
+
+def model_keywords(given: dict[str, Any]) -> dict[str, Any]:
+    """For `Recommender`, from a command's parameters."""
+    return {name: given[name] for name in (*_OF_THE_MODEL, *_SETTINGS) if given[name] is not None}
+
+
+def reading_keywords(given: dict[str, Any]) -> dict[str, Any]:
+    """For `read_interactions`, likewise."""
+    columns = {role: _column(given[role]) for role in ("user", "item", "rating", "weight", "time")}
+    return {**columns, **{name: given[name] for name in ("time_format", "sep", "encoding")}}
+
+
+def _column(text: str | None) -> str | int | None:
+    if text is not None and text.lower() in ("none", "false"):
+        return False
+    return int(text) if text is not None and text.isdecimal() else text

@@ -1,0 +1,67 @@
+"""What the users most like this one have."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.pruning import prune
+from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.parts.balance import balanced
+from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, SparsePart
+from recsys_emb.recommend.ranking import Scores, SparseTerm
+
+LARGEST_QUERY = 300_000  # additions
+
+
+class SimilarUsers(SparsePart):
+    """Its table is the balanced histories, and a query is its `nearest` users, by overlap to the power `sharpness`.
+
+    So one user who shares five items counts for more than five who share one each, which no linear part can say.
+    """
+
+    name = "similar-users"
+
+    @staticmethod
+    def affordable(histories: Histories) -> bool:
+        """A query meets every user, and again for each item that they share."""
+        return len(histories) + float(histories.indices.bincount().square().sum()) / len(histories) <= LARGEST_QUERY
+
+    @staticmethod
+    def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
+        return {"nearest": 200, "sharpness": 2.0, "item_power": 0.25, "user_power": 0.35}
+
+    @staticmethod
+    def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
+        table, scales = balanced(histories, job.item_count, settings["item_power"], settings["user_power"])
+        return {**vars(table), "scales": scales}
+
+    def ladders(self, histories: Histories, job: Job) -> Ladders:
+        return {"sharpness": (1.5, 2.0, 3.0), "user_power": (0.2, 0.35, 0.5)}
+
+    def queries(self, histories: Histories) -> Bags:
+        blocks = []
+        for _, _, overlaps in Scores(len(self.table), sparse=[SparseTerm(histories, self._by_item)]).blocks():
+            nearest = prune(overlaps, self.settings["nearest"], overlaps.new_zeros(len(overlaps)))
+            blocks.append(Bags(nearest.offsets, nearest.indices, _relative(nearest) ** self.settings["sharpness"]))
+        return Bags.stacked(blocks)
+
+    @property
+    def item_count(self) -> int:
+        return len(self.tensors["scales"])
+
+    @cached_property
+    def _by_item(self) -> Bags:
+        return self.table.transpose(self.item_count)
+
+
+def _relative(overlaps: Bags) -> Tensor:
+    """As shares of each bag's second largest, and at most 1: the largest is mostly the user's with themself."""
+    owners, weights = overlaps.owners, overlaps.weights
+
+    def largest(values: Tensor) -> Tensor:
+        return values.new_zeros(len(overlaps)).scatter_reduce_(0, owners, values, "amax")[owners]
+
+    return (weights / largest(torch.where(weights < largest(weights), weights, 0))).clamp(max=1)

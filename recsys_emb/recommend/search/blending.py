@@ -1,0 +1,39 @@
+"""Making tuned parts into a team."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from torch import Tensor
+
+from recsys_emb.recommend.blend import Member
+from recsys_emb.recommend.search.climbing import Trial
+from recsys_emb.recommend.search.shortlist import Shortlist
+from recsys_emb.recommend.search.tuning import Tuner
+from recsys_emb.recommend.search.weighing import weigh
+
+
+def blended(trials: Mapping[str, Trial], tuner: Tuner, seed: int) -> dict[str, Member]:
+    """Each part with its weight, and with the emphasis that serves the blend, which is seldom its best alone."""
+    # The best part that discovers goes first and so keeps a share: baskets rely on it.
+    names = sorted(trials, key=lambda name: (not trials[name].member.part.discovers, -trials[name].score))
+    members = {name: trials[name].member for name in names}
+    shortlist = Shortlist(list(members.values()), tuner.asked(trials[names[0]].feedback), tuner.judge)
+    scores = {name: shortlist.scores(member) for name, member in members.items()}
+    weights = weigh(scores, shortlist, seed)
+
+    def ndcg_in_blend(name: str, member: Member) -> np.ndarray:
+        mine: Tensor = scores[name] if member is members[name] else shortlist.scores(member)
+        return shortlist.ndcg(
+            sum((weights[other] * scores[other] for other in names if other != name), weights[name] * mine)
+        )
+
+    for name in filter(weights.get, names):
+        measure = partial(ndcg_in_blend, name)
+        best = tuner.emphasis(replace(trials[name], ndcg=measure(members[name])), measure=measure).member
+        if best is not members[name]:
+            members[name], scores[name] = best, shortlist.scores(best)
+    if any(members[name] is not trials[name].member for name in names):
+        weights = weigh(scores, shortlist, seed)
+    return {name: replace(member, weight=weights[name]) for name, member in members.items()}
