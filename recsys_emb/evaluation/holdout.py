@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from recsys_emb.validation import splits
 SPLITS = ("auto", "random", "latest", "date", "last")
 SHARE = 0.2
 _HOURS = {"h": 1, "hour": 1, "時間": 1, "d": 24, "day": 24, "日": 24, "w": 168, "week": 168, "週間": 168}
-Holdout = float | pd.Timedelta | pd.Timestamp | None
+Holdout: TypeAlias = float | pd.Timedelta | pd.Timestamp | None
 
 
 class Split(NamedTuple):

@@ -101,7 +101,7 @@ def _gram(table: Tensor) -> DotTable:
 
 def _scaled(member: Member[DensePart], histories: Histories, gram: DotTable | None) -> Tensor:
     queries = member.queries(histories)
-    if gram is None:
+    if gram is None or member.weight is None:
         return queries
     lengths = (gram.dot(queries) * queries).sum(1, keepdim=True).clamp(min=1e-30).sqrt()
     return queries * (member.weight / lengths)

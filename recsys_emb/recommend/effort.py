@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-# Small data gets the work of the first number of pairs, and large data no more than that of the second.
-FEWEST_PAIRS, MOST_PAIRS = 50_000, 1_500_000
+FEW_PAIRS, MANY_PAIRS = 50_000, 300_000
 
 
 @dataclass(frozen=True)
@@ -16,12 +15,13 @@ class Effort:
     passes: int  # over the settings
 
     def work(self, pairs: int) -> float:
-        return self.work_per_pair * min(max(pairs, FEWEST_PAIRS), MOST_PAIRS)
+        """Small data gets that of `FEW_PAIRS`, and past `MANY_PAIRS` it grows only as the square root."""
+        return self.work_per_pair * max(FEW_PAIRS, min(pairs, (pairs * MANY_PAIRS) ** 0.5))
 
 
 EFFORTS = {
     "quick": Effort(users=1500, rescorings=3, refits=2, work_per_pair=5e4, size=0.5, passes=1),
-    "normal": Effort(users=5000, rescorings=12, refits=8, work_per_pair=8e5, size=1, passes=1),
+    "normal": Effort(users=6000, rescorings=12, refits=8, work_per_pair=8e5, size=1, passes=1),
     "thorough": Effort(users=20_000, rescorings=30, refits=16, work_per_pair=6e6, size=2, passes=2),
 }
 

@@ -84,6 +84,6 @@ class Scores:
                 self.dense.table.dot(self.dense.queries[start:stop], block)
             else:
                 block.zero_()
-            for queries, *rest in self.sparse:
-                add_sparse_product(block, queries.span(start, stop), *rest)
+            for queries, table, length, factors in self.sparse:
+                add_sparse_product(block, queries.span(start, stop), table, length, factors)
             yield start, stop, block

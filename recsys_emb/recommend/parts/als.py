@@ -19,6 +19,7 @@ from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, Vector
 FIRST_TOLERANCE, LAST_TOLERANCE, QUERY_TOLERANCE = 0.1, 1e-3, 1e-4
 SWEEP_STEPS, QUERY_STEPS = 32, 200
 NOISE = 0.03
+WIDER_FROM = 500_000  # pairs
 
 
 class Als(VectorPart):
@@ -42,7 +43,8 @@ class Als(VectorPart):
         confidence = given.get("confidence", 20.0)
         commonest = int(histories.indices.bincount(minlength=1).max())
         penalty = confidence * min(3, max(1, round(commonest**0.5)) / 2)
-        return {"dim": job.dim or int(128 * job.effort.size), "penalty": penalty, "confidence": confidence, "epochs": 6}
+        dim = job.dim or int(job.effort.size * (128 if len(histories.indices) < WIDER_FROM else 256))
+        return {"dim": dim, "penalty": penalty, "confidence": confidence, "epochs": 6}
 
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:

@@ -22,7 +22,7 @@ from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, Vector
 from recsys_emb.recommend.parts.user_batches import UserBatch, UserBatches
 
 LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}
-FIRST_WORK = 1e12  # what the default number of epochs may cost
+FIRST_WORK = 6e11  # what the default number of epochs may cost
 FROM_SCRATCH = {"dim", "learning_rate", "loss"}  # a change of these cannot go on from an earlier fit
 
 

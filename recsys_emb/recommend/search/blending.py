@@ -13,9 +13,11 @@ from recsys_emb.recommend.search.shortlist import Shortlist
 from recsys_emb.recommend.search.tuning import Tuner
 from recsys_emb.recommend.search.weighing import weigh
 
+NEARLY_FREE = 0.1  # of the usual work, which leaves only the settings that are cheap to change
+
 
 def blended(trials: Mapping[str, Trial], tuner: Tuner, seed: int) -> dict[str, Member]:
-    """Each part with its weight, and with the emphasis that serves the blend, which is seldom its best alone."""
+    """Each part with its weight, and tuned again to serve the blend, since its best alone seldom does."""
     # The best part that discovers goes first and so keeps a share: baskets rely on it.
     names = sorted(trials, key=lambda name: (not trials[name].member.part.discovers, -trials[name].score))
     members = {name: trials[name].member for name in names}
@@ -31,7 +33,8 @@ def blended(trials: Mapping[str, Trial], tuner: Tuner, seed: int) -> dict[str, M
 
     for name in filter(weights.get, names):
         measure = partial(ndcg_in_blend, name)
-        best = tuner.emphasis(replace(trials[name], ndcg=measure(members[name])), measure=measure).member
+        trial = tuner.settings(replace(trials[name], ndcg=measure(members[name])), measure, NEARLY_FREE)
+        best = tuner.emphasis(trial, measure=measure).member
         if best is not members[name]:
             members[name], scores[name] = best, shortlist.scores(best)
     if any(members[name] is not trials[name].member for name in names):

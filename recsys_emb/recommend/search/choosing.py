@@ -21,7 +21,7 @@ from recsys_emb.recommend.search.tuning import Tuner
 FIXED_WEIGHTS = {"neighbours": 0.5, "als": 0.45, "popular": 0.05}
 FIXED_WEIGHTS_WITH_REPEATS = {"neighbours": 0.3, "als": 0.25, "again": 0.4, "popular": 0.05}
 FOR_THE_BLEND = ("popularity", "rarity", "trend_days", "fade_days")  # not worth tuning on each part alone
-CONTENDING = 0.85  # of the best NDCG: a part that discovers, and starts below this, is not fitted again
+CONTENDING = 0.8  # of the best NDCG: a part that discovers, and starts below this, is not fitted again
 
 
 def choose(log: EventLog, options: Options, job: Job) -> Plan:

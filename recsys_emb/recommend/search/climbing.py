@@ -9,7 +9,7 @@ from recsys_emb.recommend.blend import Member
 from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.parts.base import Ladders, Settings
 
-STANDARD_ERRORS = 0.7  # by which a gain must exceed zero; a smaller one is too likely to be luck
+STANDARD_ERRORS = 1.0  # by which a gain must exceed zero; a smaller one is too likely to be luck
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Shortlist:
         items = torch.cat(tops, 1).sort().values
         hits = judge.hits(items)
         # Users with no hit score zero under any blend. One stays, so that there is always someone to score.
-        users = torch.from_numpy(np.union1d(hits.any(1).nonzero()[0], [0])).to(items.device)
+        users = torch.from_numpy(np.union1d(np.flatnonzero(hits.any(1)), [0])).to(items.device)
         items = items[users]
         owners = torch.arange(len(items), device=items.device).repeat_interleave(items.shape[1])
         self._histories = histories.take(users)

@@ -17,11 +17,14 @@ from recsys_emb.recommend.search.climbing import Trial, climb
 from recsys_emb.recommend.search.judge import Judge
 
 Measure = Callable[[Member], np.ndarray]
-ALONE = 3  # a named method has the work that three parts would have had
+ALONE = 5  # a named method has the work that all the parts would have had
 
 
 class Tuner:
-    """Each method takes a trial and gives one at least as good."""
+    """Each method takes a trial and gives one at least as good.
+
+    That is by the NDCG of the part alone or else by `measure`, which must be what the trial was scored by.
+    """
 
     def __init__(self, judge: Judge, options: Options, job: Job) -> None:
         self.judge, self.trials = judge, 0
@@ -33,7 +36,6 @@ class Tuner:
         return self._judged(part, feedback, self._options.settings, emphasis if part.personal else {})
 
     def emphasis(self, trial: Trial, fixed: Collection[str] = (), measure: Measure | None = None) -> Trial:
-        """By the NDCG of the part alone, or by `measure`, which must be what `trial` was scored by."""
         purse = Purse(self._job.effort.rescorings if trial.member.part.personal else 0)
 
         def rescored(last: Trial, change: Settings) -> Trial | None:
@@ -53,12 +55,13 @@ class Tuner:
             lambda last, change: self._refitted(last, replace(last.feedback, **change), {}, purse),
         )
 
-    def settings(self, trial: Trial) -> Trial:
-        purse, histories = self._purse(), self.train(trial.feedback).interests()
+    def settings(self, trial: Trial, measure: Measure | None = None, share: float = 1) -> Trial:
+        """For `share` of the usual work."""
+        purse, histories = self._purse(share), self.train(trial.feedback).interests()
         return climb(
             trial,
             lambda best: best.member.part.ladders(histories, self._job),
-            lambda last, change: self._refitted(last, last.feedback, change, purse),
+            lambda last, change: self._refitted(last, last.feedback, change, purse, measure),
             fixed=[*self._options.settings, *["dim"] * (self._options.dim is not None)],
         )
 
@@ -66,16 +69,18 @@ class Tuner:
         """The validation users' histories, without the held-out rows."""
         return self.train(feedback).take(self.judge.users)
 
-    def _purse(self) -> Purse:
-        work = self._job.effort.work(len(self.train(Feedback()).indices))
+    def _purse(self, share: float = 1) -> Purse:
+        work = share * self._job.effort.work(len(self.train(Feedback()).indices))
         return Purse(self._job.effort.refits, work * (1 if self._options.method == "auto" else ALONE))
 
-    def _refitted(self, last: Trial, feedback: Feedback, change: Settings, purse: Purse) -> Trial | None:
+    def _refitted(
+        self, last: Trial, feedback: Feedback, change: Settings, purse: Purse, measure: Measure | None = None
+    ) -> Trial | None:
         start, chosen = last.member.part, {**last.chosen, **change}
         if not purse.pays(start.work(self.train(last.feedback), change)):
             return None
         part = start.fit(self.train(feedback), chosen, self._job, start if self._options.warm_starts else None)
-        return self._judged(part, feedback, chosen, last.member.emphasis.settings)
+        return self._judged(part, feedback, chosen, last.member.emphasis.settings, measure)
 
     def _judged(
         self, part: Part, feedback: Feedback, chosen: Settings, emphasis: Settings, measure: Measure | None = None
