@@ -85,7 +85,8 @@ class Generator(torch.Generator):
 
 
 def answers(method, device, folder):
-    model = Recommender(method, dim=8, device=device).fit(SAMPLE / "ratings.csv", items=SAMPLE / "items.csv")
+    model = Recommender(method, dim=8, repeats=method == "auto", device=device)
+    model.fit(SAMPLE / "ratings.csv", items=SAMPLE / "items.csv")
     model.save(folder / "model")
     model = Recommender.load(folder / "model", device=device)
     lists = model.recommend([1, "new", 2], only=range(101, 150), exclude=pd.DataFrame({"user": [1], "item": [127]}))

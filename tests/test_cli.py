@@ -1,3 +1,4 @@
+import inspect
 import io
 import json
 import shlex
@@ -7,8 +8,8 @@ import sys
 import pandas as pd
 import pytest
 
-from recsys_emb import Recommender
-from recsys_emb.apps.cli import main
+from recsys_emb import Recommender, evaluate
+from recsys_emb.apps.cli import commands, main
 
 COMMAND = [sys.executable, "-m", "recsys_emb"]
 
@@ -27,7 +28,10 @@ def run(capsys, tmp_path, monkeypatch, clubs):
     clubs.to_csv("clubs.csv", index=False)
     names = [f"=[bold]\x1b[2J作品{item}" for item in range(40)]
     pd.DataFrame({"item_id": range(40), "name": names}).to_csv("names.csv", index=False)
-    assert run("fit clubs.csv -o a.model --method als --dim 8 --epochs 4 --items names.csv").out == ""
+    assert (
+        run("fit clubs.csv -o a.model --method als --dim 8 --epochs 4 --penalty 9 --confidence 9 --items names.csv").out
+        == ""
+    )
     return run
 
 
@@ -72,6 +76,19 @@ def test_info_and_the_flags_that_choose_columns(run, write):
     assert "840 read, 840 kept" in (out := run("info a.model").out) and "dim=8" in out and "epochs=4" in out
 
 
+def test_evaluate_gives_the_librarys_figures_and_ends_with_its_verdict(run):
+    model = Recommender("neighbours", effort="quick", seed=5)
+    expected = evaluate("clubs.csv", model=model, k=3, holdout=0.3, seed=5)
+    line = "evaluate clubs.csv --method neighbours --effort quick -k 3 --holdout 0.3 --seed 5"
+    assert run(line).out.splitlines()[-1] == expected.verdict
+    assert json.loads(run(f"{line} --json").out) == expected.to_dict()
+
+
+def test_evaluate_takes_every_flag_of_fit():
+    fit, evaluate = (set(inspect.signature(each).parameters) for each in (commands.fit, commands.evaluate))
+    assert fit - evaluate == {"output"}
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -93,6 +110,10 @@ def test_info_and_the_flags_that_choose_columns(run, write):
         ("recommend clubs.csv", "not a recsys_emb model"),
         ("similar a.model 999", "Unknown item '999'"),
         ("info cut.model", "damaged"),
+        ("fit clubs.csv -o b.model --effort high", "Unknown effort 'high'"),
+        ("evaluate clubs.csv --split date", "needs times"),
+        ("evaluate clubs.csv --holdout soon", "Cannot read the holdout 'soon'"),
+        ("evaluate clubs.csv --holdout 20", "Cannot read the holdout '20'"),
         ("dance", "dance"),
     ],
 )

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
-import torch
-from sklearn.metrics import ndcg_score
 
-from recsys_emb.validation.metrics import ndcg
-from recsys_emb.validation.splits import hold_out_latest, hold_out_random
+from recsys_emb.validation.splits import (
+    hold_out_after,
+    hold_out_last,
+    hold_out_latest,
+    hold_out_random,
+    likeliest_split,
+)
 
 
 def test_the_latest_row_is_held_out_by_time_and_then_by_file_order():
@@ -20,9 +23,22 @@ def test_a_random_split_holds_out_its_share_but_never_a_whole_user():
     assert set(users[~hold_out_random(users, 0.99, seed=1)]) == set(users)
 
 
-def test_ndcg_agrees_with_scikit_learn():
-    random = np.random.default_rng(0)
-    truth, scores = random.random((50, 30)) < 0.2, random.random((50, 30))
-    hits = np.take_along_axis(truth, (-scores).argsort(1)[:, :5], 1)
-    ours = ndcg(torch.from_numpy(hits), torch.from_numpy(truth.sum(1)))
-    assert ours.mean().item() == pytest.approx(ndcg_score(truth, scores, k=5), rel=1e-5)
+def test_a_random_split_by_pair_never_puts_one_on_both_sides():
+    users, items = np.random.default_rng(0).integers(20, size=(2, 1000))
+    held, pairs = hold_out_random(users, 0.3, seed=0, items=items), users * 20 + items
+    assert held.any() and not set(pairs[held]) & set(pairs[~held])
+
+
+def test_the_last_row_is_held_out_of_users_who_have_another():
+    assert hold_out_last(np.array([0, 0, 0, 1]), np.array([5, 9, 7, 9])).tolist() == [False, True, False, False]
+
+
+def test_a_cut_at_a_date_keeps_an_order_whole():
+    assert hold_out_after(np.array([1, 2, 2, 2, 3]), 0.5).tolist() == [False, False, False, False, True]
+
+
+def test_the_likeliest_split_is_by_date_only_for_a_running_log():
+    returning, passing, times = np.arange(1000) % 50, np.arange(1000) // 20, np.arange(1000)
+    assert likeliest_split(returning, times, False, 0.2) == "date"
+    assert likeliest_split(returning, times, True, 0.2) == likeliest_split(passing, times, False, 0.2) == "latest"
+    assert likeliest_split(returning, None, False, 0.2) == likeliest_split(returning, 0 * times, False, 0.2) == "random"

@@ -1,6 +1,5 @@
 """Ages, and how much an event of some age still counts. Age is measured from the data, never from the clock."""
 
-import torch
 from torch import Tensor
 
 from recsys_emb.recommend.events import Histories
@@ -34,7 +33,7 @@ def recent_popularity(histories: Histories, half_life: float, item_count: int) -
 def half_lives(histories: Histories) -> list[float]:
     """Days that hold the latest 30%, 10%, ... of events: a half-life suits the pace of the data, not the calendar."""
     ages = _days_old(histories)
-    ages = ages[ages > 0]
+    ages = ages[ages > 0] if ages.any() else ages.new_ones(1)
     return [rounded(ages.kthvalue(int(share * len(ages)) + 1).values) for share in RECENT_SHARES]
 
 
@@ -43,7 +42,7 @@ def rounded(days: Tensor | float) -> float:
 
 
 def _days_old(histories: Histories) -> Tensor:
-    return (histories.times.max() - histories.times).to(torch.float64) / DAY
+    return (histories.times.max() - histories.times if len(histories.times) else histories.times).double() / DAY
 
 
 def _below_last(histories: Histories, values: Tensor) -> Tensor:

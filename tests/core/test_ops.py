@@ -14,8 +14,10 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.grouping import group
 from recsys_emb.core.ops.least_squares import solve_bags
 from recsys_emb.core.ops.product import DotTable
+from recsys_emb.core.ops.pruning import prune
 from recsys_emb.core.ops.rows import RowGradient, adagrad_rows, coalesce
 from recsys_emb.core.ops.sparse_product import add_sparse_product
+from recsys_emb.core.ops.spectrum import leading_patterns
 from recsys_emb.core.ops.top_k import top_k
 
 
@@ -69,12 +71,32 @@ def test_top_k_equals_a_stable_sort(device, k, floor):
 
 
 @pytest.mark.parametrize("length", [None, 0.5])
-def test_sparse_product(device, length):
+@pytest.mark.parametrize("by_column", [False, True])
+def test_sparse_product(device, length, by_column):
     (left, bags), (right, table) = sparse_matrix(50, 30), sparse_matrix(30, 70)
-    out = torch.ones(50, 70, device=device)
-    add_sparse_product(out, bags.to(device), table.to(device), length)
-    product = left @ right
+    out, factors = torch.ones(50, 70, device=device), torch.rand(70)
+    add_sparse_product(out, bags.to(device), table.to(device), length, factors.to(device) if by_column else None)
+    product = left @ right * (factors if by_column else 1)
     assert_close(out.cpu(), 1 + (torch.nn.functional.normalize(product) * length if length else product))
+
+
+@pytest.mark.parametrize("k", [1, 7, 60, 500])
+def test_pruning_keeps_the_largest_by_size_and_of_equals_the_first(device, k):
+    cells, floors = torch.randint(-20, 20, (9, 200)) / 4, torch.tensor([0, 0, 0, 1, 2, 3, 4.75, 5, 9])
+    kept = prune(cells.to(device), k, floors.to(device)).to("cpu")
+    for row, line in enumerate(cells.tolist()):
+        largest = sorted(range(200), key=lambda column, line=line: -abs(line[column]))[:k]
+        found = kept.span(row, row + 1)
+        expected = {column: line[column] for column in largest if abs(line[column]) > floors[row]}
+        assert dict(zip(found.indices.tolist(), found.weights.tolist(), strict=True)) == expected
+
+
+@pytest.mark.parametrize(("rank", "tolerance"), [(100, 1e-4), (12, 0.02)])
+def test_leading_patterns_match_a_direct_decomposition(device, rank, tolerance):
+    matrix, bags = sparse_matrix(80, 30)
+    values, patterns = leading_patterns(bags.to(device), bags.transpose(30).to(device), rank, seed=0)
+    assert_close(values.cpu().flip(0)[:5], torch.linalg.svdvals(matrix)[:5] ** 2, rtol=tolerance, atol=0)
+    assert_close(patterns.square().sum(0), values, rtol=1e-3, atol=1e-4)
 
 
 def test_least_squares_matches_a_direct_solve(device, monkeypatch):

@@ -21,6 +21,7 @@ def model():
         ({"method": "als", "penalty": 0}, "penalty must be above zero"),
         ({"method": "als", "confidence": float("nan")}, "confidence must be a finite number"),
         ({"method": "two-tower", "loss": "warp"}, "softmax, bpr"),
+        ({"effort": "high"}, "Unknown effort 'high'.*quick, normal, thorough"),
         ({"dim": 0}, "dim must be a whole number"),
         ({"dim": 10**9}, "dim must be at most"),
         ({"repeats": "no"}, "True or False"),

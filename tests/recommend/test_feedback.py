@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import DataError, Recommender, read_interactions
-from recsys_emb.recommend.feedback import rating_strengths
+from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.validation.splits import hold_out_random
 
 
@@ -14,8 +14,8 @@ def strengths(liked=None, **columns):
 
 
 def test_strength_rises_with_the_rating_and_jumps_at_a_like():
-    found = rating_strengths(np.array([-1.0, 0, 1, 2, 4, 5]), liked=3)
-    assert found.tolist() == pytest.approx([0, 0, 0.225, 0.3, 1, 1.25])
+    found = Feedback(low_rating=0.2).of_ratings(np.array([-1.0, 0, 1, 2, 4, 5]), liked=3)
+    assert found.tolist() == pytest.approx([0, 0, 0.25, 0.35, 1, 1.25])
 
 
 def test_the_latest_rating_stands_by_time_and_then_by_file_order():
@@ -55,6 +55,26 @@ def test_a_shops_quantities_do_no_harm_as_weights(real_data):
     bought = frame.loc[held, ["user_id", "item_id"]].drop_duplicates()
 
     def hits(**weight):
-        return len(Recommender("als").fit(frame[~held], **weight).recommend().merge(bought))
+        return len(Recommender(effort="quick").fit(frame[~held], **weight).recommend().merge(bought))
 
     assert frame.weight.max() > 80_000 and hits() > 0.98 * hits(weight=False)
+
+
+@pytest.mark.parametrize("users", [20, 200])
+@pytest.mark.parametrize("method", ["auto", "als", "two-tower", "neighbours"])
+def test_people_get_the_kind_that_they_rate_high_though_they_rate_more_of_the_other(method, users):
+    random, rows = np.random.default_rng(0), []
+    for user in range(users):
+        liked, disliked = (20 * kind + random.permutation(20) for kind in (user % 2, 1 - user % 2))
+        rows += [(user, item, 5) for item in liked[:8]] + [(user, item, 1) for item in disliked[:12]]
+    lists = Recommender(method).fit(pd.DataFrame(rows, columns=["user", "item", "rating"])).recommend(k=5)
+    assert (lists.item_id // 20 == lists.user_id % 2).mean() > 0.95
+
+
+def test_amounts_that_mislead_are_ignored_and_the_summary_says_so():
+    random, rows = np.random.default_rng(0), []
+    for user in range(300):
+        own, other = (20 * (club % 4) + random.permutation(20) for club in (user, user + 1 + random.integers(3)))
+        rows += [(user, item, 1) for item in own[:6]] + [(user, item, 80_000) for item in other[:3]]
+    summary = Recommender("neighbours").fit(pd.DataFrame(rows, columns=["user", "item", "quantity"])).summary()
+    assert not summary.to_dict()["feedback"]["use_amounts"] and "each row counts once" in str(summary)

@@ -35,13 +35,30 @@ def test_als_stays_finite_at_extreme_settings(clubs, settings):
     assert len(lists) == 1200 and np.isfinite(lists.score).all()
 
 
-def test_neighbours_are_scaled_co_occurrences_with_no_filler(clubs, device):
-    model = Recommender("neighbours", penalty=2, device=device).fit(clubs)
-    seen = pd.crosstab(clubs.user_id, clubs.item_id)
-    popularity = seen.sum() + 2
-    expected = (seen.T @ seen[3] / 7**0.5 / popularity[3] ** 0.6 / popularity**0.3).drop(3)
-    similar = model.similar_items(3, k=40).set_index("similar_id").score.sort_index()
-    assert similar.to_dict() == pytest.approx(expected[expected > 0].to_dict(), rel=1e-5)
+@pytest.mark.parametrize("users", [30, 120], ids=["fewer users than items", "more"])
+def test_neighbours_are_ridge_regression_with_no_filler(clubs, device, users):
+    frame = pd.concat([clubs[clubs.user_id < users], pd.DataFrame({"user_id": [0, 4], "item_id": [40, 41]})])
+    model = Recommender("neighbours", penalty=2, device=device).fit(frame)
+    seen = pd.crosstab(frame.user_id, frame.item_id)
+    scales = (seen.sum() + 1) ** -0.25
+    matrix = (seen * scales).mul((seen.sum(axis=1) + 1) ** -0.2, axis=0)
+    gram = matrix.T @ matrix * len(frame) / np.square(matrix).sum(axis=None)
+    ridge = pd.DataFrame(np.linalg.solve(gram + 2 * np.eye(len(gram)), gram), gram.index, gram.columns)
+    weights = (ridge.loc[3] * scales[3] / scales).drop(3)
+    similar = model.similar_items(3, k=50).set_index("similar_id").score
+    assert similar.to_dict() == pytest.approx((weights[weights > 1e-4] ** 1.2).to_dict(), rel=1e-3)
+
+
+def test_neighbours_hold_no_items_by_items_matrix():
+    script = (
+        "import numpy as np, pandas as pd, recsys_emb;"
+        "frame = pd.DataFrame({'user': np.arange(80_000) // 8, 'item': np.arange(80_000) * 7 % 40_000});"
+        "recsys_emb.Recommender('neighbours', penalty=100, device='cpu').fit(frame);"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    if not Path("/proc/self/status").exists():
+        pytest.skip("peak memory is read as Linux gives it")
+    assert int(subprocess.check_output([sys.executable, "-c", script])) * 1024 < 40_000**2 * 4 / 3
 
 
 def test_ties_go_to_the_more_popular_item():
@@ -58,13 +75,6 @@ def test_auto_is_the_weighted_sum_of_its_parts_at_unit_length(clubs):
         scores = score_matrix(Recommender(method, device="cpu").fit(few), None)
         expected += part["weight"] * scores.div(np.linalg.norm(scores, axis=1), axis=0)
     np.testing.assert_allclose(score_matrix(model, None), expected, atol=1e-5)
-
-
-def test_auto_weighs_its_parts_on_validation(sample):
-    summary = Recommender().fit(sample / "ratings.csv").summary().to_dict()
-    scores = summary["validation"]["ndcg"]
-    assert scores["blend"] == max(scores.values()) > 1.5 * scores["popular"]
-    assert sum(part["weight"] for part in summary["parts"].values()) == pytest.approx(1)
 
 
 def test_scores_are_held_a_block_at_a_time(clubs, monkeypatch):

@@ -44,7 +44,7 @@ class Tuner:
             emphasis = {**last.member.emphasis.settings, **change}
             return self._judged(last.member.part, last.feedback, last.chosen, emphasis, measure)
 
-        ladders = emphasis_ladders(self.train(trial.feedback).interests(), powers_first=measure is not None)
+        ladders = emphasis_ladders(self.train(Feedback()).interests(), powers_first=measure is not None)
         return climb(trial, lambda best: best.member.emphasis.telling(ladders), rescored, fixed)
 
     def feedback(self, trial: Trial) -> Trial:
