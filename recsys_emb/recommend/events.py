@@ -69,11 +69,11 @@ class EventLog:
     def feedback_ladders(self, histories: Histories) -> dict[str, tuple]:
         """Those settings of `Feedback` that can make a difference to these rows."""
         ladders: dict[str, tuple] = {}
-        if self.ratings is not None and ((self.ratings < self.liked) & (self.ratings > 0)).any():
-            ladders["low_rating"] = (0.45, 0.3, 0.15, 0.0)
         varied = self.amounts is not None and self.amounts.min() < self.amounts.max()
         if varied:
             ladders["use_amounts"] = (True, False)
+        if self.ratings is not None and ((self.ratings < self.liked) & (self.ratings > 0)).any():
+            ladders["low_rating"] = (0.75, 0.5, 0.25, 0.0)
         if varied or (self.ratings is None and len(histories.indices) < len(self.items)):
             ladders["amount_power"] = (2.0, 1.0, 0.5, 0.25)
         return ladders

@@ -13,21 +13,22 @@ SMALLEST_AMOUNT, LARGEST_AMOUNT = 0.3, 3.0
 
 @dataclass(frozen=True)
 class Feedback:
-    """`low_rating` is the mean strength of the ratings below a like. Without `use_amounts`, each row counts 1."""
+    """`low_rating` is the most that a rating below a like counts for. Without `use_amounts`, each row counts 1."""
 
-    low_rating: float = 0.15
+    low_rating: float = 0.25
     use_amounts: bool = True
     amount_power: float = 1.0
 
     def of_ratings(self, ratings: np.ndarray, liked: float) -> np.ndarray:
-        """Strength rises with the percentile: from 1 among likes, from 0 below them. Zero or less says nothing."""
+        """Likes rise from 1 with their percentile. Other ratings fall away as a square, to nothing at zero."""
         codes, levels = pd.factorize(ratings, sort=True)
         counts = np.bincount(codes)
         below, is_liked = np.cumsum(counts) - counts, levels >= liked
         lows = counts[~is_liked].sum()
         like = 1 + (HIGHEST_RATING - 1) * (below - lows) / max(1, len(ratings) - lows)
-        low = self.low_rating * (2 * below + counts) / max(1, lows)
-        return np.where(is_liked, like, np.where(levels > 0, low, 0))[codes]
+        least_like = levels[is_liked].min(initial=np.inf)
+        low = self.low_rating * (levels.clip(0, max(0, least_like)) / max(least_like, 1e-300)) ** 2
+        return np.where(is_liked, like, low)[codes]
 
     def of_amounts(self, totals: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         """1 for a pair whose total is a typical row's amount, then rising with its logarithm.

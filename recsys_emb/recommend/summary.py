@@ -81,7 +81,7 @@ class ModelSummary:
 def _feedback(facts: Facts) -> Iterator[str]:
     feedback = facts["feedback"]
     if facts["liked"] is not None:
-        low = f"about {feedback['low_rating']:g} of a like, or nothing if it is zero or less"
+        low = f"at most {feedback['low_rating']:g} of a like, and less the lower it is"
         yield (
             f"Ratings: {facts['liked']:.4g} or more is a like; a lower one counts for "
             f"{low if feedback['low_rating'] else 'nothing'}"

@@ -15,7 +15,7 @@ def strengths(liked=None, **columns):
 
 def test_strength_rises_with_the_rating_and_jumps_at_a_like():
     found = Feedback(low_rating=0.2).of_ratings(np.array([-1.0, 0, 1, 2, 4, 5]), liked=3)
-    assert found.tolist() == pytest.approx([0, 0, 0.25, 0.35, 1, 1.25])
+    assert found.tolist() == pytest.approx([0, 0, 0.0125, 0.05, 1, 1.25])
 
 
 def test_the_latest_rating_stands_by_time_and_then_by_file_order():

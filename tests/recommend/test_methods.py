@@ -7,9 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from recsys_emb import Recommender, read_interactions
 from recsys_emb.recommend import ranking
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.effort import EFFORTS
+from recsys_emb.recommend.events import EventLog
+from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.parts import Job
+from recsys_emb.recommend.search.plan import Recipe
 from recsys_emb.validation.splits import hold_out_random
 
 
@@ -59,6 +66,19 @@ def test_neighbours_hold_no_items_by_items_matrix():
     if not Path("/proc/self/status").exists():
         pytest.skip("peak memory is read as Linux gives it")
     assert int(subprocess.check_output([sys.executable, "-c", script])) * 1024 < 40_000**2 * 4 / 3
+
+
+def test_one_similar_user_with_much_in_common_outweighs_several_with_little(device):
+    histories = [[2, 3, 4, 5, 6], [2, 7, 10, 11, 12], [3, 7, 13, 14, 15], [4, 7, 16, 17, 18], [2, 3, 4, 5]]
+    rows = np.array([(user, item) for user, items in enumerate(histories) for item in items])
+    fitted = EventLog(5, 19, None, *rows.T.copy(), None, None, None).histories(Feedback()).to(device)
+    job = Job(19, None, EFFORTS["normal"], 0, device, False)
+
+    def best(**settings):
+        scores = Blend([Recipe("similar-users", settings=settings).fit(fitted, job)]).scores(fitted.span(4, 5))
+        return scores.top(1, torch.ones(19, dtype=torch.bool, device=device), fitted.span(4, 5)).items.item()
+
+    assert (best(), best(sharpness=0.5)) == (6, 7)
 
 
 def test_ties_go_to_the_more_popular_item():

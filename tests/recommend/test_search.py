@@ -85,12 +85,18 @@ def test_where_fashion_rules_strangers_too_get_what_is_in_fashion():
     assert (model.recommend([*range(100), "stranger"]).item_id >= 60).all()
 
 
-def test_where_people_buy_again_their_own_history_leads_and_baskets_still_work(grocer):
+def test_where_people_buy_again_they_get_their_staples_and_baskets_still_work(grocer):
     model = Recommender(repeats=True).fit(grocer)
     staples = grocer.value_counts(["user_id", "item_id"]).loc[lambda counts: counts > 1].reset_index()
-    assert facts(model)["parts"]["again"]["weight"] > 0.1
+    assert facts(model)["validation"]["ndcg"]["again"] > 5 * facts(model)["validation"]["ndcg"]["popular"]
     assert len(model.recommend(k=3).merge(staples)) > 0.97 * 3 * 150
     assert model.recommend_for([5]).score.nunique() > 5
+
+
+def test_own_items_come_in_the_order_of_how_often_they_were_bought():
+    bought = pd.DataFrame({"user": [1] * 5 + [2, 3, 4], "item": list("bcccc" + "bbb")})
+    model = Recommender(repeats=True).fit(bought)
+    assert "again" in facts(model)["parts"] and model.recommend(1, only=["b", "c"]).item_id.tolist() == ["c", "b"]
 
 
 def test_rows_in_another_order_give_the_same_quality(grocer):

@@ -39,13 +39,14 @@ class TwoTower(VectorPart):
 
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
-        dim = given.get("dim", job.dim or 128)
+        dim, bpr = given.get("dim", job.dim or 128), given.get("loss") == "bpr"
         settings = {
             "dim": dim,
-            "learning_rate": round(0.05 * (128 / dim) ** 0.5, 3),  # a step turns a row as far at any width
-            "loss": "softmax",
+            # So that a step turns a row as far at any width.
+            "learning_rate": round((0.02 if bpr else 0.05) * (128 / dim) ** 0.5, 3),
+            "loss": "bpr" if bpr else "softmax",
             "temperature": 0.08,
-            "negatives": 512 if given.get("loss") == "bpr" else 2048,
+            "negatives": 512 if bpr else 2048,
             "batch_users": min(256, max(32, len(histories) // 8)),
         }
         affordable = FIRST_WORK / _epoch_work(histories, settings, job.item_count)

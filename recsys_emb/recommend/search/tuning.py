@@ -1,5 +1,6 @@
 """Trials of one part's settings."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -49,11 +50,13 @@ class Tuner:
 
     def feedback(self, trial: Trial) -> Trial:
         purse, ladders = self._purse(), self.judge.train.feedback_ladders(self.train(trial.feedback))
-        return climb(
-            trial,
-            lambda _: ladders,
-            lambda last, change: self._refitted(last, replace(last.feedback, **change), {}, purse),
-        )
+
+        def refitted(last: Trial, change: Settings) -> Trial | None:
+            # Amounts must never make the lists worse, so the trial without them is made whatever it costs.
+            payer = Purse(1, math.inf) if "use_amounts" in change else purse
+            return self._refitted(last, replace(last.feedback, **change), {}, payer)
+
+        return climb(trial, lambda _: ladders, refitted)
 
     def settings(self, trial: Trial, measure: Measure | None = None, share: float = 1) -> Trial:
         """For `share` of the usual work."""
