@@ -43,7 +43,7 @@ class TwoTower(VectorPart):
         settings = {
             "dim": dim,
             # So that a step turns a row as far at any width.
-            "learning_rate": round((0.02 if bpr else 0.05) * (128 / dim) ** 0.5, 3),
+            "learning_rate": round(0.02 * (128 / dim) ** 0.5, 3),
             "loss": "bpr" if bpr else "softmax",
             "temperature": 0.08,
             "negatives": 512 if bpr else 2048,
