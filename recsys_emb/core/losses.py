@@ -21,8 +21,9 @@ def sampled_softmax_loss(
     >>> round(sampled_softmax_loss(torch.zeros(1), torch.zeros(1, 3)).exp().item(), 3)
     4.0
     """
-    # Clamped, as the gradient of logsumexp over nothing but -inf is NaN.
-    rivals = negatives.clamp(min=torch.finfo(negatives.dtype).min).logsumexp(1)
+    # torch's logsumexp makes more passes, and its gradient over nothing but -inf is NaN.
+    peaks = negatives.detach().amax(1).clamp(min=torch.finfo(negatives.dtype).min)
+    rivals = peaks + (negatives - peaks[:, None]).exp_().sum(1).clamp(min=0.5).log()
     return _mean(softplus(_for_each_positive(rivals, owners) - positives), weights)
 
 

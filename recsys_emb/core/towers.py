@@ -1,7 +1,9 @@
 """Towers turn indices into unit vectors, whose dot products are cosines."""
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.ops.bags import Bags
@@ -15,7 +17,7 @@ class EmbeddingTower(nn.Module):
         self.table = table
 
     def forward(self, indices: Tensor) -> Tensor:
-        return normalize(self.table(indices), dim=-1)
+        return _Direction.apply(self.table(indices))
 
 
 class BagTower(nn.Module):
@@ -26,4 +28,21 @@ class BagTower(nn.Module):
         self.table = table
 
     def forward(self, bags: Bags) -> Tensor:
-        return normalize(self.table(bags.indices, bags.offsets[:-1], bags.weights), dim=-1)
+        return _Direction.apply(self.table(bags.indices, bags.offsets[:-1], bags.weights))
+
+
+class _Direction(torch.autograd.Function):
+    """As torch's `normalize`, whose backward pass costs as much as a step's matrix products."""
+
+    @staticmethod
+    def forward(context: Any, vectors: Tensor) -> Tensor:
+        scales = vectors.norm(dim=-1, keepdim=True).clamp_(min=1e-12).reciprocal_()
+        directions = vectors * scales
+        context.save_for_backward(directions, scales)
+        return directions
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        (gradient,), (directions, scales) = gradients, context.saved_tensors
+        along = (gradient * directions).sum(-1, keepdim=True)
+        return gradient.addcmul(directions, along, value=-1).mul_(scales)

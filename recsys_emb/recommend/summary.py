@@ -20,7 +20,7 @@ _PARTS = {
     "recent": "recently popular items",
 }
 _SPLITS = {
-    "random": f"a random {HOLDOUT:.0%} of each user's rows",
+    "random": f"a random {HOLDOUT:.0%} of users' rows",
     "latest": f"the latest {HOLDOUT:.0%} of each user's rows",
     "date": f"the latest {HOLDOUT:.0%} of all rows",
 }

@@ -40,6 +40,8 @@ class Neighbours(SparsePart):
         # The larger the groups that an ordinary pair is in, the larger the eigenvalues that the penalty must meet.
         crowding = math.sqrt(float(lengths.square().sum()) * float(counts.square().sum())) / max(1, pairs)
         usual_length = pairs // max(1, int((lengths > 0).sum()))
+        # A long history sums many rows, so that more of their weak weights tell.
+        wanted = int(job.effort.size * min(10 * usual_length, 1000))
         affordable_rank = int(2e11 / job.item_count**2) // 32 * 32
         return {
             "penalty": rounded(max(100, 2 * crowding, 4 * pairs / job.item_count)),
@@ -47,8 +49,7 @@ class Neighbours(SparsePart):
             "user_power": 0.2,
             "sharpness": 1.2,
             "rank": int(job.effort.size * min(max(32, affordable_rank), max(128, min(256, pairs // 800 // 32 * 32)))),
-            # A long history sums many rows, so that more of their weak weights tell.
-            "neighbours": min(max(400, 10 * usual_length), 1000, max(50, LARGEST_TABLE // job.item_count)),
+            "neighbours": min(max(400, wanted), max(50, LARGEST_TABLE // job.item_count)),
         }
 
     @staticmethod

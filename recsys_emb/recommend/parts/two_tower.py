@@ -129,7 +129,7 @@ class _Towers(nn.Module):
         queries, owners = self.user(batch.shown) / self.temperature, batch.hidden.owners
         positives = (queries.index_select(0, owners) * self.item(batch.hidden.indices)).sum(1)
         negatives = torch.addmm(batch.negative_corrections, queries, self.item(batch.negatives).T)
-        negatives[batch.own] = -torch.inf
+        negatives.detach()[batch.own] = -torch.inf  # these get no gradient anyway, so autograd need not know
         # A long history counts for more than a short one, but not in proportion.
         weights = batch.hidden.weights * (batch.shown.lengths > 0)[owners] * batch.hidden.lengths[owners].rsqrt()
         return self.loss(positives + batch.hidden_corrections, negatives, owners=owners, weights=weights)
