@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from recsys_emb import SettingError
 from recsys_emb.core import Embedding, EmbeddingBag, bpr_loss, sampled_softmax_loss
+from recsys_emb.core.towers import EmbeddingTower
 
 MODES = ["sum", "mean", "max"]
 
@@ -58,6 +59,13 @@ def test_the_layers_work_with_torchs_own_optimiser(kind):
     layer(tensor([[1, 3]])).sum().backward()
     optimiser.step()
     assert (layer.weight != before).any(1).tolist() == [False, True, False, True, False]
+
+
+def test_a_tower_gives_the_directions_and_gradients_of_torchs_normalize():
+    layer, rows, upstream = Embedding(5, 3, padding_idx=0, sparse=False), torch.tensor([4, 0, 2, 4]), torch.randn(4, 3)
+    ours, theirs = EmbeddingTower(layer)(rows), torch.nn.functional.normalize(layer(rows))
+    assert_close(ours, theirs)
+    assert_close(*(torch.autograd.grad(each, layer.weight, upstream) for each in (ours, theirs)))
 
 
 def test_sampled_softmax_is_cross_entropy_with_shared_negatives():

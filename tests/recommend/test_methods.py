@@ -36,6 +36,20 @@ def test_als_ends_where_each_side_is_the_least_squares_fit_to_the_other(clubs, d
     np.testing.assert_allclose(items, best_fit(seen.T, users), atol=0.03)
 
 
+def test_als_balances_a_confidence_that_was_not_given_and_keeps_its_total(clubs, device):
+    frame = clubs[clubs.user_id < 40]  # too few to search on
+    frame = frame[frame.groupby("user_id").cumcount() <= frame.user_id % 8]
+    model = Recommender("als", dim=6, penalty=3, device=device).fit(frame)
+    items, seen = model.item_vectors().sort_index().to_numpy(), pd.crosstab(frame.user_id, frame.item_id).to_numpy()
+    confidences = seen * np.outer(seen.sum(1) + 1, seen.sum(0) + 1) ** -0.3
+    confidences *= 20 * seen.sum() / confidences.sum()
+    expected = [
+        np.linalg.solve((items.T * np.where(row > 0, row, 1)) @ items + 3 * np.eye(6), row @ items)
+        for row in confidences
+    ]
+    np.testing.assert_allclose(model.user_vectors().to_numpy(), expected, atol=2e-3)
+
+
 @pytest.mark.parametrize("settings", [{"penalty": 1e-9}, {"penalty": 1e9}, {"confidence": 1e-3}, {"confidence": 1e6}])
 def test_als_stays_finite_at_extreme_settings(clubs, settings):
     lists = Recommender("als", dim=200, **settings).fit(clubs).recommend()

@@ -27,6 +27,8 @@ class Als(VectorPart):
 
     Every solve is in a basis that whitens the fixed table: there (its Gram matrix + penalty), the term that
     all rows share, is the identity. Conjugate gradients then need no dim x dim product, and few steps.
+
+    A pair's confidence is divided by (its user's count x its item's count) to the power `balance`.
     """
 
     name = "als"
@@ -44,11 +46,13 @@ class Als(VectorPart):
         commonest = int(histories.indices.bincount(minlength=1).max())
         penalty = confidence * min(3, max(1, round(commonest**0.5)) / 2)
         dim = job.dim or int(job.effort.size * (128 if len(histories.indices) < WIDER_FROM else 256))
-        return {"dim": dim, "penalty": penalty, "confidence": confidence, "epochs": 6}
+        balance = 0.0 if "confidence" in given else 0.3  # a given confidence means what it does in the paper
+        return {"dim": dim, "penalty": penalty, "confidence": confidence, "balance": balance, "epochs": 6}
 
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
-        by_user = _confidences(histories, settings)
+        scales = _item_scales(histories, settings, job.item_count)
+        by_user = _confidences(histories, settings, scales)
         by_item = by_user.transpose(job.item_count)
         # The true table is `solved @ basis.T`. It is not formed between half-steps, which saves a product.
         noise = torch.rand(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
@@ -66,12 +70,13 @@ class Als(VectorPart):
                     solved, basis = solve_bags(bags, whitened, tolerance, SWEEP_STEPS), whitener
                 advance("")
         whitener = _whitener(solved, basis, settings["penalty"])
-        return {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float()}
+        return {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float(), "scales": scales}
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         confidence, dim = self.settings["confidence"], self.settings["dim"]
         return {
             "confidence": rungs(confidence, 2.0, 4.0, 9.0, 20.0, 50.0, 120.0)[::-1],
+            "balance": (0.0, 0.3, 0.5),
             "penalty": rungs(
                 self.settings["penalty"], *(confidence * ratio for ratio in (0.375, 0.75, 1.5, 3, 5, 8, 14))
             )[::-1],
@@ -85,7 +90,8 @@ class Als(VectorPart):
 
     def queries(self, histories: Histories) -> Tensor:
         whitened, back = self._solver
-        return back.dot(solve_bags(_confidences(histories, self.settings), whitened, QUERY_TOLERANCE, QUERY_STEPS))
+        bags = _confidences(histories, self.settings, self.tensors["scales"])
+        return back.dot(solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS))
 
     @cached_property
     def _solver(self) -> tuple[Tensor, DotTable]:
@@ -93,8 +99,17 @@ class Als(VectorPart):
         return DotTable(whitener.T).dot(self.table), DotTable(whitener)
 
 
-def _confidences(histories: Histories, settings: Settings) -> Bags:
-    return Bags(histories.offsets, histories.indices, histories.weights * settings["confidence"])
+def _item_scales(histories: Histories, settings: Settings, item_count: int) -> Tensor:
+    """Each item's factor on confidence, at a size that leaves the total confidence as it was."""
+    scales = (histories.indices.bincount(minlength=item_count) + 1.0) ** -settings["balance"]
+    total = _confidences(histories, {**settings, "confidence": 1}, scales).weights.sum()
+    return scales * (histories.weights.sum() / total).nan_to_num(1)
+
+
+def _confidences(histories: Histories, settings: Settings, scales: Tensor) -> Bags:
+    by_user = settings["confidence"] * (histories.lengths + 1.0) ** -settings["balance"]
+    weights = histories.weights * scales[histories.indices] * by_user[histories.owners]
+    return Bags(histories.offsets, histories.indices, weights)
 
 
 def _whitener(solved: Tensor, basis: Tensor, penalty: float) -> Tensor:
