@@ -5,6 +5,7 @@ this file runs as a process of its own.
 """
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 from recsys_emb import Recommender
 from recsys_emb.core import trainer
 from recsys_emb.recommend import recommender
+from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.options import METHODS
 
 _setup_privateuseone_for_python_backend("simulated")
@@ -100,6 +102,7 @@ def answers(method, device, folder):
 
 if __name__ == "__main__":
     torch.Generator = Generator
+    EFFORTS["normal"] = replace(EFFORTS["normal"], rescorings=3, refits=2, size=0.5)  # the same code, less often
     recommender.resolve_device = trainer.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
     with tempfile.TemporaryDirectory() as folder, Simulation():
         for method in METHODS:

@@ -139,7 +139,7 @@ def test_a_closed_pipe_ends_quietly(run):
 
 def test_movielens_from_file_to_lists(real_data, tmp_path):
     ratings, model = real_data / "movielens-small/ratings.csv", tmp_path / "movies.model"
-    subprocess.run([*COMMAND, "fit", ratings, "-o", model], check=True)
+    subprocess.run([*COMMAND, "fit", ratings, "--effort", "quick", "-o", model], check=True)
     lists = pd.read_csv(io.BytesIO(subprocess.check_output([*COMMAND, "recommend", model, "1", "2", "-k", "10"])))
     assert lists.user_id.tolist() == [1] * 10 + [2] * 10 and set(lists.source) == {"personal"}
     assert lists.merge(pd.read_csv(ratings), left_on=["user_id", "item_id"], right_on=["userId", "movieId"]).empty

@@ -66,15 +66,17 @@ class EventLog:
         times = np.zeros(len(rows), np.int64) if self.times is None else self.times[rows]
         return Histories(*map(torch.from_numpy, (offsets, self.items[rows], strengths, times, counts)))
 
-    def feedback_ladders(self, histories: Histories) -> dict[str, tuple]:
-        """Those settings of `Feedback` that can make a difference to these rows."""
+    @property
+    def amounts_vary(self) -> bool:
+        return self.amounts is not None and bool(self.amounts.min() < self.amounts.max())
+
+    def feedback_ladders(self, histories: Histories, feedback: Feedback) -> dict[str, tuple]:
+        """The numbers of `feedback` that can make a difference to these rows."""
         ladders: dict[str, tuple] = {}
-        varied = self.amounts is not None and self.amounts.min() < self.amounts.max()
-        if varied:
-            ladders["use_amounts"] = (True, False)
         if self.ratings is not None and ((self.ratings < self.liked) & (self.ratings > 0)).any():
             ladders["low_rating"] = (0.75, 0.5, 0.25, 0.0)
-        if varied or (self.ratings is None and len(histories.indices) < len(self.items)):
+        repeated = self.ratings is None and len(histories.indices) < len(self.items)
+        if repeated or (self.amounts_vary and feedback.use_amounts):
             ladders["amount_power"] = (2.0, 1.0, 0.5, 0.25)
         return ladders
 

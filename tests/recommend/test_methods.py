@@ -130,9 +130,9 @@ def test_every_method_and_loss_clears_a_floor_on_real_data(real_data, method, se
     liked = frame[held & (frame.rating >= 4)]
 
     def hits(model):
-        return len(model.fit(frame[~held]).recommend(k=20).merge(liked))
+        return len(model.fit(frame[~held], time=False).recommend(k=20).merge(liked))
 
-    assert hits(Recommender(method, **settings)) > 1.2 * hits(Recommender("popular"))
+    assert hits(Recommender(method, effort="quick", **settings)) > 1.2 * hits(Recommender("popular"))
 
 
 def test_every_method_gives_the_cpus_answers_on_a_simulated_gpu():

@@ -33,7 +33,8 @@ def choose(log: EventLog, options: Options, job: Job) -> Plan:
     names, trials = _candidates(options, histories), {}
     with progress_bar("Searching", len(names) * (1 + job.effort.passes) + 1, job.progress) as advance:
         # The first part settles how feedback is read, and its emphasis is where the others start.
-        lead = tuner.feedback(tuner.emphasis(tuner.first(names[0], Feedback(), first_guess(histories))))
+        lead = tuner.amounts(tuner.first(names[0], Feedback(), first_guess(histories)))
+        lead = tuner.feedback(tuner.emphasis(lead))
         shared = lead.feedback, lead.member.emphasis.settings
         for name in names:
             trials[name] = lead if name == names[0] else tuner.emphasis(tuner.first(name, *shared), FOR_THE_BLEND)

@@ -1,6 +1,5 @@
 """Trials of one part's settings."""
 
-import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -48,15 +47,21 @@ class Tuner:
         ladders = emphasis_ladders(self.train(Feedback()).interests(), powers_first=measure is not None)
         return climb(trial, lambda best: best.member.emphasis.telling(ladders), rescored, fixed)
 
+    def amounts(self, trial: Trial) -> Trial:
+        """Amounts must never make the lists worse, so a fresh trial without them is made whatever it costs."""
+        if not self.judge.train.amounts_vary:
+            return trial
+        ignored = replace(trial.feedback, use_amounts=False)
+        without = self.first(trial.member.part.name, ignored, trial.member.emphasis.settings)
+        return without if without.clearly_beats(trial) else trial
+
     def feedback(self, trial: Trial) -> Trial:
-        purse, ladders = self._purse(), self.judge.train.feedback_ladders(self.train(trial.feedback))
-
-        def refitted(last: Trial, change: Settings) -> Trial | None:
-            # Amounts must never make the lists worse, so the trial without them is made whatever it costs.
-            payer = Purse(1, math.inf) if "use_amounts" in change else purse
-            return self._refitted(last, replace(last.feedback, **change), {}, payer)
-
-        return climb(trial, lambda _: ladders, refitted)
+        purse, ladders = self._purse(), self.judge.train.feedback_ladders(self.train(trial.feedback), trial.feedback)
+        return climb(
+            trial,
+            lambda _: ladders,
+            lambda last, change: self._refitted(last, replace(last.feedback, **change), {}, purse),
+        )
 
     def settings(self, trial: Trial, measure: Measure | None = None, share: float = 1) -> Trial:
         """For `share` of the usual work."""
