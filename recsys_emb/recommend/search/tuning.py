@@ -17,7 +17,7 @@ from recsys_emb.recommend.search.climbing import Trial, climb
 from recsys_emb.recommend.search.judge import Judge
 
 Measure = Callable[[Member], np.ndarray]
-ALONE = 5  # a named method has the work that all the parts would have had
+ALONE = 4  # a named method has the work that the four costly parts would have had
 
 
 class Tuner:
