@@ -40,9 +40,8 @@ class Table:
     def bad_cell(self, cells: pd.Series, wrong: pd.Series, problem: str) -> DataError:
         """An error about the first of a column's `cells` that is `wrong`."""
         row = wrong.idxmax()
-        return DataError(
-            f"{self.origin}, {self.row_name(row)}, {self.label(cells.name)}: {str(cells[row])[:80]!r} {problem}"
-        )
+        cell = "the cell" if cells.isna()[row] else repr(str(cells[row])[:80])
+        return DataError(f"{self.origin}, {self.row_name(row)}, {self.label(cells.name)}: {cell} {problem}")
 
 
 def read_table(

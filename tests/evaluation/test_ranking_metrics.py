@@ -71,7 +71,7 @@ def test_rank_goes_before_score_and_ids_match_as_text(write):
     [
         (pairs(u="ab").assign(score=[1, np.nan]), pairs(u="a"), "NaN"),
         (pairs(u="ab").assign(rank=["1", "x"]), pairs(u="a"), "'x'"),
-        (pairs(u="a"), pairs(u=[None]), "blank"),
+        (pairs(u="a"), pairs(u=[None]), "column 'item': the cell is blank"),
         (pairs(u="a"), pairs(), "no rows"),
     ],
 )
