@@ -29,16 +29,17 @@ def baseline_lists(
         return pd.concat([first[PAIR], rest]).drop_duplicates().groupby("user_id").head(k)
 
     likes = train if liked is None else train[train["rating"] >= liked]
-    lists = popular_in(train)
+    lists, selling = popular_in(train), likes
     yield "popular", lists
     if "timestamp" in train:
         likes = likes.sort_values("timestamp", kind="stable")
         recent = likes[hold_out_after(likes["timestamp"].to_numpy().view("int64"), RECENT_SHARE)]
         if len(recent):
-            lists = filled(popular_in(recent), lists)
+            lists, selling = filled(popular_in(recent), lists), recent
             yield "recent", lists
     if repeats:
-        # Latest first, so that of two items bought equally often the later one leads.
-        counts = likes[::-1].groupby(PAIR, sort=False).size().sort_values(ascending=False, kind="stable")
-        own = counts.index.to_frame(index=False)
+        # Most of a user's items tie on their count. Left to chance, that would make the rule too easy to beat.
+        own = likes[::-1].groupby(PAIR, sort=False).size().reset_index(name="rows")
+        own["sales"] = selling["item_id"].value_counts().reindex(own["item_id"], fill_value=0).to_numpy()
+        own = own.sort_values(["rows", "sales"], ascending=False)
         yield "buy-again", filled(own[own["user_id"].isin(users)], lists)

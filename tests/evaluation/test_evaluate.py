@@ -66,6 +66,13 @@ def test_the_figures_of_a_small_shop_worked_by_hand(holdout):
     assert "too few users" in result.verdict
 
 
+def test_buy_again_settles_a_tie_by_what_is_selling_now():
+    # `a` has each item once. The pot is their latest and the cup the best-seller, but tea is in season.
+    shop = log("a tea 0, a cup 0, a pot 1, b cup 1, c cup 1, d cup 1, b tea 5, a tea 9")
+    result = evaluate(shop, model=fast(repeats=True), k=1, holdout="2d")
+    assert result.table.loc["buy-again", ["recall", "users"]].tolist() == [1, 1]
+
+
 def test_only_likes_that_are_new_to_the_user_are_relevant():
     rows = log("a x 0, b x 0, c x 0, d y 0, a y 9, b y 9, c x 9").assign(rating=[5, 5, 5, 5, 5, 1, 5])
     assert evaluate(rows, model=fast(), holdout="1d").table.users["model"] == 1
