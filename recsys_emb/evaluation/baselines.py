@@ -38,8 +38,8 @@ def baseline_lists(
             lists, selling = filled(popular_in(recent), lists), recent
             yield "recent", lists
     if repeats:
-        # Most of a user's items tie on their count. Left to chance, that would make the rule too easy to beat.
-        own = likes[::-1].groupby(PAIR, sort=False).size().reset_index(name="rows")
+        # Most of a user's items tie on their count. Sales settle that, or the rule would be too easy to beat.
+        latest_first = likes[likes["user_id"].isin(users)][::-1]  # the order of any ties that remain
+        own = latest_first.groupby(PAIR, sort=False).size().reset_index(name="rows")
         own["sales"] = selling["item_id"].value_counts().reindex(own["item_id"], fill_value=0).to_numpy()
-        own = own.sort_values(["rows", "sales"], ascending=False)
-        yield "buy-again", filled(own[own["user_id"].isin(users)], lists)
+        yield "buy-again", filled(own.sort_values(["rows", "sales"], ascending=False), lists)
