@@ -37,6 +37,22 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
+def fraction(name: str, value: object) -> float:
+    number = finite_number(name, value)
+    if not 0 <= number < 1:
+        raise SettingError(f"{name} must be at least 0 and below 1, not {value!r}.")
+    return number
+
+
+def freezing(value: object) -> bool | int:
+    """True for always, False for never, or a number of epochs."""
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return whole_number("freeze", value, least=0) or False
+    if value not in (True, False):
+        raise SettingError(f"freeze must be True, False or a number of epochs, not {value!r}.")
+    return bool(value)
+
+
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise SettingError(f"Unknown {name} {value!r}. Choose from: {', '.join(choices)}.")

@@ -25,12 +25,16 @@ class ModelFileError(RecsysError):
     """A model file is damaged, foreign, or from a newer release."""
 
 
+class MissingExtraError(RecsysError, ImportError):
+    """An optional dependency is not installed."""
+
+
 class TrainingError(RecsysError):
     """Training diverged."""
 
 
 class UnknownIdError(RecsysError, KeyError):
-    """A user or item is not among those that the model was fitted on."""
+    """A user, item or word is not among those that the model knows."""
 
     __str__ = Exception.__str__  # KeyError would put the whole message in quotes
 

@@ -1,5 +1,6 @@
 """`nn.Embedding` and `nn.EmbeddingBag`, able to hand the Trainer their gradients by row."""
 
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -7,32 +8,95 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recsys_emb import checks
+from recsys_emb.core.encoder import PADDING, CategoryEncoder
+from recsys_emb.core.initial import Init, fill_
+from recsys_emb.core.ops.bag_sums import bag_sums
+from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.rows import RowGradient, distinct
-from recsys_emb.errors import SettingError
+from recsys_emb.core.pretrained import Coverage, as_matrix, match
+from recsys_emb.errors import DataError, SettingError
+
+_torch_sums = partial(functional.embedding_bag, mode="sum")
 
 
-class RowSource:
+class RowSource(nn.Module):
     """What our layers share. Outside a Trainer's step they give gradients just as torch's own layers do."""
 
     weight: Tensor
     padding_idx: int | None
+    max_norm: float | None
+    norm_type: float
+    scale_grad_by_freq: bool
+    sparse: bool
+    init: Init
+    is_pretrained: Tensor  # by row; only where there are frozen epochs
+    frozen_epochs: int = 0
+    coverage: Coverage | None = None
     row_gradients: list[RowGradient] | None = None  # a list while a Trainer collects them
 
     @classmethod
-    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, **options: Any) -> Self:
-        """A layer over these vectors, which it shares unless a padding row has to be zeroed."""
-        layer = cls(*embeddings.shape, _weight=embeddings.detach(), **options)  # type: ignore[call-arg]
-        layer.weight.requires_grad_(not freeze)
+    def from_pretrained(
+        cls, embeddings: Any, freeze: bool | int = True, *, encoder: CategoryEncoder | None = None, **options: Any
+    ) -> Self:
+        """A layer over a copy of these vectors, and as wide as they are.
+
+        They are taken by row or, given an `encoder`, matched to its values by key; `coverage` then reports on that.
+        `freeze` is True, False, or the number of epochs for which a Trainer leaves the given rows alone, before
+        it fine-tunes them at a lower rate.
+        """
+        freeze = checks.freezing(freeze)
+        if encoder is None:
+            table, coverage = as_matrix(embeddings), None
+            found = table.new_ones(len(table), dtype=torch.bool)
+        else:
+            table, found, coverage = match(embeddings, encoder, options.get("generator"))
+            options.setdefault("padding_idx", PADDING)
+        layer = cls(*table.shape, _weight=table, **options).hold(freeze, found)
+        layer.coverage = coverage
         return layer
 
+    def hold(self, freeze: bool | int, is_pretrained: Tensor) -> Self:
+        self.weight.requires_grad_(freeze is not True)
+        if not isinstance(freeze, bool):
+            self.frozen_epochs = freeze
+            self.register_buffer("is_pretrained", is_pretrained, persistent=False)
+        return self
+
+    def reset_parameters(self) -> None:
+        fill_(self.weight.detach(), self.init, None)
+        self._fill_padding_idx_with_zero()  # type: ignore[operator]
+
     def _look_up(self, rows: Tensor) -> Tensor:
+        if self.row_gradients is None:
+            return functional.embedding(rows, self.weight, self.padding_idx, sparse=self.sparse)
         return _CollectedLookup.apply(self.weight, rows, self.row_gradients, self.padding_idx)
+
+    def _rows_in_use(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """A small dense table of just these rows, and the indices into it.
+
+        Torch's limits on sparse gradients do not bind on that table, so every combination of options works.
+        """
+        flat = indices.reshape(-1).long()
+        # Outside a Trainer there is nothing but torch, so that a model can be compiled or exported.
+        rows, positions = flat.unique(return_inverse=True) if self.row_gradients is None else distinct(flat)
+        vectors = self._look_up(rows)
+        if self.scale_grad_by_freq and vectors.requires_grad:
+            counts = positions.bincount(minlength=len(rows))[:, None]
+            vectors.register_hook(lambda gradient: gradient / counts)
+        return vectors, positions.view(indices.shape)
+
+    def _cap_norms(self, indices: Tensor) -> None:
+        if self.max_norm is not None:
+            # Through `.data`: torch's own way breaks the backward pass of any earlier use of the whole table.
+            table, rows = self.weight.data, indices.reshape(-1).long()
+            table.index_copy_(0, rows, table.index_select(0, rows).renorm(self.norm_type, 0, self.max_norm))
 
 
 class Embedding(RowSource, nn.Embedding):  # type: ignore[misc]
     """One vector for each index. The row `padding_idx` is zeros and is never trained.
 
-    Rows start at about unit length, drawn from `generator` if there is one.
+    The options are torch's, but `sparse` is the default and all of them go together. `init` is `unit` (rows of
+    about unit length), `normal`, `uniform`, `xavier`, `zeros` or a function, and draws on `generator` if there is one.
 
     >>> layer = Embedding(5, 3, padding_idx=0)
     >>> layer(torch.tensor([[4, 0]]))[0, 1].tolist()
@@ -45,27 +109,34 @@ class Embedding(RowSource, nn.Embedding):  # type: ignore[misc]
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
         sparse: bool = True,
+        init: Init = "unit",
         generator: torch.Generator | None = None,
         _weight: Tensor | None = None,
     ) -> None:
-        weight = _initial_weight(num_embeddings, embedding_dim, padding_idx, generator, _weight)
-        super().__init__(num_embeddings, embedding_dim, padding_idx, sparse=sparse, _weight=weight)
+        weight = _first_weight(num_embeddings, embedding_dim, padding_idx, init, generator, _weight)
+        options = _checked(max_norm, norm_type, scale_grad_by_freq, sparse)
+        nn.Embedding.__init__(self, num_embeddings, embedding_dim, padding_idx, _weight=weight, **options)
+        self.init = init
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.row_gradients is None:
-            return super().forward(input)
-        return self._look_up(input)
+        self._cap_norms(_indices(input))
+        if not self.scale_grad_by_freq:
+            return self._look_up(input)
+        vectors, positions = self._rows_in_use(input)
+        return functional.embedding(positions, vectors)
 
 
 class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
     """One vector for each bag of indices: their `sum`, `mean` or `max`. An empty bag gives zeros.
 
     Bags are a padded batch, or flat indices with the offset at which each bag starts. Unlike torch's layer,
-    this one takes `per_sample_weights` under `mean` too, and gives the weighted mean.
+    this one takes `per_sample_weights` under `mean` too, and gives the weighted mean. The rest is as `Embedding`.
 
-    >>> layer = EmbeddingBag(2, 1)
-    >>> layer.weight.data = torch.tensor([[1.0], [5.0]])
+    >>> layer = EmbeddingBag.from_pretrained([[1.0], [5.0]])
     >>> layer(torch.tensor([[0, 1]]), per_sample_weights=torch.tensor([[3.0, 1.0]])).tolist()
     [[2.0]]
     """
@@ -77,47 +148,73 @@ class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
         padding_idx: int | None = None,
         *,
         mode: str = "mean",
+        include_last_offset: bool = False,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
         sparse: bool = True,
+        init: Init = "unit",
         generator: torch.Generator | None = None,
         _weight: Tensor | None = None,
     ) -> None:
-        if checks.one_of("mode", mode, ("sum", "mean", "max")) == "max" and sparse:
-            raise SettingError("torch has no sparse gradient for mode='max'. Pass sparse=False.")
-        weight = _initial_weight(num_embeddings, embedding_dim, padding_idx, generator, _weight)
-        super().__init__(
-            num_embeddings, embedding_dim, mode=mode, sparse=sparse, _weight=weight, padding_idx=padding_idx
+        nn.EmbeddingBag.__init__(
+            self,
+            num_embeddings,
+            embedding_dim,
+            mode=checks.one_of("mode", mode, ("sum", "mean", "max")),
+            include_last_offset=checks.flag("include_last_offset", include_last_offset),
+            padding_idx=padding_idx,
+            _weight=_first_weight(num_embeddings, embedding_dim, padding_idx, init, generator, _weight),
+            **_checked(max_norm, norm_type, scale_grad_by_freq, sparse),
         )
+        self.init = init
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        if self.mode == "max" and per_sample_weights is not None:
+            raise SettingError("Weights cannot be used with mode='max'. Use 'sum' or 'mean'.")
+        indices, starts, weights = self._flat(_indices(input), offsets, per_sample_weights)
+        self._cap_norms(indices)
         if self.mode == "max":
-            if per_sample_weights is not None:
-                raise SettingError("Weights cannot be used with mode='max'. Use 'sum' or 'mean'.")
-            return super().forward(input, offsets)
-        weights = self.weight.new_ones(input.shape) if per_sample_weights is None else per_sample_weights
+            return self._maxima(indices, starts)
+        weights = self.weight.new_ones(len(indices)) if weights is None else weights.to(self.weight.dtype)
         if self.padding_idx is not None:
-            weights = weights * (input != self.padding_idx)
-        sums = self._weighted_sums(input, offsets, weights)
+            weights = weights.masked_fill(indices == self.padding_idx, 0)
+        sums = self._sums(indices, starts, weights)
         if self.mode == "sum":
             return sums
-        totals = functional.embedding_bag(
-            torch.zeros_like(input), weights.new_ones(1, 1), offsets, mode="sum", per_sample_weights=weights
-        )
+        totals = _torch_sums(torch.zeros_like(indices), weights.new_ones(1, 1), starts, per_sample_weights=weights)
         return sums / torch.where(totals == 0, 1, totals)
 
-    def _weighted_sums(self, indices: Tensor, offsets: Tensor | None, weights: Tensor) -> Tensor:
-        if self.row_gradients is None:
-            table, sparse, padding = self.weight, self.sparse, self.padding_idx
-        else:  # the bags are summed from a small dense table of just their rows
-            rows, positions = distinct(indices.reshape(-1).long())
-            table, sparse, padding, indices = self._look_up(rows), False, None, positions.view_as(indices)
+    def _flat(
+        self, input: Tensor, offsets: Tensor | None, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Either form of bags as flat indices, the start of each bag, and flat weights."""
+        if weights is not None and weights.shape != input.shape:
+            raise DataError(f"The weights have the shape {tuple(weights.shape)}, the indices {tuple(input.shape)}.")
+        if input.ndim != (2 if offsets is None else 1):
+            raise DataError("Bags are a 2-D padded batch with no offsets, or 1-D indices with offsets.")
+        stop = None
+        if offsets is None:
+            offsets = torch.arange(len(input), device=input.device) * input.shape[1]
+        elif self.include_last_offset:  # torch's modes disagree on the indices past it
+            offsets, stop = offsets[:-1], int(offsets[-1])
+        return input.flatten()[:stop].long(), offsets.long(), None if weights is None else weights.flatten()[:stop]
+
+    def _sums(self, indices: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
+        if self.row_gradients is None and not self.scale_grad_by_freq:
+            options = {"per_sample_weights": weights, "sparse": self.sparse, "padding_idx": self.padding_idx}
+            return _torch_sums(indices, self.weight, starts, **options)
+        vectors, positions = self._rows_in_use(indices)
+        if self.row_gradients is None or weights.requires_grad:
+            return _torch_sums(positions, vectors, starts, per_sample_weights=weights)
+        return bag_sums(vectors, Bags(functional.pad(starts, (0, 1), value=len(indices)), positions, weights))
+
+    def _maxima(self, indices: Tensor, starts: Tensor) -> Tensor:
+        vectors, positions = self._rows_in_use(indices)
+        if self.padding_idx is not None:
+            positions = positions.masked_fill(indices == self.padding_idx, len(vectors))
         return functional.embedding_bag(
-            indices,
-            table,
-            offsets,
-            mode="sum",
-            sparse=sparse,
-            per_sample_weights=weights,
-            padding_idx=padding,
+            positions, functional.pad(vectors, (0, 0, 0, 1)), starts, mode="max", padding_idx=-1
         )
 
 
@@ -140,14 +237,27 @@ class _CollectedLookup(torch.autograd.Function):
         return None, None, None, None
 
 
-def _initial_weight(
-    rows: int, dim: int, padding: int | None, generator: torch.Generator | None, given: Tensor | None
+def _first_weight(
+    rows: int, dim: int, padding: int | None, init: Init, generator: torch.Generator | None, given: Tensor | None
 ) -> Tensor:
     shape = checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim)
-    if given is None:
-        weight = torch.empty(shape).normal_(std=dim**-0.5, generator=generator)
-    else:
-        weight = given if padding is None else given.clone()
+    weight = fill_(torch.empty(shape), init, generator) if given is None else given
     if padding is not None:
         weight[checks.whole_number("padding_idx", padding, least=-rows, most=rows - 1)] = 0
     return weight
+
+
+def _checked(max_norm: float | None, norm_type: float, scale_grad_by_freq: bool, sparse: bool) -> dict[str, Any]:
+    return {
+        "max_norm": None if max_norm is None else checks.positive_number("max_norm", max_norm),
+        "norm_type": norm_type if norm_type == torch.inf else checks.positive_number("norm_type", norm_type),
+        "scale_grad_by_freq": checks.flag("scale_grad_by_freq", scale_grad_by_freq),
+        "sparse": checks.flag("sparse", sparse),
+    }
+
+
+def _indices(input: Tensor) -> Tensor:
+    if not isinstance(input, Tensor) or input.dtype not in (torch.int64, torch.int32):
+        kind = input.dtype if isinstance(input, Tensor) else type(input).__name__
+        raise DataError(f"Indices must be a tensor of int64 or int32, not {kind}. Use torch.as_tensor(...).long().")
+    return input

@@ -1,19 +1,20 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from recsys_emb import checks
 from recsys_emb.core.devices import move, resolve_device
+from recsys_emb.core.freezing import FreezeSchedule
 from recsys_emb.core.gradients import clip_, sparse_tables
 from recsys_emb.core.optim import OPTIMIZERS
 from recsys_emb.core.progress import progress_bar
+from recsys_emb.core.seeding import seeded
 from recsys_emb.errors import SettingError, TrainingError
 
 
@@ -22,7 +23,8 @@ class Trainer:
 
     Layers built with `sparse=True`, ours or torch's, get `optimizer` (`adagrad`, `sparse-adam` or `sgd`) at
     `learning_rate`. All other parameters get AdamW at `dense_learning_rate`, with `weight_decay`.
-    `loss(model, batch)` gives the number to lower; left out, it is `model(batch)`.
+    `loss(model, batch)` gives the number to lower; left out, it is `model(batch)`. The rows given to
+    `from_pretrained(..., freeze=n)` stand still for n epochs, and then move at `fine_tune_factor` times the rate.
 
     >>> from recsys_emb.core import Embedding
     >>> layer = Embedding(1000, 2)
@@ -41,6 +43,7 @@ class Trainer:
         learning_rate: float | None = None,
         dense_learning_rate: float = 1e-3,
         weight_decay: float = 0.01,
+        fine_tune_factor: float = 0.1,
         clip_norm: float | None = None,
         seed: int = 0,
         device: str | torch.device = "auto",
@@ -57,6 +60,7 @@ class Trainer:
         self.model = model.to(self.device)
         self.history: list[dict[str, float]] = []
         self._loss = loss
+        self._schedule = FreezeSchedule(model, checks.positive_number("fine_tune_factor", fine_tune_factor))
         self._tables = sparse_tables(model)
         self._optimizers = {name: row_optimizer(table.weight, rate) for name, table in self._tables.items()}
         self._dense = [weight for name, weight in model.named_parameters() if name not in self._tables]
@@ -73,10 +77,12 @@ class Trainer:
         """Train on `batches`: a list, a DataLoader, or a function that gives one epoch's batches.
 
         `validate(model)` gives a score, higher being better. With it, training stops after `patience` epochs
-        with no gain, and the best epoch's weights are put back. The model is left in evaluation mode.
+        with no gain, though not while rows wait to be fine-tuned, and the best epoch's weights are put back.
+        The model is left in evaluation mode.
         """
         epochs, patience = checks.whole_number("epochs", epochs), checks.whole_number("patience", patience)
         best_score, best_weights, waited = -math.inf, None, 0
+        last_thaw = self._schedule.last_thaw(before=len(self.history) + epochs)
         with progress_bar("Training", epochs, self.progress) as advance:
             for _ in range(epochs):
                 record = self._epoch(batches, validate)
@@ -87,7 +93,7 @@ class Trainer:
                 if record["score"] > best_score:
                     best_score, waited = record["score"], 0
                     best_weights = {name: value.clone() for name, value in self.model.state_dict().items()}
-                elif (waited := waited + 1) == patience:
+                elif len(self.history) > last_thaw and (waited := waited + 1) == patience:
                     break
         if best_weights is not None:
             self.model.load_state_dict(best_weights)
@@ -113,10 +119,11 @@ class Trainer:
         if self.clip_norm is not None:
             dense = [weight.grad for weight in self._dense if weight.grad is not None]
             clip_([*dense, *(gradient.values for gradient in by_row.values())], self.clip_norm)
-        for name, gradient in by_row.items():
-            self._optimizers[name].step(gradient)
-        if self._adamw is not None:
-            self._adamw.step()
+        with self._schedule.restraining(len(self.history), by_row):
+            for name, gradient in by_row.items():
+                self._optimizers[name].step(gradient)
+            if self._adamw is not None:
+                self._adamw.step()
         return loss.detach()
 
     def state_dict(self) -> dict[str, Any]:
@@ -138,7 +145,7 @@ class Trainer:
         self.history = list(state["history"])
 
     def _epoch(self, batches: Any, validate: Callable[[Any], float | Tensor] | None) -> dict[str, float]:
-        with self._seeded():
+        with seeded([self.seed, len(self.history)], self.device):
             self.model.train()
             losses = [self.step(batch) for batch in (batches() if callable(batches) else batches)]
             self.model.eval()
@@ -156,18 +163,6 @@ class Trainer:
         if math.isnan(record.get("score", 0)):
             raise self._diverged("the validation score")
         return record
-
-    @contextmanager
-    def _seeded(self) -> Iterator[None]:
-        """Dropout and shuffling draw on torch's global generators: seed them for this epoch, then restore."""
-        seed = int(np.random.SeedSequence([self.seed, len(self.history)]).generate_state(1)[0])
-        gpus = [self.device] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus, device_type="cuda"):
-            torch.default_generator.manual_seed(seed)
-            for gpu in gpus:
-                with torch.cuda.device(gpu):
-                    torch.cuda.manual_seed(seed)
-            yield
 
     @staticmethod
     def _diverged(what: str) -> TrainingError:

@@ -24,6 +24,8 @@ def evaluate(
     split: str = "auto",
     holdout: Any = None,
     items: Source | None = None,
+    item_vectors: Any = None,
+    freeze: bool | int | str = "auto",
     seed: int = 0,
     **columns: Any,
 ) -> Evaluation:
@@ -49,7 +51,7 @@ def evaluate(
             f"There is nothing to judge: of {chosen.in_words}, none is a like by a user with other rows"
             f"{'' if options.repeats else ', of an item new to them'}. Try another {option('split')} or more data."
         )
-    model.fit(Interactions(train, interactions.summary()), items=items)
+    model.fit(Interactions(train, interactions.summary()), items=items, item_vectors=item_vectors, freeze=freeze)
     lists = {"model": model.recommend(users, k), **dict(baseline_lists(train, users, k, options.repeats, liked))}
     scores = {name: by_user(each, truth, k) for name, each in lists.items()}
     table = pd.DataFrame.from_dict({name: means(each) for name, each in scores.items()}, orient="index")

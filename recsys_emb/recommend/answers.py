@@ -9,9 +9,9 @@ from torch import Tensor
 
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ranking import Lists, Scores
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.ranking import Lists, Scores
 
 _SOURCES = pd.Index(["popular", "personal"])
 

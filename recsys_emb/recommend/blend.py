@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.product import DotTable
+from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.files.model_file import State
 from recsys_emb.recommend.emphasis import Emphasis
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts import PARTS, DensePart, Part, SparsePart
-from recsys_emb.recommend.ranking import DenseTerm, Scores, SparseTerm
+from recsys_emb.recommend.parts import PARTS, DensePart, Part, SparsePart, VectorPart
 
 P = TypeVar("P", bound=Part, covariant=True)
 
@@ -31,6 +31,12 @@ class Member(Generic[P]):
 
     def table(self: "Member[DensePart]") -> Tensor:
         return self.part.table * self.emphasis.targets[:, None]
+
+
+def for_vectors(members: Sequence[Member]) -> Member[VectorPart] | None:
+    """Of members in order of merit, the one started from given vectors, or else the best that has vectors."""
+    having = [member for member in members if isinstance(member.part, VectorPart)]
+    return max(having, key=lambda member: member.part.is_pretrained, default=None)
 
 
 class Blend:

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,18 +10,19 @@ import torch
 
 from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.product import DotTable
+from recsys_emb.core.similarity import directions_of
 from recsys_emb.errors import DataError
 from recsys_emb.files.interactions import DataSummary, Interactions
 from recsys_emb.files.model_file import State
-from recsys_emb.recommend.blend import Blend, Member
+from recsys_emb.recommend.blend import Blend, Member, for_vectors
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.events import EventLog, Histories
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.given_vectors import GivenVectors
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job, VectorPart
 from recsys_emb.recommend.search.choosing import choose
 from recsys_emb.recommend.search.plan import Validation
-from recsys_emb.recommend.similarity import directions_of
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Model:
     users: CategoryEncoder
     items: CategoryEncoder
     names: pd.Index | None  # by item row; "" where there is none
+    given_vectors: int | None  # the number of items that had one
     log: EventLog
     feedback: Feedback
     histories: Histories
@@ -44,6 +46,8 @@ class Model:
         cls,
         data: Interactions,
         names: pd.Series | None,
+        item_vectors: Any,
+        freeze: Any,
         options: Options,
         device: torch.device,
         progress: bool | None,
@@ -52,13 +56,15 @@ class Model:
         users, items = CategoryEncoder(), CategoryEncoder(by_frequency=True)
         log = _encode(data.frame, users, items, options.liked_in(data.frame))
         by_row = None if names is None else _names_by_row(names, items)
-        job = Job(len(items), options.dim, EFFORTS[options.effort], options.seed, device, progress)
+        vectors = GivenVectors.checked(item_vectors, freeze, items, options.method, options.dim, options.seed)
+        job = Job(len(items), options.dim, EFFORTS[options.effort], options.seed, device, progress, vectors)
         plan = choose(log, options, job)
         histories = log.histories(plan.feedback).to(device)
         blend = Blend([recipe.fit(histories, job) for recipe in plan.recipes])
         fallback = Blend([plan.fallback.fit(histories, job)])
+        given = None if vectors is None else int(vectors.found.sum())
         return cls(
-            users, items, by_row, log, plan.feedback, histories, blend, fallback, data.summary(), plan.validation
+            users, items, by_row, given, log, plan.feedback, histories, blend, fallback, data.summary(), plan.validation
         )
 
     @property
@@ -67,8 +73,7 @@ class Model:
 
     @property
     def vector_member(self) -> Member[VectorPart] | None:
-        """The members are in order of merit, so this is the best that has vectors."""
-        return next((member for member in self.blend.members if isinstance(member.part, VectorPart)), None)
+        return for_vectors(self.blend.members)
 
     @cached_property
     def user_directions(self) -> DotTable:
@@ -80,6 +85,7 @@ class Model:
             "users": self.users.categories,
             "items": self.items.categories,
             "names": self.names,
+            "given_vectors": self.given_vectors,
             "log": vars(self.log),
             "data": self.data.to_dict(),
             "validation": self.validation and asdict(self.validation),
@@ -95,6 +101,7 @@ class Model:
             CategoryEncoder.from_categories(state["users"]),
             CategoryEncoder.from_categories(state["items"]),
             state["names"],
+            state["given_vectors"],
             log,
             feedback,
             log.histories(feedback).to(device),

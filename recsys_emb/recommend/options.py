@@ -9,10 +9,10 @@ from recsys_emb import checks
 from recsys_emb.errors import SettingError
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.feedback import liked_from
+from recsys_emb.recommend.given_vectors import LARGEST_DIM
 from recsys_emb.recommend.parts import PARTS
 
 METHODS = ("auto", "als", "two-tower", "neighbours", "popular")
-LARGEST_DIM = 4096
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.similarity import nearest_by_cosine, nearest_by_weight
 from recsys_emb.errors import SettingError
 from recsys_emb.files.interactions import Interactions, as_interactions
 from recsys_emb.files.item_tables import read_names, read_pairs
@@ -25,7 +26,6 @@ from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import SparsePart, VectorPart
-from recsys_emb.recommend.similarity import nearest_by_cosine, nearest_by_weight
 from recsys_emb.recommend.summary import ModelSummary
 
 _KIND = "Recommender"
@@ -63,14 +63,23 @@ class Recommender:
         self._progress = progress
         self._fitted: Model | None = None
 
-    def fit(self, data: Source | Interactions, *, items: Source | None = None, **columns: Any) -> Self:
+    def fit(
+        self,
+        data: Source | Interactions,
+        *,
+        items: Source | None = None,
+        item_vectors: Any = None,
+        freeze: bool | int | str = "auto",
+        **columns: Any,
+    ) -> Self:
         """Learn from a path, a DataFrame or `Interactions`. `columns` are `read_interactions`' keywords.
 
-        `items` is a table of item IDs and names. With it, results gain a `name` column.
+        `items` is a table of item IDs and names. With it, results gain a `name` column. `item_vectors`, a DataFrame
+        indexed by ID, starts the item table; `freeze` holds them still for good, never, or for a number of epochs.
         """
         interactions = as_interactions(data, columns)
         names = None if items is None else read_names(items, interactions.summary().columns)
-        self._fitted = Model.fit(interactions, names, self._options, self._device, self._progress)
+        self._fitted = Model.fit(interactions, names, item_vectors, freeze, self._options, self._device, self._progress)
         return self
 
     def recommend(

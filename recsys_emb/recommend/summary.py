@@ -41,6 +41,7 @@ class ModelSummary:
             "items": len(model.items.categories),
             "pairs": len(model.histories.indices),
             "named_items": None if model.names is None else int((model.names != "").sum()),
+            "given_vectors": model.given_vectors,
             "liked": model.log.liked,
             "feedback": asdict(model.feedback),
             "parts": {
@@ -67,6 +68,8 @@ class ModelSummary:
         ]
         if facts["named_items"] is not None:
             lines.append(f"Names: {facts['named_items']:,} of {facts['items']:,} items have one")
+        if facts["given_vectors"] is not None:
+            lines.append(f"Given vectors: {facts['given_vectors']:,} of {facts['items']:,} items have one")
         lines += [*_feedback(facts), "Parts:", *_parts(facts), f"Unknown users get: {_PARTS[facts['fallback']]}"]
         if facts["validation"]:
             lines += _validation(facts)

@@ -1,12 +1,14 @@
 import math
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from recsys_emb import SettingError
-from recsys_emb.core import Embedding, EmbeddingBag, bpr_loss, sampled_softmax_loss
+from recsys_emb import DataError, SettingError, Trainer
+from recsys_emb.core import Embedding, EmbeddingBag, bpr_loss, masked_pool, sampled_softmax_loss, suggest_dim
 from recsys_emb.core.towers import EmbeddingTower
 
 MODES = ["sum", "mean", "max"]
@@ -47,9 +49,125 @@ def test_loading_zeroes_the_padding_row_but_not_the_callers_array():
     assert vectors.sum() == 6
 
 
-def test_what_torch_would_reject_in_the_backward_pass_is_refused_at_once():
-    with pytest.raises(SettingError, match="sparse=False"):
-        EmbeddingBag(3, 2, mode="max")
+@pytest.mark.parametrize(("mode", "expected"), [("sum", 6), ("mean", 3), ("max", 4)])
+def test_a_last_offset_closes_the_last_bag_in_every_mode(mode, expected):
+    layer = bag([2.0, 4.0, 9.0], mode, include_last_offset=True)
+    assert layer(tensor([0, 1, 2]), tensor([0, 2])).tolist() == [[expected]]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_batches_with_no_tokens_or_no_bags(mode):
+    layer, nothing = EmbeddingBag(3, 2, padding_idx=0, mode=mode), torch.zeros(2, 0, dtype=torch.long)
+    assert layer(nothing).tolist() == [[0, 0], [0, 0]]
+    assert layer(nothing.T).shape == (0, 2)
+
+
+def gradient_of(layer, loss, by_trainer):
+    if not by_trainer:
+        loss(layer).backward()
+        return layer.weight.grad.to_dense()
+    with torch.no_grad():
+        loss(layer)  # caps the norms
+    before = layer.weight.detach().clone()
+    Trainer(layer, lambda model, _: loss(model), optimizer="sgd", learning_rate=1, device="cpu").step(None)
+    return before - layer.weight.detach() if layer.sparse else layer.weight.grad
+
+
+@pytest.mark.parametrize("by_trainer", [False, True])
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("by_frequency", [False, True])
+@pytest.mark.parametrize("max_norm", [None, 0.5])
+@pytest.mark.parametrize("mode", [None, *MODES])
+def test_every_combination_of_options_gives_the_gradient_of_torchs_dense_lookup(
+    mode, max_norm, by_frequency, sparse, by_trainer
+):
+    batch, upstream = tensor([[2, 2, 5, 0], [1, 2, 0, 0]]), torch.randn(2, 3)
+    options = {"padding_idx": 0, "max_norm": max_norm, "norm_type": 1.0, "scale_grad_by_freq": by_frequency}
+    twin = torch.nn.Embedding(6, 3, **options)
+    kind = partial(EmbeddingBag.from_pretrained, mode=mode) if mode else Embedding.from_pretrained
+    layer = kind(twin.weight, freeze=False, sparse=sparse, **options)
+    expected = (masked_pool(twin(batch), batch != 0, mode or "sum") * upstream).sum()
+    expected.backward()
+
+    def loss(layer):
+        return ((layer(batch) if mode else layer(batch).sum(1)) * upstream).sum()
+
+    assert_close(loss(layer), expected)
+    assert_close(layer.weight, twin.weight)
+    assert_close(gradient_of(layer, loss, by_trainer), twin.weight.grad)
+    assert by_trainer or layer.weight.grad.is_sparse == sparse
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_frequency_scaling_gives_each_row_of_a_bag_a_gradient_of_one(sparse):
+    layer = EmbeddingBag(6, 1, mode="sum", scale_grad_by_freq=True, sparse=sparse)
+    layer(tensor([[2, 2, 5]])).sum().backward()
+    assert layer.weight.grad.to_dense()[:, 0].tolist() == [0, 0, 1, 0, 0, 1]
+
+
+@pytest.mark.parametrize("kind", [Embedding, EmbeddingBag])
+def test_a_norm_cap_spares_an_earlier_use_of_the_whole_table_and_the_callers_array(kind):
+    vectors = np.array([[3, 4], [6, 8]], np.float32)
+    layer = kind.from_pretrained(vectors, freeze=False, max_norm=1)
+    (layer.weight.square().sum() + layer(tensor([[0]])).sum()).backward()
+    assert_close(layer.weight.detach(), tensor([[0.6, 0.8], [6, 8]]))
+    assert_close(layer.weight.grad, tensor([[2.2, 2.6], [12, 16]]))
+    assert vectors.tolist() == [[3, 4], [6, 8]]
+
+
+@pytest.mark.parametrize("by_trainer", [False, True])
+def test_weights_that_are_learned_get_their_gradient(by_trainer):
+    layer = EmbeddingBag.from_pretrained([[1.0], [5.0]], freeze=False, mode="sum")
+    weights = torch.ones(1, 2, requires_grad=True)
+    gradient_of(layer, lambda layer: layer(tensor([[0, 1]]), None, weights).sum(), by_trainer)
+    assert weights.grad.tolist() == [[1, 5]]
+
+
+@pytest.mark.parametrize(
+    ("init", "spread"),
+    [("unit", 0.1), ("normal", 1), ("uniform", 12**-0.5 / 100), ("xavier", (2 / 500) ** 0.5), ("zeros", 0)],
+)
+def test_each_initialisation_has_its_spread_and_can_be_made_again(init, spread):
+    layer = Embedding(400, 100, padding_idx=-1, init=init)
+    for _ in range(2):
+        assert layer.weight.std().item() == pytest.approx(spread, rel=0.03) and not layer.weight[-1].any()
+        layer.weight.data += 1
+        layer.reset_parameters()
+
+
+def test_a_function_may_initialise():
+    assert EmbeddingBag(2, 1, padding_idx=0, init=torch.nn.init.ones_).weight.tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    "options", [{"max_norm": 0}, {"norm_type": -1}, {"init": "he"}, {"padding_idx": 3}, {"mode": "min"}, {"sparse": 2}]
+)
+def test_bad_options_are_refused_when_the_layer_is_built(options):
+    with pytest.raises(SettingError, match=next(iter(options))):
+        EmbeddingBag(3, 2, **options)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((tensor([[1.0]]),), "int64"),
+        ((tensor([1]),), "offsets"),
+        ((tensor([[1]]), tensor([0])), "offsets"),
+        ((tensor([[1]]), None, torch.ones(2)), "shape"),
+    ],
+)
+def test_a_malformed_batch_is_named(arguments, message):
+    with pytest.raises(DataError, match=message):
+        EmbeddingBag(3, 2)(*arguments)
+
+
+@pytest.mark.parametrize(("count", "dim"), [(1, 2), (47, 3), (81, 3), (82, 4), (10**4, 10), (10**6, 32)])
+def test_categories_get_about_their_fourth_root(count, dim):
+    assert suggest_dim(count) == dim
+
+
+def test_words_get_the_customary_widths():
+    assert [suggest_dim(10**power, words=True) for power in range(2, 8)] == [50, 50, 64, 200, 512, 512]
 
 
 @pytest.mark.parametrize("kind", [Embedding, EmbeddingBag])

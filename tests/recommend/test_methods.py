@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from recsys_emb import Recommender, read_interactions
-from recsys_emb.recommend import ranking
+from recsys_emb.core import ranking
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.events import EventLog

@@ -14,6 +14,7 @@ from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.progress import progress_bar
 from recsys_emb.errors import TrainingError
 from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.given_vectors import GivenVectors
 from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, VectorPart, rungs
 
 FIRST_TOLERANCE, LAST_TOLERANCE, QUERY_TOLERANCE = 0.1, 1e-3, 1e-4
@@ -47,7 +48,10 @@ class Als(VectorPart):
         penalty = confidence * min(3, max(1, round(commonest**0.5)) / 2)
         dim = job.dim or int(job.effort.size * (128 if len(histories.indices) < WIDER_FROM else 256))
         balance = 0.0 if "confidence" in given else 0.3  # a given confidence means what it does in the paper
-        return {"dim": dim, "penalty": penalty, "confidence": confidence, "balance": balance, "epochs": 6}
+        settings = {"dim": dim, "penalty": penalty, "confidence": confidence, "balance": balance, "epochs": 6}
+        if vectors := job.vectors_for(Als.name):
+            settings |= {"dim": vectors.table.shape[1], "freeze": vectors.freeze or False}
+        return settings
 
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
@@ -58,9 +62,15 @@ class Als(VectorPart):
         noise = torch.rand(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
         solved, sweeps = noise.sub_(0.5).to(job.device), range(settings["epochs"])
         basis = torch.eye(settings["dim"], dtype=torch.float64, device=job.device) * NOISE
+        vectors = job.vectors_for(Als.name)
         if start is not None and "dim" not in start.changes(settings):
             # The noise stays, to revive any pattern that the earlier penalty had erased.
             solved, sweeps = solved.add_(start.tensors["table"], alpha=1 / NOISE), sweeps[len(sweeps) // 2 :]
+        elif vectors:
+            solved = solved.add_(vectors.table.to(job.device), alpha=1 / NOISE)
+        frozen = settings["epochs"] if settings.get("freeze") is True else settings.get("freeze", 0)
+        if vectors and frozen > sweeps[0]:
+            solved, basis = _restored(solved, basis, vectors)
         with progress_bar("als", len(sweeps), job.progress) as advance:
             for sweep in sweeps:
                 tolerance = max(LAST_TOLERANCE, FIRST_TOLERANCE * 0.5**sweep)  # early precision would be wasted
@@ -68,6 +78,8 @@ class Als(VectorPart):
                     whitener = _whitener(solved, basis, settings["penalty"])
                     whitened = DotTable((whitener.T @ basis).float()).dot(solved)
                     solved, basis = solve_bags(bags, whitened, tolerance, SWEEP_STEPS), whitener
+                if vectors and sweep < frozen:
+                    solved, basis = _restored(solved, basis, vectors)
                 advance("")
         whitener = _whitener(solved, basis, settings["penalty"])
         return {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float(), "scales": scales}
@@ -80,7 +92,7 @@ class Als(VectorPart):
             "penalty": rungs(
                 self.settings["penalty"], *(confidence * ratio for ratio in (0.375, 0.75, 1.5, 3, 5, 8, 14))
             )[::-1],
-            "dim": rungs(dim, 16, 32, 64, 128, 256),
+            "dim": [dim] if self.is_pretrained else rungs(dim, 16, 32, 64, 128, 256),
         }
 
     def work(self, histories: Histories, change: Settings) -> float:
@@ -97,6 +109,13 @@ class Als(VectorPart):
     def _solver(self) -> tuple[Tensor, DotTable]:
         whitener = self.tensors["whitener"]
         return DotTable(whitener.T).dot(self.table), DotTable(whitener)
+
+
+def _restored(solved: Tensor, basis: Tensor, vectors: GivenVectors) -> tuple[Tensor, Tensor]:
+    """The table with its given rows put back, in the plain basis."""
+    found, given = vectors.found.to(solved.device), vectors.table.to(solved.device)
+    table = torch.where(found[:, None], given, DotTable(basis.float()).dot(solved))
+    return table, torch.eye(len(basis), dtype=basis.dtype, device=basis.device)
 
 
 def _item_scales(histories: Histories, settings: Settings, item_count: int) -> Tensor:

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import DotTable
+from recsys_emb.core.similarity import directions_of
 from recsys_emb.recommend.effort import Effort
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.similarity import directions_of
+from recsys_emb.recommend.given_vectors import GivenVectors
 
 Settings = Mapping[str, Any]
 Ladders = Mapping[str, Sequence[Any]]  # for each setting, the values worth trying, in order
@@ -29,6 +30,10 @@ class Job:
     seed: int
     device: torch.device
     progress: bool | None
+    vectors: GivenVectors | None = None
+
+    def vectors_for(self, part: str) -> GivenVectors | None:
+        return self.vectors if self.vectors and self.vectors.part == part else None
 
 
 class Part(ABC):
@@ -94,6 +99,10 @@ class DensePart(Part):
 
 class VectorPart(DensePart):
     """A dense part whose rows mean something by themselves: they are exported, and their cosine is similarity."""
+
+    @property
+    def is_pretrained(self) -> bool:
+        return "freeze" in self.settings
 
     @cached_property
     def directions(self) -> DotTable:

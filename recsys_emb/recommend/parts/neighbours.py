@@ -12,10 +12,10 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.ops.pruning import prune
 from recsys_emb.core.ops.spectrum import leading_patterns
+from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.balance import balanced
 from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, SparsePart
-from recsys_emb.recommend.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.recommend.recency import rounded
 
 LARGEST_TABLE = 2**24  # weights

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.pruning import prune
+from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.balance import balanced
 from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, SparsePart
-from recsys_emb.recommend.ranking import Scores, SparseTerm
 
 LARGEST_QUERY = 300_000  # additions
 

@@ -1,7 +1,7 @@
 """A bag of the history against an item embedding, fitted by the Trainer."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import ClassVar
 
@@ -23,6 +23,8 @@ from recsys_emb.recommend.parts.user_batches import UserBatch, UserBatches
 
 LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}
 FIRST_WORK = 6e11  # what the default number of epochs may cost
+FROZEN_EPOCHS = 2
+FINE_TUNE_FACTOR = 0.5
 FROM_SCRATCH = {"dim", "learning_rate", "loss"}  # a change of these cannot go on from an earlier fit
 
 
@@ -40,6 +42,8 @@ class TwoTower(VectorPart):
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
         dim, bpr = given.get("dim", job.dim or 128), given.get("loss") == "bpr"
+        vectors = job.vectors_for(TwoTower.name)
+        dim = vectors.table.shape[1] if vectors else dim
         settings = {
             "dim": dim,
             # So that a step turns a row as far at any width.
@@ -49,17 +53,24 @@ class TwoTower(VectorPart):
             "negatives": 512 if bpr else 2048,
             "batch_users": min(256, max(32, len(histories) // 8)),
         }
+        if vectors:
+            settings["freeze"] = FROZEN_EPOCHS if vectors.freeze is None else vectors.freeze
         affordable = FIRST_WORK / _epoch_work(histories, settings, job.item_count)
         return {"epochs": int(job.effort.size * min(12, max(4, affordable))), **settings}
 
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
-        start = None if start is None or start.changes(settings) & FROM_SCRATCH else start
-        rows = _first_rows(histories, settings, job) if start is None else start.tensors["history_table"].clone()
-        towers, epochs = _Towers(rows, settings), _epochs_left(settings, start)
-        rate = settings["learning_rate"]
-        trainer = Trainer(towers, learning_rate=rate, seed=job.seed, device=job.device, progress=job.progress)
-        (optimizer,) = trainer.state_dict()["tables"].values()
+        start = start if start and _can_go_on(start, start.changes(settings)) else None
+        towers, epochs = _Towers(*_tables(histories, settings, job, start), settings), _epochs_left(settings, start)
+        trainer = Trainer(
+            towers,
+            learning_rate=settings["learning_rate"],
+            fine_tune_factor=FINE_TUNE_FACTOR,
+            seed=job.seed,
+            device=job.device,
+            progress=job.progress,
+        )
+        optimizer = trainer.state_dict()["tables"]["item.table.weight"]
         if start is not None:
             optimizer["sums"].copy_(start.tensors["sums"])
         batches = UserBatches(histories, settings, job, seed=job.seed ^ epochs)
@@ -72,17 +83,19 @@ class TwoTower(VectorPart):
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         epochs, rate = self.settings["epochs"], self.settings["learning_rate"]
+        dim, searches_freeze = self.settings["dim"], job.vectors is not None and job.vectors.freeze is None
         return {
+            **({"freeze": (False, FROZEN_EPOCHS, True)} if searches_freeze else {}),
             "epochs": (epochs, 2 * epochs, 4 * epochs),
             "temperature": (0.035, 0.055, 0.08, 0.12, 0.2, 0.3),
             "learning_rate": (2 * rate, rate, rate / 2, rate / 4),
-            "dim": rungs(self.settings["dim"], 32, 64, 128, 256),
+            "dim": [dim] if self.is_pretrained else rungs(dim, 32, 64, 128, 256),
             "loss": tuple(LOSSES),
         }
 
     def work(self, histories: Histories, change: Settings) -> float:
         settings = {**self.settings, **change}
-        epochs = _epochs_left(settings, None if set(change) & FROM_SCRATCH else self)
+        epochs = _epochs_left(settings, self if _can_go_on(self, change) else None)
         return epochs * _epoch_work(histories, settings, self.item_count)
 
     def queries(self, histories: Histories) -> Tensor:
@@ -90,7 +103,27 @@ class TwoTower(VectorPart):
 
     @cached_property
     def _user_tower(self) -> BagTower:
-        return BagTower(EmbeddingBag.from_pretrained(self.tensors["history_table"], mode="sum"))
+        rows = self.tensors["history_table"]
+        return BagTower(EmbeddingBag(*rows.shape, mode="sum", _weight=rows).requires_grad_(False))
+
+
+def _can_go_on(start: Part, changed: Iterable[str]) -> bool:
+    """A freeze is counted from the given vectors, so a fit that has them always starts there."""
+    return "freeze" not in start.settings and FROM_SCRATCH.isdisjoint(changed)
+
+
+def _tables(histories: Histories, settings: Settings, job: Job, start: Part | None) -> tuple[Embedding, EmbeddingBag]:
+    if vectors := job.vectors_for(TwoTower.name):
+        # The history has a table of its own, so that users can be learned in the space of items that stand still.
+        rows, freeze = normalize(vectors.table), settings["freeze"]
+        rows[rows.norm(dim=1) == 0] = rows.mean(0)  # a row of zeros has no direction to turn from
+        items = Embedding.from_pretrained(rows).hold(settings["epochs"] if freeze is True else freeze, vectors.found)
+        return items, EmbeddingBag.from_pretrained(rows, freeze=False, mode="sum")
+    rows = _first_rows(histories, settings, job) if start is None else start.tensors["history_table"]
+    items = Embedding.from_pretrained(rows, freeze=False)
+    bags = EmbeddingBag(*rows.shape, mode="sum", _weight=rows)
+    bags.weight = items.weight  # one table for both towers learns faster than two, and as much
+    return items, bags
 
 
 def _first_rows(histories: Histories, settings: Settings, job: Job) -> Tensor:
@@ -117,10 +150,8 @@ def _epoch_work(histories: Histories, settings: Settings, item_count: int) -> fl
 
 
 class _Towers(nn.Module):
-    def __init__(self, rows: Tensor, settings: Settings) -> None:
+    def __init__(self, items: Embedding, bags: EmbeddingBag, settings: Settings) -> None:
         super().__init__()
-        items, bags = Embedding.from_pretrained(rows, freeze=False), EmbeddingBag.from_pretrained(rows, mode="sum")
-        bags.weight = items.weight  # one table for both towers learns faster than two, and as much
         self.item, self.user = EmbeddingTower(items), BagTower(bags)
         self.temperature = settings["temperature"]
         self.loss = LOSSES[settings["loss"]]

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from recsys_emb.core.progress import progress_bar
-from recsys_emb.recommend.blend import Blend, Member
+from recsys_emb.recommend.blend import Blend, Member, for_vectors
 from recsys_emb.recommend.emphasis import first_guess
 from recsys_emb.recommend.events import EventLog, Histories
 from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.options import Options
-from recsys_emb.recommend.parts import Job, VectorPart
+from recsys_emb.recommend.parts import Job
 from recsys_emb.recommend.parts.similar_users import SimilarUsers
 from recsys_emb.recommend.recency import is_timed
 from recsys_emb.recommend.search.blending import blended
@@ -27,10 +27,10 @@ CONTENDING = 0.8  # of the best NDCG: a part that discovers, and starts below th
 def choose(log: EventLog, options: Options, job: Job) -> Plan:
     judge = Judge.of(log, options.repeats, job) if options.searches else None
     if judge is None:
-        return _fixed(options)
+        return _fixed(options, job)
     tuner = Tuner(judge, options, job)
     histories = tuner.train(Feedback()).interests()
-    names, trials = _candidates(options, histories), {}
+    names, trials = _candidates(options, histories, job), {}
     with progress_bar("Searching", len(names) * (1 + job.effort.passes) + 1, job.progress) as advance:
         # The first part settles how feedback is read, and its emphasis is where the others start.
         lead = tuner.amounts(tuner.first(names[0], Feedback(), first_guess(histories)))
@@ -52,11 +52,11 @@ def choose(log: EventLog, options: Options, job: Job) -> Plan:
     return _plan(trials, members, tuner, options)
 
 
-def _candidates(options: Options, histories: Histories) -> list[str]:
+def _candidates(options: Options, histories: Histories, job: Job) -> list[str]:
     if options.method != "auto":
         return [options.method]
     wanted = {
-        "two-tower": options.effort != "quick",
+        "two-tower": options.effort != "quick" or job.vectors is not None,
         "similar-users": SimilarUsers.affordable(histories),
         "again": options.repeats,
         "popular": True,
@@ -65,11 +65,12 @@ def _candidates(options: Options, histories: Histories) -> list[str]:
     return ["neighbours", "als", *filter(wanted.get, wanted)]
 
 
-def _fixed(options: Options) -> Plan:
+def _fixed(options: Options, job: Job) -> Plan:
     if options.method != "auto":
         return Plan([Recipe(options.method, settings=options.settings)])
     weights = FIXED_WEIGHTS_WITH_REPEATS if options.repeats else FIXED_WEIGHTS
-    return Plan([Recipe(name, weight) for name, weight in weights.items()])
+    names = {"als": job.vectors.part} if job.vectors else {}
+    return Plan([Recipe(names.get(name, name), weight) for name, weight in weights.items()])
 
 
 def _plan(trials: Mapping[str, Trial], members: Mapping[str, Member], tuner: Tuner, options: Options) -> Plan:
@@ -79,8 +80,7 @@ def _plan(trials: Mapping[str, Trial], members: Mapping[str, Member], tuner: Tun
 
     scores = {name: trial.score for name, trial in sorted(trials.items(), key=lambda each: -each[1].score)}
     ranked, feedback, judge = [members[name] for name in scores], next(iter(trials.values())).feedback, tuner.judge
-    for_vectors = next((member for member in ranked if isinstance(member.part, VectorPart)), None)
-    kept = [member for member in ranked if member.weight != 0 or member is for_vectors]
+    kept = [member for member in ranked if member.weight != 0 or member is for_vectors(ranked)]
     if len(ranked) > 1:
         scores["blend"] = float(judge.ndcg(Blend(kept).scores(tuner.asked(feedback))).mean())
     for_strangers = [recipe(replace(member, weight=None)) for member in ranked if not member.part.personal]

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ranking import Scores
 from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.parts import Job
-from recsys_emb.recommend.ranking import Scores
 from recsys_emb.validation import splits
 from recsys_emb.validation.metrics import ndcg
 

@@ -5,7 +5,7 @@ from torch.nn.functional import normalize
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import DotTable
-from recsys_emb.recommend.ranking import DenseTerm, Lists, Scores, SparseTerm
+from recsys_emb.core.ranking import DenseTerm, Lists, Scores, SparseTerm
 
 
 def directions_of(vectors: Tensor) -> DotTable:

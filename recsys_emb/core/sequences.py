@@ -1,0 +1,170 @@
+"""Towers that turn a padded batch of token sequences into one vector each."""
+
+import torch
+from torch import Tensor, nn
+
+from recsys_emb import checks
+from recsys_emb.core.padding import POOLINGS, checked_mask, masked_pool
+from recsys_emb.core.positions import LearnedPositions, SinusoidalPositions
+from recsys_emb.errors import SettingError
+
+_POSITIONS = {"sinusoidal": SinusoidalPositions, "learned": LearnedPositions}
+
+
+class PoolingTower(nn.Module):
+    """The pooled vectors of a sequence's tokens, `output_dim` wide; zeros for an empty sequence.
+
+    Neither the amount of padding nor its place changes a result. Left out, the mask is wherever the indices are
+    not the table's `padding_idx`.
+
+    >>> from recsys_emb.core import Embedding, pad
+    >>> tower = PoolingTower(Embedding.from_pretrained([[0.0], [2.0], [4.0]], padding_idx=0))
+    >>> tower(*pad([[1, 2], [2], []])).tolist()
+    [[3.0], [4.0], [0.0]]
+    """
+
+    def __init__(self, table: nn.Embedding, *, pooling: str = "mean", dropout: float = 0.0) -> None:
+        super().__init__()
+        self.table, self.output_dim = table, table.embedding_dim
+        self.pooling = checks.one_of("pooling", pooling, POOLINGS)
+        self.dropout = nn.Dropout(checks.fraction("dropout", dropout))
+
+    def forward(self, indices: Tensor, mask: Tensor | None = None) -> Tensor:
+        states, packed_mask, _ = self._packed_states(indices, mask)
+        return self._pool(states, packed_mask)
+
+    def states(self, indices: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The vector of each place, before pooling; zeros at padding."""
+        states, packed_mask, order = self._packed_states(indices, mask)
+        return _reordered(states.masked_fill(~packed_mask[..., None], 0), order.argsort(1))
+
+    def _packed_states(self, indices: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """With each sequence's tokens moved to its front, which is the one layout that `_encode` has to know."""
+        if mask is None:
+            mask = indices != (-1 if self.table.padding_idx is None else self.table.padding_idx)
+        mask = checked_mask(mask, indices.shape)
+        if not mask.shape[1]:  # torch's sequence layers refuse a length of zero
+            return self.table.weight.new_zeros(*mask.shape, self.output_dim), mask, indices.long()
+        order = mask.argsort(dim=1, descending=True, stable=True)
+        tokens, mask = indices.masked_fill(~mask, self.table.padding_idx or 0).gather(1, order), mask.gather(1, order)
+        return self._encode(self.dropout(self.table(tokens)), mask), mask, order
+
+    def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
+        return vectors
+
+    def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
+        return masked_pool(states, mask, self.pooling)
+
+
+class _RecurrentTower(PoolingTower):
+    """Each direction is a network of its own, run on the padded batch: torch's packed sequences are slower."""
+
+    cell: type[nn.LSTM | nn.GRU]
+
+    def __init__(
+        self,
+        table: nn.Embedding,
+        hidden_dim: int | None = None,
+        *,
+        layers: int = 1,
+        bidirectional: bool = True,
+        pooling: str = "max",
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__(table, pooling=pooling, dropout=dropout)
+        self.hidden_dim = table.embedding_dim if hidden_dim is None else checks.whole_number("hidden_dim", hidden_dim)
+        directions = 1 + checks.flag("bidirectional", bidirectional)
+        self.output_dim = directions * self.hidden_dim
+        widths = [table.embedding_dim] + [self.output_dim] * (checks.whole_number("layers", layers) - 1)
+        self.onward, self.reverse = (
+            nn.ModuleList(self.cell(width, self.hidden_dim, batch_first=True) for width in each)
+            for each in (widths, widths * (directions - 1))
+        )
+
+    def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
+        places = torch.arange(mask.shape[1], device=mask.device)
+        mirror = torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)
+        for depth, onward in enumerate(self.onward):
+            inputs = self.dropout(vectors) if depth else vectors
+            vectors = onward(inputs)[0]
+            if self.reverse:
+                backward = self.reverse[depth](_reordered(inputs, mirror))[0]
+                vectors = torch.cat([vectors, _reordered(backward, mirror)], 2)
+        return vectors
+
+    def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
+        if self.pooling != "last" or not self.reverse:
+            return super()._pool(states, mask)
+        onward, reverse = states.split(self.hidden_dim, 2)  # the reverse direction ends at the first token
+        return torch.cat([masked_pool(onward, mask, "last"), masked_pool(reverse, mask, "first")], 1)
+
+
+class LSTMTower(_RecurrentTower):
+    """An LSTM over the token vectors, pooled as in `PoolingTower`. `last` gives each direction's final state.
+
+    >>> from recsys_emb.core import Embedding, pad
+    >>> LSTMTower(Embedding(9, 4, padding_idx=0), 16)(*pad([[5, 6, 7], [8]])).shape
+    torch.Size([2, 32])
+    """
+
+    cell = nn.LSTM
+
+
+class GRUTower(_RecurrentTower):
+    """As `LSTMTower`, with a GRU."""
+
+    cell = nn.GRU
+
+
+class TransformerTower(PoolingTower):
+    """Token vectors times √width, plus positions, through pre-norm Transformer layers; pooled as in `PoolingTower`.
+
+    `positions` is `sinusoidal` or `learned`. Under `causal`, no token sees a later one. Left out, `heads` is the
+    most, up to 4, that divide the width.
+
+    >>> from recsys_emb.core import Embedding, pad
+    >>> TransformerTower(Embedding(9, 8, padding_idx=0)).states(*pad([[5, 6, 7], [8]])).shape
+    torch.Size([2, 3, 8])
+    """
+
+    def __init__(
+        self,
+        table: nn.Embedding,
+        *,
+        layers: int = 2,
+        heads: int | None = None,
+        positions: str = "sinusoidal",
+        max_length: int = 512,
+        layer_norm: bool = False,
+        causal: bool = False,
+        pooling: str = "mean",
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__(table, pooling=pooling, dropout=dropout)
+        dim = table.embedding_dim
+        heads = next(count for count in (4, 3, 2, 1) if dim % count == 0) if heads is None else heads
+        if dim % checks.whole_number("heads", heads):
+            raise SettingError(f"heads must divide the table's width of {dim}, and {heads} does not.")
+        self.causal = checks.flag("causal", causal)
+        kind = _POSITIONS[checks.one_of("positions", positions, _POSITIONS)]
+        self.positions = kind(max_length, dim, layer_norm=layer_norm)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(dim, heads, 4 * dim, dropout, batch_first=True, norm_first=True)
+            for _ in range(checks.whole_number("layers", layers))
+        )
+        self.norm = nn.LayerNorm(dim)
+
+    def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
+        vectors = self.positions(vectors * self.output_dim**0.5, mask)
+        places = torch.arange(mask.shape[1], device=mask.device)
+        # In torch's masks True means hidden. The first place never is, since attending to nothing gives NaN.
+        later, padding = (places > places[:, None], None) if self.causal else (None, ~mask & (places > 0))
+        for layer in self.layers:
+            vectors = layer(vectors, later, padding, self.causal)
+        return self.norm(vectors)
+
+
+def _reordered(vectors: Tensor, order: Tensor) -> Tensor:
+    """`order[n, p]` is the place of sequence n that goes to place p."""
+    rows = order + order.shape[1] * torch.arange(len(order), device=order.device)[:, None]
+    return vectors.flatten(0, 1).index_select(0, rows.flatten()).view(vectors.shape)

@@ -1,0 +1,44 @@
+"""Item vectors from elsewhere, from which one part's table starts."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from recsys_emb import checks
+from recsys_emb.core.encoder import CategoryEncoder
+from recsys_emb.core.pretrained import match
+from recsys_emb.errors import DataError, SettingError
+
+LARGEST_DIM = 4096
+_TAKERS = {"auto": "two-tower", "two-tower": "two-tower", "als": "als"}
+
+
+@dataclass(frozen=True)
+class GivenVectors:
+    """By item row. `freeze` is None if it is left to the search."""
+
+    part: str
+    table: Tensor
+    found: Tensor
+    freeze: bool | int | None
+
+    @classmethod
+    def checked(
+        cls, vectors: Any, freeze: Any, items: CategoryEncoder, method: str, dim: int | None, seed: int
+    ) -> Self | None:
+        freeze = None if isinstance(freeze, str) and freeze == "auto" else checks.freezing(freeze)
+        if vectors is None:
+            if freeze:
+                raise SettingError("There is nothing to freeze. Pass item_vectors= too.")
+            return None
+        if method not in _TAKERS:
+            raise SettingError(f"The method {method!r} has no vectors to start. Fit auto, als or two-tower.")
+        table, found, _ = match(vectors, items, torch.Generator().manual_seed(seed))
+        width = checks.whole_number("The width of item_vectors", table.shape[1], most=LARGEST_DIM)
+        if dim not in (None, width):
+            raise SettingError(f"dim is {dim}, but item_vectors are {width} wide. Leave dim out: it follows them.")
+        if not table.any():
+            raise DataError("item_vectors are all zeros, which gives nothing to start from.")
+        return cls(_TAKERS[method], table, found, freeze)
