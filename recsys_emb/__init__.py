@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from recsys_emb.errors import (
     DataError,
     FileError,
+    MissingExtraError,
     MissingFileError,
     ModelFileError,
     RecsysError,
@@ -15,12 +16,14 @@ from recsys_emb.errors import (
 )
 
 if TYPE_CHECKING:
-    from recsys_emb.core import CategoryEncoder, Trainer
+    from recsys_emb.core import CategoryEncoder, Trainer, suggest_dim
     from recsys_emb.evaluation.evaluate import evaluate
     from recsys_emb.evaluation.judging import ranking_metrics
     from recsys_emb.evaluation.result import Evaluation
     from recsys_emb.files.interactions import Interactions, read_interactions
     from recsys_emb.recommend.recommender import Recommender
+    from recsys_emb.text.classifier import TextClassifier
+    from recsys_emb.text.word_vectors import WordVectors
     from recsys_emb.unfitted import NotFittedError
 
 # Imported on first use, so that `recsys-emb --help` does not wait for torch.
@@ -30,10 +33,13 @@ _HOMES = {
     "Interactions": "files.interactions",
     "NotFittedError": "unfitted",
     "Recommender": "recommend.recommender",
+    "TextClassifier": "text.classifier",
     "Trainer": "core",
+    "WordVectors": "text.word_vectors",
     "evaluate": "evaluation.evaluate",
     "ranking_metrics": "evaluation.judging",
     "read_interactions": "files.interactions",
+    "suggest_dim": "core",
 }
 
 __all__ = [
@@ -42,18 +48,22 @@ __all__ = [
     "Evaluation",
     "FileError",
     "Interactions",
+    "MissingExtraError",
     "MissingFileError",
     "ModelFileError",
     "NotFittedError",
     "Recommender",
     "RecsysError",
     "SettingError",
+    "TextClassifier",
     "Trainer",
     "TrainingError",
     "UnknownIdError",
+    "WordVectors",
     "evaluate",
     "ranking_metrics",
     "read_interactions",
+    "suggest_dim",
 ]
 
 

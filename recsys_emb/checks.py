@@ -8,6 +8,7 @@ from typing import TypeVar
 from recsys_emb.errors import SettingError
 
 T = TypeVar("T")
+LARGEST_DIM = 4096
 
 
 def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:

@@ -1,14 +1,21 @@
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_an_example_runs_and_its_own_assertions_hold(script, capsys):
-    runpy.run_path(str(script))
+def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch, request, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [script.name])
+    if script.name == "glove_lstm.py":
+        sys.argv.append(str(request.getfixturevalue("real_data") / "word-vectors" / "glove.6B.50d.top10k.txt"))
+    with torch.random.fork_rng():
+        runpy.run_path(str(script))
     assert capsys.readouterr().out
 
 

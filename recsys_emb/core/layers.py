@@ -202,8 +202,14 @@ class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
 
     def _sums(self, indices: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
         if self.row_gradients is None and not self.scale_grad_by_freq:
-            options = {"per_sample_weights": weights, "sparse": self.sparse, "padding_idx": self.padding_idx}
-            return _torch_sums(indices, self.weight, starts, **options)
+            return _torch_sums(
+                indices,
+                self.weight,
+                starts,
+                per_sample_weights=weights,
+                sparse=self.sparse,
+                padding_idx=self.padding_idx,
+            )
         vectors, positions = self._rows_in_use(indices)
         if self.row_gradients is None or weights.requires_grad:
             return _torch_sums(positions, vectors, starts, per_sample_weights=weights)

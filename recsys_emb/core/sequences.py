@@ -15,7 +15,7 @@ class PoolingTower(nn.Module):
     """The pooled vectors of a sequence's tokens, `output_dim` wide; zeros for an empty sequence.
 
     Neither the amount of padding nor its place changes a result. Left out, the mask is wherever the indices are
-    not the table's `padding_idx`.
+    not the table's `padding_idx`. `added` is a further vector for each place, such as that of a token's features.
 
     >>> from recsys_emb.core import Embedding, pad
     >>> tower = PoolingTower(Embedding.from_pretrained([[0.0], [2.0], [4.0]], padding_idx=0))
@@ -29,16 +29,18 @@ class PoolingTower(nn.Module):
         self.pooling = checks.one_of("pooling", pooling, POOLINGS)
         self.dropout = nn.Dropout(checks.fraction("dropout", dropout))
 
-    def forward(self, indices: Tensor, mask: Tensor | None = None) -> Tensor:
-        states, packed_mask, _ = self._packed_states(indices, mask)
+    def forward(self, indices: Tensor, mask: Tensor | None = None, added: Tensor | None = None) -> Tensor:
+        states, packed_mask, _ = self._packed_states(indices, mask, added)
         return self._pool(states, packed_mask)
 
-    def states(self, indices: Tensor, mask: Tensor | None = None) -> Tensor:
+    def states(self, indices: Tensor, mask: Tensor | None = None, added: Tensor | None = None) -> Tensor:
         """The vector of each place, before pooling; zeros at padding."""
-        states, packed_mask, order = self._packed_states(indices, mask)
+        states, packed_mask, order = self._packed_states(indices, mask, added)
         return _reordered(states.masked_fill(~packed_mask[..., None], 0), order.argsort(1))
 
-    def _packed_states(self, indices: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _packed_states(
+        self, indices: Tensor, mask: Tensor | None, added: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """With each sequence's tokens moved to its front, which is the one layout that `_encode` has to know."""
         if mask is None:
             mask = indices != (-1 if self.table.padding_idx is None else self.table.padding_idx)
@@ -47,7 +49,10 @@ class PoolingTower(nn.Module):
             return self.table.weight.new_zeros(*mask.shape, self.output_dim), mask, indices.long()
         order = mask.argsort(dim=1, descending=True, stable=True)
         tokens, mask = indices.masked_fill(~mask, self.table.padding_idx or 0).gather(1, order), mask.gather(1, order)
-        return self._encode(self.dropout(self.table(tokens)), mask), mask, order
+        vectors = self.table(tokens)
+        if added is not None:
+            vectors = vectors + _reordered(added, order).masked_fill(~mask[..., None], 0)
+        return self._encode(self.dropout(vectors), mask), mask, order
 
     def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
         return vectors

@@ -25,6 +25,7 @@ class Trainer:
     `learning_rate`. All other parameters get AdamW at `dense_learning_rate`, with `weight_decay`.
     `loss(model, batch)` gives the number to lower; left out, it is `model(batch)`. The rows given to
     `from_pretrained(..., freeze=n)` stand still for n epochs, and then move at `fine_tune_factor` times the rate.
+    Under `average`, each epoch ends with the dense parameters at a mean of its later steps, which is steadier.
 
     >>> from recsys_emb.core import Embedding
     >>> layer = Embedding(1000, 2)
@@ -45,6 +46,7 @@ class Trainer:
         weight_decay: float = 0.01,
         fine_tune_factor: float = 0.1,
         clip_norm: float | None = None,
+        average: bool = False,
         seed: int = 0,
         device: str | torch.device = "auto",
         progress: bool | None = None,
@@ -54,6 +56,7 @@ class Trainer:
         dense_rate = checks.positive_number("dense_learning_rate", dense_learning_rate)
         decay = weight_decay and checks.positive_number("weight_decay", weight_decay)
         self.clip_norm = None if clip_norm is None else checks.positive_number("clip_norm", clip_norm)
+        self.average = checks.flag("average", average)
         self.seed = checks.seed_number(seed)
         self.device = resolve_device(device)
         self.progress = progress
@@ -147,7 +150,7 @@ class Trainer:
     def _epoch(self, batches: Any, validate: Callable[[Any], float | Tensor] | None) -> dict[str, float]:
         with seeded([self.seed, len(self.history)], self.device):
             self.model.train()
-            losses = [self.step(batch) for batch in (batches() if callable(batches) else batches)]
+            losses = self._steps(batches() if callable(batches) else batches)
             self.model.eval()
             if not losses:
                 raise SettingError(
@@ -163,6 +166,17 @@ class Trainer:
         if math.isnan(record.get("score", 0)):
             raise self._diverged("the validation score")
         return record
+
+    def _steps(self, batches: Iterable[Any]) -> list[Tensor]:
+        weights = [weight.detach() for weight in self._dense if self.average]
+        means, losses = [weight.clone() for weight in weights], []
+        for batch in batches:
+            losses.append(self.step(batch))
+            for mean, weight in zip(means, weights, strict=True):
+                mean.lerp_(weight, 3 / (len(losses) + 2))  # step n counts about n² times
+        for mean, weight in zip(means, weights, strict=True):
+            weight.copy_(mean)
+        return losses
 
     @staticmethod
     def _diverged(what: str) -> TrainingError:

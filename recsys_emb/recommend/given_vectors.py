@@ -11,7 +11,6 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.pretrained import match
 from recsys_emb.errors import DataError, SettingError
 
-LARGEST_DIM = 4096
 _TAKERS = {"auto": "two-tower", "two-tower": "two-tower", "als": "als"}
 
 
@@ -36,7 +35,7 @@ class GivenVectors:
         if method not in _TAKERS:
             raise SettingError(f"The method {method!r} has no vectors to start. Fit auto, als or two-tower.")
         table, found, _ = match(vectors, items, torch.Generator().manual_seed(seed))
-        width = checks.whole_number("The width of item_vectors", table.shape[1], most=LARGEST_DIM)
+        width = checks.whole_number("The width of item_vectors", table.shape[1], most=checks.LARGEST_DIM)
         if dim not in (None, width):
             raise SettingError(f"dim is {dim}, but item_vectors are {width} wide. Leave dim out: it follows them.")
         if not table.any():

@@ -9,7 +9,6 @@ from recsys_emb import checks
 from recsys_emb.errors import SettingError
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.feedback import liked_from
-from recsys_emb.recommend.given_vectors import LARGEST_DIM
 from recsys_emb.recommend.parts import PARTS
 
 METHODS = ("auto", "als", "two-tower", "neighbours", "popular")
@@ -36,7 +35,7 @@ class Options:
                 raise SettingError(f"The method {method!r} has no setting {name!r}. {remedy}")
         return cls(
             method,
-            None if dim is None else checks.whole_number("dim", dim, most=LARGEST_DIM),
+            None if dim is None else checks.whole_number("dim", dim, most=checks.LARGEST_DIM),
             checks.one_of("effort", effort, EFFORTS),
             checks.flag("repeats", repeats),
             None if liked is None else checks.finite_number("liked", liked),

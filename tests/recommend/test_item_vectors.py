@@ -26,7 +26,9 @@ def cosines(model, vectors):
 
 @pytest.mark.parametrize("method", ["auto", "two-tower", "als"])
 @pytest.mark.parametrize("users", [24, 120], ids=["fixed", "searched"])
-def test_frozen_vectors_keep_their_directions_and_items_without_one_are_learned(clubs, vectors, method, users, tmp_path):
+def test_frozen_vectors_keep_their_directions_and_items_without_one_are_learned(
+    clubs, vectors, method, users, tmp_path
+):
     before, rows = vectors.copy(), clubs[clubs.user_id < users]
     Recommender(method, effort="quick").fit(rows, item_vectors=vectors, freeze=True).save(tmp_path / "model")
     model = Recommender.load(tmp_path / "model")

@@ -1,0 +1,1 @@
+"""From raw values to the indices that towers take."""

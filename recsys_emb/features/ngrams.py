@@ -1,0 +1,59 @@
+"""Word and character n-grams, each as a 64-bit hash. Saved models hold these hashes, so they must never change.
+
+Hashes spare making a string of every n-gram. At 64 bits a collision is too rare to matter.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from recsys_emb.core.ops import jit
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.features.tokenizers import normalised
+from recsys_emb.features.tokens import Tokens
+
+
+def word_ngrams(tokens: Tokens, sizes: tuple[int, int]) -> Bags:
+    """For each text, its distinct runs of `sizes[0]` to `sizes[1]` tokens. The indices are their hashes."""
+    digests = [hashlib.blake2b(str(word).encode(), digest_size=8).digest() for word in tokens.values.cat.categories]
+    symbols = np.frombuffer(b"".join([*digests, bytes(8)]), "<u8")  # the last is for a missing token
+    return _as_bags(tokens.offsets, symbols[tokens.values.cat.codes.to_numpy()], sizes)
+
+
+def character_ngrams(texts: Sequence[str], sizes: tuple[int, int]) -> Bags:
+    """As `word_ngrams`, over the normalised text, spaces included.
+
+    >>> character_ngrams(["ねこねこ", ""], (1, 2)).lengths.tolist()  # ね こ, and ^ね ねこ こね こ$
+    [6, 0]
+    """
+    texts = [normalised(text) for text in texts]
+    symbols = np.frombuffer("".join(texts).encode("utf-32-le"), "<u4").astype(np.uint64)
+    return _as_bags(np.cumsum([0, *map(len, texts)]), symbols, sizes)
+
+
+def _as_bags(offsets: np.ndarray, symbols: np.ndarray, sizes: tuple[int, int]) -> Bags:
+    offsets, hashes = _distinct_ngrams(offsets, symbols, *sizes)
+    return Bags(torch.from_numpy(offsets), torch.from_numpy(hashes), torch.ones(len(hashes)))
+
+
+@jit.kernel
+def _distinct_ngrams(offsets: np.ndarray, symbols: np.ndarray, least: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each text has a space before and after it, so that its first and last words look like any other."""
+    hashes = np.empty((len(symbols) + 2 * len(offsets)) * (most - least + 1), np.int64)
+    ends, space = np.zeros_like(offsets), np.uint64(32)
+    for text in range(len(offsets) - 1):
+        start, stop, filled = offsets[text], offsets[text + 1], ends[text]
+        for first in range(start - 1, stop if stop > start else start - 1):
+            state = np.uint64(0x243F6A8885A308D3)
+            for place in range(first, min(first + most, stop + 1)):
+                state = (state ^ (symbols[place] if start <= place < stop else space)) * np.uint64(0x9E3779B97F4A7C15)
+                state ^= state >> np.uint64(29)
+                if place - first + 1 >= least and place >= start:
+                    hashes[filled] = np.int64(state)
+                    filled += 1
+        distinct = np.unique(hashes[ends[text] : filled])
+        ends[text + 1] = ends[text] + len(distinct)
+        hashes[ends[text] : ends[text + 1]] = distinct
+    return ends, hashes[: ends[-1]].copy()

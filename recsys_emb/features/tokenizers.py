@@ -1,0 +1,116 @@
+"""Cutting text into tokens. A saved model names its tokeniser, so what each one does must never change."""
+
+import re
+import threading
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from recsys_emb import checks
+from recsys_emb.errors import MissingExtraError, SettingError
+
+Tokenizer = str | Callable[[str], Iterable[Any]]
+NAMES = ("words", "characters", "ja")
+INSTALL_JA = 'pip install ".[ja]" in a clone of recsys_emb, or pip install fugashi unidic-lite'
+_KANA = "\u3040-\u30ff"
+# With kana: Thai and Lao, Myanmar, Khmer, and Han.
+_UNSPACED = f"{_KANA}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3400-\u9fff\U00020000-\U0003ffff"
+_BLANKS = re.compile(r"[\s\x00-\x1f\x7f\ufeff\ud800-\udfff]+")
+_TAGGING = threading.Lock()  # a tagger's results live in its own memory until its next call
+
+
+def normalised(text: str) -> str:
+    """Without differences of width, case or spacing.
+
+    >>> normalised(" ＰＣの  ｷｰﾎﾞｰﾄﾞ\\n")
+    'pcの キーボード'
+    """
+    return _BLANKS.sub(" ", unicodedata.normalize("NFKC", text).lower().replace("’", "'")).strip()
+
+
+def checked(tokenizer: Any) -> Tokenizer:
+    return tokenizer if callable(tokenizer) else checks.one_of("tokenizer", tokenizer, ("auto", *NAMES))
+
+
+def resolved(tokenizer: Tokenizer, texts: Sequence[str]) -> Tokenizer:
+    """`auto` becomes `words`, unless the texts are in a script that has no spaces and none have been put in."""
+    if tokenizer != "auto":
+        return tokenizer
+    sample = _sample(texts)
+    unspaced, breaks = _count(f"[{_UNSPACED}]", sample), _count(f"[{_UNSPACED}] (?=[{_UNSPACED}])", sample)
+    if unspaced <= 0.01 * len(sample) or breaks > 0.2 * unspaced:
+        return "words"
+    return "ja" if _count(f"[{_KANA}]", sample) > 0.05 * unspaced and _has_ja() else "characters"
+
+
+def has_large_alphabet(texts: Sequence[str]) -> bool:
+    """Whether they are much in Japanese, Chinese or Korean, where one character says as much as three of English."""
+    sample = _sample(texts)
+    return _count("[\u3040-\u9fff\uac00-\ud7af]", sample) > 0.15 * len(sample)
+
+
+def splitter(tokenizer: Tokenizer) -> Callable[[str], Iterable[Any]]:
+    """A named tokeniser works on normalised text; a callable gets the text as it is.
+
+    >>> splitter("words")("Don't re-read it!"), splitter("characters")("PC用の本")
+    (['do', "n't", 're-read', 'it', '!'], ['pc', '用', 'の', '本'])
+    """
+    if callable(tokenizer):
+        return lambda text: _tokens_from(tokenizer(text))
+    split = _japanese_splitter() if tokenizer == "ja" else _pattern(tokenizer == "characters").findall
+    return lambda text: split(normalised(text))
+
+
+def _sample(texts: Sequence[str]) -> str:
+    return "\n".join(normalised(text[:500]) for text in texts[:: len(texts) // 2000 + 1])
+
+
+def _count(pattern: str, text: str) -> int:
+    return len(re.findall(pattern, text))
+
+
+def _tokens_from(result: Any) -> Iterable[Any]:
+    if isinstance(result, str | bytes) or not isinstance(result, Iterable):
+        raise SettingError(f"The tokenizer must give a list of tokens, not {type(result).__name__}.")
+    return result
+
+
+@cache
+def _pattern(by_character: bool) -> re.Pattern[str]:
+    """English endings are split off as in GloVe's files."""
+    marks = "".join(mark for mark in map(chr, range(0x300, 0x2000)) if unicodedata.category(mark)[0] == "M")
+    letter = f"[\\w{marks}]"  # \w alone would cut an Indian word at each vowel sign
+    letter = f"(?:(?![{_UNSPACED}]){letter})" if by_character else letter
+    return re.compile(rf"n't\b|'(?:s|re|ve|ll|d|m)\b|{letter}(?:(?!n't\b)-?{letter})*|\.\.\.|--|\S")
+
+
+def _has_ja() -> bool:
+    return all(map(find_spec, ("fugashi", "unidic_lite")))
+
+
+def _japanese_splitter() -> Callable[[str], list[str]]:
+    if not _has_ja():
+        raise MissingExtraError(f"The tokenizer 'ja' needs the ja extra. Run: {INSTALL_JA}.")
+    tagger = _tagger()
+
+    def pieces(text: str) -> Iterator[str]:
+        """MeCab crashes on a very long text."""
+        return (piece.group() for piece in re.finditer(r".{1,2000}(?:[。 ]|$)|.{2000}", text))
+
+    def split(text: str) -> list[str]:
+        with _TAGGING:
+            return [word for piece in pieces(text) for word in tagger.parse(piece).split()]
+
+    return split
+
+
+@cache
+def _tagger() -> Any:
+    import fugashi
+    import unidic_lite
+
+    folder = Path(unidic_lite.DICDIR)  # named outright, or another installed dictionary would be preferred
+    return fugashi.GenericTagger(f'-Owakati -r "{folder / "mecabrc"}" -d "{folder}"')

@@ -1,0 +1,220 @@
+"""Files of word vectors: GloVe, word2vec text and binary, and fastText's .vec, gzipped or not.
+
+They are read as a stream of bytes, so that only the wanted words take memory and one broken token spoils no other.
+"""
+
+import codecs
+import gzip
+import re
+import statistics
+import warnings
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from io import BufferedIOBase
+from itertools import chain, islice, takewhile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys_emb.errors import DataError, SettingError
+from recsys_emb.files.paths import PathLike, readable, replacing
+
+LONGEST_LINE = 2**20  # bytes
+Row = tuple[int, bytes, bytes | None]  # its number, token and float32 values; None if they are not wanted
+
+
+def read_vectors(
+    path: PathLike,
+    *,
+    only: Collection[str] | None = None,
+    spare: int = 0,
+    limit: int | None = None,
+    encoding: str = "utf-8",
+) -> pd.DataFrame:
+    """Indexed by word. Of the file's first `limit` rows, those in `only` and the first `spare`."""
+    file = readable(path)
+    try:
+        wanted = None if only is None else {word.encode(encoding, "backslashreplace") for word in only}
+        b" ".decode(encoding, "replace")
+    except LookupError:
+        raise SettingError(f"Unknown encoding {encoding!r}. Name one such as 'utf-8' or 'cp932'.") from None
+    try:
+        with file.open("rb") as raw:
+            reader = _Reader(file, gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw, wanted, spare)
+            return _collect(reader, limit, encoding)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"Cannot read {file}: {error}.") from None
+
+
+def write_vectors(path: PathLike, words: list[str], vectors: np.ndarray, binary: bool | None) -> None:
+    """Left out, `binary` follows the name: `.bin` or `.bin.gz`."""
+    with replacing(path) as temporary, temporary.open("wb") as raw:
+        name = Path(path).name.lower()
+        binary = name.removesuffix(".gz").endswith(".bin") if binary is None else binary
+        _check_writable(words, binary)
+        with gzip.GzipFile("", "wb", 6, raw, mtime=0) if name.endswith(".gz") else raw as stream:
+            stream.write(b"%d %d\n" % vectors.shape)
+            for start in range(0, len(words), 4096):
+                block = vectors[start : start + 4096].astype("<f4")
+                rows = zip(words[start : start + 4096], map(bytes, block) if binary else _printed(block), strict=True)
+                stream.write(b"".join(b"%b %b\n" % (word.encode(), values) for word, values in rows))
+
+
+class _Reader:
+    """Works out the format from the first lines."""
+
+    def __init__(self, file: Path, stream: BufferedIOBase, wanted: set[bytes] | None, spare: int) -> None:
+        self.file, self._stream, self._wanted, self._spare = file, stream, wanted, spare
+        self._head = list(islice(self._lines(), 20))
+        if self._head and self._head[0].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise DataError(f"{file} is in UTF-16, and files of word vectors are UTF-8. Save it as that.")
+        self._head[:1] = [line.removeprefix(codecs.BOM_UTF8) for line in self._head[:1]]
+        rows = [fields for line in self._head if (fields := line.split())]
+        self.count, self.dim, self.binary, self._start = None, 0, False, 0
+        if rows and len(rows[0]) == 2 and all(field.isdigit() and len(field) < 19 for field in rows[0]):
+            self.count, self.dim = map(int, rows[0])
+            self._start = 1 + [bool(line.split()) for line in self._head].index(True)
+            self.binary = len(rows) > 1 and _is_binary(self._head[self._start :], rows[1], self.dim)
+        elif rows:
+            self.dim = min(statistics.multimode(len(list(takewhile(_is_number, row[:0:-1]))) for row in rows))
+        if not 0 < self.dim <= LONGEST_LINE // 16:
+            raise DataError(
+                f"{file} is not in a format of word vectors: GloVe, word2vec text or binary, or fastText's .vec. "
+                "A row must be a word and then numbers, with spaces between. Unpack a .zip first."
+            )
+
+    def rows(self) -> Iterator[Row]:
+        seen = 0
+        for row in self._records() if self.binary else self._text_rows():
+            seen += 1
+            yield row
+        if self.count not in (None, seen):
+            raise DataError(
+                f"{self.file} has {seen:,} vectors, but its header says {self.count:,}. "
+                "If it was cut on purpose, mend the header or pass limit=."
+            )
+
+    def place(self, number: int) -> str:
+        return f"{self.file}, {'vector' if self.binary else 'line'} {number}"
+
+    def _wants(self, number: int, token: bytes) -> bool:
+        return self._wanted is None or number <= self._spare or token in self._wanted
+
+    def _lines(self) -> Iterator[bytes]:
+        return iter(lambda: self._stream.readline(LONGEST_LINE), b"")
+
+    def _text_rows(self) -> Iterator[Row]:
+        # Splitting a whole line is most of the cost, so its first piece is looked at before that.
+        heads = self._wanted and {piece for word in self._wanted for piece in word.split()[:1]}
+        for number, line in islice(enumerate(chain(self._head, self._lines()), 1), self._start, None):
+            if not line.strip():
+                continue
+            if heads is not None and number > self._spare and line[:1] != b" " and line.split(None, 1)[0] not in heads:
+                yield number, b"", None
+                continue
+            token, values = self._split(number, line)
+            yield number, token, values if self._wants(number, token) else None
+
+    def _split(self, number: int, line: bytes) -> tuple[bytes, bytes]:
+        """From the right, since a token may hold spaces, or be one."""
+        token, *fields = line.rsplit(None, self.dim)
+        if len(fields) == self.dim - 1 and line[:1].isspace() and _is_number(token):
+            token, fields = b" ", [token.strip(), *fields]
+        *others, last = token.split() or [b""]
+        try:
+            if len(fields) < self.dim or (others and _is_like(last, fields)):
+                raise ValueError
+            with np.errstate(over="ignore"):
+                return token.strip() or token, np.array(fields, "<f4").tobytes()
+        except ValueError:
+            shown = line.decode(errors="replace").strip()
+            raise DataError(
+                f"{self.place(number)}: expected a word and then {self.dim} numbers, but found "
+                f"{len(line.split())} fields: {shown[:60]!r}. Mend that line."
+            ) from None
+
+    def _records(self) -> Iterator[Row]:
+        """A token, a space and the values. Some writers put a newline between records."""
+        buffer, start, size, number = b"".join(self._head[self._start :]), 0, 4 * self.dim, 0
+        while True:
+            space = buffer.find(b" ", start)
+            if 0 <= space < len(buffer) - size:
+                token, start, number = buffer[start:space].lstrip(b"\n"), space + 1 + size, number + 1
+                yield (
+                    number,
+                    token,
+                    buffer[space + 1 : start] if self._wants(number, token) else None,
+                )
+            elif len(buffer) - start < LONGEST_LINE and (more := self._stream.read(LONGEST_LINE)):
+                buffer, start = buffer[start:] + more, 0
+            elif buffer[start:].strip():
+                raise DataError(f"{self.place(number + 1)}: the file is cut short, or is not in word2vec's format.")
+            else:
+                return
+
+
+def _collect(reader: _Reader, limit: int | None, encoding: str) -> pd.DataFrame:
+    numbers: dict[str, int] = {}
+    values, broken, repeated = bytearray(), [], []
+    for number, token, vector in islice(reader.rows(), limit):
+        if vector is None:
+            continue
+        word = token.decode(encoding, "backslashreplace")
+        if word != token.decode(encoding, "ignore"):
+            broken.append((number, word))
+        if numbers.setdefault(word, number) == number:
+            values += vector
+        else:
+            repeated.append((number, word))
+    matrix = np.frombuffer(values, "<f4").reshape(-1, reader.dim)
+    if not np.isfinite(matrix).all():
+        number = list(numbers.values())[np.isfinite(matrix).all(1).argmin()]
+        raise DataError(f"{reader.place(number)}: a value is NaN or infinite. Mend it, or remove that word.")
+    escaped = f"is not valid {encoding}, so its bad bytes are escaped. If you know the right encoding=, pass it"
+    for found, fault in ((broken, escaped), (repeated, "is there twice, and its first vector is kept")):
+        if found:
+            (number, word), others = found[0], f" So it is for {len(found) - 1:,} more." * (len(found) > 1)
+            warnings.warn(f"{reader.place(number)}: the token {word!r} {fault}.{others}", stacklevel=4)
+    return pd.DataFrame(matrix, pd.Index(list(numbers), dtype=str), copy=False)
+
+
+def _is_number(field: bytes) -> bool:
+    try:
+        float(field)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_binary(lines: list[bytes], first_row: list[bytes], dim: int) -> bool:
+    """A row of text that is merely malformed must not be taken for floats."""
+    if len(first_row) >= max(2, dim) and all(map(_is_number, first_row[-dim:])):
+        return False
+    return not first_row[-1].isascii() or bool(re.search(rb"[\x00-\x08\x0e-\x1f]", b"".join(lines)))
+
+
+def _is_like(piece: bytes, fields: Iterable[bytes]) -> bool:
+    """Whether the end of a token is really one value too many: `0.25` may be, but hardly the 66 of `route 66`."""
+    decimals = [len(field.partition(b".")[2]) for field in fields]
+    return _is_number(piece) and len(piece.partition(b".")[2]) >= min(2, statistics.median_low(decimals))
+
+
+def _check_writable(words: list[str], binary: bool) -> None:
+    spaced = [word for word in words if len(word.encode().split()) != 1 or word != word.strip(" \t\n\r\v\f")]
+    for word in spaced:
+        if binary or "\n" in word or not word or (word != " " and word != word.strip(" \t\r\v\f")):
+            raise DataError(f"word2vec's format cannot hold the token {word!r}. Put _ in place of its spaces.")
+    if spaced:
+        warnings.warn(
+            f"The file keeps the spaces in tokens such as {spaced[0]!r}, so gensim cannot read it.", stacklevel=4
+        )
+
+
+def _printed(block: np.ndarray) -> list[bytes]:
+    """Each value in the fewest digits that give it back exactly."""
+    values = pa.array(block.ravel()).cast(pa.string())
+    rows = pa.ListArray.from_arrays(np.arange(0, block.size + 1, block.shape[1], dtype=np.int32), values)
+    return pc.binary_join(rows, " ").cast(pa.binary()).to_pylist()

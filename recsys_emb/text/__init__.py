@@ -1,0 +1,1 @@
+"""Word vectors and text classification, on the same core as recommendation."""

@@ -1,0 +1,116 @@
+"""Training a classifier's network: held-out texts say for how long, and then it is trained on them all."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from recsys_emb.core.seeding import seeded
+from recsys_emb.core.trainer import Trainer
+from recsys_emb.text.batches import Texts, in_batches, shuffled, take
+from recsys_emb.text.calibration import Calibration, calibrate
+from recsys_emb.text.network import Network
+from recsys_emb.validation.splits import stratified_folds
+
+FEWEST_HELD = 10
+MOST_EPOCHS = 40
+FINE_TUNE_FACTOR = 0.5
+
+
+@dataclass(frozen=True)
+class Recipe:
+    learning_rate: float  # at a width of 32
+    dense_learning_rate: float
+    damping: float  # Adagrad's sums start here, so that a rare row, which is easily overfitted, takes small steps
+    haste: float  # the rates grow with the bits of a label to this power, since many classes take longer to learn
+    batch_size: int
+    held_texts: int  # up to five folds are held out in turn, to have this many
+
+
+RECIPES = {
+    "bag": Recipe(0.012, 3e-3, 1.0, 1, 128, 2000),
+    "mean": Recipe(0.04, 3e-3, 0.01, 1, 32, 700),
+    "lstm": Recipe(0.06, 3e-3, 0.01, 1, 32, 500),
+    "gru": Recipe(0.06, 3e-3, 0.01, 1, 32, 500),
+    "transformer": Recipe(0.01, 1e-3, 0.01, 0.5, 32, 500),
+}
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """`build(texts, labels)` gives a new network for those texts."""
+
+    build: Callable[[Texts, Tensor], Network]
+    texts: Texts
+    labels: Tensor
+    recipe: Recipe
+    seed: int
+    device: torch.device
+    progress: bool | None
+
+    def run(self, epochs: int | None) -> tuple[Network, int]:
+        """The network, and its number of epochs. If that is given, no text is held out."""
+        calibration = None
+        if epochs is None and (held := self._held_out()):
+            epochs, calibration = self._trial(held)
+        trainer, batches = self._trainer([torch.arange(len(self.labels))])
+        (network,) = trainer.fit(batches, epochs=epochs or MOST_EPOCHS).model.children()
+        assert isinstance(network, Network)
+        if calibration is not None:
+            network.head.weight.detach().mul_(calibration.scale)
+            network.head.bias.detach().mul_(calibration.scale).add_(calibration.shifts.to(self.device))
+        return network.requires_grad_(False), len(trainer.history)
+
+    def _held_out(self) -> list[Tensor]:
+        """Masks of the texts; none if there are too few to spare."""
+        count, wanted = len(self.labels), self.recipe.held_texts
+        folds = torch.from_numpy(stratified_folds(self.labels.numpy(), max(5, count // (2 * wanted)), self.seed))
+        held = [folds == fold for fold in range(min(5, math.ceil(5 * wanted / count)))]
+        return held if int(held[-1].sum()) >= FEWEST_HELD else []
+
+    def _trial(self, held: Sequence[Tensor]) -> tuple[int, Calibration]:
+        """One network for each fold, trained side by side so that all stop at the epoch that is best for all."""
+        trainer, batches = self._trainer([(~mask).nonzero()[:, 0] for mask in held])
+        tests = [mask.nonzero()[:, 0] for mask in held]
+        log_shares = (self.labels.bincount() / len(self.labels)).log()
+
+        def calibrated(networks: nn.Module) -> Calibration:
+            pairs = zip(networks.children(), tests, strict=True)
+            logits = [in_batches(network, take(self.texts, rows), self.device) for network, rows in pairs]
+            return calibrate(torch.cat(logits), self.labels[torch.cat(tests)], log_shares)
+
+        # Rounded, so that training stops once the gains are too small to matter.
+        trainer.fit(batches, epochs=MOST_EPOCHS, validate=lambda each: -round(calibrated(each).loss, 3), patience=2)
+        return 1 + int(np.argmax([epoch["score"] for epoch in trainer.history])), calibrated(trainer.model)
+
+    def _trainer(self, subsets: Sequence[Tensor]) -> tuple[Trainer, Callable[[], Iterator]]:
+        with seeded([self.seed], torch.device("cpu")):
+            networks = nn.ModuleList(self.build(take(self.texts, rows), self.labels[rows]) for rows in subsets)
+        first = cast(Network, networks[0])
+        dim = first.ngram_dim or first.dim
+        haste = math.log2(first.head.out_features) ** self.recipe.haste
+        trainer = Trainer(
+            networks,
+            lambda networks, batch: cross_entropy(networks[batch[0]](batch[1]), batch[2], reduction="sum"),
+            learning_rate=self.recipe.learning_rate * (32 / dim) ** 0.5 * haste,
+            dense_learning_rate=self.recipe.dense_learning_rate * haste,
+            fine_tune_factor=FINE_TUNE_FACTOR,
+            average=True,
+            seed=self.seed,
+            device=self.device,
+            progress=self.progress,
+        )
+        for optimizer in trainer.state_dict()["tables"].values():
+            optimizer["sums"].fill_(self.recipe.damping / dim)
+        return trainer, lambda: self._batches(subsets)
+
+    def _batches(self, subsets: Sequence[Tensor]) -> Iterator[tuple[int, Texts, Tensor]]:
+        size = min(self.recipe.batch_size, len(self.labels) // 50 + 2)
+        for network, subset in enumerate(subsets):
+            for rows in shuffled(self.texts, subset, size):
+                yield network, take(self.texts, rows), self.labels[rows]

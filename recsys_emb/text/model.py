@@ -1,0 +1,109 @@
+"""A fitted text model: how it is made from texts, and its saved state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recsys_emb.core.initial import suggest_dim
+from recsys_emb.core.pretrained import Coverage
+from recsys_emb.errors import SettingError
+from recsys_emb.features import tokenizers
+from recsys_emb.features.tokenizers import Tokenizer
+from recsys_emb.files.model_file import State
+from recsys_emb.text.batches import Texts, in_batches
+from recsys_emb.text.fields import Field, NgramField, TokenField
+from recsys_emb.text.fitting import RECIPES, Fitting
+from recsys_emb.text.given_words import GivenWords
+from recsys_emb.text.network import Network, bag_width
+from recsys_emb.text.options import Options
+from recsys_emb.text.starting import start
+
+
+@dataclass(frozen=True)
+class TextModel:
+    tokenizer: Tokenizer
+    fields: Mapping[str, Field]
+    network: Network
+    epochs: int
+    coverage: Coverage | None
+
+    @classmethod
+    def fit(
+        cls,
+        texts: Sequence[str],
+        labels: Tensor,
+        options: Options,
+        seed: int,
+        device: torch.device,
+        progress: bool | None,
+    ) -> Self:
+        tokenizer, class_count = tokenizers.resolved(options.tokenizer, texts), int(labels.max()) + 1
+        fields: dict[str, Field] = {}
+        given = None
+        if options.tower != "bag" or options.vectors is not None:
+            tokens = TokenField.fit(texts, tokenizer, options.max_length)
+            given = None if options.vectors is None else GivenWords.of(options.vectors, tokens, tokenizer)
+            fields["tokens"] = given.field if given else tokens
+        if options.tower == "bag":
+            fields |= {unit: NgramField.fit(unit, texts, tokenizer) for unit in ("words", "characters")}
+        dim = _width(options, fields, given, class_count)
+
+        def build(texts: Texts, labels: Tensor) -> Network:
+            return start(Network(options.tower, fields, dim, class_count), texts, labels, given, options.freeze)
+
+        fitting = Fitting(
+            build, _read(texts, fields, tokenizer), labels, RECIPES[options.tower], seed, device, progress
+        )
+        return cls(tokenizer, fields, *fitting.run(options.epochs), given.coverage if given else None)
+
+    def logits(self, texts: Sequence[str]) -> Tensor:
+        return in_batches(self.network, _read(texts, self.fields, self.tokenizer), self.network.device)
+
+    def vectors(self, texts: Sequence[str]) -> Tensor:
+        return in_batches(self.network.vectors, _read(texts, self.fields, self.tokenizer), self.network.device)
+
+    def state(self) -> State:
+        if callable(self.tokenizer):
+            raise SettingError(
+                "A model file holds no code, so it cannot hold a callable tokenizer. Join your tokens with spaces "
+                "and fit with tokenizer='words', or keep the model with joblib."
+            )
+        return {
+            "tokenizer": self.tokenizer,
+            "fields": {name: field.state() for name, field in self.fields.items()},
+            "tower": self.network.kind,
+            "dim": self.network.dim,
+            "weights": {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()},
+            "epochs": self.epochs,
+            "coverage": self.coverage and asdict(self.coverage),
+        }
+
+    @classmethod
+    def from_state(cls, state: State, device: torch.device) -> Self:
+        tokenizers.splitter(state["tokenizer"])  # a missing extra is reported now, not at the first request
+        fields: dict[str, Field] = {
+            name: (TokenField if name == "tokens" else NgramField).from_state(saved)
+            for name, saved in state["fields"].items()
+        }
+        with torch.random.fork_rng([]):  # the first values are thrown away, so they must not use up the caller's
+            network = Network(state["tower"], fields, state["dim"], len(state["weights"]["head.bias"]))
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in state["weights"].items()})
+        coverage = state["coverage"] and Coverage(state["coverage"]["total"], tuple(state["coverage"]["missing"]))
+        return cls(state["tokenizer"], fields, network.to(device).eval(), state["epochs"], coverage)
+
+
+def _read(texts: Sequence[str], fields: Mapping[str, Field], tokenizer: Tokenizer) -> Texts:
+    return {name: field.rows(texts, tokenizer) for name, field in fields.items()}
+
+
+def _width(options: Options, fields: Mapping[str, Field], given: GivenWords | None, class_count: int) -> int:
+    if given is not None:
+        if options.dim not in (None, width := given.table.shape[1]):
+            raise SettingError(f"dim is {options.dim}, but the vectors are {width} wide. Leave dim out.")
+        return width
+    if options.dim is not None or options.tower == "bag":
+        return options.dim or bag_width(class_count)
+    return max(suggest_dim(len(fields["tokens"].encoder), words=True), min(2 * class_count, 256))

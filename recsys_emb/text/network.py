@@ -1,0 +1,112 @@
+"""A classifier's network: a tower for each field, and a linear head."""
+
+from collections.abc import Mapping
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recsys_emb.core.encoder import PADDING, UNKNOWN
+from recsys_emb.core.layers import Embedding, EmbeddingBag
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.padding import pad_bags
+from recsys_emb.core.sequences import GRUTower, LSTMTower, PoolingTower, TransformerTower
+from recsys_emb.text.batches import Texts
+from recsys_emb.text.fields import Field, Sequences, TokenField
+
+DROPOUT, TRANSFORMER_DROPOUT, WORD_DROPOUT = 0.3, 0.1, 0.2
+SPELLING_WEIGHT = 0.5
+
+
+class Network(nn.Module):
+    """The n-gram towers' vectors are summed, and set beside that of the tokens. Either kind may be absent.
+
+    As built here it has only its shapes: `start` gives it first values, or a model file its last.
+    """
+
+    def __init__(self, kind: str, fields: Mapping[str, Field], dim: int, class_count: int) -> None:
+        super().__init__()
+        self.kind, self.dim = kind, dim
+        tokens, ngrams = fields.get("tokens"), {name: each for name, each in fields.items() if name != "tokens"}
+        self.tokens = TokenTower(kind, tokens, dim, class_count) if isinstance(tokens, TokenField) else None
+        self.ngram_dim = 0 if not ngrams else dim if self.tokens is None else bag_width(class_count)
+        self.ngrams = nn.ModuleDict(
+            {name: NgramTower(len(each.encoder), self.ngram_dim) for name, each in ngrams.items()}
+        )
+        self.dropout = nn.Dropout(0 if ngrams else DROPOUT)
+        self.head = nn.Linear(self.ngram_dim + (self.tokens.tower.output_dim if self.tokens else 0), class_count)
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def vectors(self, texts: Texts) -> Tensor:
+        pieces = [] if self.tokens is None else [self.tokens(texts["tokens"])]
+        if self.ngrams:
+            pieces.insert(0, torch.stack([tower(texts[name]) for name, tower in self.ngrams.items()]).sum(0))
+        return torch.cat(pieces, 1)
+
+    def forward(self, texts: Texts) -> Tensor:
+        return self.head(self.dropout(self.vectors(texts)))
+
+
+def bag_width(class_count: int) -> int:
+    """A bag is linear, so it gains nothing from more dimensions than classes. The rest serve `transform`."""
+    return min(256, max(32, class_count + 16))
+
+
+class NgramTower(nn.Module):
+    """A text's n-grams, weighed by their relevance. The weights have unit length, however long the text."""
+
+    relevance: Tensor
+
+    def __init__(self, row_count: int, dim: int) -> None:
+        super().__init__()
+        self.table = EmbeddingBag(row_count, dim, mode="sum", init="zeros")
+        self.register_buffer("relevance", torch.ones(row_count))
+
+    def forward(self, bags: Bags) -> Tensor:
+        return _weighted(self.table, bags, self.relevance.index_select(0, bags.indices))
+
+
+class TokenTower(nn.Module):
+    """A token's vector is its own row, which training hides now and then, plus the bag of its spelling."""
+
+    spelled: Tensor  # by row: how much the spelling counts
+
+    def __init__(self, kind: str, field: TokenField, dim: int, class_count: int) -> None:
+        super().__init__()
+        table = Embedding(len(field.encoder), dim, PADDING, init="zeros")
+        self.spelling = EmbeddingBag(len(field.spelling.encoder), dim, mode="sum", init="zeros")
+        self.register_buffer("spelled", torch.full((len(field.encoder),), SPELLING_WEIGHT))
+        self.tower: PoolingTower
+        if kind == "transformer":
+            self.tower = TransformerTower(
+                table, layers=1, positions="learned", max_length=field.max_length, dropout=TRANSFORMER_DROPOUT
+            )
+        elif kind in ("lstm", "gru"):
+            hidden = min(256, max(64, dim // 2, class_count))
+            self.tower = (LSTMTower if kind == "lstm" else GRUTower)(table, hidden, dropout=DROPOUT)
+        else:
+            self.tower = PoolingTower(table, dropout=DROPOUT)
+
+    @property
+    def table(self) -> Embedding:
+        return cast(Embedding, self.tower.table)
+
+    def forward(self, sequences: Sequences) -> Tensor:
+        places, mask = pad_bags(sequences.texts)
+        distinct, positions = places.unique(return_inverse=True)
+        rows, spellings = sequences.rows[distinct], sequences.spellings.take(distinct)
+        added = _weighted(self.spelling, spellings, spellings.weights) * self.spelled[rows][:, None]
+        rows = rows[positions]
+        if self.training:
+            rows = rows.masked_fill(torch.rand(rows.shape, device=rows.device) < WORD_DROPOUT, UNKNOWN)
+        return self.tower(rows, mask, functional.embedding(positions, added))
+
+
+def _weighted(table: EmbeddingBag, bags: Bags, weights: Tensor) -> Tensor:
+    """Each bag's sum, as if its weights had unit length."""
+    lengths = weights.new_zeros(len(bags)).index_add_(0, bags.owners, weights.square()).sqrt_()
+    return table(bags.indices, bags.offsets[:-1], weights) / lengths.masked_fill(lengths == 0, 1)[:, None]

@@ -1,0 +1,97 @@
+"""Skip-gram and CBOW with negative sampling (Mikolov et al., 2013), fitted by the Trainer."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from recsys_emb import checks
+from recsys_emb.core.encoder import RESERVED, CategoryEncoder
+from recsys_emb.core.layers import Embedding, EmbeddingBag
+from recsys_emb.core.ops.pair_loss import pair_loss
+from recsys_emb.core.ops.rows import distinct
+from recsys_emb.core.trainer import Trainer
+from recsys_emb.errors import DataError
+from recsys_emb.features.tokens import Tokens
+from recsys_emb.text.windows import Window, Windows, around
+
+LEARNING_RATE = 0.12  # at a width of 100
+TOKENS_PER_COUNT = 20_000  # by default a word must occur once in so many tokens, or five times
+FEWEST_TOKENS_READ = 1_000_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    dim: int
+    window: int
+    negatives: int
+    subsample: float | None
+    min_count: int | None
+    epochs: int | None
+    seed: int
+
+    @classmethod
+    def checked(
+        cls, method: Any, dim: Any, window: Any, negatives: Any, subsample: Any, min_count: Any, epochs: Any, seed: Any
+    ) -> Self:
+        return cls(
+            checks.one_of("method", method, ("skip-gram", "cbow")),
+            checks.whole_number("dim", dim, most=checks.LARGEST_DIM),
+            checks.whole_number("window", window, most=100),
+            checks.whole_number("negatives", negatives, most=100),
+            None if subsample is None else checks.fraction("subsample", subsample) or None,
+            None if min_count is None else checks.whole_number("min_count", min_count),
+            None if epochs is None else checks.whole_number("epochs", epochs),
+            checks.seed_number(seed),
+        )
+
+
+def learn(tokens: Tokens, settings: Settings, device: torch.device, progress: bool | None) -> pd.DataFrame:
+    """Vectors indexed by word, commonest first."""
+    min_count = settings.min_count or min(5, 1 + len(tokens.values) // TOKENS_PER_COUNT)
+    encoder = CategoryEncoder(min_count, by_frequency=True)
+    sentences = tokens.as_bags(encoder.fit_transform(tokens.values))
+    sentences = sentences.where(sentences.indices >= RESERVED)
+    if not (sentences.lengths > 1).any():
+        raise DataError(
+            f"There is nothing to learn from: no sentence has two words that occur at least min_count={min_count} "
+            "times. Pass whole sentences, each a string or a list of tokens."
+        )
+    epochs = settings.epochs or int(np.clip(FEWEST_TOKENS_READ // len(sentences.indices), 5, 50))
+    model, rate = _Word2Vec(len(encoder), settings), LEARNING_RATE * (100 / settings.dim) ** 0.5
+    windows = Windows(sentences.to(device), settings.window, settings.negatives, settings.subsample)
+    Trainer(model, learning_rate=rate, seed=settings.seed, device=device, progress=progress).fit(windows, epochs=epochs)
+    return pd.DataFrame(model.inputs.weight.detach()[RESERVED:].cpu().numpy(), encoder.categories)
+
+
+class _Word2Vec(nn.Module):
+    """Skip-gram picks each word's context out from noise, and CBOW the word from the mean of its context.
+
+    All the contexts of a word share its negatives, which count once for each. That saves most of skip-gram's work.
+    """
+
+    def __init__(self, row_count: int, settings: Settings) -> None:
+        super().__init__()
+        kind, generator = Embedding if settings.method == "skip-gram" else EmbeddingBag, torch.Generator()
+        self.inputs = kind(row_count, settings.dim, init="uniform", generator=generator.manual_seed(settings.seed))
+        self.outputs = Embedding(row_count, settings.dim, init="zeros")
+        self.window, self.negatives = settings.window, settings.negatives
+
+    def forward(self, batch: Window) -> Tensor:
+        words, near, noise = batch
+        rows, places = distinct(torch.cat([words, noise]))
+        own, counts = places[: len(words)], near.sum(1, keepdim=True)
+        if isinstance(self.inputs, Embedding):
+            queries, wanted, signs = self.inputs(words), around(own, self.window), near.float()
+        else:
+            queries = self.inputs(around(words, self.window).masked_select(near), (counts.cumsum(0) - counts)[:, 0])
+            counts = counts.clamp(max=1)
+            wanted, signs = own[:, None], counts.float()
+        unwanted = places[len(words) :].unfold(0, self.negatives, 1)
+        against = (unwanted != own[:, None]) * -counts.float()
+        pairs = torch.cat([wanted, unwanted], 1), torch.cat([signs, against], 1)
+        return pair_loss(queries, self.outputs(rows), *pairs) / len(words)
