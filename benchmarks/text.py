@@ -44,7 +44,9 @@ def compare(name, variants):
     for label, options in variants.items():
         scores, times = zip(*(measure(TextClassifier(random_state=seed, **options)) for seed in SEEDS), strict=True)
         mean, each = statistics.mean(scores), ", ".join(f"{score:.4f}" for score in scores)
-        print(f"  {label}: {mean:.4f} ({each}), {mean / peer:.3f}x the peer; slowest fit {max(times):.1f} s", flush=True)
+        print(
+            f"  {label}: {mean:.4f} ({each}), {mean / peer:.3f}x the peer; slowest fit {max(times):.1f} s", flush=True
+        )
 
 
 def bag():
@@ -92,8 +94,9 @@ def corpora():
     visits, later = (part.astype(str).groupby("user_id").item_id.agg(list) for part in (train, test))
 
     def later_visits_found(vectors):
-        """Recall@20 of the mean of a user's vectors, for the first 3,000 users."""
+        """Recall@20 of the sum of a user's centred vectors, for the first 3,000 users."""
         table, recalls = vectors.to_frame(), []
+        table -= table.mean()  # gensim's vectors share a large common part, which would swamp a sum
         table = table.div(np.linalg.norm(table, axis=1), axis=0)
         for user, wanted in later[:3000].items():
             seen = table.index.get_indexer(visits[user])

@@ -6,6 +6,7 @@ this file runs as a process of its own.
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from recsys_emb import Recommender
+from recsys_emb import Recommender, TextClassifier, WordVectors
 from recsys_emb.core import trainer
 from recsys_emb.recommend import recommender
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.options import METHODS
+from recsys_emb.text import classifier, fitting, word_vectors
+from recsys_emb.text.options import TOWERS
 
 _setup_privateuseone_for_python_backend("simulated")
 DEVICE = torch.device("simulated", 0)
@@ -100,12 +103,39 @@ def answers(method, device, folder):
     return found
 
 
+def with_item_vectors(method, device):
+    vectors = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 8)), range(101, 141))
+    model = Recommender(method, effort="quick", device=device)
+    return [model.fit(SAMPLE / "ratings.csv", item_vectors=vectors, freeze=1).item_vectors()]
+
+
+TEXTS = [f"a {word} text" + " of some length" * (place % 3) for place, word in enumerate(["good", "bad"] * 25)]
+
+
+def classified(tower, device, folder):
+    vectors = WordVectors({"good": [1.0, 0, 2, 0], "text": [0, 1.0, 0, 0]})
+    model = TextClassifier(tower, vectors=vectors, random_state=0, device=device).fit(TEXTS, [1, 0] * 25)
+    model.save(folder / "model")
+    model = TextClassifier.load(folder / "model", device=device)
+    return [model.predict_proba(["good", ""]), model.transform(["bad news"])]
+
+
+def words(method, device):
+    vectors = WordVectors.train(TEXTS, method=method, dim=4, epochs=1, device=device)
+    return [vectors.to_frame(), vectors.analogy("good", "bad", "text").score]
+
+
 if __name__ == "__main__":
     torch.Generator = Generator
     EFFORTS["normal"] = replace(EFFORTS["normal"], rescorings=3, refits=2, size=0.5)  # the same code, less often
-    recommender.resolve_device = trainer.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
+    fitting.MOST_EPOCHS, fitting.FEWEST_STEPS = 2, 2
+    for module in (recommender, trainer, classifier, word_vectors):
+        module.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
     with tempfile.TemporaryDirectory() as folder, Simulation():
-        for method in METHODS:
-            there, here = (answers(method, device, Path(folder)) for device in (DEVICE, "cpu"))
-            for found, expected in zip(there, here, strict=True):
-                np.testing.assert_allclose(found, expected, atol=1e-3, err_msg=method)
+        jobs = [partial(answers, method, folder=Path(folder)) for method in METHODS]
+        jobs += [partial(with_item_vectors, method) for method in ("als", "two-tower")]
+        jobs += [partial(classified, tower, folder=Path(folder)) for tower in TOWERS]
+        jobs += [partial(words, method) for method in ("skip-gram", "cbow")]
+        for job in jobs:
+            for found, expected in zip(job(DEVICE), job("cpu"), strict=True):
+                np.testing.assert_allclose(found, expected, atol=1e-3, err_msg=str(job))

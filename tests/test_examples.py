@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -17,6 +18,14 @@ def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch
     with torch.random.fork_rng():
         runpy.run_path(str(script))
     assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", ["building-blocks.md", "text.md"])
+def test_the_code_on_a_page_runs(page, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})
 
 
 def test_the_sample_is_what_its_script_makes(sample):

@@ -3,6 +3,7 @@
 import re
 import threading
 import unicodedata
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -35,7 +36,7 @@ def checked(tokenizer: Any) -> Tokenizer:
     return tokenizer if callable(tokenizer) else checks.one_of("tokenizer", tokenizer, ("auto", *NAMES))
 
 
-def resolved(tokenizer: Tokenizer, texts: Sequence[str]) -> Tokenizer:
+def resolved(tokenizer: Tokenizer, texts: Sequence[str], *, needs_words: bool = False) -> Tokenizer:
     """`auto` becomes `words`, unless the texts are in a script that has no spaces and none have been put in."""
     if tokenizer != "auto":
         return tokenizer
@@ -43,7 +44,10 @@ def resolved(tokenizer: Tokenizer, texts: Sequence[str]) -> Tokenizer:
     unspaced, breaks = _count(f"[{_UNSPACED}]", sample), _count(f"[{_UNSPACED}] (?=[{_UNSPACED}])", sample)
     if unspaced <= 0.01 * len(sample) or breaks > 0.2 * unspaced:
         return "words"
-    return "ja" if _count(f"[{_KANA}]", sample) > 0.05 * unspaced and _has_ja() else "characters"
+    japanese = _count(f"[{_KANA}]", sample) > 0.05 * unspaced
+    if japanese and needs_words and not _has_ja():
+        warnings.warn(f"Japanese is cut into characters, not words. For words, run: {INSTALL_JA}.", stacklevel=4)
+    return "ja" if japanese and _has_ja() else "characters"
 
 
 def has_large_alphabet(texts: Sequence[str]) -> bool:
@@ -75,7 +79,7 @@ def _count(pattern: str, text: str) -> int:
 def _tokens_from(result: Any) -> Iterable[Any]:
     if isinstance(result, str | bytes) or not isinstance(result, Iterable):
         raise SettingError(f"The tokenizer must give a list of tokens, not {type(result).__name__}.")
-    return result
+    return map(str, result)  # at once: a tagger's tokens may not outlive its next call
 
 
 @cache

@@ -93,7 +93,7 @@ class Fitting:
             networks = nn.ModuleList(self.build(take(self.texts, rows), self.labels[rows]) for rows in subsets)
         first = cast(Network, networks[0])
         dim = first.ngram_dim or first.dim
-        haste = math.log2(first.head.out_features) ** self.recipe.haste
+        haste = min(6, math.log2(first.head.out_features)) ** self.recipe.haste
         trainer = Trainer(
             networks,
             lambda networks, batch: cross_entropy(networks[batch[0]](batch[1]), batch[2], reduction="sum"),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 from torch import Tensor
 
 from recsys_emb.core.encoder import CategoryEncoder
@@ -37,6 +38,7 @@ class GivenWords:
             plain = frame.index.map(tokenizers.normalised)
             frame = frame.set_axis(plain)[(plain == frame.index) | ~plain.isin(frame.index)]
             frame = frame[~frame.index.duplicated()]
+        frame = frame[frame.index.isin(words) | (np.arange(len(frame)) < SPARE_WORDS)]
         coverage = match(frame, field.encoder)[2]
         encoder = CategoryEncoder.from_categories(words.append(frame.index[:SPARE_WORDS]).unique())
         table, found, _ = match(frame, encoder)

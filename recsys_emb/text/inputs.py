@@ -38,7 +38,8 @@ def as_tokens(sentences: Any, tokenizer: Tokenizer) -> Tokens:
     """Strings are cut up, and lists of tokens are taken as they are. A stream is read once and never held."""
     column = _column(sentences)
     head = list(islice(column, 100_000))
-    split = tokenizers.splitter(tokenizers.resolved(tokenizer, [text for text in head if isinstance(text, str)]))
+    strings = [text for text in head if isinstance(text, str)]
+    split = tokenizers.splitter(tokenizers.resolved(tokenizer, strings, needs_words=True))
     return Tokens.of(split(each) if isinstance(each, str) else each for each in chain(head, column))
 
 

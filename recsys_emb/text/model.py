@@ -40,7 +40,8 @@ class TextModel:
         device: torch.device,
         progress: bool | None,
     ) -> Self:
-        tokenizer, class_count = tokenizers.resolved(options.tokenizer, texts), int(labels.max()) + 1
+        tokenizer = tokenizers.resolved(options.tokenizer, texts, needs_words=options.vectors is not None)
+        class_count = int(labels.max()) + 1
         fields: dict[str, Field] = {}
         given = None
         if options.tower != "bag" or options.vectors is not None:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from recsys_emb.core.ops.bags import Bags
 
 LONGEST_RUN = 1000  # tokens; text is also cut this often, so that one long sentence can fill many batches
-FEWEST_STEPS, SMALLEST_BATCH, LARGEST_BATCH = 24, 64, 16_384
+FEWEST_STEPS, SMALLEST_BATCH, LARGEST_BATCH = 12, 64, 16_384
 
 
 class Window(NamedTuple):

@@ -98,6 +98,13 @@ def test_neither_the_amount_nor_the_place_of_padding_changes_a_result(tower, tra
     assert alone.shape == (6, tower.output_dim) and alone.any(1).tolist() == [bool(each) for each in SEQUENCES]
 
 
+def test_added_vectors_count_as_if_they_were_in_the_table(tower):
+    indices, extra = pad(SEQUENCES, side="left").indices, torch.randn(8, 12)
+    found = tower(indices, added=extra[indices])
+    tower.table.weight.data[1:] += extra[1:]
+    assert_close(found, tower(indices), atol=1e-4, rtol=1e-4)
+
+
 def test_a_step_on_nothing_but_padding_leaves_the_table_alone(tower, device):
     before = tower.table.weight.detach().clone()
     Trainer(tower, lambda model, batch: (model(*batch) - 1).square().sum(), device=device).step(pad([[], []]))

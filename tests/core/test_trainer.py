@@ -157,6 +157,18 @@ def test_training_resumes_exactly_from_its_state(optimizer):
     assert_close(first.model.state_dict(), second.model.state_dict(), atol=0, rtol=0)
 
 
+def test_averaging_ends_an_epoch_at_a_mean_of_its_later_steps():
+    def ends(average):
+        layer = nn.Linear(1, 1, bias=False)
+        nn.init.zeros_(layer.weight)
+        trainer = Trainer(
+            layer, lambda model, _: model.weight.sum(), dense_learning_rate=1, weight_decay=0, average=average
+        )
+        return trainer.fit(range(3), epochs=1).model.weight.item()
+
+    assert ends(False) == pytest.approx(-3) and ends(True) == pytest.approx(-(1 * 1 + 2 * 3 + 3 * 6) / 10)
+
+
 def test_batches_may_be_nested_and_come_from_a_function():
     trainer = Trainer(Embedding(6, 4), lambda layer, batch: distance_from_one(layer, batch["rows"][0]))
     trainer.fit(lambda: ({"rows": (BATCH, "a label")} for _ in range(2)), epochs=3)

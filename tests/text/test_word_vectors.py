@@ -1,4 +1,5 @@
 import pickle
+import sys
 from itertools import product
 
 import numpy as np
@@ -93,14 +94,18 @@ def test_the_seed_decides_the_vectors_whatever_form_the_sentences_have(planted, 
 def test_a_few_sentences_are_enough_to_see_it_work(method):
     sentences = ["犬 が 庭 を 走る", "猫 が 庭 を 走る", "王 は 国 で 治める", "女王 は 国 で 治める"]
     vectors = WordVectors.train(sentences, method=method)
-    assert vectors.similar("犬", 1).word[0] == "猫" and vectors.similar("王", 1).word[0] == "女王"
+    cosines = vectors.cosines(["犬", "王"], ["猫", "女王"]).to_numpy()
+    assert cosines.diagonal().min() > np.fliplr(cosines).diagonal().max() + 0.3
 
 
 def test_tokens_may_be_ids_and_rare_ones_are_left_out():
     assert list(WordVectors.train([[7, 8, 9], np.array([8, 7, 8])], min_count=2, epochs=1)) == [8, 7]
 
 
-def test_japanese_without_spaces_is_cut_into_words():
+def test_japanese_without_spaces_is_cut_into_words_or_a_warning_says_how(monkeypatch):
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="pip install"):
+        patch.setitem(sys.modules, "fugashi", None)
+        assert "女" in WordVectors.train(["女王は猫が好き"], epochs=1)
     pytest.importorskip("fugashi")
     assert set(WordVectors.train(["女王は猫が好き"], epochs=1)) == {"女王", "は", "猫", "が", "好き"}
 
