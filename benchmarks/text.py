@@ -124,8 +124,8 @@ def word2vec():
                 runs.append((their_time, our_time, judge(theirs), judge(ours)))
             their_time, our_time, their_score, our_score = np.mean(runs, 0)
             print(
-                f"  {method}: gensim {their_time:.2f} s, ours {our_time:.2f} s ({our_time / their_time:.2f}x its time); "
-                f"quality {their_score:.4f} and {our_score:.4f}",
+                f"  {method}: gensim {their_time:.2f} s, ours {our_time:.2f} s, {our_time / their_time:.2f}x its "
+                f"time; quality {their_score:.4f} and {our_score:.4f}",
                 flush=True,
             )
 

@@ -9,6 +9,7 @@ import torch
 from recsys_emb.core.ops import jit
 
 ROOT = Path(__file__).resolve().parents[1]
+collect_ignore = ["simulated_gpu.py"]  # importing it, to look for doctests, would register its device here
 
 
 @pytest.fixture(scope="session")

@@ -17,12 +17,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from recsys_emb import Recommender, TextClassifier, WordVectors
-from recsys_emb.core import trainer
+from recsys_emb.core import LSTMTower, trainer
 from recsys_emb.recommend import recommender
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.options import METHODS
 from recsys_emb.text import classifier, fitting, word_vectors
-from recsys_emb.text.options import TOWERS
 
 _setup_privateuseone_for_python_backend("simulated")
 DEVICE = torch.device("simulated", 0)
@@ -89,6 +88,16 @@ class Generator(torch.Generator):
         return self._device
 
 
+class Cell(torch.nn.Linear):
+    """Stands in for `nn.LSTM`, which torch runs only on real devices."""
+
+    def __init__(self, width, hidden, batch_first):
+        super().__init__(width, hidden)
+
+    def forward(self, vectors):
+        return super().forward(vectors).cumsum(1).tanh(), None
+
+
 def answers(method, device, folder):
     model = Recommender(method, dim=8, repeats=method == "auto", device=device)
     model.fit(SAMPLE / "ratings.csv", items=SAMPLE / "items.csv")
@@ -128,13 +137,14 @@ def words(method, device):
 if __name__ == "__main__":
     torch.Generator = Generator
     EFFORTS["normal"] = replace(EFFORTS["normal"], rescorings=3, refits=2, size=0.5)  # the same code, less often
-    fitting.MOST_EPOCHS, fitting.FEWEST_STEPS = 2, 2
+    fitting.MOST_EPOCHS = 1
+    LSTMTower.cell = Cell
     for module in (recommender, trainer, classifier, word_vectors):
         module.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
     with tempfile.TemporaryDirectory() as folder, Simulation():
         jobs = [partial(answers, method, folder=Path(folder)) for method in METHODS]
         jobs += [partial(with_item_vectors, method) for method in ("als", "two-tower")]
-        jobs += [partial(classified, tower, folder=Path(folder)) for tower in TOWERS]
+        jobs += [partial(classified, tower, folder=Path(folder)) for tower in ("bag", "lstm", "transformer")]
         jobs += [partial(words, method) for method in ("skip-gram", "cbow")]
         for job in jobs:
             for found, expected in zip(job(DEVICE), job("cpu"), strict=True):

@@ -123,17 +123,17 @@ class _Reader:
         token, *fields = line.rsplit(None, self.dim)
         if len(fields) == self.dim - 1 and line[:1].isspace() and _is_number(token):
             token, fields = b" ", [token.strip(), *fields]
-        *others, last = token.split() or [b""]
         try:
-            if len(fields) < self.dim or (others and _is_like(last, fields)):
+            if len(fields) < self.dim or any(_is_like(piece, fields) for piece in token.split()[1:]):
                 raise ValueError
             with np.errstate(over="ignore"):
                 return token.strip() or token, np.array(fields, "<f4").tobytes()
         except ValueError:
             shown = line.decode(errors="replace").strip()
+            remedy = "End its lines with LF or CRLF, not CR." if "\r" in shown else "Mend that line."
             raise DataError(
                 f"{self.place(number)}: expected a word and then {self.dim} numbers, but found "
-                f"{len(line.split())} fields: {shown[:60]!r}. Mend that line."
+                f"{len(line.split())} fields: {shown[:60]!r}. {remedy}"
             ) from None
 
     def _records(self) -> Iterator[Row]:
@@ -197,7 +197,7 @@ def _is_binary(lines: list[bytes], first_row: list[bytes], dim: int) -> bool:
 
 
 def _is_like(piece: bytes, fields: Iterable[bytes]) -> bool:
-    """Whether the end of a token is really one value too many: `0.25` may be, but hardly the 66 of `route 66`."""
+    """Whether a later piece of a token is really a stray value: `0.25` may be, but hardly the 66 of `route 66`."""
     decimals = [len(field.partition(b".")[2]) for field in fields]
     return _is_number(piece) and len(piece.partition(b".")[2]) >= min(2, statistics.median_low(decimals))
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from recsys_emb.core.initial import suggest_dim
 from recsys_emb.core.pretrained import Coverage
+from recsys_emb.core.seeding import seeded
 from recsys_emb.errors import SettingError
 from recsys_emb.features import tokenizers
 from recsys_emb.features.tokenizers import Tokenizer
@@ -89,7 +90,7 @@ class TextModel:
             name: (TokenField if name == "tokens" else NgramField).from_state(saved)
             for name, saved in state["fields"].items()
         }
-        with torch.random.fork_rng([]):  # the first values are thrown away, so they must not use up the caller's
+        with seeded([0], torch.device("cpu")):  # so that loading draws none of the caller's random numbers
             network = Network(state["tower"], fields, state["dim"], len(state["weights"]["head.bias"]))
         network.load_state_dict({name: torch.from_numpy(array) for name, array in state["weights"].items()})
         coverage = state["coverage"] and Coverage(state["coverage"]["total"], tuple(state["coverage"]["missing"]))

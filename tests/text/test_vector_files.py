@@ -93,6 +93,8 @@ def test_a_repeated_word_keeps_its_first_vector(write):
         (b"PK\x03\x04" + bytes(range(256)), "not in a format"),
         (b"2 99999999999\n", "not in a format"),
         (TEXT.encode("utf-16"), "UTF-16"),
+        (TEXT.replace("\n", "\r").encode(), "not CR"),
+        (TEXT.replace("\n", " ", 1).encode(), "line 1.*2 numbers"),
         (f"{TEXT}short 0.5\n".encode(), "line 6.*2 numbers"),
         (f"{TEXT}long 0.5 0.5 0.5\n".encode(), "line 6.*2 numbers"),
         (f"{TEXT}word 0.5 x\n".encode(), "line 6.*2 numbers"),
