@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from recsys_emb.core.layers import RowSource
 from recsys_emb.core.ops.rows import RowGradient
+from recsys_emb.core.row_source import RowSource
 
 
 class FreezeSchedule:

@@ -19,6 +19,7 @@ from recsys_emb.validation.splits import stratified_folds
 
 FEWEST_HELD = 10
 MOST_EPOCHS = 40
+TRIAL_ENTRIES = 10_000_000  # n-grams or tokens, over all folds: long texts get fewer folds
 FINE_TUNE_FACTOR = 0.5
 
 
@@ -70,7 +71,8 @@ class Fitting:
         """Masks of the texts; none if there are too few to spare."""
         count, wanted = len(self.labels), self.recipe.held_texts
         folds = torch.from_numpy(stratified_folds(self.labels.numpy(), max(5, count // (2 * wanted)), self.seed))
-        held = [folds == fold for fold in range(min(5, math.ceil(5 * wanted / count)))]
+        affordable = max(1, TRIAL_ENTRIES // (1 + sum(int(field.lengths.sum()) for field in self.texts.values())))
+        held = [folds == fold for fold in range(min(5, affordable, math.ceil(5 * wanted / count)))]
         return held if int(held[-1].sum()) >= FEWEST_HELD else []
 
     def _trial(self, held: Sequence[Tensor]) -> tuple[int, Calibration]:
