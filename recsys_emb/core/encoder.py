@@ -84,7 +84,7 @@ class CategoryEncoder:
         return self._rows(distinct)[codes]
 
     def row(self, value: Any) -> int:
-        """The row of one value. For text it is a hundred times faster than `transform`."""
+        """The row of one value. Text is looked up directly, without the arrays that `transform` makes."""
         if not isinstance(value, str):
             return int(self.transform([value])[0])
         with _LOOKUP:

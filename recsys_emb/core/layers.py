@@ -11,6 +11,7 @@ from recsys_emb import checks
 from recsys_emb.core.initial import Init, fill_
 from recsys_emb.core.ops.bag_sums import bag_sums
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.quotient import quotient
 from recsys_emb.core.row_source import RowSource
 from recsys_emb.errors import DataError, SettingError
 
@@ -108,7 +109,7 @@ class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
         if self.mode == "sum":
             return sums
         totals = _torch_sums(torch.zeros_like(indices), weights.new_ones(1, 1), starts, per_sample_weights=weights)
-        return sums / torch.where(totals == 0, 1, totals)
+        return quotient(sums, totals)
 
     def _flat(
         self, input: Tensor, offsets: Tensor | None, weights: Tensor | None

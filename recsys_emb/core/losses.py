@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from recsys_emb.core.ops.quotient import quotient
+
 
 def sampled_softmax_loss(
     positives: Tensor, negatives: Tensor, *, owners: Tensor | None = None, weights: Tensor | None = None
@@ -46,5 +48,4 @@ def _for_each_positive(by_query: Tensor, owners: Tensor | None) -> Tensor:
 
 def _mean(losses: Tensor, weights: Tensor | None) -> Tensor:
     weights = torch.ones_like(losses) if weights is None else weights.to(losses.dtype)
-    total = weights.sum()
-    return (losses * weights).sum() / torch.where(total == 0, 1, total)
+    return quotient((losses * weights).sum(), weights.sum())

@@ -10,6 +10,7 @@ from torch import Tensor
 from recsys_emb import checks
 from recsys_emb.core.encoder import PADDING
 from recsys_emb.core.ops.bags import Bags, running_total
+from recsys_emb.core.ops.quotient import quotient
 from recsys_emb.errors import DataError, SettingError
 
 POOLINGS = ("mean", "sum", "max", "first", "last")
@@ -70,10 +71,7 @@ def masked_pool(vectors: Tensor, mask: Tensor, mode: str = "mean", weights: Tens
         mask = mask & (mask.cumsum(1) == (1 if mode == "first" else mask.sum(1, keepdim=True)))
     shares = (mask if weights is None else weights.masked_fill(~mask, 0)).to(vectors.dtype)[..., None]
     sums = (vectors.masked_fill(~mask[..., None], 0) * shares).sum(1)  # even a NaN under the mask is ignored
-    if mode != "mean":
-        return sums
-    totals = shares.sum(1)
-    return sums / torch.where(totals == 0, 1, totals)
+    return quotient(sums, shares.sum(1)) if mode == "mean" else sums
 
 
 def checked_mask(mask: Tensor, shape: torch.Size) -> Tensor:

@@ -13,8 +13,12 @@ def directions_of(vectors: Tensor) -> DotTable:
 
 
 def nearest_by_cosine(directions: DotTable, rows: Tensor, k: int, allowed: Tensor) -> Lists:
-    cosines = Scores(len(directions.table), DenseTerm(directions.table[rows], directions))
-    lists = cosines.top(k, allowed, Bags.singles(rows))
+    return nearest_to(directions, directions.table[rows], k, allowed, Bags.singles(rows))
+
+
+def nearest_to(directions: DotTable, queries: Tensor, k: int, allowed: Tensor, sources: Bags) -> Lists:
+    """By cosine with unit `queries`, each made from the rows in its bag of `sources`."""
+    lists = Scores(len(directions.table), DenseTerm(queries, directions)).top(k, allowed, sources)
     return Lists(lists.items, lists.scores.clamp(-1, 1))
 
 

@@ -18,7 +18,7 @@ from recsys_emb.features.tokens import Tokens
 def word_ngrams(tokens: Tokens, sizes: tuple[int, int]) -> Bags:
     """For each text, its distinct runs of `sizes[0]` to `sizes[1]` tokens. The indices are their hashes."""
     digests = [hashlib.blake2b(str(word).encode(), digest_size=8).digest() for word in tokens.values.cat.categories]
-    symbols = np.frombuffer(b"".join([*digests, bytes(8)]), "<u8")  # the last is for a missing token
+    symbols = np.frombuffer(b"".join(digests), "<u8")
     return _as_bags(tokens.offsets, symbols[tokens.values.cat.codes.to_numpy()], sizes)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from recsys_emb.core.encoder import CategoryEncoder
@@ -38,9 +39,12 @@ class GivenWords:
             plain = frame.index.map(tokenizers.normalised)
             frame = frame.set_axis(plain)[(plain == frame.index) | ~plain.isin(frame.index)]
             frame = frame[~frame.index.duplicated()]
-        frame = frame[frame.index.isin(words) | (np.arange(len(frame)) < SPARE_WORDS)]
-        coverage = match(frame, field.encoder)[2]
-        encoder = CategoryEncoder.from_categories(words.append(frame.index[:SPARE_WORDS]).unique())
-        table, found, _ = match(frame, encoder)
+        needed, spare = frame.index.isin(words), np.arange(len(frame)) < SPARE_WORDS
+        # The rows that `match` draws are not used, so they must not come from the caller's generator.
+        table, found, coverage = match(frame[needed | spare], field.encoder, torch.Generator())
+        others = frame[spare & ~needed]
+        encoder = CategoryEncoder.from_categories(words.append(others.index))
+        table = torch.cat([table, torch.tensor(others.to_numpy())])
+        found = torch.cat([found, found.new_ones(len(others))])
         table -= table[found].mean(0)
         return cls(replace(field, encoder=encoder), table / table[found].std().clamp(min=1e-30), found, coverage)

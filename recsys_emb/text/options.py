@@ -9,9 +9,10 @@ from recsys_emb import checks
 from recsys_emb.errors import SettingError
 from recsys_emb.features import tokenizers
 from recsys_emb.features.tokenizers import Tokenizer
+from recsys_emb.text.fitting import RECIPES
 from recsys_emb.text.word_vectors import WordVectors
 
-TOWERS = ("bag", "mean", "lstm", "gru", "transformer")
+TOWERS = tuple(RECIPES)
 FEW_TEXTS = 2000  # with fewer, pretrained vectors are frozen for an epoch; with more, that only slowed the learning
 
 

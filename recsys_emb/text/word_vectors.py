@@ -16,8 +16,7 @@ from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.pretrained import keyed
-from recsys_emb.core.ranking import DenseTerm, Scores
-from recsys_emb.core.similarity import directions_of
+from recsys_emb.core.similarity import directions_of, nearest_to
 from recsys_emb.errors import DataError, UnknownIdError
 from recsys_emb.features import tokenizers
 from recsys_emb.features.tokenizers import Tokenizer
@@ -155,8 +154,8 @@ class WordVectors:
         inputs = Bags(torch.tensor([0, len(rows)]), rows, torch.tensor(signs))
         query = normalize(inputs.weights[None] @ self._unit(words), eps=1e-30).to(self._device)
         everything = torch.ones(len(self), dtype=torch.bool, device=self._device)
-        lists = Scores(len(self), DenseTerm(query, self._directions)).top(k, everything, inputs.to(self._device))
+        lists = nearest_to(self._directions, query, k, everything, inputs.to(self._device))
         found, scores = (each[lists.items >= 0].cpu().numpy() for each in lists)
         return pd.DataFrame(
-            {"word": self._words.categories[found], "rank": np.arange(1, len(found) + 1), "score": scores.clip(-1, 1)}
+            {"word": self._words.categories[found], "rank": np.arange(1, len(found) + 1), "score": scores}
         )

@@ -143,7 +143,9 @@ GIVEN = {word: vector * 8 for word, vector in GIVEN.items()}
 def test_pretrained_vectors_serve_words_that_training_never_saw(tower, tmp_path):
     WordVectors(GIVEN).save(tmp_path / "vectors.txt")
     vectors = tmp_path / "vectors.txt" if tower in ("bag", "lstm") else WordVectors(GIVEN)
+    before = torch.get_rng_state()
     TextClassifier(tower, vectors=vectors, random_state=0).fit(TEXTS, LABELS).save(tmp_path / "model")
+    assert torch.equal(torch.get_rng_state(), before)
     (tmp_path / "vectors.txt").unlink()
     model = TextClassifier.load(tmp_path / "model")
     yummy, kick = model.predict_proba(["yummy", "kick"])[:, 0]

@@ -77,6 +77,10 @@ class Part(ABC):
         return {name for name, value in settings.items() if value != self.settings[name]}
 
     @property
+    def is_pretrained(self) -> bool:
+        return "freeze" in self.settings
+
+    @property
     @abstractmethod
     def item_count(self) -> int: ...
 
@@ -99,10 +103,6 @@ class DensePart(Part):
 
 class VectorPart(DensePart):
     """A dense part whose rows mean something by themselves: they are exported, and their cosine is similarity."""
-
-    @property
-    def is_pretrained(self) -> bool:
-        return "freeze" in self.settings
 
     @cached_property
     def directions(self) -> DotTable:

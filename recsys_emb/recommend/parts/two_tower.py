@@ -109,7 +109,7 @@ class TwoTower(VectorPart):
 
 def _can_go_on(start: Part, changed: Iterable[str]) -> bool:
     """A freeze is counted from the given vectors, so a fit that has them always starts there."""
-    return "freeze" not in start.settings and FROM_SCRATCH.isdisjoint(changed)
+    return not start.is_pretrained and FROM_SCRATCH.isdisjoint(changed)
 
 
 def _tables(histories: Histories, settings: Settings, job: Job, start: Part | None) -> tuple[Embedding, EmbeddingBag]:
