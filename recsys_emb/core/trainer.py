@@ -22,7 +22,8 @@ class Trainer:
     """Fits any `nn.Module`, updating only the table rows that each batch touched.
 
     Layers built with `sparse=True`, ours or torch's, get `optimizer` (`adagrad`, `sparse-adam` or `sgd`) at
-    `learning_rate`. All other parameters get AdamW at `dense_learning_rate`, with `weight_decay`.
+    `learning_rate`. Adagrad's sums start at `damping`, so that a rare row, which is easily overfitted, takes small
+    steps. All other parameters get AdamW at `dense_learning_rate`, with `weight_decay`.
     `loss(model, batch)` gives the number to lower; left out, it is `model(batch)`. The rows given to
     `from_pretrained(..., freeze=n)` stand still for n epochs, and then move at `fine_tune_factor` times the rate.
     Under `average`, each epoch ends with the dense parameters at a mean of its later steps, which is steadier.
@@ -42,6 +43,7 @@ class Trainer:
         *,
         optimizer: str = "adagrad",
         learning_rate: float | None = None,
+        damping: float = 0.0,
         dense_learning_rate: float = 1e-3,
         weight_decay: float = 0.01,
         fine_tune_factor: float = 0.1,
@@ -53,6 +55,8 @@ class Trainer:
     ) -> None:
         row_optimizer = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)]
         rate = None if learning_rate is None else checks.positive_number("learning_rate", learning_rate)
+        if damping and checks.positive_number("damping", damping) and optimizer != "adagrad":
+            raise SettingError(f"damping is a setting of the optimizer 'adagrad', not of {optimizer!r}.")
         dense_rate = checks.positive_number("dense_learning_rate", dense_learning_rate)
         decay = weight_decay and checks.positive_number("weight_decay", weight_decay)
         self.clip_norm = None if clip_norm is None else checks.positive_number("clip_norm", clip_norm)
@@ -66,6 +70,8 @@ class Trainer:
         self._schedule = FreezeSchedule(model, checks.positive_number("fine_tune_factor", fine_tune_factor))
         self._tables = sparse_tables(model)
         self._optimizers = {name: row_optimizer(table.weight, rate) for name, table in self._tables.items()}
+        for table in self._optimizers.values() if damping else ():
+            table.state["sums"].fill_(damping)
         self._dense = [weight for name, weight in model.named_parameters() if name not in self._tables]
         self._adamw = torch.optim.AdamW(self._dense, dense_rate, weight_decay=decay) if self._dense else None
 

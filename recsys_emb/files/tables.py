@@ -72,6 +72,11 @@ def read_table(
     return replace(table, sep=split.sep)
 
 
+def from_arrow(table: pa.Table) -> pd.DataFrame:
+    # Without the mapper, one gap would turn a column of long integers into rounded floats.
+    return table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get, ignore_metadata=True)
+
+
 def _from_frame(frame: pd.DataFrame, origin: str, row_name: Callable[[int], str]) -> Table:
     unnamed = list(frame.columns) == list(range(frame.shape[1]))
     header = None if unnamed else [str(name) for name in frame.columns]
@@ -95,8 +100,7 @@ def _trimmed(cells: pd.Series) -> pd.Series:
 def _read_typed(path: Path) -> pd.DataFrame:
     read = pa.parquet.read_table if path.suffix.lower() == ".parquet" else pa.json.read_json
     try:
-        # Without the mapper, one gap would turn a column of long integers into rounded floats.
-        return read(path).to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get, ignore_metadata=True)
+        return from_arrow(read(path))
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"Cannot read {path}: {error}") from None
 

@@ -1,6 +1,5 @@
 """The public face of text classification: a scikit-learn estimator."""
 
-import os
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -12,10 +11,11 @@ from sklearn.utils import check_random_state
 from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.pretrained import Coverage
+from recsys_emb.estimators import labels
+from recsys_emb.estimators.saving import pack_classes, pack_parameters, unpack_classes, unpack_parameters
 from recsys_emb.features.tokenizers import Tokenizer
-from recsys_emb.files.model_file import State, read_model, write_model
+from recsys_emb.files.model_file import read_model, write_model
 from recsys_emb.files.paths import PathLike
-from recsys_emb.text import labels
 from recsys_emb.text.inputs import as_texts
 from recsys_emb.text.model import TextModel
 from recsys_emb.text.options import Options
@@ -69,7 +69,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
         """`X` is strings, in a list or one column. A missing one counts as empty."""
         texts = as_texts(X)
         options, device = Options.checked(self.get_params(deep=False), len(texts)), resolve_device(self.device)
-        classes, codes = labels.encode(y, len(texts))
+        classes, codes = labels.encode(labels.column(y, len(texts), "text"))
         weights = labels.class_weights(self.class_weight, classes, codes)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         model = TextModel.fit(texts, torch.from_numpy(codes), options, seed, device, self.progress)
@@ -95,16 +95,14 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
     def save(self, path: PathLike) -> None:
         """Write one file that holds everything, the words of the training texts included."""
         state = self._model.state()
-        classes = {"values": self.classes_.tolist(), "dtype": self.classes_.dtype.str}
-        write_model(path, _KIND, {"parameters": self._plain_parameters(), "classes": classes, **state})
+        parameters, classes = pack_parameters(self.get_params(deep=False)), pack_classes(self.classes_)
+        write_model(path, _KIND, {"parameters": parameters, "classes": classes, **state})
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
         place, state = resolve_device(device), read_model(path, _KIND)
-        parameters, classes = state["parameters"], np.array(state["classes"]["values"], state["classes"]["dtype"])
-        if isinstance(parameters["class_weight"], list):
-            parameters["class_weight"] = dict(parameters["class_weight"])
-        return cls(**parameters, device=device)._adopt(TextModel.from_state(state, place), classes)
+        estimator = cls(**unpack_parameters(state["parameters"]), device=device)
+        return estimator._adopt(TextModel.from_state(state, place), unpack_classes(state["classes"]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -122,14 +120,3 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
         self.tokenizer_, self.dim_, self.epochs_ = model.tokenizer, model.network.dim, model.epochs
         self.coverage_: Coverage | None = model.coverage
         return self
-
-    def _plain_parameters(self) -> State:
-        def plain(value: Any) -> Any:
-            """Objects, such as `WordVectors`, have done their work in `fit` and become None."""
-            if isinstance(value, Mapping):
-                return [[plain(key), plain(each)] for key, each in value.items()]
-            value = value.item() if isinstance(value, np.generic) else value
-            value = os.fspath(value) if isinstance(value, os.PathLike) else value
-            return value if isinstance(value, str | int | float) else None
-
-        return {name: plain(value) for name, value in self.get_params(deep=False).items() if name != "device"}

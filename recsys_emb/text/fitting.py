@@ -27,7 +27,7 @@ FINE_TUNE_FACTOR = 0.5
 class Recipe:
     learning_rate: float  # at a width of 32
     dense_learning_rate: float
-    damping: float  # Adagrad's sums start here, so that a rare row, which is easily overfitted, takes small steps
+    damping: float  # at a width of 1
     haste: float  # the rates grow with the bits of a label to this power, since many classes take longer to learn
     batch_size: int
     held_texts: int  # up to five folds are held out in turn, to have this many
@@ -100,6 +100,7 @@ class Fitting:
             networks,
             lambda networks, batch: cross_entropy(networks[batch[0]](batch[1]), batch[2], reduction="sum"),
             learning_rate=self.recipe.learning_rate * (32 / dim) ** 0.5 * haste,
+            damping=self.recipe.damping / dim,
             dense_learning_rate=self.recipe.dense_learning_rate * haste,
             fine_tune_factor=FINE_TUNE_FACTOR,
             average=True,
@@ -107,8 +108,6 @@ class Fitting:
             device=self.device,
             progress=self.progress,
         )
-        for optimizer in trainer.state_dict()["tables"].values():
-            optimizer["sums"].fill_(self.recipe.damping / dim)
         return trainer, lambda: self._batches(subsets)
 
     def _batches(self, subsets: Sequence[Tensor]) -> Iterator[tuple[int, Texts, Tensor]]:

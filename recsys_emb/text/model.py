@@ -12,10 +12,11 @@ from recsys_emb.core.pretrained import Coverage
 from recsys_emb.core.seeding import seeded
 from recsys_emb.errors import SettingError
 from recsys_emb.features import tokenizers
+from recsys_emb.features.ngram_field import NgramField
 from recsys_emb.features.tokenizers import Tokenizer
 from recsys_emb.files.model_file import State
 from recsys_emb.text.batches import Texts, in_batches
-from recsys_emb.text.fields import Field, NgramField, TokenField
+from recsys_emb.text.fields import Field, TokenField
 from recsys_emb.text.fitting import RECIPES, Fitting
 from recsys_emb.text.given_words import GivenWords
 from recsys_emb.text.network import Network, bag_width

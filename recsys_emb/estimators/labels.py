@@ -1,4 +1,4 @@
-"""A classifier's labels, and how much each class counts."""
+"""What `y` holds, and how much each class counts."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,15 +15,20 @@ from recsys_emb.errors import DataError, SettingError
 _POWERS = {"auto": -1 / 3, "balanced": -1.0}
 
 
-def encode(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each label's place among them."""
+def column(y: Any, count: int, unit: str) -> np.ndarray:
+    """One label for each of `count` texts or rows, as objects, or some kinds would be turned into floats."""
     if y is None:
-        raise DataError("TextClassifier requires y to be passed, but the target y is None.")
-    labels = column_or_1d(np.asarray(y, object), warn=True)  # as objects, or some kinds would be turned into floats
+        raise DataError("This estimator requires y to be passed, but the target y is None.")
+    labels = column_or_1d(np.asarray(y).astype(object) if hasattr(y, "__array__") else np.array(y, object), warn=True)
     if len(labels) != count:
-        raise DataError(f"There are {count:,} texts but {len(labels):,} labels.")
+        raise DataError(f"There are {count:,} {unit}s but {len(labels):,} labels.")
     if pd.isna(labels).any():
-        raise DataError(f"Label {pd.isna(labels).argmax()} is missing. Leave out the texts that have no label.")
+        raise DataError(f"Label {pd.isna(labels).argmax()} is missing (NaN). Leave out the {unit}s that have no label.")
+    return labels
+
+
+def encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each label's place among them."""
     kind = pd.api.types.infer_dtype(labels)
     if kind not in ("string", "integer", "floating", "boolean", "empty"):
         raise DataError(f"Labels must all be strings, numbers or booleans, and these are {kind}. Convert them to str.")
@@ -31,7 +36,7 @@ def encode(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     check_classification_targets(labels)
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
-        raise DataError(f"It takes texts of two classes or more, and the labels hold only {classes.tolist()}.")
+        raise DataError(f"It takes two classes or more, and the labels hold at most one class: {classes.tolist()}.")
     return classes, codes
 
 

@@ -1,0 +1,1 @@
+"""What the scikit-learn estimators of tables and text share."""
