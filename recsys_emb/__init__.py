@@ -22,17 +22,22 @@ if TYPE_CHECKING:
     from recsys_emb.evaluation.result import Evaluation
     from recsys_emb.files.interactions import Interactions, read_interactions
     from recsys_emb.recommend.recommender import Recommender
+    from recsys_emb.tabular.embedder import CategoryEmbedder
+    from recsys_emb.tabular.predictors import TableClassifier, TableRegressor
     from recsys_emb.text.classifier import TextClassifier
     from recsys_emb.text.word_vectors import WordVectors
     from recsys_emb.unfitted import NotFittedError
 
 # Imported on first use, so that `recsys-emb --help` does not wait for torch.
 _HOMES = {
+    "CategoryEmbedder": "tabular.embedder",
     "CategoryEncoder": "core",
     "Evaluation": "evaluation.result",
     "Interactions": "files.interactions",
     "NotFittedError": "unfitted",
     "Recommender": "recommend.recommender",
+    "TableClassifier": "tabular.predictors",
+    "TableRegressor": "tabular.predictors",
     "TextClassifier": "text.classifier",
     "Trainer": "core",
     "WordVectors": "text.word_vectors",
@@ -43,6 +48,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "CategoryEmbedder",
     "CategoryEncoder",
     "DataError",
     "Evaluation",
@@ -55,6 +61,8 @@ __all__ = [
     "Recommender",
     "RecsysError",
     "SettingError",
+    "TableClassifier",
+    "TableRegressor",
     "TextClassifier",
     "Trainer",
     "TrainingError",

@@ -1,0 +1,136 @@
+"""The vectors of categorical columns of one width, for several members of an ensemble at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Self
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from recsys_emb.core.layers import Embedding
+from recsys_emb.core.ops.bag_sums import bag_sums
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.rows import distinct
+from recsys_emb.features.category_field import CategoryField, Values, averaged, filled
+from recsys_emb.features.gates import Gates
+from recsys_emb.tabular.tune import o
+
+RARITY_POWERS = (-1.0, -0.3)
+
+
+def rarity(counts: Tensor) -> Tensor:
+    """Two measures, both 1 for what was never seen, that fade quickly and slowly as it becomes common."""
+    return torch.stack([(1 + counts) ** power for power in RARITY_POWERS], -1)
+
+
+class MemberTable(nn.Module):
+    """Every member has rows of its own, so that not even the optimiser's state passes from one to another."""
+
+    def __init__(self, row_count: int, members: int, width: int) -> None:
+        super().__init__()
+        self.members, self.table = members, Embedding(max(1, row_count) * members, width, init="zeros")
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """The members are the last dimension but one."""
+        return self.table(rows[..., None] * self.members + torch.arange(self.members, device=rows.device))
+
+    def merge(self) -> None:
+        """Leave one member, the mean of them all."""
+        weight = self.table.weight.detach()
+        self.members, self.table = 1, Embedding.from_pretrained(weight.unflatten(0, (-1, self.members)).mean(1))
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Row by row, one bag for each column. Its indices are places among `values`, which `columns` runs beside."""
+
+    bags: Bags
+    values: Values
+    columns: Tensor
+    column_count: int
+
+    @classmethod
+    def of(
+        cls, fields: Sequence[CategoryField], cells: Sequence[tuple[pd.Index, Bags]], width: int, training: bool
+    ) -> Self:
+        """From what `as_values` gave for each column. The columns' rows follow one another in a tower's tables."""
+        values = [field.describe(each, width, training) for field, (each, _) in zip(fields, cells, strict=True)]
+        bags = [averaged(filled(each, len(distinct_values))) for distinct_values, each in cells]
+        places = accumulate((len(each.rows) for each in values), initial=0)
+        by_column = Bags.stacked([_shifted(each, start) for each, start in zip(bags, places, strict=False)])
+        rows, ngrams = _starts(fields)
+        joined = Values(
+            torch.cat([each.rows + start for each, start in zip(values, rows, strict=False)]),
+            torch.cat([each.counts for each in values]),
+            Bags.stacked([_shifted(each.spellings, start) for each, start in zip(values, ngrams, strict=False)]),
+            torch.cat([each.given for each in values]),
+        )
+        columns = torch.repeat_interleave(torch.tensor([len(each.rows) for each in values]))
+        by_row = by_column.take(torch.arange(len(by_column)).view(len(fields), len(bags[0])).T.flatten())
+        return cls(by_row, joined, columns, len(fields))
+
+    def take(self, rows: Tensor) -> Self:
+        cells = rows[:, None] * self.column_count + torch.arange(self.column_count, device=rows.device)
+        return replace(self, bags=self.bags.take(cells.flatten()))
+
+    def to(self, device: torch.device) -> "Cells":
+        values = Values(*(each.to(device) for each in self.values))
+        return Cells(self.bags.to(device), values, self.columns.to(device), self.column_count)
+
+
+class ValueTower(nn.Module):
+    """A value's vector is a sum, and a cell's is the mean over its values.
+
+    The terms are the value's own row, its spelling, its pretrained vector, and the column's rows for the unseen, which
+    count for more the rarer the value is. All rows start at zero, so a row that was never trained adds nothing.
+    """
+
+    def __init__(self, fields: Sequence[CategoryField], width: int, members: int) -> None:
+        super().__init__()
+        rows, ngrams = _starts(fields)
+        self.own, self.spelling = MemberTable(rows[-1], members, width), MemberTable(ngrams[-1], members, width)
+        self.unseen = MemberTable(len(fields), members, len(RARITY_POWERS) * width)
+        self.gates = Gates(torch.tensor([[o.own, o.sp]] * len(fields)))  # of each column's own rows, and its spellings
+
+    def forward(self, cells: Cells, hidden: float = 0.0) -> Tensor:
+        """By row, column, member and dimension.
+
+        A share `hidden` of the values is taken for unseen, which trains the terms that an unseen value has.
+        """
+        (places, positions), values = distinct(cells.bags.indices), cells.values
+        columns, kept = cells.columns[places], torch.ones_like(cells.bags.weights)
+        if hidden:
+            kept = (torch.rand(len(kept)) >= hidden).to(kept)
+        own_scales, spelling_scales = self.gates()[columns].T[:, :, None, None]
+        own = self.own(values.rows[places]) * own_scales
+        outer = values.given[places][:, None].expand_as(own)
+        if len((spellings := values.spellings.take(places)).indices):
+            ngrams, ngram_positions = distinct(spellings.indices)
+            spelled = bag_sums(self.spelling(ngrams).flatten(1), replace(spellings, indices=ngram_positions))
+            outer = outer + spelled.view_as(own) * spelling_scales
+        offsets, weights = cells.bags.offsets, cells.bags.weights
+        bags = Bags(2 * offsets, _woven(positions, positions + len(places)), _woven(weights * kept, weights))
+        shape = (len(cells.bags) // cells.column_count, cells.column_count, *own.shape[1:])
+        vectors = bag_sums(torch.cat([own, outer]).flatten(1), bags).view(shape)
+        entries = replace(cells.bags, indices=torch.arange(len(kept), device=kept.device))
+        rarities = bag_sums(rarity(values.counts[cells.bags.indices] * kept), entries)
+        unseen = self.unseen(torch.arange(cells.column_count, device=kept.device)).chunk(len(RARITY_POWERS), -1)
+        for measure, vector in zip(rarities.T, unseen, strict=True):
+            vectors = vectors.addcmul(measure.reshape(*shape[:2], 1, 1), vector)
+        return vectors
+
+
+def _starts(fields: Sequence[CategoryField]) -> tuple[list[int], list[int]]:
+    """Where each column's own rows start, and its n-grams'. The totals come last."""
+    rows = accumulate((len(field.encoder) for field in fields), initial=0)
+    return list(rows), list(accumulate((len(field.spelling or ()) for field in fields), initial=0))
+
+
+def _shifted(bags: Bags, start: int) -> Bags:
+    return replace(bags, indices=bags.indices + start)
+
+
+def _woven(even: Tensor, odd: Tensor) -> Tensor:
+    return torch.stack([even, odd], 1).flatten()

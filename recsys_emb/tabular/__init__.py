@@ -1,0 +1,1 @@
+"""Vectors for the categorical columns of a table, and predictions from them."""

@@ -1,0 +1,124 @@
+"""What the estimators of tables share: their arguments, their columns and their file."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator
+from torch import nn
+
+from recsys_emb import checks
+from recsys_emb.core.devices import resolve_device
+from recsys_emb.core.seeding import seeded
+from recsys_emb.errors import DataError
+from recsys_emb.estimators.saving import pack_parameters, unpack_parameters
+from recsys_emb.files.model_file import read_model, write_model
+from recsys_emb.files.paths import PathLike
+from recsys_emb.tabular.inputs import as_frame, is_labelled, listed
+from recsys_emb.tabular.options import Options
+from recsys_emb.tabular.schema import Schema
+from recsys_emb.tabular.targets import Target, target_from_state
+
+
+class Fitted(NamedTuple):
+    schema: Schema
+    labelled: bool  # whether the table had names for its columns, and not just positions
+    target: Target | None
+    module: nn.Module
+    epochs: int
+
+
+class TableEstimator(BaseEstimator):  # type: ignore[misc]
+    _kind: ClassVar[str]
+
+    def __init__(
+        self,
+        dim: int | str | Mapping[Any, int] = "auto",
+        *,
+        columns: Iterable[Any] | None = None,
+        vectors: Mapping[Any, Any] | None = None,
+        epochs: int | str = "auto",
+        random_state: Any = None,
+        device: str | torch.device = "auto",
+        progress: bool | None = None,
+    ) -> None:
+        self.dim = dim
+        self.columns = columns
+        self.vectors = vectors
+        self.epochs = epochs
+        self.random_state = random_state
+        self.device = device
+        self.progress = progress
+
+    def save(self, path: PathLike) -> None:
+        """Write one file that holds everything, the columns' values included."""
+        model = self._model
+        state = {
+            "parameters": pack_parameters(self.get_params(deep=False)),
+            "schema": model.schema.state(),
+            "labelled": model.labelled,
+            "target": model.target and model.target.state(),
+            "weights": {name: tensor.cpu() for name, tensor in model.module.state_dict().items()},
+            "epochs": model.epochs,
+        }
+        write_model(path, self._kind, state)
+
+    @classmethod
+    def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
+        place, state = resolve_device(device), read_model(path, cls._kind)
+        schema, target = Schema.from_state(state["schema"]), state["target"] and target_from_state(state["target"])
+        with seeded([0], torch.device("cpu")):  # so that loading draws none of the caller's random numbers
+            module = cls._blank(schema, target)
+        module.load_state_dict({name: torch.from_numpy(array) for name, array in state["weights"].items()})
+        fitted = Fitted(schema, state["labelled"], target, module.to(place), state["epochs"])
+        return cls(**unpack_parameters(state["parameters"]), device=device)._adopt(fitted)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.allow_nan = True
+        return tags
+
+    @classmethod
+    def _blank(cls, schema: Schema, target: Any) -> nn.Module:
+        """A module of the shape that `fit` leaves."""
+        raise NotImplementedError
+
+    @property
+    def _model(self) -> Fitted:
+        return checks.fitted(self, vars(self).get("_fitted"))
+
+    def _begin(self, X: Any) -> tuple[pd.DataFrame, Options]:
+        frame = as_frame(X)
+        if 0 in frame.shape:
+            raise DataError(f"The table has {len(frame)} rows and {frame.shape[1]} columns. It needs some of each.")
+        return frame, Options.checked(self.get_params(deep=False), frame)
+
+    def _adopt(self, model: Fitted) -> Self:
+        schema = model.schema
+        model.module.eval().requires_grad_(False)
+        self._fitted, self.epochs_, self.n_features_in_ = model, model.epochs, len(schema.names)
+        self.dims_ = dict(schema.widths)
+        self.coverage_ = {name: field.given.coverage for name, field in schema.categories.items() if field.given}
+        vars(self).pop("feature_names_in_", None)
+        if model.labelled and schema.names != [f"x{place}" for place in range(len(schema.names))]:
+            self.feature_names_in_ = np.array(schema.names, object)
+        return self
+
+    def _aligned(self, X: Any) -> pd.DataFrame:
+        """By name if both this table and the fitted one have names, else by position."""
+        names, frame = self._model.schema.names, as_frame(X)
+        if self._model.labelled and is_labelled(X):
+            if missing := [name for name in names if name not in frame]:
+                raise DataError(f"The table lacks {listed(missing)}, which fit had. It has {listed(frame)}.")
+            return frame[names]
+        if frame.shape[1] != len(names):
+            raise DataError(
+                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting {len(names)} features as "
+                f"input: {listed(names)}."
+            )
+        return frame.set_axis(names, axis=1)
+
+    def _answers(self, frame: pd.DataFrame) -> torch.Tensor:
+        return self._model.schema.read(frame).answers(self._model.module)

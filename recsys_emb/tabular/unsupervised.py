@@ -1,0 +1,85 @@
+"""Training with no target: a random half of each row's values must predict the other half, and the numbers."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from recsys_emb.core.devices import move
+from recsys_emb.core.losses import sampled_softmax_loss
+from recsys_emb.core.seeding import seeded
+from recsys_emb.core.trainer import Trainer
+from recsys_emb.features.category_field import averaged
+from recsys_emb.features.number_field import terms
+from recsys_emb.features.value_tower import Cells
+from recsys_emb.tabular.options import Options
+from recsys_emb.tabular.rows import Rows
+from recsys_emb.tabular.schema import Schema
+from recsys_emb.tabular.towers import Towers
+from recsys_emb.tabular.tune import o
+
+BATCH_SIZE = 256
+STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 1000, 2, 100
+SPREAD = 0.02  # all-zero rows would have no gradient
+NUMBER_TERMS = 5
+
+
+def is_alone(rows: Rows) -> bool:
+    """Whether each row has just one value, and no number, so that nothing occurs together."""
+    return not rows.readings.numel() and sum(len(cells.bags.indices) for cells in rows.cells) == rows.size
+
+
+class Cooccurrence(nn.Module):
+    """A column's query, made from the shown values, must pick its hidden ones out of those of the whole batch."""
+
+    def __init__(self, schema: Schema, alone: bool) -> None:
+        super().__init__()
+        self.towers, self.alone = Towers(schema, members=1), alone
+        self.queries = nn.Linear(self.towers.width, self.towers.width)
+        self.numbers = nn.Parameter(torch.zeros(self.towers.width, len(schema.numbers) * NUMBER_TERMS))
+
+    def forward(self, rows: Rows) -> Tensor:
+        shown = [torch.rand(len(cells.bags.indices)).to(rows.readings.device) < 0.5 for cells in rows.cells]
+        context = self.towers(rows._replace(cells=list(map(_part, rows.cells, shown))), o.hide)[0]
+        wanted = [_part(cells, mask if self.alone else ~mask) for cells, mask in zip(rows.cells, shown, strict=True)]
+        loss = (context @ self.numbers - terms(rows.readings)[..., :NUMBER_TERMS].flatten(1)).square().sum() / 2
+        queries, start = self.queries(context), 0
+        for tower, cells in zip(self.towers.groups, wanted, strict=True):
+            answers = tower(cells, o.hide)[:, :, 0]
+            stop = start + answers[0].numel()
+            scores = torch.einsum("qcd,acd->cqa", queries[:, start:stop].reshape(answers.shape), answers)
+            present = (cells.bags.lengths > 0).view(rows.size, -1).T
+            rivals = scores.masked_fill(~present[:, None], -torch.inf).flatten(0, 1)
+            mean = sampled_softmax_loss(scores.diagonal(0, 1, 2).flatten(), rivals, weights=present.flatten())
+            loss, start = loss + mean * present.sum(), stop
+        return loss
+
+
+def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, int]:
+    """The towers, and their number of epochs."""
+    with seeded([options.seed], torch.device("cpu")):
+        model = Cooccurrence(schema, is_alone(rows))
+        for tower, names in zip(model.towers.groups, schema.groups.values(), strict=True):
+            seen = torch.cat([schema.categories[name].counts > 0 for name in names])
+            tower.get_parameter("own.table.weight").detach().normal_(std=SPREAD).mul_(seen[:, None])
+            tower.get_parameter("spelling.table.weight").detach().normal_(std=SPREAD)
+            tower.get_submodule("gates").requires_grad_(False)
+    rows, batches = move(rows, options.device), math.ceil(rows.size / BATCH_SIZE)
+    epochs = options.epochs or min(max(FEWEST_EPOCHS, o.usteps // batches), MOST_EPOCHS)
+    Trainer(
+        model,
+        lambda model, batch: model(rows.take(batch)),
+        learning_rate=o.ulr,
+        damping=o.udamp,
+        dense_learning_rate=o.udlr,
+        seed=options.seed,
+        device=options.device,
+        progress=options.progress,
+    ).fit(lambda: torch.randperm(rows.size).tensor_split(batches), epochs=epochs)
+    return model.towers.requires_grad_(False), epochs
+
+
+def _part(cells: Cells, keep: Tensor) -> Cells:
+    """The same cells, weighted for the mean of these values."""
+    return replace(cells, bags=averaged(cells.bags.where(keep)))
