@@ -92,7 +92,9 @@ class ValueTower(nn.Module):
         rows, ngrams = _starts(fields)
         self.own, self.spelling = MemberTable(rows[-1], members, width), MemberTable(ngrams[-1], members, width)
         self.unseen = MemberTable(len(fields), members, len(RARITY_POWERS) * width)
-        self.gates = Gates(torch.tensor([[o.own, o.sp]] * len(fields)))  # of each column's own rows, and its spellings
+        self.gates = Gates(
+            torch.tensor([[o.own, o.sp]] * len(fields))[..., None].repeat(1, 1, width if o.ard else 1)
+        )  # of each column's own rows, and its spellings
 
     def forward(self, cells: Cells, hidden: float = 0.0) -> Tensor:
         """By row, column, member and dimension.
@@ -103,7 +105,7 @@ class ValueTower(nn.Module):
         columns, kept = cells.columns[places], torch.ones_like(cells.bags.weights)
         if hidden:
             kept = (torch.rand(len(kept)) >= hidden).to(kept)
-        own_scales, spelling_scales = self.gates()[columns].T[:, :, None, None]
+        own_scales, spelling_scales = self.gates()[columns, :, None].unbind(1)
         own = self.own(values.rows[places]) * own_scales
         outer = values.given[places][:, None].expand_as(own)
         if len((spellings := values.spellings.take(places)).indices):

@@ -24,16 +24,16 @@ def find_layout(rows: Sequence[Sequence[str]], given_names: Collection[str]) -> 
     recognised = [len(known.intersection(map(spelling, cells)) - {""}) for cells in filled]
     data_rows = 0
     for position, cells in enumerate(filled):
-        if recognised[position] >= 2 and not all(map(_is_number, cells)):
+        if recognised[position] >= 2 and not all(map(is_number_or_date, cells)):
             return Layout(list(rows[position]), position + 1, recognised[position])
         data_rows += len(cells) > 1
         if data_rows > 10:
             break
     wide = 2 * sum(len(cells) > 1 for cells in filled) >= sum(map(bool, filled))
     for position, cells in enumerate(filled):
-        if not cells or (wide and len(cells) == 1 and not _is_number(cells[0])):
+        if not cells or (wide and len(cells) == 1 and not is_number_or_date(cells[0])):
             continue
-        if not any(map(_is_number, cells)) and (recognised[position] or _heads_numbers(rows[position:])):
+        if not any(map(is_number_or_date, cells)) and (recognised[position] or _heads_numbers(rows[position:])):
             return Layout(list(rows[position]), position + 1, recognised[position])
         return Layout(None, position, 0)
     return Layout(None, len(rows), 0)
@@ -43,10 +43,10 @@ def _heads_numbers(rows: Sequence[Sequence[str]]) -> bool:
     """Whether a word of the first row stands over a column of nothing but numbers or dates."""
     for column, word in enumerate(rows[0]):
         below = [row[column] for row in rows[1:] if column < len(row) and row[column]]
-        if word and not word[0].isdigit() and below and all(map(_is_number, below)):
+        if word and not word[0].isdigit() and below and all(map(is_number_or_date, below)):
             return True
     return False
 
 
-def _is_number(cell: str) -> bool:
+def is_number_or_date(cell: str) -> bool:
     return _NUMBER_OR_DATE.fullmatch(cell) is not None

@@ -9,6 +9,7 @@ from recsys_emb.files.tables import Table
 
 _WITH_POINT = r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"
 _WITH_COMMA = r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"
+NUMBER = rf"(?:{_WITH_POINT}|{_WITH_COMMA}|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)"
 
 
 def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:

@@ -9,7 +9,7 @@ from recsys_emb.errors import SettingError
 from recsys_emb.files.paths import PathLike, replacing, writable
 
 FORMATS = (".csv", ".parquet", ".jsonl", ".xlsx")
-SHEET_ROWS = 1_048_575
+SHEET_ROWS, SHEET_COLUMNS = 1_048_575, 16_384
 
 
 def output_path(path: PathLike) -> Path:
@@ -25,11 +25,13 @@ def write_table(frame: pd.DataFrame, path: PathLike, raw: bool = False) -> None:
     suffix = output_path(path).suffix.lower()
     with replacing(path) as temporary:
         if suffix == ".csv":
-            temporary.write_bytes(as_csv(frame if raw else frame.apply(_without_formulas)))
+            temporary.write_bytes(as_csv(frame if raw else _escaped(frame)))
         elif suffix == ".parquet":
             frame.to_parquet(temporary, index=False)
         elif suffix == ".jsonl":
-            frame.to_json(temporary, orient="records", lines=True, force_ascii=False, double_precision=15)
+            frame.to_json(
+                temporary, orient="records", lines=True, force_ascii=False, double_precision=15, date_format="iso"
+            )
         else:
             _write_sheet(frame, temporary)
 
@@ -38,22 +40,34 @@ def as_csv(frame: pd.DataFrame) -> bytes:
     return frame.to_csv(index=False, lineterminator="\n").encode()
 
 
+def _escaped(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.apply(_without_formulas).set_axis(_without_formulas(pd.Series(frame.columns)), axis=1)
+
+
 def _without_formulas(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column) or column.empty:
         return column
-    risky = column.str.match(r"\s*[=+\-@]|[\t\r]") & ~column.str.fullmatch(r"[+-]?\d+(\.\d+)?")
-    return column.mask(risky, "'" + column)
+    text = _as_text(column)
+    risky = text.str.match(r"\s*[=+\-@]|[\t\r]") & ~text.str.fullmatch(r"[+-]?\d+(\.\d+)?")
+    return text.mask(risky, "'" + text)
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    return column.astype(str).mask(column.isna(), "")
 
 
 def _write_sheet(frame: pd.DataFrame, path: Path) -> None:
-    if len(frame) > SHEET_ROWS:
-        raise SettingError(f"A spreadsheet holds {SHEET_ROWS:,} rows, not {len(frame):,}. Write .csv or .parquet.")
-    with xlsxwriter.Workbook(path) as workbook:
+    for count, most, unit in zip(frame.shape, (SHEET_ROWS, SHEET_COLUMNS), ("rows", "columns"), strict=True):
+        if count > most:
+            raise SettingError(f"A spreadsheet holds {most:,} {unit}, not {count:,}. Write .csv or .parquet.")
+    with xlsxwriter.Workbook(path, {"nan_inf_to_errors": True}) as workbook:
         sheet = workbook.add_worksheet()
-        for column, name in enumerate(frame):
+        for place, (name, column) in enumerate(frame.reset_index(drop=True).items()):
+            cells = column.dropna()
             # IDs are text even when they are integers: a spreadsheet keeps only 15 digits of a number.
-            is_text = name.endswith("_id") or not pd.api.types.is_numeric_dtype(frame[name])
+            is_id = cells.dtype.kind in "iu" and (name.endswith("_id") or not cells.between(-1e15, 1e15).all())
+            is_text = is_id or cells.dtype.kind not in "iuf"
             write = sheet.write_string if is_text else sheet.write_number
-            sheet.write_string(0, column, name)
-            for row, value in enumerate(frame[name].astype(str) if is_text else frame[name], start=1):
-                write(row, column, value)
+            sheet.write_string(0, place, name)
+            for row, value in (cells.astype(str) if is_text else cells).items():
+                write(row + 1, place, value)

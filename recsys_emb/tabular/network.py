@@ -25,6 +25,8 @@ class Network(nn.Module):
         self.towers = Towers(schema, members)
         self.pairs = MemberTable(len(schema.pairs.encoder), members, len(baseline))
         self.pair_gates = Gates(torch.where(schema.pairs.is_single, o.p1, o.p2))
+        for t in self.towers.groups:
+            t.own.table.weight.data.view(-1, members, t.own.table.weight.shape[1]).normal_().mul_(o.init)
         self.head = Head(schema, baseline, heads)
 
     def forward(self, rows: Rows) -> Tensor:
@@ -48,15 +50,15 @@ class Head(nn.Module):
         spreads = torch.tensor([0.4] * 3 + [0.1] * (TERM_COUNT - 3))[:, None]
         self.numbers = nn.Parameter(torch.randn(heads, count, TERM_COUNT, o.nd) * spreads)
         self.direct = Layer(heads, width + count * TERM_COUNT + rarities, outputs, 0.0)
-        self.first = Layer(heads, width + count * o.nd + rarities, 2 * H, 1.0)
+        self.first = Layer(heads, width + count * o.nd + rarities, 2 * H, o.g1)
         self.second = Layer(heads, H, H, 1.0)
-        self.last = Layer(heads, 2 * H, outputs, 0.7)
+        self.last = Layer(heads, 2 * H, outputs, o.g3)
         with torch.no_grad():
             self.first.bias.normal_(std=0.1)
             self.direct.bias.copy_(baseline)
             for name, span in schema.spans.items():
                 if not schema.categories[name].given:  # its first dimensions begin as its effect on the target
-                    self.direct.weight[:, span] = torch.eye(schema.widths[name], outputs)
+                    self.direct.weight[:, span] = torch.eye(schema.widths[name], outputs) * o.eye
 
     def forward(self, vectors: Tensor, rows: Rows) -> Tensor:
         def joined(*pieces: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 
 import typer
 
@@ -15,7 +16,9 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console's encoding may lack a name's characters
     try:
-        status = app(arguments or sys.argv[1:] or ["--help"], prog_name="recsys-emb", standalone_mode=False)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: note(f"Warning: {message}")  # type: ignore[assignment]
+            status = app(arguments or sys.argv[1:] or ["--help"], prog_name="recsys-emb", standalone_mode=False)
     except RecsysError as error:
         message = str(error)
     except typer.TyperException as error:

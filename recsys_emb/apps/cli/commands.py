@@ -1,5 +1,6 @@
 """The commands. The library is imported only once one of them runs."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import recsys_emb
+from recsys_emb import checks
 from recsys_emb.apps.cli import flags
 from recsys_emb.apps.cli.showing import note, show, show_facts
 from recsys_emb.errors import SettingError
@@ -148,6 +150,49 @@ def similar(
 
 
 @app.command()
+def embed(
+    table: Annotated[Path, Argument(metavar="TABLE", help="A table with a header.")],
+    output: flags.Output = None,
+    target: Annotated[str | None, Option(metavar="COL", help="Learn the vectors for this column.")] = None,
+    target_type: Annotated[str | None, Option(help="classes or number, where the target leaves a doubt.")] = None,
+    columns: Annotated[str | None, Option(metavar="A,B", help="Embed just these; by default, all text.")] = None,
+    dim: flags.Dim = None,
+    save: Annotated[Path | None, Option(metavar="MODEL", help="Save the embedder.")] = None,
+    model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Apply a saved embedder.")] = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    progress: flags.Progress = None,
+    sep: flags.Sep = None,
+    encoding: flags.Encoding = None,
+    raw: flags.Raw = False,
+) -> None:
+    """Replace a table's categorical columns by vectors."""
+    from recsys_emb.apps.cli import embedding
+
+    _check_results(output, table, model)
+    names = None if columns is None else [name.strip() for name in re.split("[,，、]", columns) if name.strip()]
+    given = {"target_type": target_type, "columns": names, "dim": dim}
+    given = {name: value for name, value in given.items() if value is not None}
+    if model is not None:
+        if given or target or save:
+            raise SettingError("A saved embedder is applied as it is. Leave out --model, or the flags for fitting.")
+        embedder = recsys_emb.CategoryEmbedder.load(model, device=device)
+        show(embedding.apply(embedder, table, sep=sep, encoding=encoding), output, raw)
+        return
+    if save is not None:
+        _check_output(save, table)
+        if output is not None and save.resolve() == output.resolve():
+            raise SettingError(f"--save and -o are both {save}. Give each a name of its own.")
+    state = checks.whole_number("seed", seed, least=0, most=2**32 - 1)
+    embedder = recsys_emb.CategoryEmbedder(random_state=state, device=device, progress=progress).set_params(**given)
+    results = embedding.fit(embedder, table, target, sep=sep, encoding=encoding)
+    if save is not None:
+        embedder.save(save)
+        note(f"Saved {save}")
+    show(results, output, raw)
+
+
+@app.command()
 def info(model: flags.ModelPath, as_json: flags.AsJson = False) -> None:
     """What a model was fitted on, and what it is made of."""
     show_facts(recsys_emb.Recommender.load(model, device="cpu").summary(), as_json)
@@ -159,12 +204,16 @@ def _check_output(output: Path, *inputs: Path | None) -> None:
 
     target = writable(output)
     if target.exists() and any(path and target.samefile(readable(path)) for path in inputs):
-        raise SettingError(f"{output} is also an input, and would be lost. Give -o another name.")
+        raise SettingError(f"{output} is also an input, and would be lost. Give the output another name.")
 
 
-def _load(model: Path, device: str, output: Path | None, *inputs: Path | None) -> "Recommender":
+def _check_results(output: Path | None, *inputs: Path | None) -> None:
     from recsys_emb.files.output import output_path
 
     if output is not None:
-        _check_output(output_path(output), model, *inputs)
+        _check_output(output_path(output), *inputs)
+
+
+def _load(model: Path, device: str, output: Path | None, *inputs: Path | None) -> "Recommender":
+    _check_results(output, model, *inputs)
     return recsys_emb.Recommender.load(model, device=device)

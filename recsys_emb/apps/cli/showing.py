@@ -52,10 +52,12 @@ def show_facts(facts: Any, as_json: bool) -> None:
 
 
 def _as_table(results: "pd.DataFrame") -> Table:
+    floats = {name: results[name].map("{:.4f}".format, "ignore") for name in results.select_dtypes("floating")}
     columns = (
-        Column(name, justify="right" if name in ("rank", "score") else "left", overflow="fold") for name in results
+        Column(Text(inert(name)), justify="right" if name in ("rank", *floats) else "left", overflow="fold")
+        for name in results
     )
     table = Table(*columns, box=box.SIMPLE_HEAD)
-    for row in results.assign(score=results["score"].map("{:.4f}".format)).itertuples(index=False):
+    for row in zip(*(floats.get(name, results[name]).astype(object).fillna("") for name in results), strict=True):
         table.add_row(*(Text(inert(str(cell))) for cell in row))
     return table
