@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from recsys_emb.tabular.tune import o
-
 HASTE = 16.0  # their logarithms move this much faster than other dense weights
 
 
@@ -17,7 +15,7 @@ class Gates(nn.Module):
         self.levels = nn.Parameter(torch.zeros_like(start))
 
     def forward(self) -> Tensor:
-        return self.start * (o.glr / o.dlr * self.levels).exp()
+        return self.start * (HASTE * self.levels).exp()
 
 
 def steer(model: nn.Module, held_out_loss: Tensor) -> None:

@@ -10,8 +10,8 @@ from torch import Tensor
 from recsys_emb.files.model_file import State
 
 KNOTS = 256
-WAVES = 14
-TERM_COUNT = 3 + WAVES
+PLAIN_TERMS, WAVES = 3, 14
+TERM_COUNT = PLAIN_TERMS + WAVES
 _LARGEST = 1e150  # its square is finite
 
 

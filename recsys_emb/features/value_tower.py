@@ -15,9 +15,10 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.rows import distinct
 from recsys_emb.features.category_field import CategoryField, Values, averaged, filled
 from recsys_emb.features.gates import Gates
-from recsys_emb.tabular.tune import o
 
 RARITY_POWERS = (-1.0, -0.3)
+OWN_TRUST, SPELLING_TRUST = 0.5, 1.0
+HIDDEN_SHARE = 0.05  # of the values are taken for unseen in training, which trains the terms that an unseen value has
 
 
 def rarity(counts: Tensor) -> Tensor:
@@ -92,19 +93,14 @@ class ValueTower(nn.Module):
         rows, ngrams = _starts(fields)
         self.own, self.spelling = MemberTable(rows[-1], members, width), MemberTable(ngrams[-1], members, width)
         self.unseen = MemberTable(len(fields), members, len(RARITY_POWERS) * width)
-        self.gates = Gates(
-            torch.tensor([[o.own, o.sp]] * len(fields))[..., None].repeat(1, 1, width if o.ard else 1)
-        )  # of each column's own rows, and its spellings
+        self.gates = Gates(torch.tensor([[OWN_TRUST], [SPELLING_TRUST]]).repeat(len(fields), 1, width))
 
-    def forward(self, cells: Cells, hidden: float = 0.0) -> Tensor:
-        """By row, column, member and dimension.
-
-        A share `hidden` of the values is taken for unseen, which trains the terms that an unseen value has.
-        """
+    def forward(self, cells: Cells) -> Tensor:
+        """By row, column, member and dimension."""
         (places, positions), values = distinct(cells.bags.indices), cells.values
         columns, kept = cells.columns[places], torch.ones_like(cells.bags.weights)
-        if hidden:
-            kept = (torch.rand(len(kept)) >= hidden).to(kept)
+        if self.training:
+            kept = (torch.rand(len(kept)) >= HIDDEN_SHARE).to(kept)
         own_scales, spelling_scales = self.gates()[columns, :, None].unbind(1)
         own = self.own(values.rows[places]) * own_scales
         outer = values.given[places][:, None].expand_as(own)

@@ -39,10 +39,6 @@ class Pairs:
     def __len__(self) -> int:
         return comb(len(self.columns) + 1, 2)
 
-    @property
-    def is_single(self) -> Tensor:
-        return torch.tensor([a == b for a, b in combinations_with_replacement(self.columns, 2)], dtype=torch.bool)
-
     def read(self, singles: Mapping[str, Tensor], row_count: int, training: bool) -> tuple[Tensor, Tensor]:
         rows = torch.from_numpy(self.encoder.transform(_keys(self.columns, singles))).view(len(self), row_count).T
         return rows.contiguous(), (self.counts[rows] - int(training)).contiguous()

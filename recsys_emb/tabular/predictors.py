@@ -14,7 +14,8 @@ from recsys_emb.tabular.inputs import is_labelled, listed
 from recsys_emb.tabular.network import Network
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import Classes, fit_target
-from recsys_emb.tabular.tune import o
+
+LEAST_WIDTH = 8
 
 
 class TablePredictor(TableEstimator):
@@ -23,7 +24,7 @@ class TablePredictor(TableEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         frame, options = self._begin(X)
         target, truth = fit_target(y, len(frame), self._target_type)
-        schema, rows = Schema.fit(frame, options, target.outputs, o.d, paired=True)
+        schema, rows = Schema.fit(frame, options, target.outputs, LEAST_WIDTH, paired=True)
         if unused := [name for name in schema.names if name not in {*schema.categories, *schema.numbers}]:
             warnings.warn(f"Not used, being neither numbers nor among columns: {listed(unused)}.", stacklevel=2)
         network, _, epochs = supervised.train(schema, rows, target, truth, options, one_head=False)

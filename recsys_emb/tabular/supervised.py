@@ -18,11 +18,11 @@ from recsys_emb.tabular.options import Options
 from recsys_emb.tabular.rows import Rows
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import Target
-from recsys_emb.tabular.tune import o
 from recsys_emb.validation.splits import stratified_folds
 
 MEMBERS = 5
 MOST_EPOCHS = 40
+SMALLEST_BATCH, LARGEST_BATCH, FEWEST_BATCHES = 16, 512, 40
 
 
 class Trained(NamedTuple):
@@ -49,21 +49,21 @@ def train(schema: Schema, rows: Rows, target: Target, truth: Tensor, options: Op
     trainer = Trainer(
         network,
         loss,
-        learning_rate=o.lr,
-        damping=o.damp,
-        dense_learning_rate=o.dlr,
-        weight_decay=o.wd,
+        learning_rate=0.05,
+        damping=0.125,
+        dense_learning_rate=3e-3,
+        weight_decay=0.01,
         average=True,
         seed=options.seed,
         device=options.device,
         progress=options.progress,
     )
-    size = min(max(16, rows.size // o.steps), o.B)
+    size = min(max(SMALLEST_BATCH, rows.size // FEWEST_BATCHES), LARGEST_BATCH)
     trainer.fit(
         lambda: torch.randperm(rows.size).split(size),
         epochs=options.epochs or MOST_EPOCHS,
         validate=None if options.epochs else score,
-        patience=max(o.pat, 80 * size // rows.size),
+        patience=max(2, 2 * FEWEST_BATCHES * size // rows.size),
     )
     epochs = options.epochs or 1 + int(np.argmax([epoch["score"] for epoch in trainer.history]))
     return Trained(network.requires_grad_(False), folds, epochs)

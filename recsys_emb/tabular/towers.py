@@ -19,10 +19,10 @@ class Towers(nn.Module):
             for width, names in schema.groups.items()
         )
 
-    def forward(self, rows: Rows, hidden: float = 0.0) -> Tensor:
+    def forward(self, rows: Rows) -> Tensor:
         """By member and row."""
         pairs = zip(self.groups, rows.cells, strict=True)
-        vectors = [tower(cells, hidden).permute(2, 0, 1, 3).flatten(2) for tower, cells in pairs]
+        vectors = [tower(cells).permute(2, 0, 1, 3).flatten(2) for tower, cells in pairs]
         return torch.cat([rows.readings.new_zeros(self.members, rows.size, 0), *vectors], 2)
 
     def merged(self) -> Self:

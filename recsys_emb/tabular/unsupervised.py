@@ -17,7 +17,6 @@ from recsys_emb.tabular.options import Options
 from recsys_emb.tabular.rows import Rows
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.towers import Towers
-from recsys_emb.tabular.tune import o
 
 BATCH_SIZE = 256
 STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 1000, 2, 100
@@ -41,12 +40,12 @@ class Cooccurrence(nn.Module):
 
     def forward(self, rows: Rows) -> Tensor:
         shown = [torch.rand(len(cells.bags.indices)).to(rows.readings.device) < 0.5 for cells in rows.cells]
-        context = self.towers(rows._replace(cells=list(map(_part, rows.cells, shown))), o.hide)[0]
+        context = self.towers(rows._replace(cells=list(map(_part, rows.cells, shown))))[0]
         wanted = [_part(cells, mask if self.alone else ~mask) for cells, mask in zip(rows.cells, shown, strict=True)]
         loss = (context @ self.numbers - terms(rows.readings)[..., :NUMBER_TERMS].flatten(1)).square().sum() / 2
         queries, start = self.queries(context), 0
         for tower, cells in zip(self.towers.groups, wanted, strict=True):
-            answers = tower(cells, o.hide)[:, :, 0]
+            answers = tower(cells)[:, :, 0]
             stop = start + answers[0].numel()
             scores = torch.einsum("qcd,acd->cqa", queries[:, start:stop].reshape(answers.shape), answers)
             present = (cells.bags.lengths > 0).view(rows.size, -1).T
@@ -66,13 +65,13 @@ def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, int]:
             tower.get_parameter("spelling.table.weight").detach().normal_(std=SPREAD)
             tower.get_submodule("gates").requires_grad_(False)
     rows, batches = move(rows, options.device), math.ceil(rows.size / BATCH_SIZE)
-    epochs = options.epochs or min(max(FEWEST_EPOCHS, o.usteps // batches), MOST_EPOCHS)
+    epochs = options.epochs or min(max(FEWEST_EPOCHS, STEPS // batches), MOST_EPOCHS)
     Trainer(
         model,
         lambda model, batch: model(rows.take(batch)),
-        learning_rate=o.ulr,
-        damping=o.udamp,
-        dense_learning_rate=o.udlr,
+        learning_rate=0.1,
+        damping=1e-4,
+        dense_learning_rate=0.01,
         seed=options.seed,
         device=options.device,
         progress=options.progress,

@@ -22,7 +22,13 @@ def vectors_of(model, *cells):
 def test_categorical_columns_are_found_and_numbers_pass_through(people):
     table = people[0].set_axis([30, 10, 10] * 40)
     output = embedder(dim={"tags": 3}).fit_transform(table, people[1])
-    assert [name.partition("_")[0] for name in output] == ["職業"] * 3 + ["age", "member", "member", *["tags"] * 3, "height"]
+    assert [name.partition("_")[0] for name in output] == ["職業"] * 3 + [
+        "age",
+        "member",
+        "member",
+        *["tags"] * 3,
+        "height",
+    ]
     assert output.index.equals(table.index)
     assert_array_equal(output[["age", "height"]], table[["age", "height"]])
 
@@ -81,7 +87,10 @@ def test_column_vectors_are_what_transform_gives(people):
     model = embedder().fit(*people)
     for name in ("職業", "member"):
         vectors, known = model.column_vectors(name), people[0].dropna(subset=name)
-        assert_array_equal(vectors.loc[known[name].tolist()] if name == "職業" else vectors.reindex(known[name]), model.transform(known)[vectors.columns])
+        assert_array_equal(
+            vectors.loc[known[name].tolist()] if name == "職業" else vectors.reindex(known[name]),
+            model.transform(known)[vectors.columns],
+        )
     with pytest.raises(SettingError, match="'age' was not embedded"):
         model.column_vectors("age")
 

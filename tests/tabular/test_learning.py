@@ -41,7 +41,9 @@ def test_noise_ids_do_not_leak_the_target(noisy):
 
 def test_noise_ids_do_not_mislead_the_classifier(noisy):
     table, y = noisy
-    models = [TableClassifier(random_state=0).fit(table[columns][:3000], y[:3000]) for columns in (["shop"], list(table))]
+    models = [
+        TableClassifier(random_state=0).fit(table[columns][:3000], y[:3000]) for columns in (["shop"], list(table))
+    ]
     clean, with_noise = (auc(model, table[3000:], y[3000:]) for model in models)
     assert clean > 0.68 and with_noise > clean - 0.01
     assert models[1].epochs_ < 10
@@ -64,19 +66,27 @@ def test_missing_and_unseen_values_get_trained_rows():
     line = LinearRegression().fit(embedder.fit_transform(pd.DataFrame({"a": cells}), y), y)
     new = pd.DataFrame({"a": ["A1", None, "C1"]})
     assert line.predict(embedder.transform(new)) == pytest.approx([0, -2, 2], abs=0.25)
-    assert TableRegressor(random_state=0).fit(pd.DataFrame({"a": cells}), y).predict(new) == pytest.approx([0, -2, 2], abs=0.25)
+    assert TableRegressor(random_state=0).fit(pd.DataFrame({"a": cells}), y).predict(new) == pytest.approx(
+        [0, -2, 2], abs=0.25
+    )
 
 
 @pytest.mark.parametrize(
     ("ranks", "jobs", "new"),
     [
-        (["senior ", "junior ", "chief ", ""], ["nurse", "engineer", "accountant", "driver"], ["Staff Nurses", "lead enginer"]),
+        (
+            ["senior ", "junior ", "chief ", ""],
+            ["nurse", "engineer", "accountant", "driver"],
+            ["Staff Nurses", "lead enginer"],
+        ),
         (["主任", "見習い", "上級", ""], ["看護師", "エンジニア", "会計士", "運転手"], ["訪問看護師", "ｼｽﾃﾑｴﾝｼﾞﾆｱ"]),
     ],
 )
 @pytest.mark.parametrize("with_y", [True, False])
 def test_an_unseen_spelling_lands_near_its_neighbours(ranks, jobs, new, with_y):
-    table = pd.DataFrame([(rank + job, str(jobs.index(job))) for rank, job in product(ranks, jobs)] * 20, columns=["title", "site"])
+    table = pd.DataFrame(
+        [(rank + job, str(jobs.index(job))) for rank, job in product(ranks, jobs)] * 20, columns=["title", "site"]
+    )
     table, y = (table[["title"]], table.site) if with_y else (table, None)
     embedder = CategoryEmbedder(random_state=0).set_output(transform="pandas").fit(table, y)
     known = embedder.column_vectors("title")
@@ -92,7 +102,11 @@ def test_without_y_values_that_keep_the_same_company_come_together(company):
     table = {
         "category": {"town": towns.astype(str), "shop": (towns % 3 * 5 + random.integers(0, 5, 1200)).astype(str)},
         "number": {"town": towns.astype(str), "warmth": towns % 3 + random.normal(0, 0.3, 1200)},
-        "bag": {"town": [[town, town % 3 + 3 * other] for town, other in zip(towns, random.integers(0, 8, 1200), strict=True)]},
+        "bag": {
+            "town": [
+                [town, town % 3 + 3 * other] for town, other in zip(towns, random.integers(0, 8, 1200), strict=True)
+            ]
+        },
     }[company]
     vectors = CategoryEmbedder(random_state=0).fit(pd.DataFrame(table)).column_vectors("town")
     distances = np.linalg.norm(vectors.to_numpy()[:, None] - vectors.to_numpy(), axis=2) + 1e9 * np.eye(24)
@@ -110,7 +124,9 @@ def test_the_classifier_learns_what_only_a_pair_of_columns_tells():
 
 def test_the_regressor_learns_a_slope_for_each_category_and_a_curve_at_any_scale():
     random = np.random.default_rng(0)
-    table = pd.DataFrame({"kind": random.choice(["a", "b"], 2000), "x": random.normal(size=2000), "z": random.normal(size=2000)})
+    table = pd.DataFrame(
+        {"kind": random.choice(["a", "b"], 2000), "x": random.normal(size=2000), "z": random.normal(size=2000)}
+    )
     y = 1e6 * (5 + np.where(table.kind == "a", 1, -1) * table.x + np.sin(3 * table.z))
     table["z"] = np.exp(5 * table.z)
     assert TableRegressor(random_state=0).fit(table[:1500], y[:1500]).score(table[1500:], y[1500:]) > 0.95

@@ -35,7 +35,9 @@ def fit(kind, table, y, **arguments):
 
 
 def answers(model, table):
-    return next(getattr(model, name) for name in ("transform", "predict_proba", "predict") if hasattr(model, name))(table)
+    return next(getattr(model, name) for name in ("transform", "predict_proba", "predict") if hasattr(model, name))(
+        table
+    )
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -56,7 +58,12 @@ def inapplicable(estimator):
 
 @pytest.mark.filterwarnings("ignore:No column is categorical", "ignore:With one column")
 @parametrize_with_checks(
-    [CategoryEmbedder(epochs=1), CategoryEmbedder(columns=[0], epochs=1), TableClassifier(epochs=2), TableRegressor(epochs=3)],
+    [
+        CategoryEmbedder(epochs=1),
+        CategoryEmbedder(columns=[0], epochs=1),
+        TableClassifier(epochs=2),
+        TableRegressor(epochs=3),
+    ],
     expected_failed_checks=inapplicable,
 )
 def test_scikit_learns_checks(estimator, check):
@@ -75,14 +82,21 @@ def test_a_columns_dtype_changes_nothing(model, people):
     table = people[0]
     others = [table.astype(object), table.astype("category"), table.astype("string"), table.convert_dtypes()]
     others += [table.astype({"member": kind, "age": float}) for kind in (int, float)]
-    others += [table.to_numpy(), table.to_numpy().tolist(), pa.table(table), table.convert_dtypes(dtype_backend="pyarrow")]
+    others += [
+        table.to_numpy(),
+        table.to_numpy().tolist(),
+        pa.table(table),
+        table.convert_dtypes(dtype_backend="pyarrow"),
+    ]
     for other in others:
         assert_allclose(answers(model, other), answers(model, table), rtol=1e-12)
 
 
 def test_a_rows_answer_does_not_depend_on_the_others(model, people):
     whole = answers(model, people[0])
-    assert_allclose(np.concatenate([answers(model, people[0][row : row + 1]) for row in range(9)]), whole[:9], rtol=1e-9)
+    assert_allclose(
+        np.concatenate([answers(model, people[0][row : row + 1]) for row in range(9)]), whole[:9], rtol=1e-9
+    )
     assert answers(model, people[0][:0]).shape == (0, *whole.shape[1:])
 
 
