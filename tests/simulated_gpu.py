@@ -16,11 +16,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from recsys_emb import Recommender, TextClassifier, WordVectors
+from recsys_emb import CategoryEmbedder, Recommender, TableClassifier, TextClassifier, WordVectors
 from recsys_emb.core import LSTMTower, trainer
 from recsys_emb.recommend import recommender
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.options import METHODS
+from recsys_emb.tabular import estimator, options, supervised
 from recsys_emb.text import classifier, fitting, word_vectors
 
 _setup_privateuseone_for_python_backend("simulated")
@@ -134,18 +135,31 @@ def words(method, device):
     return [vectors.to_frame(), vectors.analogy("good", "bad", "text").score]
 
 
+TABLE = pd.DataFrame({"text": TEXTS, "tags": ["a|b", None] * 25, "code": list("vwxyz") * 10, "number": range(50)})
+
+
+def tabulated(kind, y, epochs, device, folder):
+    model = kind(vectors={"tags": {"a": [1.0, 0], "b": [0, 1.0]}}, epochs=epochs, random_state=0, device=device)
+    found = [model.fit_transform(TABLE, y)] if kind is CategoryEmbedder else []
+    (model if found else model.fit(TABLE, y)).save(folder / "model")
+    model = kind.load(folder / "model", device=device)
+    return [*found, (model.transform if found else model.predict_proba)(TABLE.assign(text="good news"))]
+
+
 if __name__ == "__main__":
     torch.Generator = Generator
     EFFORTS["normal"] = replace(EFFORTS["normal"], rescorings=3, refits=2, size=0.5)  # the same code, less often
-    fitting.MOST_EPOCHS = 1
+    fitting.MOST_EPOCHS = supervised.MOST_EPOCHS = 1
     LSTMTower.cell = Cell
-    for module in (recommender, trainer, classifier, word_vectors):
+    for module in (recommender, trainer, classifier, word_vectors, estimator, options):
         module.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
     with tempfile.TemporaryDirectory() as folder, Simulation():
         jobs = [partial(answers, method, folder=Path(folder)) for method in METHODS]
         jobs += [partial(with_item_vectors, method) for method in ("als", "two-tower")]
         jobs += [partial(classified, tower, folder=Path(folder)) for tower in ("bag", "lstm", "transformer")]
         jobs += [partial(words, method) for method in ("skip-gram", "cbow")]
+        tables = (TableClassifier, [1, 0] * 25, "auto"), (CategoryEmbedder, range(50), 1), (CategoryEmbedder, None, 2)
+        jobs += [partial(tabulated, *each, folder=Path(folder)) for each in tables]
         for job in jobs:
             for found, expected in zip(job(DEVICE), job("cpu"), strict=True):
                 np.testing.assert_allclose(found, expected, atol=1e-3, err_msg=str(job))

@@ -20,7 +20,7 @@ def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", ["building-blocks.md", "text.md"])
+@pytest.mark.parametrize("page", ["building-blocks.md", "tables.md", "text.md"])
 def test_the_code_on_a_page_runs(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)

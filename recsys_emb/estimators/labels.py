@@ -33,7 +33,8 @@ def encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if kind not in ("string", "integer", "floating", "boolean", "empty"):
         raise DataError(f"Labels must all be strings, numbers or booleans, and these are {kind}. Convert them to str.")
     labels = labels if kind == "string" else np.array(labels.tolist())
-    check_classification_targets(labels)
+    with np.errstate(invalid="ignore"):  # it casts an infinity before it refuses it
+        check_classification_targets(labels)
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise DataError(f"It takes two classes or more, and the labels hold at most one class: {classes.tolist()}.")

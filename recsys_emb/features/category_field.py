@@ -76,7 +76,7 @@ class CategoryField:
         )
 
     def _rows(self, values: pd.Index) -> Tensor:
-        """MISSING comes last. A value is also found in the spelling that another dtype gave it: `1`, `1.0` and `True` are one."""
+        """MISSING comes last. A value is also found as another dtype spells it: `1`, `1.0` and `True` are one."""
         rows = self.encoder.transform(values)
         unknown = np.flatnonzero(rows == UNKNOWN)
         if len(unknown):

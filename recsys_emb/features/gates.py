@@ -9,6 +9,8 @@ HASTE = 16.0  # their logarithms move this much faster than other dense weights
 class Gates(nn.Module):
     """A low gate both shrinks its part and slows its learning, much as a strong penalty would."""
 
+    start: Tensor
+
     def __init__(self, start: Tensor) -> None:
         super().__init__()
         self.register_buffer("start", start)

@@ -23,7 +23,8 @@ HIDDEN_SHARE = 0.05  # of the values are taken for unseen in training, which tra
 
 def rarity(counts: Tensor) -> Tensor:
     """Two measures, both 1 for what was never seen, that fade quickly and slowly as it becomes common."""
-    return torch.stack([(1 + counts) ** power for power in RARITY_POWERS], -1)
+    exact = 1 + counts.double()  # in single precision, the last bit of a power depends on its place in the batch
+    return torch.stack([exact**power for power in RARITY_POWERS], -1).to(counts)
 
 
 class MemberTable(nn.Module):
@@ -77,7 +78,7 @@ class Cells:
         return replace(self, bags=self.bags.take(cells.flatten()))
 
     def to(self, device: torch.device) -> "Cells":
-        values = Values(*(each.to(device) for each in self.values))
+        values = Values._make(each.to(device) for each in self.values)
         return Cells(self.bags.to(device), values, self.columns.to(device), self.column_count)
 
 

@@ -58,6 +58,11 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
         )
         self.target_type = target_type
 
+    @property
+    def target_type_(self) -> str | None:
+        target = self._model.target
+        return None if target is None else "classes" if isinstance(target, Classes) else "number"
+
     def fit(self, X: Any, y: Any = None) -> Self:
         self._fit(X, y)
         return self
@@ -117,7 +122,6 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
             vectors = rows.answers(network.towers, folds)
             towers = network.towers.merged()
         self._adopt(Fitted(schema, is_labelled(X), target, towers, epochs))
-        self.target_type_ = target and ("classes" if isinstance(target, Classes) else "number")
         return frame, vectors
 
     def _column(self, name: str, vectors: Tensor) -> np.ndarray:

@@ -101,7 +101,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         self._fitted, self.epochs_, self.n_features_in_ = model, model.epochs, len(schema.names)
         self.dims_ = dict(schema.widths)
         self.coverage_ = {name: field.given.coverage for name, field in schema.categories.items() if field.given}
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if model.labelled and schema.names != [f"x{place}" for place in range(len(schema.names))]:
             self.feature_names_in_ = np.array(schema.names, object)
         return self

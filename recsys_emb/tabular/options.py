@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import pandas as pd
 import torch
-from sklearn.utils import check_random_state
 
 from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.errors import SettingError
+from recsys_emb.estimators.seeds import seed_from
 from recsys_emb.features.cells import measure_of
 from recsys_emb.tabular.inputs import listed, locate
 
@@ -50,7 +50,7 @@ class Options:
             {name: widths.get(name, None if name in vectors else usual) for name in names if name in chosen},
             vectors,
             _number("epochs", given["epochs"]),
-            int(check_random_state(given["random_state"]).randint(2**31 - 1)),
+            seed_from(given["random_state"]),
             resolve_device(given["device"]),
             given["progress"],
         )

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
-from sklearn.utils import check_random_state
 
 from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.pretrained import Coverage
 from recsys_emb.estimators import labels
 from recsys_emb.estimators.saving import pack_classes, pack_parameters, unpack_classes, unpack_parameters
+from recsys_emb.estimators.seeds import seed_from
 from recsys_emb.features.tokenizers import Tokenizer
 from recsys_emb.files.model_file import read_model, write_model
 from recsys_emb.files.paths import PathLike
@@ -71,7 +71,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
         options, device = Options.checked(self.get_params(deep=False), len(texts)), resolve_device(self.device)
         classes, codes = labels.encode(labels.column(y, len(texts), "text"))
         weights = labels.class_weights(self.class_weight, classes, codes)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        seed = seed_from(self.random_state)
         model = TextModel.fit(texts, torch.from_numpy(codes), options, seed, device, self.progress)
         # Weighing a class in the loss comes to the same as this, but would overfit its few texts.
         model.network.head.bias.detach().add_(torch.from_numpy(np.log(weights)).float().to(device))

@@ -198,3 +198,11 @@ def test_the_progress_bar_is_on_standard_error_when_asked_for(capsys, progress):
 def test_bad_options_are_named(options):
     with pytest.raises(SettingError, match=next(iter(options))):
         Trainer(Mixed(), **options)
+
+
+def test_damping_is_where_adagrads_sums_start(device):
+    layer = Embedding(3, 1, init="zeros")
+    Trainer(layer, distance_from_one, learning_rate=0.5, damping=12, device=device).step(tensor([2]))
+    assert layer.weight[2].item() == pytest.approx(0.5 * 2 / (12 + 2**2) ** 0.5)
+    with pytest.raises(SettingError, match="damping"):
+        Trainer(layer, optimizer="sgd", damping=1)

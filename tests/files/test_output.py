@@ -31,3 +31,28 @@ def test_the_other_formats_are_exact(tmp_path):
 def test_an_unknown_extension_is_refused(tmp_path):
     with pytest.raises(SettingError, match=r"\.csv"):
         write_table(RESULTS, tmp_path / "a.doc")
+
+
+def test_any_table_is_written_whole_and_its_header_stays_text(tmp_path):
+    table = pd.DataFrame(
+        {
+            "=a": [0.5, None],
+            "code": pd.array([10**16 + 1, None], "Int64"),
+            "count": [3, 4],
+            "day": pd.to_datetime(["2024-03-04", None]),
+        }
+    )
+    for name in ("a.csv", "a.jsonl", "a.xlsx"):
+        write_table(table, tmp_path / name)
+    lines = (tmp_path / "a.csv").read_text("utf-8").splitlines()
+    assert lines == ["'=a,code,count,day", f"0.5,{10**16 + 1},3,2024-03-04", ",,4,"]
+    assert '"day":"2024-03-04T00:00:00' in (tmp_path / "a.jsonl").read_text("utf-8")
+    sheet = pd.read_excel(tmp_path / "a.xlsx", engine="calamine", dtype=object).fillna("")
+    assert sheet.to_numpy().tolist() == [[0.5, str(10**16 + 1), 3, "2024-03-04"], ["", "", 4, ""]]
+    assert list(sheet) == list(table)
+
+
+def test_a_table_too_wide_for_a_spreadsheet_is_refused(tmp_path):
+    with pytest.raises(SettingError, match="16,384 columns"):
+        write_table(pd.DataFrame([range(16_385)]), tmp_path / "a.xlsx")
+    assert not list(tmp_path.iterdir())

@@ -107,7 +107,7 @@ def test_a_saved_or_pickled_model_gives_the_same(model, people, tmp_path):
     for other in (type(model).load(tmp_path / "model"), joblib.load(tmp_path / "pickle")):
         assert_array_equal(answers(other, table), answers(model, table))
         assert other.get_params() == model.get_params()
-        for name in (name for name in vars(model) if name.endswith("_")):
+        for name in (name for name in dir(model) if name.endswith("_") and not name.startswith("_")):
             assert_array_equal(getattr(other, name), getattr(model, name))
     with pytest.raises(ModelFileError, match=type(model).__name__):
         TextClassifier.load(tmp_path / "model")

@@ -17,7 +17,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a console's encoding may lack a name's characters
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: note(f"Warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: note(f"Warning: {message}")
             status = app(arguments or sys.argv[1:] or ["--help"], prog_name="recsys-emb", standalone_mode=False)
     except RecsysError as error:
         message = str(error)

@@ -15,7 +15,7 @@ from recsys_emb.tabular.inputs import listed, locate
 
 def fit(embedder: CategoryEmbedder, path: Path, target: str | None, **reading: Any) -> pd.DataFrame:
     """The embedded table. Rows whose target is blank are embedded, but not learned from."""
-    codes = embedder.columns or []
+    codes = list(embedder.columns or ())
     if target in codes:
         raise SettingError(f"{target!r} is the target, so it cannot be embedded. Take it out of --columns.")
     table = read_features(path, [*codes, *([target] if target else [])], codes, **reading)

@@ -1,0 +1,14 @@
+"""From scikit-learn's `random_state` to a seed."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from recsys_emb import checks
+
+
+def seed_from(random_state: Any) -> int:
+    if not isinstance(random_state, np.random.RandomState | None):
+        checks.whole_number("random_state", random_state, least=0, most=2**32 - 1)
+    return int(check_random_state(random_state).randint(2**31 - 1))

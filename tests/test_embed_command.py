@@ -1,0 +1,123 @@
+import io
+import shlex
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from recsys_emb import CategoryEmbedder
+from recsys_emb.apps.cli import main
+from recsys_emb.tabular import supervised, unsupervised
+
+PEOPLE = pd.DataFrame(
+    {
+        "県": ["東京都", "沖縄県", "北海道", None] * 10,
+        "店": [101, 102, 103, 104, 105] * 8,
+        "zip": ["0600000", "1000001"] * 20,
+        "height": [150.5 + row for row in range(40)],
+        "購入": ["yes", "no", "no", "no"] * 10,
+    }
+)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs `embed` in a folder that holds people.csv."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(supervised, "MOST_EPOCHS", 2)
+    monkeypatch.setattr(unsupervised, "MOST_EPOCHS", 2)
+    PEOPLE.to_csv("people.csv", index=False)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as stopped:
+            main(["embed", *shlex.split(line)])
+        assert stopped.value.code == status
+        return capsys.readouterr()
+
+    return run
+
+
+def table(result):
+    return pd.read_csv(io.StringIO(result.out))
+
+
+def test_it_writes_what_the_library_gives_and_names_the_integers_that_it_left(run):
+    result = run("people.csv --target 購入 --seed 3 -o out.parquet")
+    embedder = CategoryEmbedder(random_state=3).set_output(transform="pandas")
+    expected = embedder.fit_transform(PEOPLE.drop(columns="購入"), PEOPLE["購入"])
+    found = pd.read_parquet("out.parquet")
+    assert list(found) == [*expected, "購入"] and found["購入"].tolist() == PEOPLE["購入"].tolist()
+    assert_allclose(found[list(expected)].astype(float), expected, rtol=1e-6)
+    assert "Left as numbers: '店'." in result.err and "as classes" in result.err
+
+
+def test_named_columns_are_embedded_and_all_others_are_kept_as_they_were(run):
+    found = pd.read_csv(io.StringIO(run("people.csv --columns 店、県 --dim 1").out), dtype={"zip": str})
+    assert list(found) == ["県_0", "店_0", "zip", "height", "購入"]
+    assert found.iloc[:, 2:].equals(PEOPLE.iloc[:, 2:])
+
+
+def test_a_saved_embedder_is_applied_to_other_rows_in_any_order_of_columns(run):
+    run("people.csv --target 購入 --columns 県,店 --save a.model -o out.csv")
+    new = pd.DataFrame({"note": "=x", "height": [1.0, None], "zip": "0", "店": [101, 999], "県": ["京都府", "東京都"]})
+    new.to_csv("new.csv", index=False, encoding="cp932")
+    found = table(run("new.csv --model a.model"))
+    expected = CategoryEmbedder.load("a.model").set_output(transform="pandas").transform(new).filter(like="_")
+    assert_allclose(found[list(expected)], expected, rtol=1e-6)
+    assert found.note.tolist() == ["=x"] * 2
+
+
+def test_rows_without_a_target_are_embedded_in_their_places(run):
+    PEOPLE.assign(購入=PEOPLE["購入"].mask(PEOPLE.index % 5 == 1)).to_csv("some.csv", index=False)
+    result = run("some.csv --target 購入")
+    assert "8 rows have no target" in result.err
+    assert table(result).height.equals(PEOPLE.height) and table(result).filter(like="_").notna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1", "NA", "", "３"], [1, -1, -1, 3]),
+        (['"1,234.5"', "2", "-", "1e3"], [1234.5, 2, -1, 1000]),
+        (["NA", "JP", "US", "JP"], None),
+        (["007", "7", "8", "9"], None),
+        ([str(10**17 + 1), "7", "8", "9"], None),
+    ],
+)
+def test_a_column_is_numbers_only_if_nothing_is_lost_by_it(run, write, cells, expected):
+    write("kind,x\n" + "".join(f"{kind},{cell}\n" for kind, cell in zip("abab", cells, strict=True)))
+    found = table(run("data.csv --save a.model"))
+    if expected:
+        assert found.x.fillna(-1).tolist() == expected
+    else:
+        assert set(CategoryEmbedder.load("a.model").column_vectors("x").index) == set(cells)
+
+
+@pytest.mark.filterwarnings("default")
+def test_stray_text_among_numbers_is_pointed_out(run, write):
+    write("kind,x\n" + "".join(f"a,{row}\n" for row in range(20)) + "b,不明\n")
+    assert "line 22" in (err := run("data.csv").err) and "不明" in err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("people.csv --target price", "--target names 'price'"),
+        ("people.csv --columns town", "'town'"),
+        ("people.csv --target 県 --columns 県", "is the target"),
+        ("people.csv --target 購入 --target-type number", "finite numbers"),
+        ("people.csv -o people.csv", "also an input"),
+        ("people.csv --save people.csv", "also an input"),
+        ("people.csv --save a.csv -o a.csv", "name of its own"),
+        ("people.csv --model people.csv", "not a recsys_emb model"),
+        ("people.csv --model a.model --dim 2", "applied as it is"),
+        ("people.csv --seed -1", "seed"),
+        ("bare.csv", "not a header"),
+        ("empty.csv", "no rows"),
+        ("twice.csv", "more than one column 'a'"),
+    ],
+)
+def test_bad_input_gets_one_clear_line(run, write, line, message):
+    write("a,1\nb,2\n", "bare.csv"), write("a,b\n", "empty.csv"), write("a,a\nx,y\n", "twice.csv")
+    out, err = run(line, status=2)
+    assert out == "" and message in err and err.count("\n") == 1
