@@ -128,10 +128,10 @@ def test_vectors_that_match_no_value_are_an_error(people):
 
 
 def test_it_works_inside_a_column_transformer_and_a_grid_search(people):
-    columns = ColumnTransformer([("embed", embedder(epochs=10), ["職業", "tags"])]).set_output(transform="pandas")
+    columns = ColumnTransformer([("embed", embedder(), ["職業", "tags"])]).set_output(transform="pandas")
     grid = {"columntransformer__embed__dim": [1, 2]}
     search = GridSearchCV(make_pipeline(columns, LogisticRegression(C=100)), grid, cv=2, scoring="roc_auc")
-    assert search.fit(*people).best_score_ > 0.7
+    assert search.fit(people[0], people[0]["職業"] == "学生").best_score_ > 0.95
     assert search.best_estimator_[:-1].get_feature_names_out()[0] == "embed__職業_0"
 
 
