@@ -19,6 +19,7 @@ bench: .venv/installed
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/text.py
 
 .venv/installed: pyproject.toml constraints.txt

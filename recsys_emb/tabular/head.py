@@ -88,4 +88,6 @@ class Layer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(heads, 1, outputs))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self.weight.shape[2] == 1:  # the gradient of so thin a matrix product is slow
+            return (inputs * self.weight.mT).sum(2, keepdim=True) + self.bias
         return inputs @ self.weight + self.bias

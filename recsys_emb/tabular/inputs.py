@@ -25,7 +25,9 @@ def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.DataFrame | pd.Series):
         frame = pd.DataFrame(X)
     elif is_labelled(X):
-        frame = from_arrow(pa.table(X.to_frame() if hasattr(X, "to_frame") else X))
+        table = X.to_frame() if hasattr(X, "to_frame") else X
+        # Polars' own export makes lists that Arrow cannot turn into pandas.
+        frame = from_arrow(table.to_arrow() if hasattr(table, "to_arrow") else pa.table(table))
     else:
         kind = None if hasattr(X, "dtype") else object  # or a list's numbers would become text
         frame = pd.DataFrame(check_array(X, dtype=kind, ensure_all_finite=False, ensure_min_samples=0))

@@ -22,7 +22,9 @@ from recsys_emb.validation.splits import stratified_folds
 
 MEMBERS = 5
 MOST_EPOCHS = 40
-SMALLEST_BATCH, LARGEST_BATCH, FEWEST_BATCHES = 16, 512, 40
+NEGLIGIBLE_LOSS = 1e-3
+TOLL, TOLL_ROWS = 5e-4, 10_000  # an epoch is worth its time if it saves this share of the loss; a longer one, more
+PATIENT_STEPS = 80
 
 
 class Trained(NamedTuple):
@@ -43,8 +45,8 @@ def train(schema: Schema, rows: Rows, target: Target, truth: Tensor, options: Op
         return (losses * ~held).sum()
 
     def score(network: Network) -> float:
-        """Rounded, so that training stops once the gains are too small to matter."""
-        return round(-float(target.losses(rows.answers(network, folds), truth.cpu()).mean().clamp(min=1e-3).log()), 3)
+        error = target.losses(rows.answers(network, folds), truth.cpu()).mean().clamp(min=NEGLIGIBLE_LOSS)
+        return -float(error.log()) - len(trainer.history) * TOLL * max(1, rows.size / TOLL_ROWS) ** 0.5
 
     trainer = Trainer(
         network,
@@ -58,12 +60,21 @@ def train(schema: Schema, rows: Rows, target: Target, truth: Tensor, options: Op
         device=options.device,
         progress=options.progress,
     )
-    size = min(max(SMALLEST_BATCH, rows.size // FEWEST_BATCHES), LARGEST_BATCH)
+    size = _batch_size(rows.size)
     trainer.fit(
         lambda: torch.randperm(rows.size).split(size),
         epochs=options.epochs or MOST_EPOCHS,
         validate=None if options.epochs else score,
-        patience=max(2, 2 * FEWEST_BATCHES * size // rows.size),
+        patience=max(2, PATIENT_STEPS * size // rows.size),
     )
     epochs = options.epochs or 1 + int(np.argmax([epoch["score"] for epoch in trainer.history]))
     return Trained(network.requires_grad_(False), folds, epochs)
+
+
+def _batch_size(row_count: int) -> int:
+    """A short table still needs steps enough, and a long one would waste its time on small ones.
+
+    >>> [_batch_size(count) for count in (100, 4000, 50_000, 400_000, 10**7)]
+    [16, 100, 512, 2000, 4096]
+    """
+    return max(16, min(row_count // 40, 512), min(row_count // 200, 4096))

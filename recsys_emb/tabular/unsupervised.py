@@ -19,7 +19,7 @@ from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.towers import Towers
 
 BATCH_SIZE = 256
-STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 1000, 2, 100
+STEPS, MOST_EPOCHS = 1000, 100
 SPREAD = 0.02  # all-zero rows would have no gradient
 NUMBER_TERMS = 5
 
@@ -65,7 +65,7 @@ def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, int]:
             tower.get_parameter("spelling.table.weight").detach().normal_(std=SPREAD)
             tower.get_submodule("gates").requires_grad_(False)
     rows, batches = move(rows, options.device), math.ceil(rows.size / BATCH_SIZE)
-    epochs = options.epochs or min(max(FEWEST_EPOCHS, STEPS // batches), MOST_EPOCHS)
+    epochs = options.epochs or min(math.ceil(STEPS / batches), MOST_EPOCHS)
     Trainer(
         model,
         lambda model, batch: model(rows.take(batch)),

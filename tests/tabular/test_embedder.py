@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import ColumnTransformer
@@ -148,6 +149,14 @@ def test_it_works_inside_a_column_transformer_and_a_grid_search(people):
 )
 def test_scikit_learns_checks_of_output(check):
     getattr(estimator_checks, check)("CategoryEmbedder", CategoryEmbedder(columns=[0], epochs=1, random_state=0))
+
+
+def test_polars_goes_in_and_comes_out():
+    columns = {"tags": [["a"], ["a", "b"], [], None] * 5, "code": [2**53 + 1, 2**53, None, 7] * 5, "x": [0.5] * 20}
+    model = embedder(columns=["tags", "code"]).set_output(transform="polars")
+    found = model.fit_transform(pl.DataFrame(columns), pl.Series([0, 1] * 10))
+    table = pd.DataFrame(columns, dtype=object)
+    assert found.to_pandas().equals(embedder(columns=["tags", "code"]).fit_transform(table, [0, 1] * 10))
 
 
 def test_output_names_that_would_clash_are_refused():
