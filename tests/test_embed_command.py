@@ -70,7 +70,7 @@ def test_a_saved_embedder_is_applied_to_other_rows_in_any_order_of_columns(run):
 def test_rows_without_a_target_are_embedded_in_their_places(run):
     PEOPLE.assign(購入=PEOPLE["購入"].mask(PEOPLE.index % 5 == 1)).to_csv("some.csv", index=False)
     result = run("some.csv --target 購入")
-    assert "8 rows have no target" in result.err
+    assert "no target: 8." in result.err
     assert table(result).height.equals(PEOPLE.height) and table(result).filter(like="_").notna().all(axis=None)
 
 
@@ -79,6 +79,7 @@ def test_rows_without_a_target_are_embedded_in_their_places(run):
     [
         (["1", "NA", "", "３"], [1, -1, -1, 3]),
         (['"1,234.5"', "2", "-", "1e3"], [1234.5, 2, -1, 1000]),
+        (["1 234", "inf", "#DIV/0!", "-12\u202f000"], [1234, float("inf"), -1, -12000]),
         (["NA", "JP", "US", "JP"], None),
         (["007", "7", "8", "9"], None),
         ([str(10**17 + 1), "7", "8", "9"], None),

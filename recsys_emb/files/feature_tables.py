@@ -1,5 +1,6 @@
 """A table of features: named columns, each of numbers or of text."""
 
+import math
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
@@ -13,7 +14,9 @@ from recsys_emb.files.numbers import NUMBER, distinct_text, parse_numbers
 from recsys_emb.files.tables import Source, Table, read_table
 from recsys_emb.files.vocabulary import spelling
 
-_GAPS = ("na", "n/a", "#n/a", "nan", "null", "none", "-")  # only among numbers: as text, NA may be Namibia
+# These count only among numbers: as text, NA may be Namibia.
+_GAPS = ("na", "n/a", "nan", "null", "none", "-", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?")
+_MARKS = dict.fromkeys(_GAPS, math.nan) | {name: float(name) for name in ("inf", "-inf", "infinity", "-infinity")}
 _CODE = r"0\d+|\d{16,}"  # a number would lose its zeros, or its last digits
 NEARLY_ALL = 0.9
 
@@ -53,15 +56,16 @@ def _headed(table: Table, names: Collection[str]) -> Table:
 def _typed(table: Table, cells: pd.Series) -> pd.Series:
     filled = cells.dropna()
     places, text = distinct_text(filled)
-    is_gap, is_number = text.str.lower().isin(_GAPS), text.str.fullmatch(NUMBER)
+    is_mark, is_number = text.str.lower().isin(_MARKS), text.str.fullmatch(NUMBER)
     if text.str.fullmatch(_CODE).any() or (len(text) and not is_number.any()):
         return cells
-    if (is_text := ~is_gap & ~is_number).any():
+    if (is_text := ~is_mark & ~is_number).any():
         if is_number.mean() > NEARLY_ALL:
             stray = pd.Series(is_text.to_numpy(bool)[places], filled.index)
             warnings.warn(str(table.bad_cell(filled, stray, "is not a number, so the column is text.")), stacklevel=1)
         return cells
-    filled = filled[is_number.to_numpy(bool)[places]]
-    numbers = parse_numbers(table, filled, "Mend it, or leave it blank.").reindex(cells.index)
-    is_whole = len(filled) and ids.is_integer(ids.as_integers_if_plain(pd.Index(text[is_number])))
+    marks = pd.Series(text.str.lower().map(_MARKS).to_numpy(float)[places], filled.index).dropna()
+    numbers = parse_numbers(table, filled[is_number.to_numpy(bool)[places]], "Mend it, or leave it blank.")
+    numbers = numbers.reindex(cells.index).fillna(marks)
+    is_whole = len(filled) and marks.empty and ids.is_integer(ids.as_integers_if_plain(pd.Index(text[is_number])))
     return numbers.astype("Int64") if is_whole else numbers

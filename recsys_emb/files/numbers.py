@@ -9,7 +9,8 @@ from recsys_emb.files.tables import Table
 
 _WITH_POINT = r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"
 _WITH_COMMA = r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"
-NUMBER = rf"(?:{_WITH_POINT}|{_WITH_COMMA}|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)"
+_SPACED = r"[+-]?[1-9]\d{0,2}( \d{3})+([.,]\d+)?"
+NUMBER = rf"(?:{_WITH_POINT}|{_WITH_COMMA}|{_SPACED}|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)"
 
 
 def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:
@@ -18,6 +19,7 @@ def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:
         numbers = cells.astype(np.float64)
     else:
         codes, text = distinct_text(cells)
+        text = text.mask(text.str.fullmatch(_SPACED), text.str.replace(" ", ""))
         # Semicolons part the cells where the comma is the decimal mark, so there a point is in doubt too.
         marked = text.str.contains("[,.]" if table.sep == ";" else ",")
         if marked.any():

@@ -140,7 +140,10 @@ def test_an_ambiguous_date_is_settled_by_its_format(write):
     assert contents(path, time_format="%d/%m/%Y")["timestamp"] == [pd.Timestamp("2024-03-04")]
 
 
-@pytest.mark.parametrize(("cells", "expected"), [(["1,234", "2,5"], [1.234, 2.5]), (["1,234", "2.5"], [1234, 2.5])])
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [(["1,234", "2,5"], [1.234, 2.5]), (["1,234", "2.5"], [1234, 2.5]), (["1 234", "2\xa0000,5"], [1234, 2000.5])],
+)
 def test_the_column_settles_what_a_comma_means(cells, expected):
     assert contents(pd.DataFrame({"user": 1, "item": 1, "weight": cells}))["weight"] == expected
 

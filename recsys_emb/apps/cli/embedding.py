@@ -30,7 +30,7 @@ def fit(embedder: CategoryEmbedder, path: Path, target: str | None, **reading: A
         note(f"Learned for {target!r}, as {'classes' if embedder.target_type_ == 'classes' else 'a number'}.")
         if not known.all():
             vectors = pd.concat([vectors, embedder.transform(features[~known])]).sort_index()
-            note(f"{(~known).sum():,} rows have no target. They are embedded, but were not learned from.")
+            note(f"Rows with no target: {(~known).sum():,}. They are embedded, but were not learned from.")
     passed = table.drop(columns=[*embedder.dims_, target], errors="ignore")
     if integers := [name for name in passed if pd.api.types.is_integer_dtype(passed[name])]:
         note(f"Left as numbers: {listed(integers)}. If some are codes, name all the columns to embed in --columns.")
