@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 
-def _column(text: str) -> Any:
+def _role(text: str) -> Any:
     return Option(help=text, metavar="COL", rich_help_panel="Columns (COL is a name, a position from 0, or none)")
 
 
@@ -40,11 +40,11 @@ Liked = Annotated[float | None, Option(help="The least rating that is a like; by
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Progress = Annotated[bool | None, Option(help="Show progress bars; by default, in a terminal.")]
 
-User = Annotated[str | None, _column("Who.")]
-Item = Annotated[str | None, _column("What.")]
-Rating = Annotated[str | None, _column("An opinion, such as stars.")]
-Weight = Annotated[str | None, _column("An amount, such as a quantity.")]
-Time = Annotated[str | None, _column("When.")]
+User = Annotated[str | None, _role("Who.")]
+Item = Annotated[str | None, _role("What.")]
+Rating = Annotated[str | None, _role("An opinion, such as stars.")]
+Weight = Annotated[str | None, _role("An amount, such as a quantity.")]
+Time = Annotated[str | None, _role("When.")]
 TimeFormat = Annotated[str | None, _reading("Such as %d/%m/%Y.", "FORMAT")]
 Sep = Annotated[str | None, _reading("The text between cells.", "TEXT")]
 Encoding = Annotated[str | None, _reading("Such as euc-jp.", "NAME")]
