@@ -64,6 +64,11 @@ def seed_number(value: object) -> int:
     return whole_number("seed", value, least=0, most=2**63 - 1)
 
 
+def state_number(name: str, value: object) -> int:
+    """A seed that scikit-learn can take as its `random_state`."""
+    return whole_number(name, value, least=0, most=2**32 - 1)
+
+
 def fitted(owner: object, state: T | None) -> T:
     """`state`, which `owner.fit` sets."""
     if state is None:

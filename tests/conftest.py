@@ -1,4 +1,5 @@
 import os
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
+from recsys_emb.apps.cli import main
 from recsys_emb.core.ops import jit
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -57,3 +59,17 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs a command line in a folder of its own, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as stopped:
+            main(shlex.split(line))
+        assert stopped.value.code == status
+        return capsys.readouterr()
+
+    return run

@@ -136,14 +136,19 @@ def words(method, device):
 
 
 TABLE = pd.DataFrame({"text": TEXTS, "tags": ["a|b", None] * 25, "code": list("vwxyz") * 10, "number": range(50)})
+TAGS = {"tags": {"a": [1.0, 0], "b": [0, 1.0]}}
 
 
-def tabulated(kind, y, epochs, device, folder):
-    model = kind(vectors={"tags": {"a": [1.0, 0], "b": [0, 1.0]}}, epochs=epochs, random_state=0, device=device)
-    found = [model.fit_transform(TABLE, y)] if kind is CategoryEmbedder else []
-    (model if found else model.fit(TABLE, y)).save(folder / "model")
-    model = kind.load(folder / "model", device=device)
-    return [*found, (model.transform if found else model.predict_proba)(TABLE.assign(text="good news"))]
+def predicted(device, folder):
+    TableClassifier(vectors=TAGS, random_state=0, device=device).fit(TABLE, [1, 0] * 25).save(folder / "model")
+    return [TableClassifier.load(folder / "model", device=device).predict_proba(TABLE.assign(text="good news"))]
+
+
+def embedded(y, epochs, device, folder):
+    model = CategoryEmbedder(vectors=TAGS, epochs=epochs, random_state=0, device=device)
+    vectors = model.fit_transform(TABLE, y)
+    model.save(folder / "model")
+    return [vectors, CategoryEmbedder.load(folder / "model", device=device).transform(TABLE.assign(text="good news"))]
 
 
 if __name__ == "__main__":
@@ -158,8 +163,8 @@ if __name__ == "__main__":
         jobs += [partial(with_item_vectors, method) for method in ("als", "two-tower")]
         jobs += [partial(classified, tower, folder=Path(folder)) for tower in ("bag", "lstm", "transformer")]
         jobs += [partial(words, method) for method in ("skip-gram", "cbow")]
-        tables = (TableClassifier, [1, 0] * 25, "auto"), (CategoryEmbedder, range(50), 1), (CategoryEmbedder, None, 2)
-        jobs += [partial(tabulated, *each, folder=Path(folder)) for each in tables]
+        jobs += [partial(predicted, folder=Path(folder))]
+        jobs += [partial(embedded, y, epochs, folder=Path(folder)) for y, epochs in ((range(50), 1), (None, 2))]
         for job in jobs:
             for found, expected in zip(job(DEVICE), job("cpu"), strict=True):
                 np.testing.assert_allclose(found, expected, atol=1e-3, err_msg=str(job))

@@ -1,7 +1,6 @@
 import inspect
 import io
 import json
-import shlex
 import subprocess
 import sys
 
@@ -9,30 +8,20 @@ import pandas as pd
 import pytest
 
 from recsys_emb import Recommender, evaluate
-from recsys_emb.apps.cli import commands, main
+from recsys_emb.apps.cli import commands
 
 COMMAND = [sys.executable, "-m", "recsys_emb"]
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch, clubs):
+def run(command, clubs):
     """Runs a command line in a folder that holds clubs.csv and its model, a.model."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        with pytest.raises(SystemExit) as stopped:
-            main(shlex.split(line))
-        assert stopped.value.code == status
-        return capsys.readouterr()
-
     clubs.to_csv("clubs.csv", index=False)
     names = [f"=[bold]\x1b[2J作品{item}" for item in range(40)]
     pd.DataFrame({"item_id": range(40), "name": names}).to_csv("names.csv", index=False)
-    assert (
-        run("fit clubs.csv -o a.model --method als --dim 8 --epochs 4 --penalty 9 --confidence 9 --items names.csv").out
-        == ""
-    )
-    return run
+    line = "fit clubs.csv -o a.model --method als --dim 8 --epochs 4 --penalty 9 --confidence 9 --items names.csv"
+    assert command(line).out == ""
+    return command
 
 
 def table(result):

@@ -1,12 +1,10 @@
 import io
-import shlex
 
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from recsys_emb import CategoryEmbedder
-from recsys_emb.apps.cli import main
 from recsys_emb.tabular import supervised, unsupervised
 
 PEOPLE = pd.DataFrame(
@@ -21,20 +19,12 @@ PEOPLE = pd.DataFrame(
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
+def run(command, monkeypatch):
     """Runs `embed` in a folder that holds people.csv."""
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(supervised, "MOST_EPOCHS", 2)
     monkeypatch.setattr(unsupervised, "MOST_EPOCHS", 2)
     PEOPLE.to_csv("people.csv", index=False)
-
-    def run(line, status=0):
-        with pytest.raises(SystemExit) as stopped:
-            main(["embed", *shlex.split(line)])
-        assert stopped.value.code == status
-        return capsys.readouterr()
-
-    return run
+    return lambda line, status=0: command(f"embed {line}", status)
 
 
 def table(result):

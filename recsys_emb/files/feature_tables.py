@@ -1,6 +1,5 @@
 """A table of features: named columns, each of numbers or of text."""
 
-import math
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
@@ -16,7 +15,7 @@ from recsys_emb.files.vocabulary import spelling
 
 # These count only among numbers: as text, NA may be Namibia.
 _GAPS = ("na", "n/a", "nan", "null", "none", "-", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?")
-_MARKS = dict.fromkeys(_GAPS, math.nan) | {name: float(name) for name in ("inf", "-inf", "infinity", "-infinity")}
+_INFINITIES = {name: float(name) for name in ("inf", "-inf", "infinity", "-infinity")}
 _CODE = r"0\d+|\d{16,}"  # a number would lose its zeros, or its last digits
 NEARLY_ALL = 0.9
 
@@ -56,16 +55,17 @@ def _headed(table: Table, names: Collection[str]) -> Table:
 def _typed(table: Table, cells: pd.Series) -> pd.Series:
     filled = cells.dropna()
     places, text = distinct_text(filled)
-    is_mark, is_number = text.str.lower().isin(_MARKS), text.str.fullmatch(NUMBER)
+    is_number = text.str.fullmatch(NUMBER)
     if text.str.fullmatch(_CODE).any() or (len(text) and not is_number.any()):
         return cells
-    if (is_text := ~is_mark & ~is_number).any():
+    lowered = text.str.lower()
+    if (is_text := ~is_number & ~lowered.isin([*_GAPS, *_INFINITIES])).any():
         if is_number.mean() > NEARLY_ALL:
             stray = pd.Series(is_text.to_numpy(bool)[places], filled.index)
             warnings.warn(str(table.bad_cell(filled, stray, "is not a number, so the column is text.")), stacklevel=1)
         return cells
-    marks = pd.Series(text.str.lower().map(_MARKS).to_numpy(float)[places], filled.index).dropna()
+    infinities = pd.Series(lowered.map(_INFINITIES).to_numpy(float)[places], filled.index).dropna()
     numbers = parse_numbers(table, filled[is_number.to_numpy(bool)[places]], "Mend it, or leave it blank.")
-    numbers = numbers.reindex(cells.index).fillna(marks)
-    is_whole = len(filled) and marks.empty and ids.is_integer(ids.as_integers_if_plain(pd.Index(text[is_number])))
+    numbers = numbers.reindex(cells.index).fillna(infinities)
+    is_whole = len(filled) and infinities.empty and ids.is_integer(ids.as_integers_if_plain(pd.Index(text[is_number])))
     return numbers.astype("Int64") if is_whole else numbers

@@ -38,18 +38,15 @@ class Head(nn.Module):
                     self.direct.weight[:, span] = torch.eye(schema.widths[name], outputs)
 
     def forward(self, vectors: Tensor, rows: Rows) -> Tensor:
-        def joined(*pieces: Tensor) -> Tensor:
-            return torch.cat([vectors, *(piece.expand(len(vectors), -1, -1) for piece in pieces)], 2)
-
         vectors, (plain, waves) = vectors.to(self.numbers), self.number_gates().split(1, 1)
         gates = torch.cat([plain.expand(-1, PLAIN_TERMS), waves.expand(-1, WAVES)], 1)
         numbers = terms(rows.readings.to(vectors)) * gates
         rarities = (rarity(rows.pair_counts.to(vectors)) - USUAL_RARITY).flatten(1)
         embedded = torch.einsum("rnt,hntd->hrnd", numbers, self.numbers).flatten(2)
-        values, switches = self.first(joined(embedded, RARITY_SCALE * rarities)).chunk(2, 2)
+        values, switches = self.first(_joined(vectors, embedded, RARITY_SCALE * rarities)).chunk(2, 2)
         hidden = dropout(values * silu(switches), DROPOUT, self.training)
         deep = self.last(torch.cat([hidden, silu(self.second(hidden))], 2)) * self.depth_gate()
-        return self.direct(joined(numbers.flatten(1), rarities)) + self.products(vectors) + deep
+        return self.direct(_joined(vectors, numbers.flatten(1), rarities)) + self.products(vectors) + deep
 
 
 class Products(nn.Module):
@@ -91,3 +88,8 @@ class Layer(nn.Module):
         if self.weight.shape[2] == 1:  # the gradient of so thin a matrix product is slow
             return (inputs * self.weight.mT).sum(2, keepdim=True) + self.bias
         return inputs @ self.weight + self.bias
+
+
+def _joined(vectors: Tensor, *pieces: Tensor) -> Tensor:
+    """Side by side. A piece that the members share is repeated for each."""
+    return torch.cat([vectors, *(piece.expand(len(vectors), -1, -1) for piece in pieces)], 2)

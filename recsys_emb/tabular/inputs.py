@@ -26,7 +26,7 @@ def as_frame(X: Any) -> pd.DataFrame:
         frame = pd.DataFrame(X)
     elif is_labelled(X):
         table = X.to_frame() if hasattr(X, "to_frame") else X
-        # Polars' own export makes lists that Arrow cannot turn into pandas.
+        # Through the Arrow stream, Polars' lists of text come in a form that Arrow cannot turn into pandas.
         frame = from_arrow(table.to_arrow() if hasattr(table, "to_arrow") else pa.table(table))
     else:
         kind = None if hasattr(X, "dtype") else object  # or a list's numbers would become text

@@ -183,7 +183,7 @@ def embed(
         _check_output(save, table)
         if output is not None and save.resolve() == output.resolve():
             raise SettingError(f"--save and -o are both {save}. Give each a name of its own.")
-    state = checks.whole_number("seed", seed, least=0, most=2**32 - 1)
+    state = checks.state_number("seed", seed)
     embedder = recsys_emb.CategoryEmbedder(random_state=state, device=device, progress=progress).set_params(**given)
     results = embedding.fit(embedder, table, target, sep=sep, encoding=encoding)
     if save is not None:
