@@ -24,8 +24,8 @@ class DenseTerm(NamedTuple):
 class SparseTerm(NamedTuple):
     queries: Bags
     table: Bags
-    length: float | None = None  # to which each row of scores is scaled
-    factors: Tensor | None = None  # by which each column is first multiplied
+    factors: Tensor | None = None  # by which each column is multiplied
+    gauge: Tensor | None = None  # other factors, under which a row's length is taken, to divide it by
 
 
 class Lists(NamedTuple):
@@ -84,6 +84,6 @@ class Scores:
                 self.dense.table.dot(self.dense.queries[start:stop], block)
             else:
                 block.zero_()
-            for queries, table, length, factors in self.sparse:
-                add_sparse_product(block, queries.span(start, stop), table, length, factors)
+            for queries, table, factors, gauge in self.sparse:
+                add_sparse_product(block, queries.span(start, stop), table, factors, gauge)
             yield start, stop, block

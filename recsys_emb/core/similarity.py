@@ -19,7 +19,8 @@ def nearest_by_cosine(directions: DotTable, rows: Tensor, k: int, allowed: Tenso
 def nearest_to(directions: DotTable, queries: Tensor, k: int, allowed: Tensor, sources: Bags) -> Lists:
     """By cosine with unit `queries`, each made from the rows in its bag of `sources`."""
     lists = Scores(len(directions.table), DenseTerm(queries, directions)).top(k, allowed, sources)
-    return Lists(lists.items, lists.scores.clamp(-1, 1))
+    # A vector of zeros has no direction, so any neighbour would be filler.
+    return Lists(lists.items.masked_fill(~queries.any(1, keepdim=True), -1), lists.scores.clamp(-1, 1))
 
 
 def nearest_by_weight(table: Bags, rows: Tensor, k: int, allowed: Tensor) -> Lists:

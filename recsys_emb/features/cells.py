@@ -1,7 +1,8 @@
 """The cells of a table's column, as values or as numbers, whatever its dtype."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,14 @@ _BAR = re.compile("[|｜]")
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _MOMENTS = ("datetime", "datetime64", "date")
 _SPANS = ("timedelta", "timedelta64")
+
+
+@contextmanager
+def in_column(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"Column {name!r}: {error}") from None
 
 
 def measure_of(column: pd.Series) -> str | None:

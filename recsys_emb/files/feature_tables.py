@@ -34,11 +34,11 @@ def read_features(
     columns = pd.Index([name if name in names else absent.get(spelling(name), name) for name in header])
     if columns.has_duplicates:
         raise DataError(f"{table.origin} has more than one column {columns[columns.duplicated()][0]!r}. Rename one.")
-    typed = {
-        name: _typed(table, table.cells[place]) if table.is_text and name not in codes else table.cells[place]
+    cells = {
+        name: table.cells[place] if name in codes else typed(table, table.cells[place])
         for place, name in enumerate(columns)
     }
-    return pd.DataFrame(typed).reset_index(drop=True)
+    return pd.DataFrame(cells).reset_index(drop=True)
 
 
 def _headed(table: Table, names: Collection[str]) -> Table:
@@ -52,7 +52,10 @@ def _headed(table: Table, names: Collection[str]) -> Table:
     return replace(table, header=header, cells=rest)
 
 
-def _typed(table: Table, cells: pd.Series) -> pd.Series:
+def typed(table: Table, cells: pd.Series) -> pd.Series:
+    """A text file's column as numbers, if that is what it holds."""
+    if not table.is_text:
+        return cells
     filled = cells.dropna()
     places, text = distinct_text(filled)
     is_number = text.str.fullmatch(NUMBER)

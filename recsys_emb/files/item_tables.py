@@ -1,4 +1,4 @@
-"""Tables about items: their names, lists of them, and (user, item) pairs, ranked or not."""
+"""Lists of items, and of (user, item) pairs, ranked or not."""
 
 from collections.abc import Mapping
 
@@ -8,27 +8,26 @@ import pandas as pd
 from recsys_emb import ids
 from recsys_emb.errors import DataError
 from recsys_emb.files.columns import by_usual_name
-from recsys_emb.files.id_columns import is_blank, parse_ids
+from recsys_emb.files.id_columns import is_blank
 from recsys_emb.files.numbers import parse_numbers
 from recsys_emb.files.tables import Source, Table, read_table
+from recsys_emb.files.times import parse_times
 from recsys_emb.files.vocabulary import spelling
 
 FittedColumns = Mapping[str, str | int]  # what the interactions called each role
 _PLAIN: FittedColumns = {"user": "user_id", "item": "item_id"}
 
 
-def read_names(source: Source, fitted: FittedColumns) -> pd.Series:
-    """Item names, indexed by ID."""
+def read_pairs_at_times(source: Source, fitted: FittedColumns, time_format: str | None) -> pd.DataFrame:
+    """As `read_pairs`, with a `timestamp` if the fitted data had times and the table has too. A blank one is NaT."""
     table = _read(source, fitted)
-    item = _column(table, "item", fitted) or 0
-    name = by_usual_name(table, "name", {item}) if table.header else 1
-    if name is None or name >= table.width:
-        raise DataError(f"{table.origin} has no column of item names. Call one 'name' or 'title'.")
-    cells = table.cells[~is_blank(table.cells[item])]
-    items = parse_ids(table, cells[item])
-    if items.duplicated().any():
-        raise table.bad_cell(cells[item], items.duplicated(), "is listed twice. Keep one row for each item.")
-    return pd.Series(cells[name].astype(str).mask(is_blank(cells[name]), "").to_numpy(), pd.Index(items))
+    pairs = _pairs(table, fitted)
+    if "time" not in fitted:
+        return pairs
+    column = named_column(table, "time", fitted) if table.header else table.width - 1 if table.width > 2 else None
+    if column is None or (blank := is_blank(table.cells[column])).all():
+        return pairs
+    return pairs.assign(timestamp=parse_times(table, table.cells[column][~blank], time_format))
 
 
 def read_pairs(source: Source, fitted: FittedColumns) -> pd.DataFrame:
@@ -61,7 +60,7 @@ def read_items(source: Source, fitted: FittedColumns, known: pd.Index) -> pd.Ser
 def read_items_or_pairs(source: Source, fitted: FittedColumns, known: pd.Index) -> pd.Series | pd.DataFrame:
     """Items, if the table has one column, or starts with its item column and names no user; else pairs."""
     table = _read_list(source, fitted, known)
-    if table.width < 2 or (_column(table, "item", fitted) == 0 and _column(table, "user", fitted) is None):
+    if table.width < 2 or (named_column(table, "item", fitted) == 0 and named_column(table, "user", fitted) is None):
         return _items(table, fitted)
     return _pairs(table, fitted)
 
@@ -77,14 +76,15 @@ def _read_list(source: Source, fitted: FittedColumns, known: pd.Index) -> Table:
 
 
 def _items(table: Table, fitted: FittedColumns) -> pd.Series:
-    items = table.cells.get(_column(table, "item", fitted) or 0, ids.as_column([]))
+    items = table.cells.get(named_column(table, "item", fitted) or 0, ids.as_column([]))
     if table.is_text and table.width == 1 and table.header:
         # What looked like a header may be the first ID; if it is not, it is ignored as any unknown item is.
         return ids.as_column([*table.header, *items])
     return items
 
 
-def _column(table: Table, role: str, fitted: FittedColumns) -> int | None:
+def named_column(table: Table, role: str, fitted: FittedColumns) -> int | None:
+    """The one that is called what the fitted data called this role, or else has a usual name for it."""
     for name in (fitted[role], f"{role}_id"):
         if table.header and name in table.header:
             return table.header.index(str(name))
@@ -92,7 +92,7 @@ def _column(table: Table, role: str, fitted: FittedColumns) -> int | None:
 
 
 def _pair_columns(table: Table, fitted: FittedColumns) -> dict[str, pd.Series]:
-    user, item = _column(table, "user", fitted), _column(table, "item", fitted)
+    user, item = named_column(table, "user", fitted), named_column(table, "item", fitted)
     if user is None and item is None and table.width >= 2:
         user, item = 0, 1
     if user is None or item is None:

@@ -21,11 +21,12 @@ def recommendations(
 ) -> tuple[np.ndarray, dict[str, object]]:
     """Which history each result row is for, and the result's columns."""
     lists = Lists.blank(len(histories), min(k, len(model.items)), model.device)
-    personal = _personal(histories)
-    for chosen, scores in _by_source(model, histories, personal):
+    personal = torch.zeros(len(histories), dtype=torch.int64, device=model.device)
+    for chosen, scores, is_personal in _by_source(model, histories):
+        personal[chosen] = int(is_personal)
         lists.items[chosen], lists.scores[chosen] = scores.top(k, allowed, banned.take(chosen))
     owners, columns = as_columns(lists, "item_id", model.items.categories)
-    columns["source"] = _SOURCES.take(personal.long().cpu().numpy()[owners])
+    columns["source"] = _SOURCES.take(personal.cpu().numpy()[owners])
     return owners, {**columns, **name_column(model, lists)}
 
 
@@ -35,7 +36,7 @@ def pair_scores(model: Model, users: np.ndarray, items: np.ndarray) -> np.ndarra
     positions = Bags.from_pairs(owners, torch.arange(len(items), device=model.device), len(distinct))
     histories = model.histories.take(torch.from_numpy(distinct).to(model.device))
     result = torch.empty(len(items), dtype=torch.float32, device=model.device)
-    for chosen, scores in _by_source(model, histories, _personal(histories)):
+    for chosen, scores, _ in _by_source(model, histories):
         mine = positions.take(chosen)
         result[mine.indices] = scores.at(Bags(mine.offsets, wanted[mine.indices], mine.weights))
     return result.cpu().numpy()
@@ -59,15 +60,14 @@ def name_column(model: Model, lists: Lists) -> dict[str, object]:
     return {"name": model.names.take(lists.items[lists.items >= 0].cpu().numpy())}
 
 
-def _personal(histories: Histories) -> Tensor:
-    return histories.interests().lengths > 0
-
-
-def _by_source(model: Model, histories: Histories, personal: Tensor) -> Iterator[tuple[Tensor, Scores]]:
-    """Histories that say something go to the model's blend, and the others to its fallback."""
-    if personal.any():
-        chosen = personal.nonzero()[:, 0]
-        yield chosen, model.blend.scores(histories.take(chosen))
-    if not personal.all():
-        chosen = (~personal).nonzero()[:, 0]
-        yield chosen, model.fallback.scores(histories.take(chosen))
+def _by_source(model: Model, histories: Histories) -> Iterator[tuple[Tensor, Scores, bool]]:
+    """Which histories each blend answers for, its scores, and whether they are personal."""
+    interests = histories.interests()
+    warm = interests.where(interests.indices < model.log.item_count).lengths > 0
+    described = torch.zeros_like(warm)
+    if model.by_features is not None and model.vector_member is not None and not warm.all():
+        rest = (~warm).nonzero()[:, 0]
+        described[rest] = model.vector_member.queries(histories.take(rest)).any(1)
+    for blend, mine in ((model.blend, warm), (model.by_features, described), (model.fallback, ~warm & ~described)):
+        if blend is not None and len(chosen := mine.nonzero()[:, 0]):
+            yield chosen, blend.scores(histories.take(chosen)), blend is not model.fallback

@@ -35,10 +35,12 @@ class Emphasis:
     settings: Settings
     sources: Tensor  # by item: what it counts for in a history
     targets: Tensor  # by item: what its score is multiplied by
+    cold: Tensor  # by item: whether features alone speak for it
 
     @classmethod
-    def fit(cls, histories: Histories, given: Settings, part: Part) -> Self:
-        settings, item_count = {**NEUTRAL, **given}, part.item_count
+    def fit(cls, histories: Histories, given: Settings, part: Part, cold: Tensor | None = None) -> Self:
+        cold = histories.indices.new_zeros(part.item_count).bool() if cold is None else cold
+        settings, item_count = {**NEUTRAL, **given}, len(cold)
         totals = histories.indices.bincount(histories.weights.double(), item_count).float()
         # Relative to the item of an ordinary event, so that weights and scores keep their size.
         relative = (totals + 1) / ((totals @ (totals + 1).log()) / totals.sum().clamp(min=1e-30)).exp()
@@ -47,7 +49,7 @@ class Emphasis:
             recent = recency.recent_popularity(histories, settings["trend_days"], item_count)
             expected = totals * (recent.sum() / totals.sum())
             targets *= ((recent + TREND_PRIOR) / (expected + TREND_PRIOR)) ** settings["trend"]
-        return cls(settings, relative ** -settings["rarity"], targets**part.leverage)
+        return cls(settings, relative ** -settings["rarity"], targets**part.leverage, cold)
 
     def of(self, histories: Histories) -> Histories:
         weights = histories.weights * self.sources[histories.indices]

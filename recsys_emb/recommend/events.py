@@ -4,9 +4,11 @@ from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.grouping import group
@@ -19,6 +21,7 @@ class Histories(Bags):
 
     times: Tensor  # of the pair's latest row, in microseconds
     counts: Tensor  # of the pair's rows
+    features: Bags | None = None  # of the users, one bag for each history
 
     @classmethod
     def of_basket(cls, items: np.ndarray) -> Self:
@@ -29,6 +32,21 @@ class Histories(Bags):
     def interests(self) -> Self:
         """Without the items that were seen but say nothing of interest."""
         return self.where(self.weights > 0)
+
+    def described(self, features: Bags | None) -> Self:
+        """With these features of its users. Any further users that they describe get empty histories."""
+        if features is None:
+            return self
+        offsets = torch.cat([self.offsets, self.offsets[-1:].expand(len(features) - len(self))])
+        return replace(self, offsets=offsets, features=features)
+
+    def take(self, rows: Tensor) -> Self:
+        features = None if self.features is None else self.features.take(rows)
+        return replace(super().take(rows), features=features)
+
+    def span(self, start: int, stop: int) -> Self:
+        features = None if self.features is None else self.features.span(start, stop)
+        return replace(super().span(start, stop), features=features)
 
 
 @dataclass(frozen=True)
@@ -43,6 +61,26 @@ class EventLog:
     ratings: np.ndarray | None
     amounts: np.ndarray | None
     times: np.ndarray | None
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, users: CategoryEncoder, items: CategoryEncoder, liked: float | None) -> Self:
+        """This fits the encoders."""
+
+        def column(name: str, dtype: str) -> np.ndarray | None:
+            return frame[name].to_numpy(dtype, copy=True) if name in frame else None
+
+        user_rows, item_rows = users.fit_transform(frame["user_id"]), items.fit_transform(frame["item_id"])
+        times = column("timestamp", "datetime64[us]")
+        return cls(
+            user_count=len(users),
+            item_count=len(items),
+            liked=liked,
+            users=user_rows,
+            items=item_rows,
+            ratings=column("rating", "float64"),
+            amounts=column("weight", "float64"),
+            times=None if times is None else times.view(np.int64),
+        )
 
     def where(self, keep: np.ndarray) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -64,7 +102,7 @@ class EventLog:
         elif self.ratings is None and len(rows) < len(order):
             strengths *= feedback.of_amounts(counts, np.ones(1))
         times = np.zeros(len(rows), np.int64) if self.times is None else self.times[rows]
-        return Histories(*map(torch.from_numpy, (offsets, self.items[rows], strengths, times, counts)))
+        return Histories(*map(torch.from_numpy, (offsets, self.items[rows], strengths, times, counts)))  # type: ignore[arg-type]
 
     @property
     def amounts_vary(self) -> bool:

@@ -49,6 +49,10 @@ class Options:
         return self.method == "auto" or len(self.settings) < len(PARTS[self.method].public_settings)
 
     @property
+    def takes_features(self) -> bool:
+        return self.method in ("auto", "two-tower")
+
+    @property
     def warm_starts(self) -> bool:
         """A number of epochs that the user gave is counted from scratch."""
         return "epochs" not in self.settings

@@ -15,14 +15,15 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.similarity import nearest_by_cosine, nearest_by_weight
 from recsys_emb.errors import SettingError
 from recsys_emb.files.interactions import Interactions, as_interactions
-from recsys_emb.files.item_tables import read_names, read_pairs
+from recsys_emb.files.item_tables import read_pairs
 from recsys_emb.files.model_file import read_model, write_model
 from recsys_emb.files.paths import PathLike
 from recsys_emb.files.tables import Source
 from recsys_emb.recommend import answers
 from recsys_emb.recommend.asking import Asked, filters
-from recsys_emb.recommend.blend import Member
 from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.fitting import Extras, fit_model
+from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import SparsePart, VectorPart
@@ -68,18 +69,19 @@ class Recommender:
         data: Source | Interactions,
         *,
         items: Source | None = None,
+        users: Source | None = None,
         item_vectors: Any = None,
         freeze: bool | int | str = "auto",
         **columns: Any,
     ) -> Self:
         """Learn from a path, a DataFrame or `Interactions`. `columns` are `read_interactions`' keywords.
 
-        `items` is a table of item IDs and names. With it, results gain a `name` column. `item_vectors`, a DataFrame
-        indexed by ID, starts the item table; `freeze` holds them still for good, never, or for a number of epochs.
+        `items` and `users` are tables of IDs and features, through which those with no interactions are served too.
+        With item names, results gain a `name` column. `item_vectors`, a DataFrame indexed by ID, starts the item
+        table; `freeze` holds them still for good, never, or for a number of epochs.
         """
-        interactions = as_interactions(data, columns)
-        names = None if items is None else read_names(items, interactions.summary().columns)
-        self._fitted = Model.fit(interactions, names, item_vectors, freeze, self._options, self._device, self._progress)
+        interactions, extras = as_interactions(data, columns), Extras(items, users, item_vectors, freeze)
+        self._fitted = fit_model(interactions, extras, self._options, self._device, self._progress)
         return self
 
     def recommend(
@@ -129,7 +131,8 @@ class Recommender:
         if model.vector_member is None and isinstance(first, SparsePart):
             lists = nearest_by_weight(first.table, self._rows(asked), k, allowed)
         else:
-            lists = nearest_by_cosine(self._vectors("similar items").part.directions, self._rows(asked), k, allowed)
+            self._vectors("similar items")
+            lists = nearest_by_cosine(model.item_directions, self._rows(asked), k, allowed)
         owners, columns = answers.as_columns(lists, "similar_id", model.items.categories)
         return pd.DataFrame({"item_id": asked.labels.take(owners), **columns, **answers.name_column(model, lists)})
 
@@ -158,7 +161,9 @@ class Recommender:
 
     def item_vectors(self) -> pd.DataFrame:
         """Indexed by item ID."""
-        return _as_frame(self._vectors("vectors").table(), self._model.items.categories.rename("item_id"))
+        member = self._vectors("vectors")
+        factors = member.factors() if member.weight is None else member.emphasis.targets
+        return _as_frame(member.rows() * factors[:, None], self._model.items.categories.rename("item_id"))
 
     def summary(self) -> ModelSummary:
         """The data that was read, and the parts, settings and validation scores of the model."""

@@ -15,6 +15,7 @@ _PARTS = {
     "als": "tastes found by matrix factorisation",
     "two-tower": "tastes learned by a two-tower network",
     "similar-users": "what the users with the most similar histories have",
+    "features": "items that share features with those in the user's history",
     "again": "the user's own past items",
     "popular": "the most popular items",
     "recent": "recently popular items",
@@ -42,12 +43,14 @@ class ModelSummary:
             "pairs": len(model.histories.indices),
             "named_items": None if model.names is None else int((model.names != "").sum()),
             "given_vectors": model.given_vectors,
+            "tables": model.tables,
             "liked": model.log.liked,
             "feedback": asdict(model.feedback),
             "parts": {
                 member.part.name: {
                     "weight": 1.0 if member.weight is None else member.weight,
-                    "settings": member.part.settings,
+                    "cold_weight": member.cold_weight,
+                    "settings": {**member.part.settings, **(member.towers.settings if member.towers else {})},
                     "emphasis": member.emphasis.settings,
                 }
                 for member in model.blend.members
@@ -70,7 +73,13 @@ class ModelSummary:
             lines.append(f"Names: {facts['named_items']:,} of {facts['items']:,} items have one")
         if facts["given_vectors"] is not None:
             lines.append(f"Given vectors: {facts['given_vectors']:,} of {facts['items']:,} items have one")
-        lines += [*_feedback(facts), "Parts:", *_parts(facts), f"Unknown users get: {_PARTS[facts['fallback']]}"]
+        lines += [
+            *_tables(facts),
+            *_feedback(facts),
+            "Parts:",
+            *_parts(facts),
+            f"Unknown users get: {_PARTS[facts['fallback']]}",
+        ]
         if facts["validation"]:
             lines += _validation(facts)
         elif self._searched:
@@ -79,6 +88,26 @@ class ModelSummary:
                 "something to find), so the settings are fixed ones"
             )
         return "\n".join(lines)
+
+
+def _tables(facts: Facts) -> Iterator[str]:
+    for role, table in facts["tables"].items():
+        yield (
+            f"Table of {role}: it has {table['matched']:,} of the {table['in_data']:,} {role} in the data "
+            f"({table['matched_share']:.1%})" + f", and {table['cold']:,} cold ones" * (table["cold"] > 0)
+        )
+        if table["columns"] is None:
+            yield f"  Only its names are used: the method {facts['method']!r} takes no features"
+            continue
+        used = [label for label, scale in table["columns"].items() if scale]
+        unused = [label for label in table["columns"] if label not in used]
+        if used:
+            yield f"  Features: {', '.join(used)}"
+            yield from [f"  Left out, as no better than chance: {', '.join(unused)}"] * bool(unused)
+        elif unused:
+            yield f"  No better than chance, so used for cold {role} alone: {', '.join(unused)}"
+        else:
+            yield f"  No two {role} have a feature in common, so it says nothing of them"
 
 
 def _feedback(facts: Facts) -> Iterator[str]:
@@ -96,7 +125,11 @@ def _feedback(facts: Facts) -> Iterator[str]:
 
 def _parts(facts: Facts) -> Iterator[str]:
     for name, part in facts["parts"].items():
-        weight = f"weight {part['weight']:.2f}" if part["weight"] else "no weight, kept for vectors and similarity"
+        weight = f"weight {part['weight']:.2f}"
+        if part["cold_weight"]:
+            weight += f", and {part['cold_weight']:.2f} for cold items"
+        elif not part["weight"]:
+            weight = "no weight, kept for vectors and similarity"
         yield f"  {name}, {weight}: {_PARTS[name]}"
         if part["settings"]:
             yield "    " + ", ".join(f"{key}={value}" for key, value in part["settings"].items())

@@ -1,7 +1,6 @@
 """Tables as people hold them, and the names of their columns."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from os import PathLike
 from typing import Any
@@ -56,11 +55,3 @@ def locate(column: Any, names: Sequence[str], keyword: str) -> str:
 def listed(names: Iterable[str]) -> str:
     shown = [repr(name[:40]) for name in names]
     return ", ".join(shown[:30]) + ", ..." * (len(shown) > 30)
-
-
-@contextmanager
-def in_column(name: str) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"Column {name!r}: {error}") from None

@@ -15,6 +15,7 @@ from recsys_emb.core.ops.grouping import group
 from recsys_emb.core.ops.least_squares import solve_bags
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.ops.pruning import prune
+from recsys_emb.core.ops.ridge import Ridge
 from recsys_emb.core.ops.rows import RowGradient, adagrad_rows, coalesce
 from recsys_emb.core.ops.sparse_product import add_sparse_product
 from recsys_emb.core.ops.spectrum import leading_patterns
@@ -70,14 +71,24 @@ def test_top_k_equals_a_stable_sort(device, k, floor):
         assert best[row, : len(expected)].tolist() == [line[column] for column in expected]
 
 
-@pytest.mark.parametrize("length", [None, 0.5])
-@pytest.mark.parametrize("by_column", [False, True])
-def test_sparse_product(device, length, by_column):
+@pytest.mark.parametrize("given", [0, 1, 2])
+def test_sparse_product(device, given):
     (left, bags), (right, table) = sparse_matrix(50, 30), sparse_matrix(30, 70)
-    out, factors = torch.ones(50, 70, device=device), torch.rand(70)
-    add_sparse_product(out, bags.to(device), table.to(device), length, factors.to(device) if by_column else None)
-    product = left @ right * (factors if by_column else 1)
-    assert_close(out.cpu(), 1 + (torch.nn.functional.normalize(product) * length if length else product))
+    out, (factors, gauge) = torch.ones(50, 70, device=device), torch.rand(2, 70)
+    add_sparse_product(out, bags.to(device), table.to(device), *(each.to(device) for each in (factors, gauge)[:given]))
+    product = left @ right
+    lengths = (product * gauge).norm(dim=1, keepdim=True).clamp(min=1e-30)
+    assert_close(out.cpu(), 1 + [product, product * factors, product * factors / lengths][given])
+
+
+def test_ridge_matches_a_direct_solve(device):
+    (matrix, bags), targets, prior = sparse_matrix(80, 30), torch.randn(80, 3), torch.randn(30, 3)
+    penalties = torch.tensor([0.5, 2, 50])
+    solved = Ridge(bags.to(device), 30).solve(targets.to(device), penalties.to(device), 40, prior.to(device))
+    systems = matrix.T @ matrix + penalties[:, None, None] * torch.eye(30)
+    assert_close(
+        solved.cpu(), torch.linalg.solve(systems, (matrix.T @ targets + penalties * prior).T).T, atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("k", [1, 7, 60, 500])

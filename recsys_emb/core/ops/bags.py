@@ -1,7 +1,7 @@
 """Ragged rows of weighted indices: a batch for `nn.EmbeddingBag`, and equally a sparse matrix."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -12,7 +12,7 @@ from recsys_emb.core.ops.grouping import group
 
 @dataclass(frozen=True)
 class Bags:
-    """Bag b holds the entries `offsets[b]:offsets[b + 1]`. A subclass may add fields, one value an entry."""
+    """Bag b holds the entries `offsets[b]:offsets[b + 1]`. A subclass may add tensors, one value an entry."""
 
     offsets: Tensor
     indices: Tensor
@@ -82,10 +82,13 @@ class Bags:
         return Bags.from_pairs(self.indices, self.owners, width, self.weights)
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(*(getattr(self, field.name).to(device) for field in fields(self)))
+        return replace(self, **{name: value.to(device) for name, value in vars(self).items() if value is not None})
 
     def _select(self, offsets: Tensor, entries: Tensor | slice) -> Self:
-        return type(self)(offsets, *(getattr(self, field.name)[entries] for field in fields(self)[1:]))
+        by_entry = {
+            name: value for name, value in vars(self).items() if isinstance(value, Tensor) and name != "offsets"
+        }
+        return replace(self, offsets=offsets, **{name: values[entries] for name, values in by_entry.items()})
 
 
 def running_total(counts: Tensor) -> Tensor:

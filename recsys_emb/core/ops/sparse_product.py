@@ -9,14 +9,16 @@ from recsys_emb.core.ops.bags import Bags
 
 
 def add_sparse_product(
-    out: Tensor, bags: Bags, table: Bags, length: float | None = None, factors: Tensor | None = None
+    out: Tensor, bags: Bags, table: Bags, factors: Tensor | None = None, gauge: Tensor | None = None
 ) -> None:
-    """`out += bags @ table`. The product's columns are first multiplied by `factors`, and its rows set to `length`."""
-    if length and factors is None:
-        factors = out.new_ones(out.shape[1])
+    """`out += bags @ table`, with the product's columns multiplied by `factors`.
+
+    With a `gauge` too, each row is divided by the length that it would have with those factors instead.
+    """
     if jit.fused(out):
         left, right = ((each.offsets, each.indices, each.weights) for each in (bags, table))
-        jit.run(_add_rows, len(bags), 16, *left, *right, length or 0.0, out[0, :0] if factors is None else factors, out)
+        by_column = (out.new_zeros(0) if each is None else each for each in (factors, gauge))
+        jit.run(_add_rows, len(bags), 16, *left, *right, *by_column, out)
         return
     product = out if factors is None else torch.zeros_like(out)
     # Every entry expands to a whole row of the table, so the entries go a bounded number at a time.
@@ -28,8 +30,8 @@ def add_sparse_product(
         entry = rows.owners
         product.index_put_((owners[entry], rows.indices), rows.weights * weights[entry], accumulate=True)
     if factors is not None:
-        product *= factors
-        out += length * torch.nn.functional.normalize(product, eps=1e-30) if length else product
+        lengths = out.new_zeros(1, 1) if gauge is None else (product * gauge).norm(dim=1, keepdim=True)
+        out += product * factors / torch.where(lengths > 0, lengths, 1)
 
 
 @jit.kernel
@@ -42,8 +44,8 @@ def _add_rows(
     table_offsets: np.ndarray,
     table_indices: np.ndarray,
     table_weights: np.ndarray,
-    length: float,
     factors: np.ndarray,
+    gauge: np.ndarray,
     out: np.ndarray,
 ) -> None:
     scratch = np.zeros_like(factors)
@@ -55,10 +57,9 @@ def _add_rows(
             for cell in range(np.uint64(table_offsets[row]), np.uint64(table_offsets[row + 1])):
                 product[np.uint64(table_indices[cell])] += weight * table_weights[cell]
         square = np.float32(0)
+        for column in range(len(gauge)):
+            square += (scratch[column] * gauge[column]) ** 2
+        scale = np.float32(1 / np.sqrt(square) if square > 0 else 1)
         for column in range(len(scratch)):
-            scratch[column] *= factors[column]
-            square += scratch[column] * scratch[column]
-        scale = np.float32(length / np.sqrt(square) if length and square > 0 else 1)
-        for column in range(len(scratch)):
-            target[column] += scale * scratch[column]
+            target[column] += scale * factors[column] * scratch[column]
             scratch[column] = 0

@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
+from recsys_emb.core.ops.bag_sums import bag_sums
 from recsys_emb.core.ops.bags import Bags
 
 ITERATIONS = 5
@@ -17,10 +17,6 @@ def leading_patterns(rows: Bags, columns: Bags, rank: int, seed: int) -> tuple[T
     rank = min(rank, len(rows), len(columns))
     patterns = torch.randn(len(columns), rank, generator=torch.Generator().manual_seed(seed)).to(rows.weights.device)
     for _ in range(ITERATIONS):
-        patterns = _times(columns, torch.linalg.qr(_times(rows, patterns)).Q.contiguous())
+        patterns = bag_sums(torch.linalg.qr(bag_sums(patterns, rows)).Q.contiguous(), columns)
     values, rotation = torch.linalg.eigh((patterns.T @ patterns).double())
     return values.clamp(min=0).float(), patterns @ rotation.float()
-
-
-def _times(bags: Bags, table: Tensor) -> Tensor:
-    return embedding_bag(bags.indices, table, bags.offsets[:-1], mode="sum", per_sample_weights=bags.weights)

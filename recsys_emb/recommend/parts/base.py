@@ -4,17 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.product import DotTable
-from recsys_emb.core.similarity import directions_of
+from recsys_emb.core.ops.pruning import prune
+from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.effort import Effort
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.given_vectors import GivenVectors
+
+if TYPE_CHECKING:
+    from recsys_emb.recommend.screening import Features
 
 Settings = Mapping[str, Any]
 Ladders = Mapping[str, Sequence[Any]]  # for each setting, the values worth trying, in order
@@ -31,6 +34,16 @@ class Job:
     device: torch.device
     progress: bool | None
     vectors: GivenVectors | None = None
+    item_features: "Features | None" = None
+    user_features: "Features | None" = None
+    cold: Tensor | None = None  # by item, and with rows past `item_count` for those that only a table has
+
+    @property
+    def has_features(self) -> bool:
+        return self.item_features is not None or self.user_features is not None
+
+    def described(self, histories: Histories) -> Histories:
+        return histories.described(self.user_features.bags if self.user_features else None)
 
     def vectors_for(self, part: str) -> GivenVectors | None:
         return self.vectors if self.vectors and self.vectors.part == part else None
@@ -104,10 +117,6 @@ class DensePart(Part):
 class VectorPart(DensePart):
     """A dense part whose rows mean something by themselves: they are exported, and their cosine is similarity."""
 
-    @cached_property
-    def directions(self) -> DotTable:
-        return directions_of(self.table)
-
 
 class SparsePart(Part):
     """Its table has sparse rows of items, by default one for each item, and a query is a weighted bag of rows."""
@@ -122,6 +131,12 @@ class SparsePart(Part):
     @property
     def item_count(self) -> int:
         return len(self.table)
+
+
+def strongest(bags: Bags, table: Bags, width: int, count: int) -> Bags:
+    """Each row of `bags @ table`, which is `width` wide, cut to its `count` largest."""
+    blocks = Scores(width, sparse=[SparseTerm(bags, table)]).blocks()
+    return Bags.stacked([prune(block, count, block.new_zeros(len(block))) for _, _, block in blocks])
 
 
 def rungs(*values: float) -> list[float]:

@@ -1,17 +1,16 @@
 """What the users most like this one have."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.pruning import prune
-from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.balance import balanced
-from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, SparsePart
+from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, SparsePart, strongest
 
 LARGEST_QUERY = 300_000  # additions
 
@@ -42,11 +41,8 @@ class SimilarUsers(SparsePart):
         return {"sharpness": (1.5, 2.0, 3.0), "user_power": (0.2, 0.35, 0.5)}
 
     def queries(self, histories: Histories) -> Bags:
-        blocks = []
-        for _, _, overlaps in Scores(len(self.table), sparse=[SparseTerm(histories, self._by_item)]).blocks():
-            nearest = prune(overlaps, self.settings["nearest"], overlaps.new_zeros(len(overlaps)))
-            blocks.append(Bags(nearest.offsets, nearest.indices, _relative(nearest) ** self.settings["sharpness"]))
-        return Bags.stacked(blocks)
+        nearest = strongest(histories, self._by_item, len(self.table), self.settings["nearest"])
+        return replace(nearest, weights=_relative(nearest) ** self.settings["sharpness"])
 
     @property
     def item_count(self) -> int:

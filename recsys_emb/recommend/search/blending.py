@@ -1,13 +1,13 @@
 """Making tuned parts into a team."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from recsys_emb.recommend.blend import Member
+from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.search.climbing import Trial
 from recsys_emb.recommend.search.shortlist import Shortlist
 from recsys_emb.recommend.search.tuning import Tuner
@@ -16,8 +16,8 @@ from recsys_emb.recommend.search.weighing import weigh
 NEARLY_FREE = 0.1  # of the usual work, which leaves only the settings that are cheap to change
 
 
-def blended(trials: Mapping[str, Trial], tuner: Tuner, seed: int) -> dict[str, Member]:
-    """Each part with its weight, and tuned again to serve the blend, since its best alone seldom does."""
+def blended(trials: Mapping[str, Trial], tuner: Tuner, seed: int, settled: Collection[str] = ()) -> dict[str, Member]:
+    """Each part with its weight. Unless `settled`, it is tuned again: its best alone seldom suits the blend."""
     # The best part that discovers goes first and so keeps a share: baskets rely on it.
     names = sorted(trials, key=lambda name: (not trials[name].member.part.discovers, -trials[name].score))
     members = {name: trials[name].member for name in names}
@@ -31,7 +31,7 @@ def blended(trials: Mapping[str, Trial], tuner: Tuner, seed: int) -> dict[str, M
             sum((weights[other] * scores[other] for other in names if other != name), weights[name] * mine)
         )
 
-    for name in filter(weights.get, names):
+    for name in (name for name in names if weights[name] and name not in settled):
         measure = partial(ndcg_in_blend, name)
         trial = tuner.settings(replace(trials[name], ndcg=measure(members[name])), measure, NEARLY_FREE)
         best = tuner.emphasis(trial, measure=measure).member

@@ -4,18 +4,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from recsys_emb.core.progress import progress_bar
-from recsys_emb.recommend.blend import Blend, Member, for_vectors
+from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.emphasis import first_guess
 from recsys_emb.recommend.events import EventLog, Histories
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.member import Member, for_vectors
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job
 from recsys_emb.recommend.parts.similar_users import SimilarUsers
 from recsys_emb.recommend.recency import is_timed
 from recsys_emb.recommend.search.blending import blended
 from recsys_emb.recommend.search.climbing import Trial
+from recsys_emb.recommend.search.cold import usual_cold_weights
+from recsys_emb.recommend.search.describing import described
 from recsys_emb.recommend.search.judge import Judge, K
 from recsys_emb.recommend.search.plan import Plan, Recipe, Validation
+from recsys_emb.recommend.search.setup import TOWERS
 from recsys_emb.recommend.search.tuning import Tuner
 
 FIXED_WEIGHTS = {"neighbours": 0.5, "als": 0.45, "popular": 0.05}
@@ -28,10 +32,12 @@ def choose(log: EventLog, options: Options, job: Job) -> Plan:
     judge = Judge.of(log, options.repeats, job) if options.searches else None
     if judge is None:
         return _fixed(options, job)
-    tuner = Tuner(judge, options, job)
+    tuner, fallback_weight = Tuner(judge, options, replace(job, item_features=None, user_features=None, cold=None)), 0.0
     histories = tuner.train(Feedback()).interests()
     names, trials = _candidates(options, histories, job), {}
-    with progress_bar("Searching", len(names) * (1 + job.effort.passes) + 1, job.progress) as advance:
+    with progress_bar(
+        "Searching", len(names) * (1 + job.effort.passes) + 1 + job.has_features, job.progress
+    ) as advance:
         # The first part settles how feedback is read, and its emphasis is where the others start.
         lead = tuner.amounts(tuner.first(names[0], Feedback(), first_guess(histories)))
         lead = tuner.feedback(tuner.emphasis(lead))
@@ -49,7 +55,10 @@ def choose(log: EventLog, options: Options, job: Job) -> Plan:
             trials[names[0]] = tuner.emphasis(trials[names[0]])
         members = blended(trials, tuner, job.seed) if len(names) > 1 else {names[0]: trials[names[0]].member}
         advance("")
-    return _plan(trials, members, tuner, options)
+        if job.has_features:
+            trials, members, tuner, fallback_weight = described(trials, members, tuner, options, job)
+            advance("")
+    return replace(_plan(trials, members, tuner, options), fallback_weight=fallback_weight)
 
 
 def _candidates(options: Options, histories: Histories, job: Job) -> list[str]:
@@ -66,21 +75,28 @@ def _candidates(options: Options, histories: Histories, job: Job) -> list[str]:
 
 
 def _fixed(options: Options, job: Job) -> Plan:
-    if options.method != "auto":
-        return Plan([Recipe(options.method, settings=options.settings)])
     weights = FIXED_WEIGHTS_WITH_REPEATS if options.repeats else FIXED_WEIGHTS
     names = {"als": job.vectors.part} if job.vectors else {}
-    return Plan([Recipe(names.get(name, name), weight) for name, weight in weights.items()])
+    recipes = {names.get(name, name): Recipe(names.get(name, name), weight) for name, weight in weights.items()}
+    if options.method != "auto":
+        recipes = {options.method: Recipe(options.method, settings=options.settings)}
+    for name, cold_weight in usual_cold_weights(options, job).items() if job.has_features else ():
+        recipe = recipes.get(name, Recipe(name, 0.0))
+        recipes[name] = replace(recipe, cold_weight=cold_weight, towers={} if name == TOWERS else None)
+    return Plan(list(recipes.values()))
 
 
 def _plan(trials: Mapping[str, Trial], members: Mapping[str, Member], tuner: Tuner, options: Options) -> Plan:
     def recipe(member: Member) -> Recipe:
         part, start = member.part, member.part if options.warm_starts else None
-        return Recipe(part.name, member.weight, part.settings, member.emphasis.settings, start)
+        towers = member.towers.settings if member.towers else None
+        return Recipe(
+            part.name, member.weight, part.settings, member.emphasis.settings, start, member.cold_weight, towers
+        )
 
     scores = {name: trial.score for name, trial in sorted(trials.items(), key=lambda each: -each[1].score)}
     ranked, feedback, judge = [members[name] for name in scores], next(iter(trials.values())).feedback, tuner.judge
-    kept = [member for member in ranked if member.weight != 0 or member is for_vectors(ranked)]
+    kept = [member for member in ranked if member.weight != 0 or member.cold_weight or member is for_vectors(ranked)]
     if len(ranked) > 1:
         scores["blend"] = float(judge.ndcg(Blend(kept).scores(tuner.asked(feedback))).mean())
     for_strangers = [recipe(replace(member, weight=None)) for member in ranked if not member.part.personal]

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from recsys_emb.recommend.blend import Member
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.parts.base import Ladders, Settings
 
 STANDARD_ERRORS = 1.0  # by which a gain must exceed zero; a smaller one is too likely to be luck
@@ -25,11 +25,17 @@ class Trial:
 
     @property
     def settings(self) -> Settings:
-        return {**asdict(self.feedback), **self.member.part.settings, **self.member.emphasis.settings}
+        member = self.member
+        towers = member.towers.settings if member.towers else {}
+        return {**asdict(self.feedback), **member.part.settings, **member.emphasis.settings, **towers}
 
     def clearly_beats(self, other: "Trial") -> bool:
-        gains = self.ndcg - other.ndcg
-        return bool(gains.mean() > STANDARD_ERRORS * gains.std() / len(gains) ** 0.5)
+        return is_clear(self.ndcg - other.ndcg)
+
+
+def is_clear(gains: np.ndarray) -> bool:
+    """Whether the mean of these gains, one for each user, is more than luck."""
+    return bool(gains.mean() > STANDARD_ERRORS * gains.std() / len(gains) ** 0.5)
 
 
 def climb(

@@ -1,6 +1,6 @@
 """Held-out rows, and how well a member's lists find them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -29,6 +29,7 @@ class Judge:
     users: Tensor
     relevant: Bags  # for each of `users`, as is `banned`
     banned: Bags
+    allowed: Tensor  # by item
 
     @classmethod
     def of(cls, log: EventLog, repeats: bool, job: Job) -> Self | None:
@@ -43,14 +44,26 @@ class Judge:
         users = users[np.random.default_rng(job.seed).permutation(len(users))[: job.effort.users]]
         if len(users) < FEWEST_USERS:
             return None
-        return cls(split, train, users, relevant.take(users), banned.take(users))
+        allowed = torch.arange(log.item_count, device=job.device) >= RESERVED
+        return cls(split, train, users, relevant.take(users), banned.take(users), allowed)
+
+    def among(self, allowed: Tensor) -> Self:
+        """Judging only these items, and so only the users who have one of them to find."""
+        relevant = self.relevant.where(allowed[self.relevant.indices])
+        return replace(self, relevant=relevant, allowed=allowed).of_users(relevant.lengths > 0)
+
+    def of_users(self, chosen: Tensor) -> Self:
+        places = chosen.nonzero()[:, 0]
+        return replace(
+            self, users=self.users[places], relevant=self.relevant.take(places), banned=self.banned.take(places)
+        )
 
     def top(self, scores: Scores, k: int) -> Tensor:
-        return scores.top(k, torch.arange(scores.width, device=scores.device) >= RESERVED, self.banned).items
+        return scores.top(k, self.allowed, self.banned).items
 
     def hits(self, items: Tensor) -> np.ndarray:
         """Which of a (users, places) table of items are relevant. An empty place, -1, is not."""
-        keys = torch.arange(len(items), device=items.device)[:, None] * self.train.item_count + items.clamp(min=0)
+        keys = torch.arange(len(items), device=items.device)[:, None] * len(self.allowed) + items.clamp(min=0)
         return (self._wanted[torch.searchsorted(self._wanted[:-1], keys)] == keys).cpu().numpy()
 
     def ndcg(self, scores: Scores) -> np.ndarray:
@@ -59,7 +72,7 @@ class Judge:
 
     @cached_property
     def _wanted(self) -> Tensor:
-        return _keys(self.relevant, self.train.item_count).sort().values
+        return _keys(self.relevant, len(self.allowed)).sort().values
 
 
 def _held_out(log: EventLog, split: str, repeats: bool, job: Job) -> np.ndarray:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from recsys_emb.recommend.blend import Member
 from recsys_emb.recommend.emphasis import Emphasis
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.parts import PARTS, Job, Part
 from recsys_emb.recommend.parts.base import Settings
 
@@ -18,10 +18,13 @@ class Recipe:
     settings: Settings = field(default_factory=dict)
     emphasis: Settings = field(default_factory=dict)
     start: Part | None = None
+    cold_weight: float = 0
+    towers: Settings | None = None
 
     def fit(self, histories: Histories, job: Job) -> Member:
         part = PARTS[self.name].fit(histories, self.settings, job, self.start)
-        return Member(part, Emphasis.fit(histories, self.emphasis, part), self.weight)
+        member = Member(part, Emphasis.fit(histories, self.emphasis, part, job.cold), self.weight, self.cold_weight)
+        return member if self.towers is None else member.with_towers(histories, self.towers, job)
 
 
 @dataclass(frozen=True)
@@ -41,3 +44,4 @@ class Plan:
     fallback: Recipe = field(default_factory=lambda: Recipe("popular"))  # for those of whom nothing is known
     feedback: Feedback = field(default_factory=Feedback)
     validation: Validation | None = None
+    fallback_weight: float = 0  # beside the feature towers, for users of whom only features are known

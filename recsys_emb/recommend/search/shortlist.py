@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.recommend.blend import Blend, Member
+from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.search.judge import Judge, K
 from recsys_emb.validation.metrics import ndcg
 
@@ -32,8 +33,14 @@ class Shortlist:
         self._relevant = judge.relevant.lengths[users].cpu().numpy()
 
     def scores(self, member: Member) -> Tensor:
-        """(user, candidate), at a weight of 1."""
-        return Blend([replace(member, weight=1.0)]).scores(self._histories).at(self._items).view_as(self._void)
+        """(user, candidate), at a weight of 1, which a member that has a `cold_weight` gets for cold items too."""
+        cold = float(member.cold_weight > 0)
+        return (
+            Blend([replace(member, weight=1.0, cold_weight=cold)])
+            .scores(self._histories)
+            .at(self._items)
+            .view_as(self._void)
+        )
 
     def ndcg(self, scores: Tensor) -> np.ndarray:
         best = scores.masked_fill(self._void, -torch.inf).topk(min(K, scores.shape[1])).indices

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from recsys_emb.recommend.blend import Blend, Member
+from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.effort import Purse
 from recsys_emb.recommend.emphasis import Emphasis, emphasis_ladders
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import PARTS, Job, Part
 from recsys_emb.recommend.parts.base import Settings
@@ -75,7 +76,7 @@ class Tuner:
 
     def asked(self, feedback: Feedback) -> Histories:
         """The validation users' histories, without the held-out rows."""
-        return self.train(feedback).take(self.judge.users)
+        return self._job.described(self.train(feedback)).take(self.judge.users)
 
     def _purse(self, share: float = 1) -> Purse:
         work = share * self._job.effort.work(len(self.train(Feedback()).indices))
@@ -94,7 +95,7 @@ class Tuner:
         self, part: Part, feedback: Feedback, chosen: Settings, emphasis: Settings, measure: Measure | None = None
     ) -> Trial:
         self.trials += 1
-        member = Member(part, Emphasis.fit(self.train(feedback), emphasis, part))
+        member = Member(part, Emphasis.fit(self.train(feedback), emphasis, part, self._job.cold))
         ndcg = measure(member) if measure else self.judge.ndcg(Blend([member]).scores(self.asked(feedback)))
         return Trial(member, feedback, chosen, ndcg)
 

@@ -1,0 +1,90 @@
+"""From interactions and side tables to a model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from recsys_emb.core.encoder import CategoryEncoder
+from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.files.interactions import Interactions
+from recsys_emb.files.tables import Source
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.effort import EFFORTS
+from recsys_emb.recommend.events import EventLog
+from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.given_vectors import GivenVectors
+from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.options import Options
+from recsys_emb.recommend.parts import Job
+from recsys_emb.recommend.screening import Features
+from recsys_emb.recommend.search.choosing import choose
+from recsys_emb.recommend.side import Side
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What `fit` takes beside the interactions."""
+
+    items: Source | None
+    users: Source | None
+    item_vectors: Any
+    freeze: Any
+
+
+def fit_model(
+    data: Interactions, extras: Extras, options: Options, device: torch.device, progress: bool | None
+) -> Model:
+    if extras.users is not None and not options.takes_features:
+        raise SettingError(f"The method {options.method!r} cannot use {option('users')}. Fit auto or two-tower.")
+    # Items go commonest first, so that a tie, which the lower row wins, goes to the more popular.
+    encoders = {"user": CategoryEncoder(), "item": CategoryEncoder(by_frequency=True)}
+    log = EventLog.of(data.frame, encoders["user"], encoders["item"], options.liked_in(data.frame))
+    sides = {
+        role: Side.read(source, role, data.summary().columns, encoders[role], options.takes_features)
+        for role, source in (("item", extras.items), ("user", extras.users))
+        if source is not None
+    }
+    names = sides["item"].names() if "item" in sides else None
+    if "item" in sides and names is None and not options.takes_features:
+        raise DataError(
+            f"The items table has no column of item names, which is all that {options.method!r} can use. "
+            "Call one 'name' or 'title', or fit auto or two-tower."
+        )
+    vectors = GivenVectors.checked(
+        extras.item_vectors, extras.freeze, encoders["item"], options.method, options.dim, options.seed
+    )
+    job = Job(log.item_count, options.dim, EFFORTS[options.effort], options.seed, device, progress, vectors)
+    features = _screened(sides, log, job) if options.takes_features and sides else {}
+    encoders |= {role: side.encoder for role, side in sides.items()}
+    cold = torch.arange(len(encoders["item"]), device=device) >= log.item_count if "item" in features else None
+    job = replace(job, item_features=features.get("item"), user_features=features.get("user"), cold=cold)
+    plan = choose(log, options, job)
+    histories = log.histories(plan.feedback).to(device)
+    return Model(
+        users=encoders["user"],
+        items=encoders["item"],
+        names=names,
+        given_vectors=None if vectors is None else int(vectors.found.sum()),
+        tables={
+            f"{role}s": {**side.facts(), "columns": features[role].scales if features else None}
+            for role, side in sides.items()
+        },
+        log=log,
+        feedback=plan.feedback,
+        histories=job.described(histories),
+        blend=Blend([recipe.fit(histories, job) for recipe in plan.recipes]),
+        fallback=Blend([plan.fallback.fit(histories, job)]),
+        fallback_weight=plan.fallback_weight,
+        data=data.summary(),
+        validation=plan.validation,
+    )
+
+
+def _screened(sides: dict[str, Side], log: EventLog, job: Job) -> dict[str, Features]:
+    by_user = log.histories(Feedback()).interests().to(job.device)
+    events = {"user": (by_user, log.item_count), "item": (by_user.transpose(log.item_count), log.user_count)}
+    return {
+        role: Features.screened(side.columns, len(side.encoder), *events[role], job.seed)
+        for role, side in sides.items()
+    }

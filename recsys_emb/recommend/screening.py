@@ -1,0 +1,73 @@
+"""Which columns of a side table say anything of who has what, and how far each can be trusted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from recsys_emb.core.ops.bag_sums import bag_sums
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.ridge import Ridge
+from recsys_emb.core.ops.spectrum import leading_patterns
+from recsys_emb.features.column_bags import ColumnBags, side_by_side
+from recsys_emb.recommend.parts.balance import balanced
+
+PATTERNS = 32
+SCALES = (1.0, 0.35, 0.12)
+PENALTY = 2.0
+FOLDS, STEPS, MOST_ROWS = 4, 6, 20_000
+STANDARD_ERRORS = 3.0
+
+
+@dataclass(frozen=True)
+class Features:
+    """The columns that passed, side by side. If none did, all are kept, but they serve cold rows alone."""
+
+    bags: Bags
+    width: int
+    sparse: Bags  # without the vectors, of which every row has every index
+    scales: dict[str, float]  # by column; 0 if it did not pass
+
+    @classmethod
+    def screened(cls, columns: Sequence[ColumnBags], row_count: int, events: Bags, width: int, seed: int) -> Self:
+        """`events` has a bag for each warm row: an item's users, or a user's items, of whom there are `width`."""
+        device = events.offsets.device
+        rows = (events.lengths > 0).nonzero()[:, 0]
+        rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[:MOST_ROWS]]
+        targets = _targets(events, width, rows, seed)
+        scales = [_scale(each.bags.to(device).take(rows), each.width, targets) for each in columns]
+        passed = [each.scaled(scale) for each, scale in zip(columns, scales, strict=True) if scale]
+        kept = sorted(passed or columns, key=lambda each: each.kind == "vector")
+        bags, total = side_by_side(kept, row_count)
+        sparse = bags.where(bags.indices < sum(each.width for each in kept if each.kind != "vector"))
+        labels = (f"{each.column} ({each.kind})" for each in columns)
+        return cls(bags.to(device), total, sparse.to(device), dict(zip(labels, scales, strict=True)))
+
+    @property
+    def informative(self) -> bool:
+        return any(self.scales.values())
+
+
+def _targets(events: Bags, width: int, rows: Tensor, seed: int) -> Tensor:
+    """Each row's direction among the strongest patterns of the interactions, and how many it has."""
+    matrix, _ = balanced(events, width, 0.3, 0.3)
+    patterns = leading_patterns(matrix.transpose(width), matrix, PATTERNS, seed)[1][rows]
+    targets = torch.cat([normalize(patterns), 0.2 * events.lengths[rows, None].log()], 1)
+    return targets - targets.mean(0)
+
+
+def _scale(bags: Bags, width: int, targets: Tensor) -> float:
+    """The scale at which the column best predicts rows that were held out whole; 0 if that is no better than luck."""
+    folds = torch.arange(len(bags), device=targets.device) % FOLDS
+    penalties = (PENALTY / targets.new_tensor(SCALES) ** 2).repeat_interleave(targets.shape[1])
+    wanted = targets.repeat(1, len(SCALES))
+    found = torch.zeros_like(wanted)
+    for fold in range(FOLDS):
+        table = Ridge(bags.where(folds[bags.owners] != fold), width).solve(wanted, penalties, STEPS)
+        found += bag_sums(table, bags.where(folds[bags.owners] == fold))
+    gains = (wanted.square() - (wanted - found).square()).unflatten(1, (len(SCALES), -1)).sum(2)
+    clear = gains.sum(0) > STANDARD_ERRORS * (gains - gains.mean(0)).norm(dim=0)
+    return SCALES[int(gains.sum(0).argmax())] if clear.any() else 0.0

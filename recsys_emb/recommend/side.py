@@ -1,0 +1,82 @@
+"""The `items` and `users` tables of a fit, matched to the encoders and read as bags."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from recsys_emb import ids
+from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.errors import DataError
+from recsys_emb.features.column_bags import ColumnBags, column_bags
+from recsys_emb.files.id_columns import is_blank
+from recsys_emb.files.item_tables import FittedColumns
+from recsys_emb.files.side_tables import SideTable, read_side_table
+from recsys_emb.files.tables import Source
+
+
+@dataclass(frozen=True)
+class Side:
+    """`encoder` has the rows of the one that was given, and then one for each cold ID: one with no interactions."""
+
+    table: SideTable
+    encoder: CategoryEncoder
+    warm: int  # IDs in the interactions
+    matched: int  # of those, the ones that the table has
+
+    @classmethod
+    def read(
+        cls, source: Source, role: str, fitted: FittedColumns, encoder: CategoryEncoder, as_features: bool
+    ) -> Self:
+        """A table that is not taken `as_features` gives only names, and adds no IDs."""
+
+        def is_known(values: Any) -> np.ndarray:
+            return encoder.transform(values) != UNKNOWN
+
+        table, known = read_side_table(source, role, fitted, is_known), encoder.categories
+        if not (matched := int(is_known(table.ids).sum())):
+            raise DataError(
+                f"No ID in the {role}s table (such as {table.ids[:3].tolist()}) is among the {role}s in the data "
+                f"(such as {known[:3].tolist()}). Put the {role} ID in its first column, and check any leading zeros."
+            )
+        if as_features:
+            described = ~table.table.cells.drop(columns=table.id_column).apply(is_blank).all(axis=1).to_numpy(bool)
+            if not described.any():
+                raise DataError(f"{table.table.origin} holds nothing but IDs. Add columns that describe the {role}s.")
+            encoder = CategoryEncoder.from_categories(known).extend(table.ids[described])
+            if ids.is_integer(known) and not ids.is_integer(encoder.categories):
+                new = encoder.categories[len(known) :]
+                odd = next(name for name in new if not ids.is_integer(ids.as_integers_if_plain(pd.Index([name]))))
+                warnings.warn(f"The {role}s table has the ID {odd!r}, so all {role} IDs are now text.", stacklevel=2)
+        return cls(table, encoder, len(known), matched)
+
+    def names(self) -> pd.Index | None:
+        """By table row; "" where there is none."""
+        names = self.table.names()
+        if names is None:
+            return None
+        by_row = np.full(len(self.encoder), "", object)
+        by_row[self.encoder.transform(names.index)] = names.to_numpy()
+        by_row[:RESERVED] = ""
+        return pd.Index(by_row, dtype=str)
+
+    @cached_property
+    def columns(self) -> list[ColumnBags]:
+        """With one bag for each table row."""
+        rows = self.encoder.transform(self.table.ids)
+        order = np.argsort(rows)[(rows == UNKNOWN).sum() :]  # so that the order of the table does not matter
+        found, owners = column_bags(self.table.features().iloc[order]), torch.from_numpy(rows[order])
+
+        def by_row(bags: Bags) -> Bags:
+            return Bags.from_pairs(owners[bags.owners], bags.indices, len(self.encoder), bags.weights)
+
+        return [replace(each, bags=by_row(each.bags)) for each in found]
+
+    def facts(self) -> dict[str, Any]:
+        cold, share = len(self.encoder.categories) - self.warm, self.matched / self.warm
+        return {"in_data": self.warm, "matched": self.matched, "matched_share": share, "cold": cold}
