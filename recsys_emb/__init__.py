@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from recsys_emb.evaluation.evaluate import evaluate
     from recsys_emb.evaluation.judging import ranking_metrics
     from recsys_emb.evaluation.result import Evaluation
+    from recsys_emb.evaluation.stars import RatingEvaluation
     from recsys_emb.files.interactions import Interactions, read_interactions
+    from recsys_emb.recommend.ratings.rating_model import RatingModel
     from recsys_emb.recommend.recommender import Recommender
     from recsys_emb.tabular.embedder import CategoryEmbedder
     from recsys_emb.tabular.predictors import TableClassifier, TableRegressor
@@ -35,6 +37,8 @@ _HOMES = {
     "Evaluation": "evaluation.result",
     "Interactions": "files.interactions",
     "NotFittedError": "unfitted",
+    "RatingEvaluation": "evaluation.stars",
+    "RatingModel": "recommend.ratings.rating_model",
     "Recommender": "recommend.recommender",
     "TableClassifier": "tabular.predictors",
     "TableRegressor": "tabular.predictors",
@@ -58,6 +62,8 @@ __all__ = [
     "MissingFileError",
     "ModelFileError",
     "NotFittedError",
+    "RatingEvaluation",
+    "RatingModel",
     "Recommender",
     "RecsysError",
     "SettingError",

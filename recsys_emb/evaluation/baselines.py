@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from recsys_emb.recommend.recommender import Recommender
@@ -14,6 +15,11 @@ IN_WORDS = {
     "recent": "recently popular items",
     "buy-again": "each user's own past items",
 }
+
+
+def is_among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    """Whether each row's (user, item) pair is one of the others'."""
+    return pd.MultiIndex.from_frame(rows[PAIR]).isin(pd.MultiIndex.from_frame(others[PAIR]))
 
 
 def baseline_lists(

@@ -1,5 +1,6 @@
 """What an evaluation found, in figures and in words."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,18 +15,30 @@ FEWEST_USERS = 20  # with fewer, a bootstrap interval is far too narrow
 
 
 class Gain(NamedTuple):
-    """The model's NDCG less the baseline's, and its 95% interval."""
+    """By how much the model beats the baseline, and the 95% interval of that."""
 
     mean: float
     low: float
     high: float
 
+    def __str__(self) -> str:
+        return f"{self.mean:+.4f} (95% interval {self.low:+.4f} to {self.high:+.4f})"
+
+
+def resampled_gain(by_user: np.ndarray, gain: Callable[[np.ndarray], float], seed: int) -> Gain:
+    """A user's row holds both rivals' results, so that how easy a user is cancels out."""
+    random = np.random.default_rng(seed)
+    resampled = [gain(random.choice(by_user, len(by_user))) for _ in range(RESAMPLES)]
+    return Gain(float(gain(by_user)), *np.quantile(resampled, [0.025, 0.975]).tolist())
+
 
 def paired_gain(model: np.ndarray, baseline: np.ndarray, seed: int) -> Gain:
-    """Users are resampled with both their scores, so that how easy a user is cancels out."""
-    gains, random = model - baseline, np.random.default_rng(seed)
-    resampled = [random.choice(gains, len(gains)).mean() for _ in range(RESAMPLES)]
-    return Gain(float(gains.mean()), *np.quantile(resampled, [0.025, 0.975]).tolist())
+    return resampled_gain(model - baseline, np.mean, seed)
+
+
+def as_plain(result: Any) -> dict[str, Any]:
+    nested = {"table": result.table.to_dict("index"), "gain": result.gain._asdict(), "data": result.data.to_dict()}
+    return {**vars(result), **nested, "verdict": result.verdict}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,8 +73,7 @@ class Evaluation:
         return f"{opening}, and its lists rank {size}{'better' if self.gain.mean > 0 else 'worse'}, beyond chance."
 
     def to_dict(self) -> dict[str, Any]:
-        nested = {"table": self.table.to_dict("index"), "gain": self.gain._asdict(), "data": self.data.to_dict()}
-        return {**vars(self), **nested, "verdict": self.verdict}
+        return as_plain(self)
 
     def __repr__(self) -> str:
         relevant = "any item" if self.liked is None else f"an item rated {self.liked:.4g} or more"
@@ -75,8 +87,7 @@ class Evaluation:
         lines += [
             f"\nTop {self.k} of the whole catalogue:",
             self.table.to_string(float_format="{:.4f}".format),
-            f"\nNDCG less that of {self.baseline}: {self.gain.mean:+.4f} "
-            f"(95% interval {self.gain.low:+.4f} to {self.gain.high:+.4f})",
+            f"\nNDCG less that of {self.baseline}: {self.gain}",
             self.verdict,
         ]
         return "\n".join(lines)

@@ -33,6 +33,10 @@ class ColumnBags:
     bags: Bags
     width: int
 
+    @property
+    def label(self) -> str:
+        return f"{self.column} ({self.kind})"
+
     def scaled(self, factor: float) -> "ColumnBags":
         return replace(self, bags=replace(self.bags, weights=self.bags.weights * factor))
 

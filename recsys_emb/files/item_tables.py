@@ -24,8 +24,9 @@ def read_pairs_at_times(source: Source, fitted: FittedColumns, time_format: str 
     pairs = _pairs(table, fitted)
     if "time" not in fitted:
         return pairs
-    column = named_column(table, "time", fitted) if table.header else table.width - 1 if table.width > 2 else None
-    if column is None or (blank := is_blank(table.cells[column])).all():
+    by_position = fitted["time"] if isinstance(fitted["time"], int) else 3
+    column = named_column(table, "time", fitted) if table.header else by_position
+    if column is None or column >= table.width or (blank := is_blank(table.cells[column])).all():
         return pairs
     return pairs.assign(timestamp=parse_times(table, table.cells[column][~blank], time_format))
 

@@ -43,7 +43,7 @@ class Features:
         kept = sorted(passed or columns, key=lambda each: each.kind == "vector")
         bags, total = side_by_side(kept, row_count)
         sparse = bags.where(bags.indices < sum(each.width for each in kept if each.kind != "vector"))
-        labels = (f"{each.column} ({each.kind})" for each in columns)
+        labels = (each.label for each in columns)
         return cls(bags.to(device), total, sparse.to(device), dict(zip(labels, scales, strict=True)))
 
     @property
@@ -62,7 +62,7 @@ def _targets(events: Bags, width: int, rows: Tensor, seed: int) -> Tensor:
 def _scale(bags: Bags, width: int, targets: Tensor) -> float:
     """The scale at which the column best predicts rows that were held out whole; 0 if that is no better than luck."""
     folds = torch.arange(len(bags), device=targets.device) % FOLDS
-    penalties = (PENALTY / targets.new_tensor(SCALES) ** 2).repeat_interleave(targets.shape[1])
+    penalties = (PENALTY / torch.tensor(SCALES) ** 2).repeat_interleave(targets.shape[1]).to(targets.device)
     wanted = targets.repeat(1, len(SCALES))
     found = torch.zeros_like(wanted)
     for fold in range(FOLDS):

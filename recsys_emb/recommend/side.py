@@ -1,6 +1,7 @@
 """The `items` and `users` tables of a fit, matched to the encoders and read as bags."""
 
 import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -80,3 +81,23 @@ class Side:
     def facts(self) -> dict[str, Any]:
         cold, share = len(self.encoder.categories) - self.warm, self.matched / self.warm
         return {"in_data": self.warm, "matched": self.matched, "matched_share": share, "cold": cold}
+
+
+def tables_in_words(tables: Mapping[str, Any]) -> Iterator[str]:
+    for role, table in tables.items():
+        yield (
+            f"Table of {role}: it has {table['matched']:,} of the {table['in_data']:,} {role} in the data "
+            f"({table['matched_share']:.1%})" + f", and {table['cold']:,} cold ones" * (table["cold"] > 0)
+        )
+        if table["columns"] is None:
+            yield "  Only its names are used: features are for the methods auto and two-tower"
+            continue
+        used = [label for label, scale in table["columns"].items() if scale]
+        unused = [label for label in table["columns"] if label not in used]
+        if used:
+            yield f"  Features: {', '.join(used)}"
+            yield from [f"  Left out, as no better than chance: {', '.join(unused)}"] * bool(unused)
+        elif unused:
+            yield f"  No better than chance, so used for cold {role} alone: {', '.join(unused)}"
+        else:
+            yield f"  No two {role} have a feature in common, so it says nothing of them"

@@ -8,6 +8,7 @@ from typing import Any
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.search.judge import FEWEST_USERS, HOLDOUT
+from recsys_emb.recommend.side import tables_in_words
 
 Facts = dict[str, Any]
 _PARTS = {
@@ -74,7 +75,7 @@ class ModelSummary:
         if facts["given_vectors"] is not None:
             lines.append(f"Given vectors: {facts['given_vectors']:,} of {facts['items']:,} items have one")
         lines += [
-            *_tables(facts),
+            *tables_in_words(facts["tables"]),
             *_feedback(facts),
             "Parts:",
             *_parts(facts),
@@ -88,26 +89,6 @@ class ModelSummary:
                 "something to find), so the settings are fixed ones"
             )
         return "\n".join(lines)
-
-
-def _tables(facts: Facts) -> Iterator[str]:
-    for role, table in facts["tables"].items():
-        yield (
-            f"Table of {role}: it has {table['matched']:,} of the {table['in_data']:,} {role} in the data "
-            f"({table['matched_share']:.1%})" + f", and {table['cold']:,} cold ones" * (table["cold"] > 0)
-        )
-        if table["columns"] is None:
-            yield f"  Only its names are used: the method {facts['method']!r} takes no features"
-            continue
-        used = [label for label, scale in table["columns"].items() if scale]
-        unused = [label for label in table["columns"] if label not in used]
-        if used:
-            yield f"  Features: {', '.join(used)}"
-            yield from [f"  Left out, as no better than chance: {', '.join(unused)}"] * bool(unused)
-        elif unused:
-            yield f"  No better than chance, so used for cold {role} alone: {', '.join(unused)}"
-        else:
-            yield f"  No two {role} have a feature in common, so it says nothing of them"
 
 
 def _feedback(facts: Facts) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -32,6 +32,7 @@ def fit(
     method: flags.Method = "auto",
     effort: flags.Effort = "normal",
     items: flags.Items = None,
+    users: flags.Users = None,
     dim: flags.Dim = None,
     repeats: flags.Repeats = False,
     liked: flags.Liked = None,
@@ -53,9 +54,9 @@ def fit(
     loss: flags.Loss = None,
 ) -> None:
     """Learn from a file and save the model."""
-    _check_output(output, data, items)
+    _check_output(output, data, items, users)
     model = recsys_emb.Recommender(**flags.model_keywords(context.params))
-    model.fit(data, items=items, **flags.reading_keywords(context.params)).save(output)
+    model.fit(data, items=items, users=users, **flags.reading_keywords(context.params)).save(output)
     note(f"{model.summary()}\nSaved {output}")
 
 
@@ -66,10 +67,12 @@ def evaluate(
     k: flags.Length = 10,
     split: Annotated[str, Option(help="auto, random, latest (per user), date, or last (one per user).")] = "auto",
     holdout: Annotated[str | None, Option(help="A fraction or, by date, a date or a period such as 30d.")] = None,
+    stars: Annotated[bool, Option("--stars", help="Judge predicted ratings, in place of lists.")] = False,
     as_json: flags.AsJson = False,
     method: flags.Method = "auto",
     effort: flags.Effort = "normal",
     items: flags.Items = None,
+    users: flags.Users = None,
     dim: flags.Dim = None,
     repeats: flags.Repeats = False,
     liked: flags.Liked = None,
@@ -90,14 +93,20 @@ def evaluate(
     learning_rate: flags.LearningRate = None,
     loss: flags.Loss = None,
 ) -> None:
-    """Fit on some rows, and compare the lists with simple rules on the others."""
+    """Fit on some rows, and compare the lists or predicted ratings with simple rules on the others."""
+    model: Any = (
+        recsys_emb.RatingModel(**flags.star_keywords(context))
+        if stars
+        else recsys_emb.Recommender(**flags.model_keywords(context.params))
+    )
     result = recsys_emb.evaluate(
         data,
-        model=recsys_emb.Recommender(**flags.model_keywords(context.params)),
+        model=model,
         k=k,
         split=split,
         holdout=holdout,
         items=items,
+        users=users,
         seed=seed,
         **flags.reading_keywords(context.params),
     )

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
+
+from recsys_emb.errors import SettingError
 
 
 def _role(text: str) -> Any:
@@ -33,7 +35,8 @@ AsJson = Annotated[bool, Option("--json", help="The same facts, as JSON.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="Ratings, purchases or plays, one to a row.")]
 Method = Annotated[str, Option(help="auto, two-tower, als, neighbours or popular.")]
 Effort = Annotated[str, Option(help="How much the search tries: quick, normal or thorough.")]
-Items = Annotated[Path | None, Option(metavar="FILE", help="A table of item IDs and names.")]
+Items = Annotated[Path | None, Option(metavar="FILE", help="A table of item IDs, names and features.")]
+Users = Annotated[Path | None, Option(metavar="FILE", help="A table of user IDs and features.")]
 Dim = Annotated[int | None, Option(help="The width of the vectors.")]
 Repeats = Annotated[bool, Option("--repeats", help="Recommend seen items too.")]
 Liked = Annotated[float | None, Option(help="The least rating that is a like; by default the mean.")]
@@ -56,12 +59,22 @@ LearningRate = Annotated[float | None, _setting("two-tower.")]
 Loss = Annotated[str | None, _setting("two-tower: softmax or bpr.")]
 
 _OF_THE_MODEL = ("method", "effort", "dim", "repeats", "liked", "seed", "device", "progress")
+_OF_STARS = ("dim", "seed", "device", "progress")
 _SETTINGS = ("penalty", "confidence", "epochs", "learning_rate", "loss")
 
 
 def model_keywords(given: dict[str, Any]) -> dict[str, Any]:
     """For `Recommender`, from a command's parameters."""
     return {name: given[name] for name in (*_OF_THE_MODEL, *_SETTINGS) if given[name] is not None}
+
+
+def star_keywords(context: Context) -> dict[str, Any]:
+    """For `RatingModel`, likewise."""
+    for parameter in context.command.params:
+        is_for_lists = parameter.name in ("k", *_OF_THE_MODEL, *_SETTINGS) and parameter.name not in _OF_STARS
+        if is_for_lists and context.params[str(parameter.name)] != parameter.default:
+            raise SettingError(f"{parameter.opts[0]} is for lists, and means nothing with --stars. Leave it out.")
+    return {name: context.params[name] for name in _OF_STARS}
 
 
 def reading_keywords(given: dict[str, Any]) -> dict[str, Any]:

@@ -11,16 +11,15 @@ from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job
 from recsys_emb.recommend.parts.base import Settings
-from recsys_emb.recommend.search.climbing import is_clear
 from recsys_emb.recommend.search.judge import K
 from recsys_emb.recommend.search.setup import FEWEST_USERS, PENALTIES, SHARED, TOWERS, Setup, Team
 from recsys_emb.recommend.search.shortlist import Shortlist
-from recsys_emb.recommend.search.weighing import weigh
+from recsys_emb.recommend.search.weighing import resampled_winners, weigh
 from recsys_emb.validation.metrics import ndcg
 
 HELD_ITEMS, HELD_USERS = 0.2, 0.3
 LEVELS = 2.0 ** np.arange(-5, 5, 1 / 8)
-USUAL_LEVEL = 0.8  # where there is too little data to tell
+USUAL_LEVEL = 0.7  # where there is too little data to tell
 
 
 class ColdItems:
@@ -30,7 +29,8 @@ class ColdItems:
         train, random = ordinary.judge.train, np.random.default_rng([ordinary.job.seed, 3])
         held = random.random(train.item_count) < HELD_ITEMS
         self._all = ordinary.varied(replace(ordinary.judge, train=train.where(~held[train.items])))
-        assert self._all.job.cold is not None
+        assert self._all.job.cold is not None and ordinary.job.item_features is not None
+        self._informative = ordinary.job.item_features.informative
         self._cold: Tensor = self._all.job.cold
         self._apart = self._all.varied(self._all.judge.among(self._cold & ordinary.judge.allowed))
         self._enough = len(self._apart.judge.users) >= FEWEST_USERS
@@ -46,11 +46,10 @@ class ColdItems:
             return _with_cold_weights(team, usual_cold_weights(self._all.options, self._all.job))
         adapted = self._all.adapted(team)
         shares = _shares(_evenly(adapted), self._apart)
-        level = self._level(_with_cold_weights(adapted, shares))
+        level = self._level(_with_cold_weights(adapted, shares)) if self._informative else float(LEVELS[0])
         return _with_cold_weights(team, {name: level * share for name, share in shares.items()})
 
     def _level(self, team: Team) -> float:
-        """The lowest that is not clearly worse than the best."""
         judge, scores = self._all.judge, Blend(list(team.values())).scores(self._all.asked)
         warm, cold = (scores.top(K, judge.allowed & chosen, judge.banned) for chosen in (~self._cold, self._cold))
         items, relevant = torch.cat([warm.items, cold.items], 1), judge.relevant.lengths.cpu().numpy()
@@ -60,9 +59,10 @@ class ColdItems:
             order = torch.cat([warm.scores, level * cold.scores], 1).argsort(dim=1, descending=True, stable=True)
             return ndcg(np.take_along_axis(hits, order[:, :K].cpu().numpy(), 1), relevant, K)
 
-        qualities = {level: quality(level) for level in LEVELS.tolist()}
-        best = max(qualities.values(), key=np.mean)
-        return next(level for level, found in qualities.items() if not is_clear(best - found))
+        # A tie goes to the higher level, so that cold items stay near the lists that they miss.
+        levels, lowest = LEVELS[::-1], quality(LEVELS[0])
+        best = resampled_winners(np.stack([quality(level) - lowest for level in levels]), self._all.job.seed)
+        return float(np.median(levels[best]))
 
 
 def for_cold_users(ordinary: Setup, team: Team, fallback: Member | None) -> tuple[Settings, float]:

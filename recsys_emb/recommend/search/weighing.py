@@ -30,8 +30,13 @@ def weigh(scores: Mapping[str, Tensor], shortlist: Shortlist, seed: int) -> dict
         tried = sorted(((quality(shares), shares) for shares in blends[-1] + steps), key=lambda each: each[0].sum())
         qualities += [found for found, _ in tried]
         blends += [shares for _, shares in tried]
-    draws = np.random.default_rng(seed).exponential(size=(len(by_part), RESAMPLES))
-    winners = np.stack(blends)[(np.stack(qualities) @ draws).argmax(0)]
+    winners = np.stack(blends)[resampled_winners(np.stack(qualities), seed)]
     weights = (winners / winners.sum(1, keepdims=True)).mean(0)
     weights[1:] *= weights[1:] >= LEAST_WEIGHT
     return dict(zip(scores, (weights / weights.sum()).tolist(), strict=True))
+
+
+def resampled_winners(qualities: np.ndarray, seed: int) -> np.ndarray:
+    """Of a (rival, user) table, the best row on each of many resamples of the users. A tie goes to the first."""
+    draws = np.random.default_rng(seed).exponential(size=(qualities.shape[1], RESAMPLES))
+    return (qualities @ draws).argmax(0)

@@ -1,0 +1,1 @@
+"""Predicting stars, by Bayesian factorisation."""
