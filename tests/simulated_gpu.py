@@ -16,11 +16,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from recsys_emb import CategoryEmbedder, Recommender, TableClassifier, TextClassifier, WordVectors
+from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, WordVectors
 from recsys_emb.core import LSTMTower, trainer
 from recsys_emb.recommend import recommender
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.options import METHODS
+from recsys_emb.recommend.ratings import rating_model, sampler
 from recsys_emb.tabular import estimator, options, supervised
 from recsys_emb.text import classifier, fitting, word_vectors
 
@@ -101,7 +102,7 @@ class Cell(torch.nn.Linear):
 
 def answers(method, device, folder):
     model = Recommender(method, dim=8, repeats=method == "auto", device=device)
-    model.fit(SAMPLE / "ratings.csv", items=SAMPLE / "items.csv")
+    model.fit(SAMPLE / "ratings.csv")
     model.save(folder / "model")
     model = Recommender.load(folder / "model", device=device)
     lists = model.recommend([1, "new", 2], only=range(101, 150), exclude=pd.DataFrame({"user": [1], "item": [127]}))
@@ -111,6 +112,17 @@ def answers(method, device, folder):
     if method not in ("popular", "neighbours"):
         found += [model.similar_users(1).score, model.user_vectors(), model.item_vectors()]
     return found
+
+
+def with_features(device, folder):
+    items = pd.concat([pd.read_csv(SAMPLE / "items.csv"), pd.DataFrame({"item_id": [200], "shelf": "tea"})])
+    favourites = pd.read_csv(SAMPLE / "ratings.csv").merge(items).sort_values("rating").groupby("user_id").shelf.last()
+    tables = {"items": items, "users": favourites.reindex(range(1, 303), fill_value="tea").reset_index()}
+    Recommender(dim=8, effort="quick", device=device).fit(SAMPLE / "ratings.csv", **tables).save(folder / "model")
+    model, pairs = Recommender.load(folder / "model", device=device), pd.DataFrame({"user": [1, 302], "item": 200})
+    found = [model.recommend([1, 302]).score, model.score(pairs), model.recommend_for([200]).score]
+    RatingModel(dim=2, device=device).fit(SAMPLE / "ratings.csv", **tables).save(folder / "model")
+    return [*found, RatingModel.load(folder / "model", device=device).predict(pairs)]
 
 
 def with_item_vectors(method, device):
@@ -155,15 +167,16 @@ if __name__ == "__main__":
     torch.Generator = Generator
     EFFORTS["normal"] = replace(EFFORTS["normal"], rescorings=3, refits=2, size=0.5)  # the same code, less often
     fitting.MOST_EPOCHS = supervised.MOST_EPOCHS = 1
+    sampler.FEWEST_SWEEPS = sampler.MOST_SWEEPS = 5
     LSTMTower.cell = Cell
-    for module in (recommender, trainer, classifier, word_vectors, estimator, options):
+    for module in (recommender, rating_model, trainer, classifier, word_vectors, estimator, options):
         module.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
     with tempfile.TemporaryDirectory() as folder, Simulation():
         jobs = [partial(answers, method, folder=Path(folder)) for method in METHODS]
         jobs += [partial(with_item_vectors, method) for method in ("als", "two-tower")]
         jobs += [partial(classified, tower, folder=Path(folder)) for tower in ("bag", "lstm", "transformer")]
         jobs += [partial(words, method) for method in ("skip-gram", "cbow")]
-        jobs += [partial(predicted, folder=Path(folder))]
+        jobs += [partial(job, folder=Path(folder)) for job in (predicted, with_features)]
         jobs += [partial(embedded, y, epochs, folder=Path(folder)) for y, epochs in ((range(50), 1), (None, 2))]
         for job in jobs:
             for found, expected in zip(job(DEVICE), job("cpu"), strict=True):

@@ -17,7 +17,8 @@ from recsys_emb.evaluation.holdout import Split
 from recsys_emb.evaluation.result import FEWEST_USERS, Gain, as_plain, resampled_gain
 from recsys_emb.files.interactions import DataSummary, Interactions
 from recsys_emb.files.tables import Source
-from recsys_emb.recommend.ratings.rating_model import RatingModel, latest_ratings
+from recsys_emb.recommend.ratings.fitted import latest_ratings
+from recsys_emb.recommend.ratings.rating_model import RatingModel
 
 BIAS_PENALTY, BIAS_STEPS = 5.0, 30
 IN_WORDS = {"mean": "the mean rating", "biases": "the mean with a bias for each user and item"}

@@ -1,7 +1,7 @@
 """Ready vectors in a table: a column of arrays, the same as a text file holds it, or a run of numbered columns."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -29,15 +29,15 @@ def as_vectors(column: pd.Series) -> np.ndarray | None:
             return None
         if len(array):
             arrays[place] = array
-    widths = {len(array) for array in arrays.values()}
+    widths = Counter(map(len, arrays.values()))
     has_floats = any(array.dtype.kind == "f" for array in arrays.values())
     if not has_floats and (len(widths) != 1 or all(len(set(array)) == len(array) for array in arrays.values())):
         return None
-    vectors = np.full((len(column), len(next(iter(arrays.values())))), np.nan)
+    vectors = np.full((len(column), widths.most_common(1)[0][0]), np.nan)
     for place, array in arrays.items():
         if len(array) != vectors.shape[1]:
             raise DataError(
-                f"The vector of {column.index.tolist()[place]!r} has {len(array)} numbers, but the first has "
+                f"The vector of {column.index.tolist()[place]!r} has {len(array)} numbers, but most have "
                 f"{vectors.shape[1]}. Make them all with one model."
             )
         if not np.isfinite(array).all() and not np.isnan(array).all():

@@ -66,10 +66,7 @@ def fit_model(
         items=encoders["item"],
         names=names,
         given_vectors=None if vectors is None else int(vectors.found.sum()),
-        tables={
-            f"{role}s": {**side.facts(), "columns": features[role].scales if features else None}
-            for role, side in sides.items()
-        },
+        tables={f"{role}s": side.facts(features[role].scales if features else None) for role, side in sides.items()},
         log=log,
         feedback=plan.feedback,
         histories=job.described(histories),

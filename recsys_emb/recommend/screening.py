@@ -29,38 +29,45 @@ class Features:
     bags: Bags
     width: int
     sparse: Bags  # without the vectors, of which every row has every index
-    scales: dict[str, float]  # by column; 0 if it did not pass
+    scales: list[float]  # by column; 0 if it did not pass
 
     @classmethod
     def screened(cls, columns: Sequence[ColumnBags], row_count: int, events: Bags, width: int, seed: int) -> Self:
         """`events` has a bag for each warm row: an item's users, or a user's items, of whom there are `width`."""
-        device = events.offsets.device
-        rows = (events.lengths > 0).nonzero()[:, 0]
-        rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[:MOST_ROWS]]
-        targets = _targets(events, width, rows, seed)
-        scales = [_scale(each.bags.to(device).take(rows), each.width, targets) for each in columns]
+        device, scales = (
+            events.offsets.device,
+            column_scales(columns, _patterns(events, width, seed), events.lengths, seed),
+        )
         passed = [each.scaled(scale) for each, scale in zip(columns, scales, strict=True) if scale]
         kept = sorted(passed or columns, key=lambda each: each.kind == "vector")
         bags, total = side_by_side(kept, row_count)
         sparse = bags.where(bags.indices < sum(each.width for each in kept if each.kind != "vector"))
-        labels = (each.label for each in columns)
-        return cls(bags.to(device), total, sparse.to(device), dict(zip(labels, scales, strict=True)))
+        return cls(bags.to(device), total, sparse.to(device), scales)
 
     @property
     def informative(self) -> bool:
-        return any(self.scales.values())
+        return any(self.scales)
 
 
-def _targets(events: Bags, width: int, rows: Tensor, seed: int) -> Tensor:
+def column_scales(columns: Sequence[ColumnBags], targets: Tensor, counts: Tensor, seed: int) -> list[float]:
+    """For each column, the scale at which it best predicts the `targets` of rows that are held out whole.
+
+    It is 0 if that is no better than luck. Only rows that have `counts` of events are used.
+    """
+    rows = counts.nonzero()[:, 0]
+    rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[:MOST_ROWS]]
+    centred = targets[rows] - targets[rows].mean(0)
+    return [_scale(each.bags.to(rows.device).take(rows), each.width, centred) for each in columns]
+
+
+def _patterns(events: Bags, width: int, seed: int) -> Tensor:
     """Each row's direction among the strongest patterns of the interactions, and how many it has."""
     matrix, _ = balanced(events, width, 0.3, 0.3)
-    patterns = leading_patterns(matrix.transpose(width), matrix, PATTERNS, seed)[1][rows]
-    targets = torch.cat([normalize(patterns), 0.2 * events.lengths[rows, None].log()], 1)
-    return targets - targets.mean(0)
+    _, patterns = leading_patterns(matrix.transpose(width), matrix, PATTERNS, seed)
+    return torch.cat([normalize(patterns), 0.2 * events.lengths[:, None].log()], 1)
 
 
 def _scale(bags: Bags, width: int, targets: Tensor) -> float:
-    """The scale at which the column best predicts rows that were held out whole; 0 if that is no better than luck."""
     folds = torch.arange(len(bags), device=targets.device) % FOLDS
     penalties = (PENALTY / torch.tensor(SCALES) ** 2).repeat_interleave(targets.shape[1]).to(targets.device)
     wanted = targets.repeat(1, len(SCALES))

@@ -1,7 +1,7 @@
 """The `items` and `users` tables of a fit, matched to the encoders and read as bags."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -78,9 +78,17 @@ class Side:
 
         return [replace(each, bags=by_row(each.bags)) for each in found]
 
-    def facts(self) -> dict[str, Any]:
-        cold, share = len(self.encoder.categories) - self.warm, self.matched / self.warm
-        return {"in_data": self.warm, "matched": self.matched, "matched_share": share, "cold": cold}
+    def facts(self, scales: Sequence[float] | None) -> dict[str, Any]:
+        """For a summary. There is a scale for each of `columns`, unless the table gave only names."""
+        return {
+            "in_data": self.warm,
+            "matched": self.matched,
+            "matched_share": self.matched / self.warm,
+            "cold": len(self.encoder.categories) - self.warm,
+            "columns": None
+            if scales is None
+            else dict(zip((each.label for each in self.columns), scales, strict=True)),
+        }
 
 
 def tables_in_words(tables: Mapping[str, Any]) -> Iterator[str]:
@@ -96,8 +104,7 @@ def tables_in_words(tables: Mapping[str, Any]) -> Iterator[str]:
         unused = [label for label in table["columns"] if label not in used]
         if used:
             yield f"  Features: {', '.join(used)}"
-            yield from [f"  Left out, as no better than chance: {', '.join(unused)}"] * bool(unused)
-        elif unused:
-            yield f"  No better than chance, so used for cold {role} alone: {', '.join(unused)}"
-        else:
+        if unused:
+            yield f"  No better than chance: {', '.join(unused)}"
+        if not table["columns"]:
             yield f"  No two {role} have a feature in common, so it says nothing of them"

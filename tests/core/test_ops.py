@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from recsys_emb.core.ops import jit, least_squares
+from recsys_emb.core.ops import jit, least_squares, posterior
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.grouping import group
 from recsys_emb.core.ops.least_squares import solve_bags
@@ -118,6 +118,18 @@ def test_least_squares_matches_a_direct_solve(device, monkeypatch):
     bags = Bags(bags.offsets, bags.indices, bags.weights * 20).to(device)
     solved = solve_bags(bags, table.to(device), tolerance=1e-6, steps=50)
     assert_close(solved.cpu(), torch.linalg.solve(systems, confidences @ table), atol=1e-4, rtol=1e-4)
+
+
+def test_posterior_matches_a_direct_solve_and_draws_have_its_covariance(device, monkeypatch):
+    monkeypatch.setattr(posterior, "NUMBERS_AT_ONCE", 25 * 7)
+    (matrix, bags), table, wanted = sparse_matrix(30, 40), torch.randn(40, 5), torch.randn(30, 40)
+    priors, precisions, noise = torch.randn(30, 5), torch.rand(5) + 0.5, torch.randn(30, 5)
+    given = bags, wanted[bags.owners, bags.indices], table, priors, precisions, noise
+    means, draws = (each.cpu() for each in posterior.posterior(*(each.to(device) for each in given)))
+    systems = precisions.diag() + torch.einsum("ui,ia,ib->uab", matrix, table, table)
+    assert_close(means, torch.linalg.solve(systems, matrix * wanted @ table + priors * precisions), atol=1e-4, rtol=0)
+    whitened = torch.linalg.cholesky(systems).mT @ (draws - means)[:, :, None]
+    assert_close(whitened[:, :, 0], noise, atol=1e-4, rtol=0)
 
 
 def test_grouping_is_stable(device):

@@ -1,4 +1,4 @@
-"""The random draws of one fit."""
+"""The random draws of one fit, and their averages."""
 
 import numpy as np
 import torch
@@ -17,3 +17,18 @@ class Chance:
         """A draw of the precision of `count` normal values that have this sum of `squares`."""
         draws = self._gamma.chisquare(count, squares.shape)
         return torch.from_numpy(np.asarray(draws, np.float32)).to(self.device) / squares
+
+
+class Average:
+    def __init__(self) -> None:
+        self._total: Tensor | None = None
+        self._count = 0
+
+    def add(self, values: Tensor) -> None:
+        self._total, self._count = values.clone() if self._total is None else self._total.add_(values), self._count + 1
+
+    def take(self) -> Tensor:
+        """Of all that was added since the last time."""
+        assert self._total is not None
+        average, self._total, self._count = self._total / self._count, None, 0
+        return average

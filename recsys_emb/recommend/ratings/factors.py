@@ -14,10 +14,10 @@ from recsys_emb.core.ops.grouping import group
 from recsys_emb.core.ops.posterior import posterior
 from recsys_emb.core.ops.ridge import Ridge
 from recsys_emb.features.column_bags import ColumnBags, side_by_side
-from recsys_emb.recommend.ratings.chance import Chance
+from recsys_emb.recommend.ratings.chance import Average, Chance
 
-STEPS = 3  # of conjugate gradients; each sweep goes on from the last
-FIRST_PRECISION, FIRST_BAG_PRECISION = 10.0, 100.0
+STEPS = 5  # of conjugate gradients; each sweep goes on from the last
+FIRST_PRECISION, FIRST_BAG_PRECISION = 3.0, 100.0
 PRIOR_COUNT, PRIOR_SQUARES, PRIOR_BAG_SQUARES = 2, 0.1, 0.04  # made-up values, which keep a precision finite
 
 
@@ -45,8 +45,9 @@ class Factors:
         self._active, self._active_count, self._chance = (lengths > 0)[:, None], int((lengths > 0).sum()), chance
         self._precisions = torch.full((1 + dim,), FIRST_PRECISION, device=device)
         self._bag_precisions = torch.full((len(blocks), 1 + dim), FIRST_BAG_PRECISION, device=device)
-        self.rows = self.means = 0.05 * chance.normal(count, 1 + dim)
-        self.bag_table = self.rows.new_zeros(width, 1 + dim)
+        self._means, self._bag_tables = Average(), Average()
+        self.rows = 0.05 * chance.normal(count, 1 + dim)
+        self._bag_table = self.rows.new_zeros(width, 1 + dim)
         self._priors = torch.zeros_like(self.rows)
 
     def draw(self, ratings: Tensor, precisions: Tensor, others: Tensor) -> None:
@@ -54,13 +55,15 @@ class Factors:
         rated, slopes = replace(self._rated, weights=precisions[self._order]), others.clone()
         slopes[:, 0] = 1
         targets, noise = ratings[self._order] - others[:, 0][rated.indices], self._chance.normal(*self.rows.shape)
-        self.means, self.rows = posterior(rated, targets, slopes, self._priors, self._precisions, noise)
+        means, self.rows = posterior(rated, targets, slopes, self._priors, self._precisions, noise)
         self._draw_priors()
+        self._means.add(means)
+        self._bag_tables.add(self._bag_table)
 
-    def completed(self, means: Tensor, bag_table: Tensor) -> Tensor:
+    def take_average(self) -> Tensor:
         """With the unknown row, and the cold ones. New IDs are like rare ones, but for what their features say."""
-        shares = self._active[:, 0] / self._rated.lengths.clamp(min=1)
-        shares, said = shares / shares.sum(), bag_sums(bag_table, self._features)
+        means, shares = self._means.take(), self._active[:, 0] / self._rated.lengths.clamp(min=1)
+        shares, said = shares / shares.sum(), bag_sums(self._bag_tables.take(), self._features)
         described = (self._features.lengths > 0)[:, None]
         table = shares @ means + described * (said - shares @ said[: len(means)])
         table[UNKNOWN + 1 : len(means)] = means[UNKNOWN + 1 :]
@@ -71,15 +74,15 @@ class Factors:
         strays = (self.rows - self._priors) * self._active
         # Solving with noise added to both the targets and the prior draws from the posterior.
         by_row = self._bag_precisions[self._blocks]
-        prior = chance.normal(*by_row.shape) * by_row.rsqrt() - self.bag_table
+        prior = chance.normal(*by_row.shape) * by_row.rsqrt() - self._bag_table
         targets = (strays + chance.normal(*strays.shape) * spread) * self._active
         change = self._ridge.solve(targets, by_row / self._precisions, STEPS, prior)
-        self.bag_table = self.bag_table + change
+        self._bag_table = self._bag_table + change
         moved = bag_sums(change, self._ridge.bags)
         strays -= moved * self._active
         shift = strays.sum(0) / self._active_count + chance.normal(len(spread)) * spread / self._active_count**0.5
         self._priors = self._priors + moved + shift
         squares = ((strays - shift) * self._active).square().sum(0)
         self._precisions = chance.precision(PRIOR_COUNT + self._active_count, PRIOR_SQUARES + squares)
-        squares = torch.zeros_like(self._bag_precisions).index_add_(0, self._blocks, self.bag_table.square())
+        squares = torch.zeros_like(self._bag_precisions).index_add_(0, self._blocks, self._bag_table.square())
         self._bag_precisions = chance.precision(PRIOR_COUNT + self._sizes[:, None], PRIOR_BAG_SQUARES + squares)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsys_emb.recommend.ratings.chance import Chance
+from recsys_emb.recommend.ratings.chance import Average, Chance
 
 MINUTE, DAY = 60_000_000, 86_400_000_000  # microseconds
 # Each of a user's lengths comes twice, the second shifted by half, so that no boundary parts two close ratings.
@@ -43,18 +43,20 @@ class PeriodSampler:
         self._kind, self._owners, self._chance = kind, owners, chance
         self._keys, places = np.unique(period_keys(owners, times, *kind[1:]), return_inverse=True)
         self._places = torch.from_numpy(places).to(chance.device)
-        self.means = self._biases = torch.zeros(len(self._keys), device=chance.device)
-        self._precision = self.means.new_full((), FIRST_PRECISION)
+        self.role, self.average = kind[0], Average()
+        self._biases = torch.zeros(len(self._keys), device=chance.device)
+        self._precision = self._biases.new_full((), FIRST_PRECISION)
 
     def draw(self, errors: Tensor, precisions: Tensor) -> Tensor:
         """Given what the whole model leaves of each rating. It gives the change to each prediction."""
-        evidence = torch.zeros_like(self.means).index_add_(0, self._places, precisions)
+        evidence = torch.zeros_like(self._biases).index_add_(0, self._places, precisions)
         sums = (evidence * self._biases).index_add_(0, self._places, precisions * errors)
         totals = evidence + self._precision
-        before, self.means = self._biases, sums / totals
-        self._biases = self.means + self._chance.normal(len(totals)) * totals.rsqrt()
+        before, means = self._biases, sums / totals
+        self.average.add(means)
+        self._biases = means + self._chance.normal(len(totals)) * totals.rsqrt()
         # MacKay's update. Most periods hold a rating or two, and there a draw would take thousands of sweeps to settle.
-        self._precision = ((evidence / totals).sum() / self.means.square().sum()).clamp(max=MOST_PRECISION)
+        self._precision = ((evidence / totals).sum() / means.square().sum()).clamp(max=MOST_PRECISION)
         return (self._biases - before)[self._places]
 
     def fitted(self, means: Tensor, owner_count: int) -> Periods:

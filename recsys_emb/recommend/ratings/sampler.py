@@ -1,6 +1,7 @@
 """Gibbs sampling of a factorisation, after Salakhutdinov and Mnih (2008), Rendle (2012) and Simm et al. (2017)."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,12 @@ from recsys_emb.core.progress import progress_bar
 from recsys_emb.features.column_bags import ColumnBags
 from recsys_emb.recommend.ratings.chance import Chance
 from recsys_emb.recommend.ratings.factors import Factors
+from recsys_emb.recommend.ratings.noise import Noise
 from recsys_emb.recommend.ratings.periods import KINDS, Periods, PeriodSampler
 
 FEWEST_SWEEPS, MOST_SWEEPS, MOST_SWEEPS_UP_TO = 60, 200, 200_000
-BURN_IN = 0.2
-STEADINESS = {"user": 10, "item": 30}  # ratings that each is taken to have with just the usual error
-LEAST_ERROR = 1e-3  # squared, in the ratings' variance
+RUNS = 4
+OTHER = {"user": "item", "item": "user"}
 ROWS_AT_ONCE = 2**16
 
 
@@ -25,7 +26,7 @@ class Role(NamedTuple):
 
     rows: np.ndarray  # by rating
     row_count: int  # with the cold ones
-    columns: Sequence[ColumnBags]
+    columns: Sequence[ColumnBags] = ()
 
 
 def predictions(users: Tensor, items: Tensor, user_rows: Tensor, item_rows: Tensor) -> Tensor:
@@ -43,58 +44,61 @@ def sweep_count(roles: Mapping[str, Role]) -> int:
     return int(np.clip(MOST_SWEEPS * (MOST_SWEEPS_UP_TO / size) ** 0.5, FEWEST_SWEEPS, MOST_SWEEPS))
 
 
-def sample(
-    ratings: Tensor,
-    roles: Mapping[str, Role],
-    times: np.ndarray | None,
-    dim: int,
-    chance: Chance,
-    progress: bool | None,
-) -> tuple[dict[str, Tensor], list[Periods]]:
-    """Each role's table, and the biases of periods, for ratings of mean 0 and variance 1.
+@dataclass(frozen=True)
+class Sampler:
+    ratings: Tensor  # of mean 0 and variance 1
+    times: np.ndarray | None
+    dim: int
+    seed: int
+    progress: bool | None
 
-    They are averages of each draw's mean. That is far less noisy than averaging the draws' predictions, and leaves
-    one small table to keep.
-    """
-    rows = {name: torch.from_numpy(role.rows).to(chance.device) for name, role in roles.items()}
-    pairs = list(zip(rows, reversed(rows), strict=True))
-    halves = {a: Factors(rows[a], rows[b], roles[a].columns, roles[a].row_count, dim, chance) for a, b in pairs}
-    periods = [] if times is None else [PeriodSampler(kind, roles[kind[0]].rows, times, chance) for kind in KINDS]
-    noise, moods, sweeps = _Noise(rows, chance), torch.zeros_like(ratings), sweep_count(roles)
-    averages: dict[object, Tensor] = {}
-    with progress_bar("Sampling", sweeps, progress) as advance:
-        for kept in range(1 - int(BURN_IN * sweeps), 1 + sweeps - int(BURN_IN * sweeps)):
-            for own, other in pairs:
-                halves[own].draw(ratings - moods, noise.precisions, halves[other].rows)
-            left = ratings - predictions(halves["user"].rows, halves["item"].rows, rows["user"], rows["item"])
-            for period in periods:
-                moods += period.draw(left - moods, noise.precisions)
-            noise.draw(left - moods)
-            latest: dict[object, Tensor] = {period: period.means for period in periods}
-            for name, half in halves.items():
-                latest |= {half: half.means, name: half.bag_table}
-            averages = {key: averages[key].lerp(new, 1 / kept) if kept > 1 else new for key, new in latest.items()}
-            advance("")
-    tables = {name: half.completed(averages[half], averages[name]) for name, half in halves.items()}
-    return tables, [
-        each.fitted(averages[each], roles[kind[0]].row_count) for each, kind in zip(periods, KINDS, strict=False)
-    ]
+    def sample(self, roles: Mapping[str, Role], runs: int = RUNS) -> tuple[dict[str, Tensor], list[Periods]]:
+        """Each role's table, and the biases of periods.
+
+        Each half's conditional means are averaged over a run of sweeps. That is far less noisy than averaging the
+        draws' predictions, and leaves little to keep. The vectors slowly turn, so several runs are kept side by side,
+        after one in which the sampler settles.
+        """
+        chain, sweeps = _Chain(self, roles), sweep_count(roles) // (1 + RUNS)
+        tables, biases = [], []
+        with progress_bar("Sampling", sweeps * (1 + runs), self.progress) as advance:
+            for _ in range(1 + runs):
+                for _ in range(sweeps):
+                    chain.sweep()
+                    advance("")
+                tables.append({name: half.take_average() for name, half in chain.halves.items()})
+                biases.append([period.average.take() for period in chain.periods])
+        means = (torch.stack(each).mean(0) for each in zip(*biases[1:], strict=True))
+        return (
+            {name: _side_by_side(torch.stack([run[name] for run in tables[1:]], 1)) for name in roles},
+            [each.fitted(mean, roles[each.role].row_count) for each, mean in zip(chain.periods, means, strict=True)],
+        )
 
 
-class _Noise:
-    """Some users rate erratically and some items divide opinion, so each has a factor on its ratings' precision."""
+class _Chain:
+    def __init__(self, sampler: Sampler, roles: Mapping[str, Role]) -> None:
+        chance, times = Chance(sampler.seed, sampler.ratings.device), sampler.times
+        rows = {name: torch.from_numpy(role.rows).to(chance.device) for name, role in roles.items()}
+        self.halves = {
+            name: Factors(rows[name], rows[OTHER[name]], role.columns, role.row_count, sampler.dim, chance)
+            for name, role in roles.items()
+        }
+        self.periods = (
+            [] if times is None else [PeriodSampler(kind, roles[kind[0]].rows, times, chance) for kind in KINDS]
+        )
+        self._rows, self._noise = rows, Noise(rows, chance)
+        self._timeless = sampler.ratings.clone()  # without the biases of periods
 
-    def __init__(self, rows: Mapping[str, Tensor], chance: Chance) -> None:
-        self._rows, self._chance = rows, chance
-        self._counts = {name: each.bincount().cpu().numpy() for name, each in rows.items()}
-        self._factors = {name: torch.ones(len(each), device=chance.device) for name, each in self._counts.items()}
-        self.precisions = torch.full((len(rows["user"]),), 2.0, device=chance.device)
+    def sweep(self) -> None:
+        precisions = self._noise.precisions
+        for name, half in self.halves.items():
+            half.draw(self._timeless, precisions, self.halves[OTHER[name]].rows)
+        found = predictions(self.halves["user"].rows, self.halves["item"].rows, self._rows["user"], self._rows["item"])
+        for period in self.periods:
+            self._timeless -= period.draw(self._timeless - found, precisions)
+        self._noise.draw(self._timeless - found)
 
-    def draw(self, errors: Tensor) -> None:
-        squares = errors.square() + LEAST_ERROR
-        for name, rows in self._rows.items():
-            before = self._factors[name]
-            sums = torch.zeros_like(before).index_add_(0, rows, self.precisions * squares) / before
-            self._factors[name] = self._chance.precision(STEADINESS[name] + self._counts[name], STEADINESS[name] + sums)
-            self.precisions = self.precisions * (self._factors[name] / before)[rows]
-        self.precisions = self.precisions * self._chance.precision(2 + len(errors), 1 + self.precisions @ squares)
+
+def _side_by_side(runs: Tensor) -> Tensor:
+    """From (row, run, dimension), one table that predicts the mean of the runs' predictions."""
+    return torch.cat([runs[:, :, :1].mean(1), runs[:, :, 1:].flatten(1) / runs.shape[1] ** 0.5], 1)
