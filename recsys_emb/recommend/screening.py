@@ -19,7 +19,7 @@ PATTERNS = 32
 SCALES = (1.0, 0.35, 0.12)
 PENALTY = 2.0
 FOLDS, STEPS, MOST_ROWS = 4, 6, 20_000
-STANDARD_ERRORS = 3.0
+STANDARD_ERRORS, STANDARD_ERRORS_OF_ONE = 3.0, 5.0  # over all targets, and for the best of them
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,12 @@ def _scale(bags: Bags, width: int, targets: Tensor) -> float:
     for fold in range(FOLDS):
         table = Ridge(bags.where(folds[bags.owners] != fold), width).solve(wanted, penalties, STEPS)
         found += bag_sums(table, bags.where(folds[bags.owners] == fold))
-    gains = (wanted.square() - (wanted - found).square()).unflatten(1, (len(SCALES), -1)).sum(2)
-    clear = gains.sum(0) > STANDARD_ERRORS * (gains - gains.mean(0)).norm(dim=0)
-    return SCALES[int(gains.sum(0).argmax())] if clear.any() else 0.0
+    by_target = (wanted.square() - (wanted - found).square()).unflatten(1, (len(SCALES), -1))
+    gains = by_target.sum(2)
+    # A column that predicts one minor target would be lost in the noise of the others.
+    passes = _is_clear(gains, STANDARD_ERRORS) or _is_clear(by_target, STANDARD_ERRORS_OF_ONE)
+    return SCALES[int(gains.sum(0).argmax())] if passes else 0.0
+
+
+def _is_clear(gains: Tensor, standard_errors: float) -> bool:
+    return bool((gains.sum(0) > standard_errors * (gains - gains.mean(0)).norm(dim=0)).any())

@@ -48,7 +48,7 @@ def test_it_comes_near_the_least_possible_error_on_every_path(tastes, device):
 
 def test_it_regularises_itself_where_there_is_nothing_to_learn():
     train, test = split(pairs(200, 200, 10))
-    assert rmse(RatingModel(dim=32).fit(train), test) < 1.02 * np.sqrt(np.mean((test.rating - 3) ** 2))
+    assert rmse(RatingModel().fit(train), test) < 1.02 * np.sqrt(np.mean((test.rating - 3) ** 2))
 
 
 def test_unknown_users_and_items_fall_back_to_the_biases(model, tastes):
@@ -103,7 +103,7 @@ def test_features_rate_cold_items_for_cold_users_and_noise_does_no_harm(model, t
     items = items.assign(parity=items.id % 2 == 0, third=[f"{item % 3}rd" for item in items.id])
     users = users.assign(parity=users.id % 2, fifth=users.id % 5)
     described = RatingModel().fit(train.query("user_id < 120 and item_id < 48"), items=items, users=users)
-    assert rmse(described, pd.concat(tastes).query("user_id >= 120 and item_id >= 48")) < 1.5 * ERROR
+    assert rmse(described, pd.concat(tastes).query("user_id >= 120 and item_id >= 48")) < 1.1 * ERROR
     assert "48 of the 48 items in the data (100.0%), and 12 cold ones" in str(described.summary())
     with pytest.raises(DataError, match="No ID in the items table"):
         RatingModel().fit(train, items=items.assign(id=items.id + 1000))

@@ -96,10 +96,19 @@ def test_features_work_on_every_path(shop, device):
 @pytest.mark.parametrize("method", ["auto", "two-tower"])
 @pytest.mark.parametrize("table", ["items", "users"])
 def test_good_features_improve_the_lists_of_warm_users_and_items(shop, method, table):
-    model, side = Recommender(method, dim=16), getattr(shop, table)
-    side = side.head(5 * len(side) // 6)
-    plain, described = (evaluate(shop.data, model=model, k=20, **given) for given in ({}, {table: side}))
-    assert described.table.ndcg["model"] > 1.05 * plain.table.ndcg["model"]
+    data, side = shop.data.groupby("user_id").tail(3), getattr(shop, table)
+    side = side[side.iloc[:, 0].isin(data[side.columns[0]])]
+    plain, described = (Recommender(method, dim=16).fit(data, **given) for given in ({}, {table: side}))
+    assert on_topic(described.recommend(k=20)) > on_topic(plain.recommend(k=20)) + 0.15
+
+
+def test_evaluation_scores_cold_items_and_counts_cold_users_apart(shop):
+    later = pd.DataFrame({"user_id": range(360), "item_id": shop.new_items * 12, "date": "2024-02-01"})
+    data = pd.concat([shop.data.assign(date="2024-01-01"), later])
+    model, tables = Recommender(effort="quick", dim=16), {"items": shop.items, "users": shop.users}
+    plain, described = (evaluate(data, model=model, k=30, holdout="2024-02-01", **given) for given in ({}, tables))
+    assert plain.table.recall["model"] == 0 and described.table.recall["model"] > 0.6
+    assert described.table.users["model"] == 300
 
 
 def test_noise_leaves_every_list_as_it_was(way, shop, noise):
@@ -120,12 +129,13 @@ def test_noise_beside_good_features_is_left_out(way, model, shop, noise):
 
 
 def test_the_feature_part_is_kept_for_cold_items_when_warm_ones_do_not_need_it(clubs):
-    items = pd.DataFrame({"item_id": range(48), "club": [*np.repeat(list("abcd"), 10), *"abcdabcd"]})
+    """The history settles the club, and the feature only narrows it to two."""
+    items = pd.DataFrame({"item_id": range(44), "side": [*np.repeat(list("abab"), 10), *"abab"]})
     model = Recommender(effort="quick").fit(clubs, items=items)
-    part = model.summary().to_dict()["parts"]["two-tower"]
-    assert part["weight"] == 0 and part["cold_weight"] > 0
-    lists = model.recommend(k=2, only=range(40, 48))
-    assert (lists.item_id % 4 == lists.user_id % 4).all()
+    parts = model.summary().to_dict()["parts"]
+    assert any(part["weight"] == 0 and part["cold_weight"] > 0 for part in parts.values())
+    lists = model.recommend(k=2, only=range(40, 44))
+    assert (lists.item_id % 2 == lists.user_id % 2).all()
 
 
 def test_dead_stock_does_not_flood_the_lists(shop):

@@ -17,7 +17,7 @@ KINDS = {
     "bars": ([f"{word}|tag {item % 7}" for item, word in enumerate(ENGLISH)], "values"),
     "lists": ([[word, item % 7] for item, word in enumerate(ENGLISH)], "values"),
     "lists of codes": ([[topic, 10 + item % 7] for item, topic in enumerate(TOPIC)], "values"),
-    "number": (10.0**TOPIC * np.linspace(1, 2, 180), "number"),
+    "number": (10.0**TOPIC * (1 + np.arange(180) * 7 % 180 / 180), "number"),
     "date": (pd.to_datetime(TOPIC * 400 + np.arange(180) * 7 % 180, unit="D"), "number"),
     "title": ([f"The {word} book, volume {item}" for item, word in enumerate(ENGLISH)], "text"),
     "japanese": ([f"はじめての{word}入門 第{item}巻" for item, word in enumerate(JAPANESE)], "text"),

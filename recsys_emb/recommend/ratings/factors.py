@@ -18,7 +18,7 @@ from recsys_emb.recommend.ratings.chance import Average, Chance
 
 STEPS = 5  # of conjugate gradients; each sweep goes on from the last
 FIRST_PRECISION, FIRST_BAG_PRECISION = 3.0, 100.0
-PRIOR_COUNT, PRIOR_SQUARES, PRIOR_BAG_SQUARES = 2, 0.1, 0.04  # made-up values, which keep a precision finite
+PRIOR_COUNT, PRIOR_SQUARES, PRIOR_BAG_SQUARES = 2, 0.005, 0.002  # made-up values, which keep a precision finite
 
 
 class Factors:
