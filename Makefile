@@ -19,6 +19,8 @@ bench: .venv/installed
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/stars.py
 	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/text.py
 

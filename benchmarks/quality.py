@@ -11,16 +11,13 @@ import statistics
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 from peers import Ease, Implicit
-from reference import splits, timed
+from reference import SAMPLE, SEEDS, splits, timed
 
 from recsys_emb import Recommender
 
-SAMPLE = Path(__file__).resolve().parents[1] / "data/ratings.csv"
-SEEDS = (0, 1, 2)
 LARGEST_EASE = 20_000  # items
 
 
@@ -54,7 +51,7 @@ def rows(name):
 def ours(name, effort):
     """The mean of the seeds, and the slowest of their fits."""
     (train, test), task = rows(name), TASKS[name]
-    Recommender(repeats=task.repeats, progress=False).fit(SAMPLE).recommend()  # loads the kernels
+    Recommender(repeats=task.repeats, progress=False).fit(SAMPLE / "ratings.csv").recommend()  # loads the kernels
 
     def run(seed):
         model = Recommender(effort=effort, repeats=task.repeats, seed=seed, progress=False)

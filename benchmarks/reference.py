@@ -6,8 +6,20 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas as pd
+
 FOLDER = Path(os.environ.get("RECSYS_EMB_REFERENCE", Path(__file__).resolve().parents[2] / "shared"))
 splits = SimpleNamespace(**runpy.run_path(str(FOLDER / "splits.py")))
+SAMPLE = Path(__file__).resolve().parents[1] / "data"
+SEEDS = (0, 1, 2)
+
+
+def films(name):
+    """The titles and genres of movielens or tweets."""
+    columns = ["item_id", "title", "genres"]
+    if name == "movielens":
+        return pd.read_csv(splits.DATA / "movielens-small/movies.csv", names=columns, header=0)
+    return pd.read_csv(splits.DATA / "movietweetings/movies.dat", sep="::", engine="python", names=columns)
 
 
 def timed(function):

@@ -10,7 +10,7 @@ from functools import cache, partial
 import numpy as np
 import torch
 from peers import Implicit
-from reference import splits, timed
+from reference import SEEDS, splits, timed
 from threadpoolctl import threadpool_info
 
 from recsys_emb import Recommender, Trainer
@@ -18,7 +18,6 @@ from recsys_emb.core import Embedding
 
 K = 20
 DIMS = (64, 256)
-SEEDS = (0, 1, 2)
 PENALTY, CONFIDENCE = 60, 20
 CONVERGED_SWEEPS = 15  # implicit's default
 

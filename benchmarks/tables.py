@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 from catboost import CatBoostClassifier, CatBoostRegressor
-from reference import FOLDER, splits, timed
+from reference import FOLDER, SEEDS, splits, timed
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -17,8 +17,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler, TargetEncoder
 
 from recsys_emb import CategoryEmbedder, TableClassifier, TableRegressor
-
-SEEDS = range(3)
 
 
 def at_random(table, y):

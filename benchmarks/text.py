@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from gensim.models import Word2Vec
-from reference import FOLDER, splits, timed
+from reference import FOLDER, SEEDS, splits, timed
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline
@@ -17,7 +17,6 @@ from sklearn.svm import LinearSVC
 from recsys_emb import TextClassifier, WordVectors
 
 GLOVE = FOLDER / "data/word-vectors/glove.6B.50d.top10k.txt"
-SEEDS = range(3)
 
 
 def read(name):

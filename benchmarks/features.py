@@ -1,0 +1,135 @@
+"""What features do: for cold items beside a TF-IDF profile and LightFM, and for warm ones beside no features."""
+
+import argparse
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from lightfm import LightFM
+from reference import SAMPLE, SEEDS, films, splits, timed
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from recsys_emb import Recommender
+from recsys_emb.evaluation.judging import by_user
+from recsys_emb.evaluation.result import paired_gain
+
+K = 20
+METHODS = ("auto", "two-tower")
+
+
+def cold_films():
+    """Only likes count as relevant."""
+    ratings, items = splits.ratings("movielens"), films("movielens")
+    cold = splits.at_random(items)[1].item_id
+    held = ratings.item_id.isin(cold)
+    return *splits.known_users(ratings[~held], ratings[held & (ratings.rating >= 4)]), items, cold.tolist()
+
+
+COLD = {
+    "citeulike": splits.cold_items,
+    "beauty": partial(splits.cold_items, splits.DATA / "amazon-beauty"),
+    "movielens": cold_films,
+}
+WARM = {
+    "citeulike": lambda: (*splits.top_k("citeulike"), splits.cold_items()[2]),
+    "movielens": lambda: (*splits.top_k("movielens"), films("movielens")),
+}
+
+
+class FromWords:
+    """A peer for cold items. Each tag, genre or word of a title is a feature."""
+
+    def __init__(self, train, items, seed):
+        train, self.items = train.drop_duplicates(splits.PAIR), pd.Index(items.item_id)
+        users, self.users = pd.factorize(train.user_id)
+        rows = np.ones(len(train), np.float32), (users, self.items.get_indexer(train.item_id))
+        self.matrix = sparse.csr_matrix(rows, (len(self.users), len(self.items)))
+        self.words = TfidfVectorizer(dtype=np.float32).fit_transform(items.set_index("item_id").agg(" ".join, axis=1))
+        self.user_vectors, self.item_vectors = self.vectors(seed)
+
+    def recommend(self, k, only):
+        scores = self.user_vectors @ self.item_vectors[self.items.get_indexer(only)].T
+        best = np.argsort(-(scores.toarray() if sparse.issparse(scores) else scores), axis=1)[:, :k]
+        users, ranks = self.users.repeat(k), np.tile(np.arange(1, k + 1), len(self.users))
+        return pd.DataFrame({"user_id": users, "item_id": np.array(only)[best.ravel()], "rank": ranks})
+
+
+class Profile(FromWords):
+    def vectors(self, seed):
+        return self.matrix @ self.words, self.words
+
+
+class Warp(FromWords):
+    def vectors(self, seed):
+        model = LightFM(no_components=64, loss="warp", random_state=seed)
+        model.fit(self.matrix, item_features=self.words, epochs=30, num_threads=torch.get_num_threads())
+        biases, items = model.get_item_representations(self.words)
+        return np.c_[model.user_embeddings, np.ones(len(self.users))], np.c_[items, biases]
+
+
+def ours(method, train, items, seed, users=None):
+    return Recommender(method, seed=seed, progress=False).fit(train, items=items, users=users)
+
+
+def measure(label, fit, test, **asking):
+    """Prints the mean of the seeds. It gives each user's NDCG, likewise, and the slowest fit."""
+    seconds, models = zip(*(timed(partial(fit, seed)) for seed in SEEDS), strict=True)
+    lists = [model.recommend(k=K, **asking) for model in models]
+    recalls, ndcgs = zip(*(splits.judge(each, test, K) for each in lists), strict=True)
+    print(
+        f"  {label:24} recall {np.mean(recalls):.4f}  NDCG {np.mean(ndcgs):.4f}  {max(seconds):5.1f} s  seeds {ndcgs}"
+    )
+    return np.mean([by_user(each, test, K).ndcg for each in lists], 0), max(seconds)
+
+
+def compare(rival, result, against):
+    gain = paired_gain(result[0], against[0], seed=0)
+    print(f"{'':26} NDCG over {rival}: {gain}, in {result[1] / against[1]:.2f}x the time", flush=True)
+
+
+def cold(name):
+    train, test, items, only = COLD[name]()
+    print(f"{name}: {len(only):,} cold items, ranked among themselves")
+    measure("TF-IDF profile", partial(Profile, train, items), test, only=only)
+    lightfm = measure("LightFM", partial(Warp, train, items), test, only=only)
+    for method in METHODS:
+        compare("LightFM", measure(method, partial(ours, method, train, items), test, only=only), lightfm)
+
+
+def warm(name):
+    train, test, items = WARM[name]()
+    print(f"{name}: the ordinary split")
+    for method in METHODS:
+        plain = measure(method, partial(ours, method, train, None), test)
+        compare("none", measure(f"{method}, features", partial(ours, method, train, items), test), plain)
+        noisy = partial(ours, method, train, noise(items.item_id), users=noise(train.user_id.unique()))
+        compare("none", measure(f"{method}, noise", noisy, test), plain)
+
+
+def noise(ids):
+    """A column of every kind, none of which says anything."""
+    random, count = np.random.default_rng(0), len(ids)
+    words = np.char.add("w", random.zipf(1.3, (count, 8)).astype(str))
+    columns = {
+        "category": random.choice(list("abcdefgh"), count),
+        "code": random.integers(count // 5, size=count),
+        "list": ["|".join(row) for row in words[:, :4]],
+        "text": [" ".join(row) for row in words[:, 4:]],
+        "number": random.lognormal(size=count),
+        "vector": list(random.normal(size=(count, 32))),
+    }
+    return pd.DataFrame({"id": ids, **columns})
+
+
+if __name__ == "__main__":
+    tasks = {
+        f"{run.__name__}-{name}": partial(run, name) for run, sets in ((cold, COLD), (warm, WARM)) for name in sets
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", nargs="?", choices=tasks)
+    chosen = parser.parse_args().task
+    ours("auto", SAMPLE / "ratings.csv", SAMPLE / "items.csv", seed=0).recommend()  # loads the kernels
+    for task in [chosen] if chosen else tasks:
+        tasks[task]()
