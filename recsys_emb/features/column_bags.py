@@ -21,7 +21,6 @@ WIDEST_VECTOR = 128
 LONGEST_TEXT, LONGEST_TITLE = 2000, 60  # characters
 ROWS_PER_CATEGORY = 10  # with more, each value can speak for itself, and its spelling adds nothing
 LENGTH_POWER = 0.7  # under 1, so that a cell which says much counts for more than one which says little
-_ISO_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?([ T]\d\d:\d\d\S*)?"
 
 
 @dataclass(frozen=True)
@@ -69,14 +68,14 @@ def _readings(column: pd.Series) -> Iterator[tuple[str, Bags]]:
     column = column.astype(object).infer_objects() if column.dtype == "category" else column
     if (vectors := as_vectors(column)) is not None:
         yield "vector", _components(vectors)
-    elif measure := measure_of(column) or ("moment" if _holds_dates(column) else None):
+    elif measure := measure_of(column):
         numbers = as_numbers(column, measure)
         yield "number", _intervals(numbers)
         known = numbers[~np.isnan(numbers)]
         if measure == "number" and (known == known.clip(-(2**52), 2**52).round()).all() and len(set(known)) > 2:
             yield "values", _shared(as_values(pd.Series(numbers))[1])
     else:
-        values, cells = as_values(column)
+        values, cells = _folded_values(column)
         yield "values", _shared(cells)
         filled = int((cells.lengths > 0).sum())
         is_list = len(cells.indices) >= 1.5 * filled or pd.api.types.infer_dtype(column) == "mixed"
@@ -84,13 +83,13 @@ def _readings(column: pd.Series) -> Iterator[tuple[str, Bags]]:
             yield "text", _shared(_ngrams(column))
 
 
-def _holds_dates(column: pd.Series) -> bool:
-    if pd.api.types.infer_dtype(column) != "string":
-        return False
-    text = column.dropna()
-    text = text[text.str.strip() != ""]
-    is_date = len(text) > 0 and text.str.fullmatch(_ISO_DATE).all()
-    return bool(is_date and pd.to_datetime(text, errors="coerce", utc=True, format="ISO8601").notna().all())
+def _folded_values(column: pd.Series) -> tuple[pd.Index, Bags]:
+    """As `as_values`, without differences of case or width."""
+    values, cells = as_values(column)
+    if ids.is_integer(values):
+        return values, cells
+    places, folded = values.map(tokenizers.normalised).factorize(sort=True)
+    return folded, replace(cells, indices=torch.from_numpy(places)[cells.indices])
 
 
 def _ngrams(column: pd.Series) -> Bags:

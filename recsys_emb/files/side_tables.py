@@ -12,6 +12,7 @@ from recsys_emb.files.columns import by_usual_name
 from recsys_emb.files.feature_tables import typed
 from recsys_emb.files.id_columns import is_blank, parse_ids
 from recsys_emb.files.item_tables import FittedColumns, named_column
+from recsys_emb.files.measures import as_measure
 from recsys_emb.files.tables import Source, Table, read_table
 from recsys_emb.files.vocabulary import USUAL_NAMES, spelling
 
@@ -40,8 +41,8 @@ class SideTable:
         labels = pd.Index([header[place] or f"column {place}" for place in places])
         if labels.has_duplicates:
             raise DataError(f"{table.origin} has more than one column {labels[labels.duplicated()][0]!r}. Rename one.")
-        columns = {label: typed(table, table.cells[place]) for label, place in zip(labels, places, strict=True)}
-        return pd.DataFrame(columns, table.cells.index).set_axis(self.ids)
+        columns = (as_measure(table, typed(table, table.cells[place])) for place in places)
+        return pd.DataFrame(dict(zip(labels, columns, strict=True)), table.cells.index).set_axis(self.ids)
 
 
 def read_side_table(

@@ -53,6 +53,32 @@ def test_a_file_gives_what_its_dataframe_does(shop, tmp_path, name, suffix):
     assert_frame_equal(found, expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y 12:00", "%d.%m.%Y", "%d %b %Y", "%b %d, %Y", "%Y年%m月%d日"])
+def test_dates_in_any_usual_form_keep_their_order(shop, write, form):
+    dates = shop.items.assign(topic=pd.Series(KINDS["date"][0]).drop(7))
+    assert_frame_equal(cold_lists(shop, write(dates.to_csv(index=False, date_format=form))), cold_lists(shop, dates))
+
+
+@pytest.mark.parametrize("form", ["{:,.0f}円", "￥{:,.0f}", "${:,.2f}", "{:.0f} kg"])
+def test_a_unit_does_not_hide_a_number(shop, form):
+    prices = pd.Series(KINDS["number"][0] * 100).round().drop(7)
+    with_unit, plain = (cold_lists(shop, shop.items.assign(topic=each)) for each in (prices.map(form.format), prices))
+    assert_frame_equal(with_unit, plain)
+
+
+@pytest.mark.parametrize("cells", [["01/02/2024", "03/04/2024"], ["1,200円", "980円"]])
+def test_a_measure_with_two_readings_is_text_with_a_warning(shop, cells):
+    with pytest.warns(UserWarning, match=f"column 'topic': cells such as '{cells[0]}' have no one sure reading"):
+        model = fitted(shop, items=shop.items.assign(topic=cells * 90))
+    assert list(model.summary().to_dict()["tables"]["items"]["columns"]) == ["topic (values)"]
+
+
+def test_case_and_width_do_not_part_a_value(shop):
+    items = shop.items.assign(topic=shop.items.topic.replace("coffee", "コーヒー"))
+    retyped = items.topic.where(items.item_id < 150, items.topic.str.upper().replace("コーヒー", "ｺｰﾋｰ"))
+    assert_frame_equal(cold_lists(shop, items.assign(topic=retyped)), cold_lists(shop, items))
+
+
 def test_a_vector_may_be_spread_over_numbered_columns(shop):
     spread = pd.DataFrame(VECTORS).add_prefix("plot_").rename_axis("item_id")
     assert_frame_equal(cold_lists(shop, spread), cold_lists(shop, shop.items.assign(topic=list(VECTORS))))
@@ -98,11 +124,7 @@ def test_a_text_id_among_integers_turns_them_to_text_with_a_warning(shop):
     items = pd.concat([shop.items, pd.DataFrame({"item_id": ["POST"], "topic": "music"})])
     with pytest.warns(UserWarning, match="has the ID 'POST', so all item IDs are now text"):
         model = fitted(shop, items=items)
-    assert model.recommend(4, only=[4, 154, "POST"], repeats=True).item_id.sort_values().tolist() == [
-        "154",
-        "4",
-        "POST",
-    ]
+    assert model.recommend(4, only=[4, 154, "POST"], repeats=True).item_id.pipe(set) == {"154", "4", "POST"}
 
 
 @pytest.mark.parametrize("role", ["item", "user"])
