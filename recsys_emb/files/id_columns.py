@@ -24,4 +24,6 @@ def is_blank(cells: pd.Series) -> pd.Series:
     blank = cells.isna()
     if pd.api.types.is_numeric_dtype(cells) or pd.api.types.is_datetime64_any_dtype(cells):
         return blank
+    if cells.dtype == object:  # it may hold arrays, which are slow to print
+        return blank | cells.map(lambda cell: isinstance(cell, str) and not cell.strip()).astype(bool)
     return blank | (cells.astype(str).str.strip() == "")

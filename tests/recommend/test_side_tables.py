@@ -79,6 +79,13 @@ def test_case_and_width_do_not_part_a_value(shop):
     assert_frame_equal(cold_lists(shop, items.assign(topic=retyped)), cold_lists(shop, items))
 
 
+def test_vectors_are_never_printed_since_that_takes_longer_than_the_fit(shop):
+    printed = []
+    with np.printoptions(formatter={"all": lambda number: printed.append(number) or ""}):
+        fitted(shop, items=shop.items.assign(topic=list(VECTORS)))
+    assert not printed
+
+
 def test_a_vector_may_be_spread_over_numbered_columns(shop):
     spread = pd.DataFrame(VECTORS).add_prefix("plot_").rename_axis("item_id")
     assert_frame_equal(cold_lists(shop, spread), cold_lists(shop, shop.items.assign(topic=list(VECTORS))))
