@@ -39,14 +39,15 @@ WARM = {
 
 
 class FromWords:
-    """A peer for cold items. Each tag, genre or word of a title is a feature."""
+    """A peer for cold items. Its features are the tags, genres and words that three or more items have."""
 
     def __init__(self, train, items, seed):
         train, self.items = train.drop_duplicates(splits.PAIR), pd.Index(items.item_id)
         users, self.users = pd.factorize(train.user_id)
         rows = np.ones(len(train), np.float32), (users, self.items.get_indexer(train.item_id))
         self.matrix = sparse.csr_matrix(rows, (len(self.users), len(self.items)))
-        self.words = TfidfVectorizer(dtype=np.float32).fit_transform(items.set_index("item_id").agg(" ".join, axis=1))
+        texts = items.set_index("item_id").agg(" ".join, axis=1)
+        self.words = TfidfVectorizer(min_df=3, dtype=np.float32).fit_transform(texts)
         self.user_vectors, self.item_vectors = self.vectors(seed)
 
     def recommend(self, k, only):
