@@ -9,7 +9,11 @@ from recsys_emb import RatingModel, Recommender
 DATA = Path(__file__).resolve().parents[1] / "data"
 
 arrivals = pd.DataFrame(
-    {"item_id": [901, 902, 903], "name": ["Barley tea", "Tent pegs", "Seed tray"], "shelf": ["tea", "camping", "garden"]}
+    {
+        "item_id": [901, 902, 903],
+        "name": ["Barley tea", "Tent pegs", "Seed tray"],
+        "shelf": ["tea", "camping", "garden"],
+    }
 )
 items = pd.concat([pd.read_csv(DATA / "items.csv"), arrivals])
 shelves = items.set_index("item_id").shelf
