@@ -36,8 +36,10 @@ def clubs():
 
 
 @pytest.fixture(params=["kernels", "plain", "cuda"])
-def device(request, monkeypatch):
+def device(request, monkeypatch, set_threads):
     """Each way that the work is done: CPU kernels, the GPU's code run on the CPU, and a real GPU."""
+    if request.param == "kernels":
+        set_threads(2)
     if request.param == "plain":
         monkeypatch.setattr(jit, "fused", lambda tensor: False)
     if request.param == "cuda" and not torch.cuda.is_available():

@@ -124,7 +124,8 @@ def test_more_effort_tries_more_and_only_quick_leaves_out_the_two_tower(clubs):
 def test_only_the_parts_that_earn_a_weight_are_fitted_on_all_rows(sample, fits):
     found = facts(Recommender().fit(sample / "ratings.csv"))
     weights = {name: part["weight"] for name, part in found["parts"].items()}
-    assert {fit.name for fit in fits} == set(PARTS) - {"again", "features"} and sum(weights.values()) == pytest.approx(1)
+    assert {fit.name for fit in fits} == set(PARTS) - {"again", "features"}
+    assert sum(weights.values()) == pytest.approx(1)
     assert [fit.name for fit in fits[-len(weights) - 1 :]] == [*weights, found["fallback"]]
     assert fits[-1].pairs > max(fit.pairs for fit in fits[: -len(weights) - 1] if fit.name == "popular")
     assert [name for name in weights if not weights[name]] in ([], ["als"], ["two-tower"])

@@ -6,6 +6,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, evaluate, ranking_metrics
+from recsys_emb.recommend.search import describing
 
 PAIR = ["user_id", "item_id"]
 FIXED = {"epochs": 12, "learning_rate": 0.02, "loss": "softmax"}
@@ -128,12 +129,13 @@ def test_noise_beside_good_features_is_left_out(way, model, shop, noise):
     assert "Features: topic (values)\n  No better than chance: few (values)" in str(noisy.summary())
 
 
-def test_the_feature_part_is_kept_for_cold_items_when_warm_ones_do_not_need_it(clubs):
+def test_the_feature_part_is_kept_for_cold_items_when_warm_ones_do_not_need_it(clubs, monkeypatch):
     """The history settles the club, and the feature only narrows it to two."""
+    monkeypatch.setattr(describing, "is_clear", lambda gains: False)  # on 120 users, luck can pass for a gain
     items = pd.DataFrame({"item_id": range(44), "side": [*np.repeat(list("abab"), 10), *"abab"]})
     model = Recommender(effort="quick").fit(clubs, items=items)
     parts = model.summary().to_dict()["parts"]
-    assert any(part["weight"] == 0 and part["cold_weight"] > 0 for part in parts.values())
+    assert {part["weight"] for part in parts.values() if part["cold_weight"] > 0} == {0}
     lists = model.recommend(k=2, only=range(40, 44))
     assert (lists.item_id % 2 == lists.user_id % 2).all()
 

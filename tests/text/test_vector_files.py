@@ -105,7 +105,7 @@ def test_a_repeated_word_keeps_its_first_vector(write):
         (b"2 2\na 0,5 0,25\nb 0,5 0,75\n", "line 2.*2 numbers"),
         (f"999999999999 2\n{TEXT}".encode(), "has 5 vectors, but its header"),
         (binary(ENCODED)[:-3], "vector 5.*cut short"),
-        (gzip.compress(TEXT.encode())[:-9], "Cannot read"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-9], "Cannot read"),
         (b"0 2\n", "no vectors"),
     ],
 )
