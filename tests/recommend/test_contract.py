@@ -183,7 +183,8 @@ def test_a_saved_or_pickled_model_gives_the_same_answers(model, tmp_path):
         assert (tmp_path / "a.model").read_bytes() == (tmp_path / "b.model").read_bytes()
 
 
-def test_threads_can_share_a_model(model):
+def test_threads_can_share_a_model(model, set_threads):
+    set_threads(2)  # so that the callers share the pool of kernel threads too
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: model.recommend(), range(8)))
     assert all(result.equals(model.recommend()) for result in results)
