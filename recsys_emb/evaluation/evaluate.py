@@ -66,9 +66,8 @@ def evaluate(
             f"There is nothing to judge: of {chosen.in_words}, none is a like by a user with other rows"
             f"{'' if options.repeats else ', of an item new to them'}. Try another {option('split')} or more data."
         )
-    model.fit(
-        Interactions(train, interactions.summary()), items=items, users=users, item_vectors=item_vectors, freeze=freeze
-    )
+    shown = Interactions(train, interactions.summary(), interactions._form)
+    model.fit(shown, items=items, users=users, item_vectors=item_vectors, freeze=freeze)
     lists = {"model": model.recommend(asked, k), **dict(baseline_lists(train, asked, k, options.repeats, liked))}
     scores = {name: by_user(each, truth, k) for name, each in lists.items()}
     table = pd.DataFrame.from_dict({name: means(each) for name, each in scores.items()}, orient="index")

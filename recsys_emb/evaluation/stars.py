@@ -75,7 +75,7 @@ def evaluate_stars(
             f"There is nothing to judge: of {chosen.in_words}, none rates an item that is new to its user. "
             f"Try another {option('split')} or more data."
         )
-    model.fit(Interactions(train, data.summary()), items=items, users=users)
+    model.fit(Interactions(train, data.summary(), data._form), items=items, users=users)
     predicted = {
         "model": model.predict(test[[column for column in (*PAIR, "timestamp") if column in test]]),
         "mean": train["rating"].mean(),

@@ -28,6 +28,11 @@ def in_column(name: str) -> Iterator[None]:
         raise DataError(f"Column {name!r}: {error}") from None
 
 
+def uncoded(column: pd.Series) -> pd.Series:
+    """A categorical column in the type of its values."""
+    return column.astype(object).infer_objects() if column.dtype == "category" else column
+
+
 def measure_of(column: pd.Series) -> str | None:
     """`number`, `moment` or `span`; None for text, categories, booleans, lists and mixtures."""
     kind = pd.api.types.infer_dtype(column)

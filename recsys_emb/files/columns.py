@@ -13,7 +13,7 @@ _HEADERLESS_ORDER = ("user", "item", "rating", "time")
 
 def find_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]:
     """The position of each role in `given` that the table has. A user and an item are required."""
-    found = {role: _locate(table, role, column) for role, column in given.items() if _is_given(column)}
+    found = {role: _locate(table, role, column) for role, column in given.items() if is_given(column)}
     for role, position in found.items():
         if others := [other for other in found if other != role and found[other] == position]:
             raise SettingError(f"The {table.label(position)} cannot be both the {role} and the {others[0]}.")
@@ -23,7 +23,7 @@ def find_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]:
             found[role] = guess
     for role in ("user", "item"):
         if role not in found:
-            raise DataError(f"{table.origin} has no column with a usual name for the {role}. {_choices(table, role)}")
+            raise DataError(f"{table.origin} has no column with a usual name for the {role}. {choices(table, role)}")
     return {role: found[role] for role in given if role in found}
 
 
@@ -39,7 +39,7 @@ def by_usual_name(table: Table, role: str, taken: set[int]) -> int | None:
     return None
 
 
-def _is_given(column: Column) -> bool:
+def is_given(column: Column) -> bool:
     return column is not None and column is not False
 
 
@@ -59,11 +59,11 @@ def _locate(table: Table, role: str, column: Column) -> int:
         matches = [int(column)] if 0 <= int(column) < table.width else []
     if len(matches) != 1:
         problem = "more than one column" if matches else "no column"
-        raise DataError(f"{table.origin} has {problem} {column!r}. {_choices(table, role)}")
+        raise DataError(f"{table.origin} has {problem} {column!r}. {choices(table, role)}")
     return matches[0]
 
 
-def _choices(table: Table, role: str) -> str:
+def choices(table: Table, role: str) -> str:
     if table.width == 1:
         return f"It reads as one column: if it has more, name their separator with {option('sep')}."
     if not table.header:

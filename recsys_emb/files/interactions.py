@@ -1,13 +1,13 @@
 """Who did what: a file or DataFrame as one clean row for each event."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from recsys_emb import checks
-from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.errors import NoRowsError, SettingError, option
 from recsys_emb.files.columns import Column, find_columns
 from recsys_emb.files.id_columns import is_blank, parse_ids
 from recsys_emb.files.numbers import parse_numbers
@@ -38,6 +38,18 @@ class DataSummary:
         return f"Columns: {columns}\nRows: {rows}" + (f" ({_listed(self.dropped)})" if self.dropped else "")
 
 
+@dataclass(frozen=True)
+class Form:
+    """What one file showed of how its like are to be read."""
+
+    header: list[str] | None
+    width: int
+    places: dict[str, int]  # of each role
+    time_style: str | None
+    sep: str | None  # if it was given
+    encoding: str | None  # likewise
+
+
 class Interactions:
     """What `read_interactions` gives.
 
@@ -45,9 +57,9 @@ class Interactions:
     and `timestamp` that exist.
     """
 
-    def __init__(self, frame: pd.DataFrame, summary: DataSummary) -> None:
+    def __init__(self, frame: pd.DataFrame, summary: DataSummary, form: Form) -> None:
         self.frame = frame
-        self._summary = summary
+        self._summary, self._form = summary, form
 
     def summary(self) -> DataSummary:
         return self._summary
@@ -84,8 +96,13 @@ def read_interactions(
     given = {"user": user, "item": item, "rating": rating, "weight": weight, "time": time}
     table = read_table(source, [column for column in given.values() if isinstance(column, str)], sep, encoding)
     if len(table.cells) == 0:
-        raise DataError(f"{table.origin} has no rows of data.")
-    found = find_columns(table, given)
+        raise NoRowsError(f"{table.origin} has no rows of data.")
+    form = Form(table.header, table.width, find_columns(table, given), None, sep, encoding)
+    return parse_interactions(table, form, time_format)
+
+
+def parse_interactions(table: Table, form: Form, time_format: str | None) -> Interactions:
+    found = form.places
     rows = pd.DataFrame({role: table.cells[column] for role, column in found.items()}, copy=False)
     dropped: dict[str, int] = {}
 
@@ -94,38 +111,42 @@ def read_interactions(
             return rows
         dropped[reason] = int(unusable.sum())
         if unusable.all():
-            raise DataError(f"{table.origin} has no usable rows ({_listed(dropped)}). Check its columns.")
+            raise NoRowsError(f"{table.origin} has no usable rows ({_listed(dropped)}). Check its columns.")
         return rows[~unusable]
 
-    def parsed(role: str) -> pd.Series:
-        return _parse(table, role, rows[role].rename(found[role]), time_format)
+    def cells(role: str) -> pd.Series:
+        return rows[role].rename(found[role])
 
     for role in found:
         rows = without(is_blank(rows[role]), f"blank {role}")
     if "weight" in found:
-        rows = rows.assign(weight=parsed("weight"))
+        rows = rows.assign(weight=_parse(table, "weight", cells("weight")))
         rows = without(rows["weight"] <= 0, "weight of zero or less")
-    frame = pd.DataFrame({FIELDS[role]: parsed(role) for role in found}, copy=False).reset_index(drop=True)
+    columns = {FIELDS[role]: _parse(table, role, cells(role)) for role in found if role != "time"}
+    if "time" in found:
+        columns[FIELDS["time"]], style = parse_times(table, cells("time"), time_format, form.time_style)
+        form = replace(form, time_style=style)
+    frame = pd.DataFrame(columns, copy=False).reset_index(drop=True)
     names = {role: table.header[column] if table.header else column for role, column in found.items()}
-    return Interactions(frame, DataSummary(names, len(table.cells), len(frame), dropped))
+    return Interactions(frame, DataSummary(names, len(table.cells), len(frame), dropped), form)
 
 
 def as_interactions(data: Source | Interactions, columns: Mapping[str, Any]) -> Interactions:
     """What every `fit(data, **columns)` accepts."""
+    check_keywords(data, columns)
+    return data if isinstance(data, Interactions) else read_interactions(data, **columns)
+
+
+def check_keywords(data: object, columns: Mapping[str, Any]) -> None:
     for keyword in columns:
         checks.one_of("keyword", keyword, read_interactions.__kwdefaults__ or ())
-    if not isinstance(data, Interactions):
-        return read_interactions(data, **columns)
-    if columns:
-        raise SettingError(f"These interactions are already read. Give {next(iter(columns))}= to read_interactions.")
-    return data
+        if isinstance(data, Interactions):
+            raise SettingError(f"These interactions are already read. Give {keyword}= to read_interactions.")
 
 
-def _parse(table: Table, role: str, cells: pd.Series, time_format: str | None) -> pd.Series:
+def _parse(table: Table, role: str, cells: pd.Series) -> pd.Series:
     if role in ("user", "item"):
         return parse_ids(table, cells)
-    if role == "time":
-        return parse_times(table, cells, time_format)
     remedy = f"Mend it, choose another column with {option(role)}, or use none: {role}=False (--{role} none)."
     numbers = parse_numbers(table, cells, remedy)
     if role == "rating" and table.header is None and numbers.min() > 1e6:

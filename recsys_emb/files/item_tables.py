@@ -1,4 +1,4 @@
-"""Lists of items, and of (user, item) pairs, ranked or not."""
+"""Lists of items or users, and of (user, item) pairs, ranked or not."""
 
 from collections.abc import Mapping
 
@@ -28,7 +28,7 @@ def read_pairs_at_times(source: Source, fitted: FittedColumns, time_format: str 
     column = named_column(table, "time", fitted) if table.header else by_position
     if column is None or column >= table.width or (blank := is_blank(table.cells[column])).all():
         return pairs
-    return pairs.assign(timestamp=parse_times(table, table.cells[column][~blank], time_format))
+    return pairs.assign(timestamp=parse_times(table, table.cells[column][~blank], time_format).values)
 
 
 def read_pairs(source: Source, fitted: FittedColumns) -> pd.DataFrame:
@@ -53,16 +53,16 @@ def read_lists(source: Source) -> pd.DataFrame:
     return pairs.iloc[np.lexsort(keys[::-1])] if keys else pairs
 
 
-def read_items(source: Source, fitted: FittedColumns, known: pd.Index) -> pd.Series:
-    """The item column of a table, or else its first. `known` are the fitted item IDs."""
-    return _items(_read_list(source, fitted, known), fitted)
+def read_ids(source: Source, role: str, fitted: FittedColumns, known: pd.Index) -> pd.Series:
+    """The `item` or `user` column of a table, or else its first. `known` are the fitted IDs of that role."""
+    return _ids(_read_list(source, fitted, known), role, fitted, known)
 
 
 def read_items_or_pairs(source: Source, fitted: FittedColumns, known: pd.Index) -> pd.Series | pd.DataFrame:
     """Items, if the table has one column, or starts with its item column and names no user; else pairs."""
     table = _read_list(source, fitted, known)
     if table.width < 2 or (named_column(table, "item", fitted) == 0 and named_column(table, "user", fitted) is None):
-        return _items(table, fitted)
+        return _ids(table, "item", fitted, known)
     return _pairs(table, fitted)
 
 
@@ -76,12 +76,12 @@ def _read_list(source: Source, fitted: FittedColumns, known: pd.Index) -> Table:
     return _read(source, fitted, spaces)
 
 
-def _items(table: Table, fitted: FittedColumns) -> pd.Series:
-    items = table.cells.get(named_column(table, "item", fitted) or 0, ids.as_column([]))
-    if table.is_text and table.width == 1 and table.header:
-        # What looked like a header may be the first ID; if it is not, it is ignored as any unknown item is.
-        return ids.as_column([*table.header, *items])
-    return items
+def _ids(table: Table, role: str, fitted: FittedColumns, known: pd.Index) -> pd.Series:
+    cells = table.cells.get(named_column(table, role, fitted) or 0, ids.as_column([]))
+    cells = cells[~is_blank(cells)]
+    if table.is_text and table.width == 1 and table.header and table.header[0] in known:
+        return ids.as_column([*table.header, *cells])  # what looked like a header is the first ID
+    return cells
 
 
 def named_column(table: Table, role: str, fitted: FittedColumns) -> int | None:

@@ -24,7 +24,7 @@ def as_measure(table: Table, cells: pd.Series) -> pd.Series:
     places, text = distinct_text(filled)
     try:
         if text.str.fullmatch(_DATE).all():
-            return parse_times(table, filled, None).reindex(cells.index)
+            return parse_times(table, filled, None).values.reindex(cells.index)
         if text.str.fullmatch(_WITH_UNIT).all():
             pieces = text.str.extract(_WITH_UNIT).fillna("")
             units = set(pieces["before"] + pieces["after"])

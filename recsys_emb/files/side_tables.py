@@ -1,6 +1,6 @@
 """A table with one row for each item, or for each user: IDs, names and features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,13 +36,32 @@ class SideTable:
 
     def features(self) -> pd.DataFrame:
         """All the other columns, indexed by ID."""
-        table, header = self.table, self.table.header or [""] * self.table.width
-        places = [place for place in range(table.width) if place != self.id_column]
-        labels = pd.Index([header[place] or f"column {place}" for place in places])
-        if labels.has_duplicates:
-            raise DataError(f"{table.origin} has more than one column {labels[labels.duplicated()][0]!r}. Rename one.")
-        columns = (as_measure(table, typed(table, table.cells[place])) for place in places)
-        return pd.DataFrame(dict(zip(labels, columns, strict=True)), table.cells.index).set_axis(self.ids)
+        return self._frame({label: place for place, label in self._labels().items()}, as_text=False)
+
+    def columns(self, labels: Sequence[str], as_text: bool) -> pd.DataFrame | None:
+        """Those that `features` gave these `labels` in an earlier table; None if any is missing.
+
+        A few rows of text may look like numbers, so `as_text` leaves them as they are.
+        """
+        own = self._labels()
+        by_spelling = {spelling(label): place for place, label in own.items() if spelling(label)}
+        exact = {label: place for place, label in own.items()}
+        places = {label: exact.get(label, by_spelling.get(spelling(label), -1)) for label in labels}
+        return None if -1 in places.values() else self._frame(places, as_text)
+
+    def _labels(self) -> dict[int, str]:
+        header = self.table.header or [""] * self.table.width
+        labels = {place: name or f"column {place}" for place, name in enumerate(header) if place != self.id_column}
+        if (twice := pd.Index(labels.values())).has_duplicates:
+            raise DataError(f"{self.table.origin} has more than one column {twice[twice.duplicated()][0]!r}. Rename one.")
+        return labels
+
+    def _frame(self, places: Mapping[str, int], as_text: bool) -> pd.DataFrame:
+        table = self.table
+        columns = {label: table.cells[place] for label, place in places.items()}
+        if not as_text:
+            columns = {label: as_measure(table, typed(table, cells)) for label, cells in columns.items()}
+        return pd.DataFrame(columns, table.cells.index).set_axis(self.ids)
 
 
 def read_side_table(

@@ -63,7 +63,7 @@ def name_column(model: Model, lists: Lists) -> dict[str, object]:
 def _by_source(model: Model, histories: Histories) -> Iterator[tuple[Tensor, Scores, bool]]:
     """Which histories each blend answers for, its scores, and whether they are personal."""
     interests = histories.interests()
-    warm = interests.where(interests.indices < model.log.item_count).lengths > 0
+    warm = interests.where(~model.cold[interests.indices]).lengths > 0
     described = torch.zeros_like(warm)
     if model.by_features is not None and model.vector_member is not None and not warm.all():
         rest = (~warm).nonzero()[:, 0]

@@ -13,7 +13,7 @@ from recsys_emb import ids
 from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import DataError, SettingError, UnknownIdError
-from recsys_emb.files.item_tables import read_items, read_items_or_pairs
+from recsys_emb.files.item_tables import read_ids, read_items_or_pairs
 from recsys_emb.recommend.model import Model
 
 
@@ -45,21 +45,25 @@ class Asked:
 
     def all_known(self, kind: str) -> Self:
         """Itself, or an error that names the first unknown IDs."""
-        unknown = self.labels[self.rows == UNKNOWN].tolist()
-        if unknown:
-            listed = ", ".join(map(repr, unknown[:3])) + f" and {len(unknown) - 3:,} more" * (len(unknown) > 3)
-            raise UnknownIdError(
-                f"Unknown {kind} {listed}: not in the data that the model was fitted on. "
-                "IDs are matched as text, so check the spelling and any leading zeros."
-            )
+        if unknown := self.unknown_in_words(kind):
+            raise UnknownIdError(unknown)
         return self
+
+    def unknown_in_words(self, kind: str) -> str | None:
+        if not (unknown := self.labels[self.rows == UNKNOWN].tolist()):
+            return None
+        listed = ", ".join(map(repr, unknown[:3])) + f" and {len(unknown) - 3:,} more" * (len(unknown) > 3)
+        return (
+            f"Unknown {kind} {listed}: not in the data that the model was fitted on. "
+            "IDs are matched as text, so check the spelling and any leading zeros."
+        )
 
 
 def filters(model: Model, only: Any, exclude: Any, users: Asked | None = None) -> tuple[Tensor, Bags | None]:
     """A mask of the items allowed to all and, if `exclude` is a table of pairs, those banned for each user."""
     allowed, banned = np.full(len(model.items), only is None), None
     if isinstance(only, pd.DataFrame | os.PathLike):
-        only = read_items(only, model.data.columns, model.items.categories)
+        only = read_ids(only, "item", model.data.columns, model.items.categories)
     if only is not None:
         allowed[model.items.transform(only)] = True
     if isinstance(exclude, pd.DataFrame | os.PathLike):

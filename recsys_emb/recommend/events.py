@@ -1,7 +1,7 @@
 """The event log, and the histories that parts learn from."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -51,7 +51,7 @@ class Histories(Bags):
 
 @dataclass(frozen=True)
 class EventLog:
-    """Every row that was fitted, in file order, with users and items as table rows."""
+    """Every row that was fitted or added, in file order, with users and items as table rows."""
 
     user_count: int
     item_count: int
@@ -65,26 +65,50 @@ class EventLog:
     @classmethod
     def of(cls, frame: pd.DataFrame, users: CategoryEncoder, items: CategoryEncoder, liked: float | None) -> Self:
         """This fits the encoders."""
+        user_rows, item_rows = users.fit_transform(frame["user_id"]), items.fit_transform(frame["item_id"])
+        return cls.of_rows(frame, user_rows, item_rows, liked)
 
+    @classmethod
+    def of_rows(cls, frame: pd.DataFrame, users: np.ndarray, items: np.ndarray, liked: float | None) -> Self:
         def column(name: str, dtype: str) -> np.ndarray | None:
             return frame[name].to_numpy(dtype, copy=True) if name in frame else None
 
-        user_rows, item_rows = users.fit_transform(frame["user_id"]), items.fit_transform(frame["item_id"])
         times = column("timestamp", "datetime64[us]")
         return cls(
-            user_count=len(users),
-            item_count=len(items),
+            user_count=int(users.max()) + 1,
+            item_count=int(items.max()) + 1,
             liked=liked,
-            users=user_rows,
-            items=item_rows,
+            users=users,
+            items=items,
             ratings=column("rating", "float64"),
             amounts=column("weight", "float64"),
             times=None if times is None else times.view(np.int64),
         )
 
+    def __len__(self) -> int:
+        return len(self.users)
+
     def where(self, keep: np.ndarray) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: rows[keep] for name, rows in values.items() if isinstance(rows, np.ndarray)})
+        return replace(self, **{name: rows[keep] for name, rows in self._columns().items()})
+
+    def joined(self, later: Self) -> Self:
+        """Its rows, and then the `later` ones."""
+        columns = {name: np.concatenate([rows, getattr(later, name)]) for name, rows in self._columns().items()}
+        user_count = max(self.user_count, int(later.users.max(initial=0)) + 1)
+        item_count = max(self.item_count, int(later.items.max(initial=0)) + 1)
+        return replace(self, user_count=user_count, item_count=item_count, **columns)
+
+    def holds(self, other: Self) -> np.ndarray:
+        """For each timed row of `other`, whether one of its own is the same in every column."""
+        assert self.times is not None and other.times is not None
+        near = self.where(self.times >= other.times.min())
+        keys = [pd.MultiIndex.from_arrays([getattr(log, name) for name in self._columns()]) for log in (other, near)]
+        return keys[0].isin(keys[1]) if len(near) else np.zeros(len(other), bool)
+
+    def of_users(self, kept: np.ndarray) -> Self:
+        """Without the users who are not `kept`, a mask of rows. The others close up."""
+        log = self.where(kept[self.users])
+        return replace(log, users=(kept.cumsum() - 1)[log.users], user_count=int(kept[: self.user_count].sum()))
 
     def likes(self) -> Self:
         return self if self.ratings is None else self.where(self.ratings >= self.liked)
@@ -118,9 +142,12 @@ class EventLog:
             ladders["amount_power"] = (2.0, 1.0, 0.5, 0.25)
         return ladders
 
+    def _columns(self) -> dict[str, Any]:
+        return {name: rows for name, rows in vars(self).items() if isinstance(rows, np.ndarray)}
+
     def _by_user_and_time(self) -> tuple[Tensor, Tensor]:
         users = torch.from_numpy(self.users)
-        if self.times is None:
+        if self.times is None or (self.times[:-1] <= self.times[1:]).all():
             return group(users, self.user_count)
         by_time = torch.from_numpy(self.times).argsort(stable=True)
         offsets, order = group(users[by_time], self.user_count)

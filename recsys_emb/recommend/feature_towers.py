@@ -9,14 +9,14 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 
 from recsys_emb.core.ops.bag_sums import bag_sums
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.ridge import Ridge
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts import Job
-from recsys_emb.recommend.parts.base import Settings
+from recsys_emb.recommend.parts.base import Settings, padded
 from recsys_emb.recommend.parts.features import PENALTY
 
 STEPS = 20
@@ -55,9 +55,9 @@ class FeatureTowers:
             return own
         return _mixed(padded(own, len(self.counts)), self.counts, self.predicted, self.settings["item_events"])
 
-    def queries(self, own: Tensor, histories: Histories, known: int) -> Tensor:
-        """The part's `own` queries know no features, and only the first `known` items."""
-        cold = histories.where(histories.indices >= known)
+    def queries(self, own: Tensor, histories: Histories, is_cold: Tensor) -> Tensor:
+        """The part's `own` queries know no features, and no item that `is_cold`."""
+        cold = histories.where(is_cold[histories.indices])
         if self.predicted is not None and len(cold.indices):
             added = bag_sums(self.predicted, replace(cold, weights=torch.ones_like(cold.weights)))
             joint = normalize(own * (histories.lengths - cold.lengths)[:, None] + added)
@@ -66,10 +66,6 @@ class FeatureTowers:
             return own
         predicted = bag_sums(self.user_table, _with_constant(histories.features, len(self.user_table) - 1))
         return _mixed(own, histories.lengths, normalize(predicted), self.settings["user_events"])
-
-
-def padded(table: Tensor, row_count: int) -> Tensor:
-    return pad(table, (0, 0, 0, row_count - len(table)))
 
 
 def _solved(bags: Bags, width: int, vectors: Tensor, learned: Tensor, penalty: float) -> Tensor:

@@ -10,6 +10,7 @@ from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.files.interactions import Interactions
 from recsys_emb.files.tables import Source
 from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.descriptions import Descriptions
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.feedback import Feedback
@@ -66,7 +67,9 @@ def fit_model(
         items=encoders["item"],
         names=names,
         given_vectors=None if vectors is None else int(vectors.found.sum()),
-        tables={f"{role}s": side.facts(features[role].scales if features else None) for role, side in sides.items()},
+        descriptions={
+            role: Descriptions.of(side, features[role].scales if features else None) for role, side in sides.items()
+        },
         log=log,
         feedback=plan.feedback,
         histories=job.described(histories),
@@ -74,6 +77,7 @@ def fit_model(
         fallback=Blend([plan.fallback.fit(histories, job)]),
         fallback_weight=plan.fallback_weight,
         data=data.summary(),
+        form=data._form,
         validation=plan.validation,
     )
 

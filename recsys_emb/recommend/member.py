@@ -12,9 +12,9 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.files.model_file import State
 from recsys_emb.recommend.emphasis import Emphasis
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.feature_towers import FeatureTowers, padded
+from recsys_emb.recommend.feature_towers import FeatureTowers
 from recsys_emb.recommend.parts import PARTS, DensePart, Job, Part, SparsePart, VectorPart
-from recsys_emb.recommend.parts.base import Settings
+from recsys_emb.recommend.parts.base import Change, Settings, padded
 
 P = TypeVar("P", bound=Part, covariant=True)
 
@@ -23,8 +23,7 @@ P = TypeVar("P", bound=Part, covariant=True)
 class Member(Generic[P]):
     """A part in a blend. One whose weight is None stands alone and is not rescaled.
 
-    For cold items, `cold_weight` takes the place of `weight`. A part that is fitted on interactions has no rows for
-    those that only a table has, and so never sees them.
+    For cold items, `cold_weight` takes the place of `weight`. A part that is fitted on interactions never sees them.
     """
 
     part: P
@@ -39,10 +38,15 @@ class Member(Generic[P]):
         queries = self.part.queries(self.emphasis.of(histories.interests())) if job.user_features else None
         return replace(self, towers=FeatureTowers.fit(self.part.table, queries, histories, settings, job))
 
+    def updated(self, histories: Histories, change: Change, job: Job) -> Self:
+        part = self.part.updated(histories, change, job) if change.share or self.part.knows_cold else self.part
+        member = replace(self, part=part, emphasis=Emphasis.fit(histories, self.emphasis.settings, part, job.cold))
+        return member if self.towers is None else member.with_towers(histories, self.towers.settings, job)
+
     def queries(self: "Member[DensePart]", histories: Histories) -> Tensor:
         histories = self.emphasis.of(histories.interests())
         own = self.part.queries(self._known(histories))
-        return own if self.towers is None else self.towers.queries(own, histories, self.part.item_count)
+        return own if self.towers is None else self.towers.queries(own, histories, self.emphasis.cold)
 
     def bags(self: "Member[SparsePart]", histories: Histories) -> Bags:
         return self.part.queries(self._known(self.emphasis.of(histories.interests())))
@@ -86,8 +90,7 @@ class Member(Generic[P]):
         )
 
     def _known(self, histories: Histories) -> Histories:
-        count = self.part.item_count
-        return histories if count == len(self.emphasis.cold) else histories.where(histories.indices < count)
+        return histories if self.part.knows_cold else histories.where(~self.emphasis.cold[histories.indices])
 
 
 def for_vectors(members: Sequence[Member]) -> Member[VectorPart] | None:

@@ -1,19 +1,22 @@
 """A fitted model, and its saved state."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.similarity import directions_of
-from recsys_emb.files.interactions import DataSummary
+from recsys_emb.files.interactions import DataSummary, Form
 from recsys_emb.files.model_file import State
 from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.descriptions import Descriptions
 from recsys_emb.recommend.events import EventLog, Histories
 from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.member import Member, for_vectors
@@ -24,17 +27,28 @@ COLD_FOR_COLD = 0.5  # the level of cold items for a cold user, which nothing ca
 
 
 @dataclass(frozen=True)
+class Upkeep:
+    """What has been done since the fit. `last_update` is its `DataSummary`, with `new_users` and `new_items`."""
+
+    updates: int = 0
+    rows_added: int = 0
+    last_update: State | None = None
+    forgotten_users: int = 0
+
+
+@dataclass(frozen=True)
 class Model:
     """All that answering needs. It never changes, so threads can share it and a failed fit spoils nothing.
 
-    The encoders' rows past the counts of the `log` are cold: only a table has them.
+    The encoders' rows past the counts of the `log` are cold: only a table has them. After an update, so may
+    be some that come before.
     """
 
     users: CategoryEncoder
     items: CategoryEncoder
     names: pd.Index | None  # by item row; "" where there is none
     given_vectors: int | None  # the number of items that had one
-    tables: State  # what the summary says of `items` and `users`
+    descriptions: Mapping[str, Descriptions]  # of `item` and of `user`, where there was a table
     log: EventLog
     feedback: Feedback
     histories: Histories
@@ -42,11 +56,18 @@ class Model:
     fallback: Blend  # for those of whom nothing is known
     fallback_weight: float  # in `by_features`
     data: DataSummary
+    form: Form
     validation: Validation | None
+    upkeep: Upkeep = field(default_factory=Upkeep)
 
     @property
     def device(self) -> torch.device:
         return self.histories.offsets.device
+
+    @property
+    def cold(self) -> Tensor:
+        """By item: whether features alone speak for it."""
+        return self.blend.members[0].emphasis.cold
 
     @property
     def vector_member(self) -> Member[VectorPart] | None:
@@ -81,10 +102,13 @@ class Model:
             "items": self.items.categories,
             "names": self.names,
             "given_vectors": self.given_vectors,
-            "tables": self.tables,
+            "descriptions": {role: each.state() for role, each in self.descriptions.items()},
             "user_features": None if features is None else vars(features.to(torch.device("cpu"))),
             "log": vars(self.log),
+            "strengths": self.histories.weights.cpu(),
             "data": self.data.to_dict(),
+            "form": asdict(self.form),
+            "upkeep": asdict(self.upkeep),
             "validation": self.validation and asdict(self.validation),
             "feedback": asdict(self.feedback),
             "parts": self.blend.state(),
@@ -96,18 +120,22 @@ class Model:
     def from_state(cls, state: State, device: torch.device) -> Self:
         log, feedback = EventLog(**state["log"]), Feedback(**state["feedback"])
         features = state["user_features"] and Bags(*map(torch.from_numpy, state["user_features"].values()))
+        # Strengths go by the percentiles of all rows, so worked out afresh they would shift when someone is forgotten.
+        histories = replace(log.histories(feedback), weights=torch.from_numpy(state["strengths"]))
         return cls(
             CategoryEncoder.from_categories(state["users"]),
             CategoryEncoder.from_categories(state["items"]),
             state["names"],
             state["given_vectors"],
-            state["tables"],
+            {role: Descriptions.from_state(each) for role, each in state["descriptions"].items()},
             log,
             feedback,
-            log.histories(feedback).described(features).to(device),
+            histories.described(features).to(device),
             Blend.from_state(state["parts"], device),
             Blend.from_state(state["fallback"], device),
             state["fallback_weight"],
             DataSummary(**state["data"]),
+            Form(**state["form"]),
             state["validation"] and Validation(**state["validation"]),
+            Upkeep(**state["upkeep"]),
         )

@@ -26,7 +26,7 @@ def days_before_last(histories: Histories) -> Tensor:
 
 def recent_popularity(histories: Histories, half_life: float, item_count: int) -> Tensor:
     """Each item's total strength, halved for every `half_life` days before the latest event of all."""
-    faded = histories.weights * 0.5 ** (_days_old(histories) / half_life)
+    faded = histories.weights * (_days_old(histories) / -half_life).exp2()
     return histories.indices.bincount(faded, item_count).float()
 
 

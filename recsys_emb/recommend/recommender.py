@@ -1,5 +1,7 @@
 """The public face of recommendation: raw IDs in, DataFrames out."""
 
+import os
+import warnings
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -15,7 +17,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.similarity import nearest_by_cosine, nearest_by_weight
 from recsys_emb.errors import SettingError
 from recsys_emb.files.interactions import Interactions, as_interactions
-from recsys_emb.files.item_tables import read_pairs
+from recsys_emb.files.item_tables import read_ids, read_pairs
 from recsys_emb.files.model_file import read_model, write_model
 from recsys_emb.files.paths import PathLike
 from recsys_emb.files.tables import Source
@@ -23,11 +25,13 @@ from recsys_emb.recommend import answers
 from recsys_emb.recommend.asking import Asked, filters
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.fitting import Extras, fit_model
+from recsys_emb.recommend.forgetting import without_users
 from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import SparsePart, VectorPart
 from recsys_emb.recommend.summary import ModelSummary
+from recsys_emb.recommend.updating import updated
 
 _KIND = "Recommender"
 
@@ -82,6 +86,34 @@ class Recommender:
         """
         interactions, extras = as_interactions(data, columns), Extras(items, users, item_vectors, freeze)
         self._fitted = fit_model(interactions, extras, self._options, self._device, self._progress)
+        return self
+
+    def update(
+        self,
+        data: Source | Interactions | None = None,
+        *,
+        items: Source | None = None,
+        users: Source | None = None,
+        **columns: Any,
+    ) -> Self:
+        """Learn from later rows, with the settings and the columns of the fit. Users and items may be new.
+
+        Timed rows that the model has already are skipped. `items` and `users` add to the fit's tables, or change
+        their rows. If this raises, the model is as it was.
+        """
+        tables = {role: table for role, table in (("item", items), ("user", users)) if table is not None}
+        self._fitted = updated(self._model, data, tables, columns, self._options, self._progress)
+        return self
+
+    def forget(self, users: Any) -> Self:
+        """Remove these users' IDs, histories and features. What they taught the item tables stays until a new fit."""
+        model = self._model
+        if isinstance(users, pd.DataFrame | os.PathLike):
+            users = read_ids(users, "user", model.data.columns, model.users.categories)
+        asked = Asked.about(users, model.users)
+        if unknown := asked.unknown_in_words("user"):
+            warnings.warn(unknown, stacklevel=2)
+        self._fitted = without_users(model, asked.rows[asked.rows != UNKNOWN])
         return self
 
     def recommend(

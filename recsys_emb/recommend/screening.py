@@ -34,10 +34,11 @@ class Features:
     @classmethod
     def screened(cls, columns: Sequence[ColumnBags], row_count: int, events: Bags, width: int, seed: int) -> Self:
         """`events` has a bag for each warm row: an item's users, or a user's items, of whom there are `width`."""
-        device, scales = (
-            events.offsets.device,
-            column_scales(columns, _patterns(events, width, seed), events.lengths, seed),
-        )
+        scales = column_scales(columns, _patterns(events, width, seed), events.lengths, seed)
+        return cls.of(columns, scales, row_count, events.offsets.device)
+
+    @classmethod
+    def of(cls, columns: Sequence[ColumnBags], scales: list[float], row_count: int, device: torch.device) -> Self:
         passed = [each.scaled(scale) for each, scale in zip(columns, scales, strict=True) if scale]
         kept = sorted(passed or columns, key=lambda each: each.kind == "vector")
         bags, total = side_by_side(kept, row_count)

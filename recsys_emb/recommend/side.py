@@ -32,7 +32,13 @@ class Side:
 
     @classmethod
     def read(
-        cls, source: Source, role: str, fitted: FittedColumns, encoder: CategoryEncoder, as_features: bool
+        cls,
+        source: Source,
+        role: str,
+        fitted: FittedColumns,
+        encoder: CategoryEncoder,
+        as_features: bool,
+        may_be_new: bool = False,
     ) -> Self:
         """A table that is not taken `as_features` gives only names, and adds no IDs."""
 
@@ -40,7 +46,7 @@ class Side:
             return encoder.transform(values) != UNKNOWN
 
         table, known = read_side_table(source, role, fitted, is_known), encoder.categories
-        if not (matched := int(is_known(table.ids).sum())):
+        if not (matched := int(is_known(table.ids).sum())) and not may_be_new:
             raise DataError(
                 f"No ID in the {role}s table (such as {table.ids[:3].tolist()}) is among the {role}s in the data "
                 f"(such as {known[:3].tolist()}). Put the {role} ID in its first column, and check any leading zeros."
@@ -49,46 +55,69 @@ class Side:
             described = ~table.table.cells.drop(columns=table.id_column).apply(is_blank).all(axis=1).to_numpy(bool)
             if not described.any():
                 raise DataError(f"{table.table.origin} holds nothing but IDs. Add columns that describe the {role}s.")
-            encoder = CategoryEncoder.from_categories(known).extend(table.ids[described])
-            if ids.is_integer(known) and not ids.is_integer(encoder.categories):
-                new = encoder.categories[len(known) :]
-                odd = next(name for name in new if not ids.is_integer(ids.as_integers_if_plain(pd.Index([name]))))
-                warnings.warn(f"The {role}s table has the ID {odd!r}, so all {role} IDs are now text.", stacklevel=2)
+            encoder = extended(encoder, table.ids[described], role, f"The {role}s table")
         return cls(table, encoder, len(known), matched)
 
-    def names(self) -> pd.Index | None:
-        """By table row; "" where there is none."""
+    def names(self, earlier: pd.Index | None = None) -> pd.Index | None:
+        """By table row, in place of any `earlier` ones; "" where there is none."""
         names = self.table.names()
         if names is None:
-            return None
+            return padded_names(earlier, len(self.encoder))
         by_row = np.full(len(self.encoder), "", object)
+        if earlier is not None:
+            by_row[: len(earlier)] = earlier
         by_row[self.encoder.transform(names.index)] = names.to_numpy()
         by_row[:RESERVED] = ""
         return pd.Index(by_row, dtype=str)
 
     @cached_property
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        """The table's lines that have a row, and those rows. They go by row, so that the table's order is moot."""
+        rows = self.encoder.transform(self.table.ids)
+        lines = np.argsort(rows)[(rows == UNKNOWN).sum() :]
+        return lines, rows[lines]
+
+    @cached_property
+    def features(self) -> pd.DataFrame:
+        """Of those lines."""
+        return self.table.features().iloc[self.places[0]]
+
+    @cached_property
     def columns(self) -> list[ColumnBags]:
         """With one bag for each table row."""
-        rows = self.encoder.transform(self.table.ids)
-        order = np.argsort(rows)[(rows == UNKNOWN).sum() :]  # so that the order of the table does not matter
-        found, owners = column_bags(self.table.features().iloc[order]), torch.from_numpy(rows[order])
+        found, owners = column_bags(self.features), torch.from_numpy(self.places[1])
 
         def by_row(bags: Bags) -> Bags:
             return Bags.from_pairs(owners[bags.owners], bags.indices, len(self.encoder), bags.weights)
 
         return [replace(each, bags=by_row(each.bags)) for each in found]
 
-    def facts(self, scales: Sequence[float] | None) -> dict[str, Any]:
-        """For a summary. There is a scale for each of `columns`, unless the table gave only names."""
-        return {
-            "in_data": self.warm,
-            "matched": self.matched,
-            "matched_share": self.matched / self.warm,
-            "cold": len(self.encoder.categories) - self.warm,
-            "columns": None
-            if scales is None
-            else dict(zip((each.label for each in self.columns), scales, strict=True)),
-        }
+    def facts(self, scales: Sequence[float]) -> dict[str, Any]:
+        """For a summary. There is a scale for each of `columns`."""
+        return table_facts(self.warm, self.matched, len(self.encoder.categories) - self.warm, self.verdicts(scales))
+
+    def verdicts(self, scales: Sequence[float]) -> dict[str, float]:
+        return dict(zip((each.label for each in self.columns), scales, strict=True))
+
+
+def extended(encoder: CategoryEncoder, values: Any, role: str, origin: str) -> CategoryEncoder:
+    """A copy, with rows for the new IDs among `values`."""
+    known = encoder.categories
+    encoder = CategoryEncoder.from_categories(known).extend(values)
+    if len(known) and ids.is_integer(known) and not ids.is_integer(encoder.categories):
+        new = encoder.categories[len(known) :]
+        odd = next(name for name in new if not ids.is_integer(ids.as_integers_if_plain(pd.Index([name]))))
+        warnings.warn(f"{origin} has the ID {odd!r}, so all {role} IDs are now text.", stacklevel=2)
+    return encoder
+
+
+def padded_names(names: pd.Index | None, count: int) -> pd.Index | None:
+    return None if names is None else names.append(pd.Index([""] * (count - len(names)), dtype=str))
+
+
+def table_facts(warm: int, matched: int, cold: int, verdicts: Mapping[str, float] | None) -> dict[str, Any]:
+    share = matched / max(1, warm)
+    return {"in_data": warm, "matched": matched, "matched_share": share, "cold": cold, "columns": verdicts}
 
 
 def tables_in_words(tables: Mapping[str, Any]) -> Iterator[str]:

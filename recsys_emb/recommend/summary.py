@@ -1,10 +1,12 @@
 """What a model was fitted on and what it is made of, in plain words."""
 
 import copy
+import textwrap
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
+from recsys_emb.files.interactions import DataSummary
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.search.judge import FEWEST_USERS, HOLDOUT
@@ -39,12 +41,15 @@ class ModelSummary:
             "repeats": options.repeats,
             "seed": options.seed,
             "data": model.data.to_dict(),
+            **asdict(model.upkeep),
             "users": len(model.users.categories),
             "items": len(model.items.categories),
             "pairs": len(model.histories.indices),
             "named_items": None if model.names is None else int((model.names != "").sum()),
             "given_vectors": model.given_vectors,
-            "tables": model.tables,
+            "tables": {
+                f"{role}s": each.facts(getattr(model.log, f"{role}s")) for role, each in model.descriptions.items()
+            },
             "liked": model.log.liked,
             "feedback": asdict(model.feedback),
             "parts": {
@@ -68,6 +73,7 @@ class ModelSummary:
         lines = [
             f"Method: {facts['method']}" + ", with seen items recommended too" * facts["repeats"],
             str(self._data),
+            *upkeep_in_words(facts),
             f"Fitted on: {facts['users']:,} users, {facts['items']:,} items, {facts['pairs']:,} distinct pairs",
         ]
         if facts["named_items"] is not None:
@@ -89,6 +95,17 @@ class ModelSummary:
                 "something to find), so the settings are fixed ones"
             )
         return "\n".join(lines)
+
+
+def upkeep_in_words(facts: Facts) -> Iterator[str]:
+    if last := facts["last_update"]:
+        yield f"Updates: {facts['updates']:,} since the fit, which added {facts['rows_added']:,} rows. The last:"
+        if last["rows_read"]:
+            rows = DataSummary(*(last[field.name] for field in fields(DataSummary)))
+            yield textwrap.indent(str(rows), "  ")
+        yield f"  New: {last['new_users']:,} users, {last['new_items']:,} items"
+    if facts["forgotten_users"]:
+        yield f"Forgotten: {facts['forgotten_users']:,} users"
 
 
 def _feedback(facts: Facts) -> Iterator[str]:

@@ -9,14 +9,21 @@ from recsys_emb.core.ops.bags import Bags
 ITERATIONS = 5
 
 
-def leading_patterns(rows: Bags, columns: Bags, rank: int, seed: int) -> tuple[Tensor, Tensor]:
+def leading_patterns(
+    rows: Bags, columns: Bags, rank: int, seed: int, earlier: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """For the matrix Z that has these `rows` and `columns`: the largest eigenvalues of ZZᵀ, ascending, and ZᵀU.
 
-    U holds their eigenvectors. The result is exact once `rank` reaches either side of Z.
+    U holds their eigenvectors. The result is exact once `rank` reaches either side of Z. From the `earlier`
+    patterns of much the same matrix, one iteration is enough.
     """
     rank = min(rank, len(rows), len(columns))
-    patterns = torch.randn(len(columns), rank, generator=torch.Generator().manual_seed(seed)).to(rows.weights.device)
-    for _ in range(ITERATIONS):
+    if earlier is not None and earlier.shape[1] == rank:
+        patterns, iterations = earlier, 1
+    else:
+        patterns = torch.randn(len(columns), rank, generator=torch.Generator().manual_seed(seed))
+        patterns, iterations = patterns.to(rows.weights.device), ITERATIONS
+    for _ in range(iterations):
         patterns = bag_sums(torch.linalg.qr(bag_sums(patterns, rows)).Q.contiguous(), columns)
     values, rotation = torch.linalg.eigh((patterns.T @ patterns).double())
     return values.clamp(min=0).float(), patterns @ rotation.float()

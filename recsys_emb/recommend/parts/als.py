@@ -1,8 +1,9 @@
 """Alternating least squares for implicit feedback (Hu, Koren and Volinsky, 2008)."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,10 +15,10 @@ from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.progress import progress_bar
 from recsys_emb.errors import TrainingError
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.given_vectors import GivenVectors
-from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, VectorPart, rungs
+from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, VectorPart, padded, rungs
 
-FIRST_TOLERANCE, LAST_TOLERANCE, QUERY_TOLERANCE = 0.1, 1e-3, 1e-4
+FIRST_TOLERANCE, LAST_TOLERANCE = 0.1, 1e-3  # it halves with each sweep: early precision would be wasted
+UPDATE_TOLERANCE, QUERY_TOLERANCE = 0.01, 1e-4
 SWEEP_STEPS, QUERY_STEPS = 32, 200
 NOISE = 0.03
 WIDER_FROM = 500_000  # pairs
@@ -55,34 +56,27 @@ class Als(VectorPart):
 
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
-        scales = _item_scales(histories, settings, job.item_count)
-        by_user = _confidences(histories, settings, scales)
-        by_item = by_user.transpose(job.item_count)
-        # The true table is `solved @ basis.T`. It is not formed between half-steps, which saves a product.
-        noise = torch.rand(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
-        solved, sweeps = noise.sub_(0.5).to(job.device), range(settings["epochs"])
-        basis = torch.eye(settings["dim"], dtype=torch.float64, device=job.device) * NOISE
+        # The noise stays under an earlier table, to revive any pattern that the earlier penalty had erased.
+        table, sweeps = _noise(settings, job), range(settings["epochs"])
         vectors = job.vectors_for(Als.name)
         if start is not None and "dim" not in start.changes(settings):
-            # The noise stays, to revive any pattern that the earlier penalty had erased.
-            solved, sweeps = solved.add_(start.tensors["table"], alpha=1 / NOISE), sweeps[len(sweeps) // 2 :]
+            table, sweeps = table.add_(start.tensors["table"], alpha=1 / NOISE), sweeps[len(sweeps) // 2 :]
         elif vectors:
-            solved = solved.add_(vectors.table.to(job.device), alpha=1 / NOISE)
-        frozen = settings["epochs"] if settings.get("freeze") is True else settings.get("freeze", 0)
-        if vectors and frozen > sweeps[0]:
-            solved, basis = _restored(solved, basis, vectors)
-        with progress_bar("als", len(sweeps), job.progress) as advance:
-            for sweep in sweeps:
-                tolerance = max(LAST_TOLERANCE, FIRST_TOLERANCE * 0.5**sweep)  # early precision would be wasted
-                for bags in (by_user, by_item):
-                    whitener = _whitener(solved, basis, settings["penalty"])
-                    whitened = DotTable((whitener.T @ basis).float()).dot(solved)
-                    solved, basis = solve_bags(bags, whitened, tolerance, SWEEP_STEPS), whitener
-                if vectors and sweep < frozen:
-                    solved, basis = _restored(solved, basis, vectors)
-                advance("")
-        whitener = _whitener(solved, basis, settings["penalty"])
-        return {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float(), "scales": scales}
+            table = table.add_(vectors.table.to(job.device), alpha=1 / NOISE)
+        tolerances = [max(LAST_TOLERANCE, FIRST_TOLERANCE * 0.5**sweep) for sweep in sweeps]
+        if vectors is None:
+            return _swept(table, histories, settings, job, tolerances)
+        given = _Held(vectors.table.to(job.device), vectors.found.to(job.device), _frozen(settings) - sweeps[0])
+        return {**_swept(table, histories, settings, job, tolerances, given), "given": given.rows}
+
+    def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
+        earlier, sweeps = padded(self.table, job.item_count), math.ceil(change.work * self.settings["epochs"])
+        table = torch.where(change.unlearned[:, None], _noise(self.settings, job), earlier / NOISE)
+        tolerances = [UPDATE_TOLERANCE] * sweeps
+        if not self.is_pretrained:
+            return _swept(table, histories, self.settings, job, tolerances)
+        given = _Held(earlier, padded(self.tensors["given"], job.item_count), sweeps * self.is_frozen)
+        return {**_swept(table, histories, self.settings, job, tolerances, given), "given": given.rows}
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         confidence, dim = self.settings["confidence"], self.settings["dim"]
@@ -111,11 +105,50 @@ class Als(VectorPart):
         return DotTable(whitener.T).dot(self.table), DotTable(whitener)
 
 
-def _restored(solved: Tensor, basis: Tensor, vectors: GivenVectors) -> tuple[Tensor, Tensor]:
-    """The table with its given rows put back, in the plain basis."""
-    found, given = vectors.found.to(solved.device), vectors.table.to(solved.device)
-    table = torch.where(found[:, None], given, DotTable(basis.float()).dot(solved))
-    return table, torch.eye(len(basis), dtype=basis.dtype, device=basis.device)
+class _Held(NamedTuple):
+    """The `rows` of `table`, a mask, stand still for so many `sweeps`."""
+
+    table: Tensor
+    rows: Tensor
+    sweeps: int
+
+    def restored(self, solved: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+        """The table with those rows put back, in the plain basis."""
+        table = torch.where(self.rows[:, None], self.table, DotTable(basis.float()).dot(solved))
+        return table, torch.eye(len(basis), dtype=basis.dtype, device=basis.device)
+
+
+def _frozen(settings: Settings) -> int:
+    return settings["epochs"] if settings["freeze"] is True else settings["freeze"]
+
+
+def _noise(settings: Settings, job: Job) -> Tensor:
+    noise = torch.rand(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
+    return noise.sub_(0.5).to(job.device)
+
+
+def _swept(
+    solved: Tensor, histories: Histories, settings: Settings, job: Job, tolerances: list[float], held: _Held | None = None
+) -> dict[str, Tensor]:
+    """A sweep for each tolerance, from a table that is `solved` x NOISE."""
+    scales = _item_scales(histories, settings, job.item_count)
+    by_user = _confidences(histories, settings, scales)
+    by_item = by_user.transpose(job.item_count)
+    # The true table is `solved @ basis.T`. It is not formed between half-steps, which saves a product.
+    basis = torch.eye(settings["dim"], dtype=torch.float64, device=job.device) * NOISE
+    if held and held.sweeps > 0:
+        solved, basis = held.restored(solved, basis)
+    with progress_bar("als", len(tolerances), job.progress) as advance:
+        for sweep, tolerance in enumerate(tolerances):
+            for bags in (by_user, by_item):
+                whitener = _whitener(solved, basis, settings["penalty"])
+                whitened = DotTable((whitener.T @ basis).float()).dot(solved)
+                solved, basis = solve_bags(bags, whitened, tolerance, SWEEP_STEPS), whitener
+            if held and sweep < held.sweeps:
+                solved, basis = held.restored(solved, basis)
+            advance("")
+    whitener = _whitener(solved, basis, settings["penalty"])
+    return {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float(), "scales": scales}
 
 
 def _item_scales(histories: Histories, settings: Settings, item_count: int) -> Tensor:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Settings = Mapping[str, Any]
 Ladders = Mapping[str, Sequence[Any]]  # for each setting, the values worth trying, in order
+LEAST_WORK = 0.1
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,27 @@ class Job:
         return self.vectors if self.vectors and self.vectors.part == part else None
 
 
+@dataclass(frozen=True)
+class Change:
+    """What an update brought."""
+
+    users: Tensor  # who have new events
+    unlearned: Tensor  # by item: whether nobody had an interest in it before
+    share: float  # of all rows, those that are new
+
+    @property
+    def work(self) -> float:
+        """The share of a whole fit's work that it deserves."""
+        return max(LEAST_WORK, self.share**0.5)
+
+
 class Part(ABC):
     """A fitted part is its settings and its tensors, and never changes. Both are all that is saved."""
 
     name: ClassVar[str]
     personal: ClassVar[bool] = True
     discovers: ClassVar[bool] = True  # whether it finds each user items that are new to them
+    knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
     leverage: ClassVar[float] = 1  # the power to which factors on its scores are raised
     public_settings: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}  # each with its check
 
@@ -77,6 +93,17 @@ class Part(ABC):
     @abstractmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: "Part | None") -> Mapping[str, Tensor]: ...
 
+    def updated(self, histories: Histories, change: Change, job: Job) -> Self:
+        return type(self)(self.settings, self.relearn(histories.interests(), change, job))
+
+    def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
+        """Its tensors after a `change`. A costly part goes on from those it has, which it must leave as they are."""
+        return self.learn(histories, self.settings, job, None)
+
+    def of_users(self, rows: Tensor) -> Self:
+        """Of any rows that it has by user, just these."""
+        return self
+
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         """The settings to search, those that matter most first. Each ladder holds the present value."""
         return {}
@@ -92,6 +119,11 @@ class Part(ABC):
     @property
     def is_pretrained(self) -> bool:
         return "freeze" in self.settings
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether its given vectors stand still for good."""
+        return self.settings.get("freeze") is True
 
     @property
     @abstractmethod
@@ -137,6 +169,11 @@ def strongest(bags: Bags, table: Bags, width: int, count: int) -> Bags:
     """Each row of `bags @ table`, which is `width` wide, cut to its `count` largest."""
     blocks = Scores(width, sparse=[SparseTerm(bags, table)]).blocks()
     return Bags.stacked([prune(block, count, block.new_zeros(len(block))) for _, _, block in blocks])
+
+
+def padded(table: Tensor, row_count: int) -> Tensor:
+    """With rows of zeros added."""
+    return torch.cat([table, table.new_zeros(row_count - len(table), *table.shape[1:])])
 
 
 def rungs(*values: float) -> list[float]:

@@ -21,6 +21,7 @@ class SharedFeatures(SparsePart):
     """
 
     name = "features"
+    knows_cold = True
 
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
@@ -35,7 +36,7 @@ class SharedFeatures(SparsePart):
 
     @cached_property
     def table(self) -> Bags:
-        return self._by_item.transpose(int(self._by_item.indices.max()) + 1)
+        return self._by_item.transpose(len(self._by_item.indices.bincount(minlength=1)))
 
     def queries(self, histories: Histories) -> Bags:
         return strongest(histories, self._by_item, len(self.table), self.settings["strongest"])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -36,6 +37,9 @@ class SimilarUsers(SparsePart):
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         table, scales = balanced(histories, job.item_count, settings["item_power"], settings["user_power"])
         return {**vars(table), "scales": scales}
+
+    def of_users(self, rows: Tensor) -> Self:
+        return type(self)(self.settings, {**self.tensors, **vars(self.table.take(rows[rows < len(self.table)]))})
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         return {"sharpness": (1.5, 2.0, 3.0), "user_power": (0.2, 0.35, 0.5)}

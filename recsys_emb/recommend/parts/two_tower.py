@@ -13,17 +13,19 @@ from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.losses import bpr_loss, sampled_softmax_loss
+from recsys_emb.core.ops.bag_sums import bag_sums
 from recsys_emb.core.ops.spectrum import leading_patterns
 from recsys_emb.core.towers import BagTower, EmbeddingTower
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.balance import balanced
-from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, VectorPart, rungs
+from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, VectorPart, padded, rungs
 from recsys_emb.recommend.parts.user_batches import UserBatch, UserBatches
 
 LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}
 FIRST_WORK = 6e11  # what the default number of epochs may cost
-FROZEN_EPOCHS = 2
+FROZEN_EPOCHS, FOR_GOOD = 2, 10**9
+EPOCHS, CENTER, MIX = None, 0, 1
 FINE_TUNE_FACTOR = 0.5
 FROM_SCRATCH = {"dim", "learning_rate", "loss"}  # a change of these cannot go on from an earlier fit
 
@@ -62,24 +64,25 @@ class TwoTower(VectorPart):
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         start = start if start and _can_go_on(start, start.changes(settings)) else None
         towers, epochs = _Towers(*_tables(histories, settings, job, start), settings), _epochs_left(settings, start)
-        trainer = Trainer(
-            towers,
-            learning_rate=settings["learning_rate"],
-            fine_tune_factor=FINE_TUNE_FACTOR,
-            seed=job.seed,
-            device=job.device,
-            progress=job.progress,
-        )
-        optimizer = trainer.state_dict()["tables"]["item.table.weight"]
-        if start is not None:
-            optimizer["sums"].copy_(start.tensors["sums"])
         batches = UserBatches(histories, settings, job, seed=job.seed ^ epochs)
-        if len(batches.users):
-            trainer.fit(batches, epochs=epochs)
-        with torch.no_grad():
-            table = towers.item(torch.arange(job.item_count, device=job.device))
-        table[:RESERVED] = 0
-        return {"table": table, "history_table": towers.user.table.weight.detach(), "sums": optimizer["sums"]}
+        tensors = _trained(towers, batches, epochs, None if start is None else start.tensors["sums"], job)
+        vectors = job.vectors_for(TwoTower.name)
+        return tensors if vectors is None else {**tensors, "given": vectors.found.to(job.device)}
+
+    def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
+        """The users who have new events train it, among others who remind it of the rest."""
+        tensors = {name: padded(tensor, job.item_count) for name, tensor in self.tensors.items()}
+        fresh = change.unlearned & ~tensors["given"] if self.is_pretrained else change.unlearned
+        starts = _among_their_users(self._user_tower(histories.where(~change.unlearned[histories.indices])), histories, job)
+        rows = torch.where(fresh[:, None], starts, tensors["history_table"])
+        if self.is_pretrained:
+            items = Embedding.from_pretrained(torch.where(fresh[:, None], starts, tensors["table"]))
+            tables = items.hold(FOR_GOOD * self.is_frozen, tensors["given"]), _bags(rows)
+        else:
+            tables = _tied(rows)
+        batches = UserBatches(histories, self.settings, job, job.seed, change)
+        epochs = EPOCHS or self.settings["epochs"]
+        return tensors | _trained(_Towers(*tables, self.settings), batches, epochs, tensors["sums"] * ~fresh, job)
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         epochs, rate = self.settings["epochs"], self.settings["learning_rate"]
@@ -118,12 +121,47 @@ def _tables(histories: Histories, settings: Settings, job: Job, start: Part | No
         rows, freeze = normalize(vectors.table), settings["freeze"]
         rows[rows.norm(dim=1) == 0] = rows.mean(0)  # a row of zeros has no direction to turn from
         items = Embedding.from_pretrained(rows).hold(settings["epochs"] if freeze is True else freeze, vectors.found)
-        return items, EmbeddingBag.from_pretrained(rows, freeze=False, mode="sum")
+        return items, _bags(rows)
     rows = _first_rows(histories, settings, job) if start is None else start.tensors["history_table"]
-    items = Embedding.from_pretrained(rows, freeze=False)
-    bags = EmbeddingBag(*rows.shape, mode="sum", _weight=rows)
-    bags.weight = items.weight  # one table for both towers learns faster than two, and as much
+    return _tied(rows)
+
+
+def _tied(rows: Tensor) -> tuple[Embedding, EmbeddingBag]:
+    """One table for both towers learns faster than two, and as much."""
+    items, bags = Embedding.from_pretrained(rows, freeze=False), EmbeddingBag(*rows.shape, mode="sum", _weight=rows)
+    bags.weight = items.weight
     return items, bags
+
+
+def _bags(rows: Tensor) -> EmbeddingBag:
+    return EmbeddingBag.from_pretrained(rows, freeze=False, mode="sum")
+
+
+def _trained(towers: "_Towers", batches: UserBatches, epochs: int, sums: Tensor | None, job: Job) -> dict[str, Tensor]:
+    """`sums` are Adagrad's, from an earlier fit."""
+    trainer = Trainer(
+        towers,
+        learning_rate=batches.settings["learning_rate"],
+        fine_tune_factor=FINE_TUNE_FACTOR,
+        seed=job.seed,
+        device=job.device,
+        progress=job.progress,
+    )
+    optimizer = trainer.state_dict()["tables"]["item.table.weight"]
+    if sums is not None:
+        optimizer["sums"].copy_(sums)
+    if len(batches.users):
+        trainer.fit(batches, epochs=epochs)
+    with torch.no_grad():
+        table = towers.item(torch.arange(job.item_count, device=job.device))
+    table[:RESERVED] = 0
+    return {"table": table, "history_table": towers.user.table.weight.detach(), "sums": optimizer["sums"]}
+
+
+def _among_their_users(queries: Tensor, histories: Histories, job: Job) -> Tensor:
+    noise = torch.randn(job.item_count, queries.shape[1], generator=torch.Generator().manual_seed(job.seed))
+    c = CENTER * queries.mean(0) * queries.any(1, keepdim=True)
+    return normalize(MIX * normalize(bag_sums(queries - c, histories.transpose(job.item_count))) + 0.1 * normalize(noise).to(job.device))
 
 
 def _first_rows(histories: Histories, settings: Settings, job: Job) -> Tensor:

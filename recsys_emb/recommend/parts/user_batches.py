@@ -9,8 +9,9 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Job, Settings
+from recsys_emb.recommend.parts.base import Change, Job, Settings
 
+WORK, BOOST = 1, 0.01
 
 class UserBatch(NamedTuple):
     shown: Bags
@@ -24,19 +25,20 @@ class UserBatch(NamedTuple):
 class UserBatches:
     """Batches of users, not of rows: all of a user's hidden items share one query and one set of negatives."""
 
-    def __init__(self, histories: Histories, settings: Settings, job: Job, seed: int) -> None:
+    def __init__(self, histories: Histories, settings: Settings, job: Job, seed: int, change: Change | None = None) -> None:
         self.bags = Bags(histories.offsets, histories.indices, histories.weights)
         self.users = (histories.lengths > 1).nonzero()[:, 0]
-        self.settings = settings
+        self.settings, self.change = settings, change
         self.generator = torch.Generator(job.device).manual_seed(seed)
         chances = histories.indices.bincount(minlength=job.item_count).double().clamp(min=1).sqrt()
+        if job.cold is not None:
+            chances *= ~job.cold[: job.item_count]
         self.cumulative = chances.cumsum(0) / chances.sum()
         self.corrections = -(chances / chances.mean()).log().float()
         self.places = torch.full((job.item_count,), -1, device=job.device)  # of each item among a step's negatives
 
     def __iter__(self) -> Iterator[UserBatch]:
-        shuffled = self.users[self._uniform(len(self.users)).argsort()]
-        for users in shuffled.split(self.settings["batch_users"]):
+        for users in self._shuffled().split(self.settings["batch_users"]):
             bags = self.bags.take(users)
             hide = self._uniform(len(bags.indices)) < 0.5
             hidden = bags.where(hide)
@@ -54,6 +56,15 @@ class UserBatches:
                 self.corrections[negatives] + repeats.log(),
                 (own.owners, own.indices),
             )
+
+    def _shuffled(self) -> Tensor:
+        draws = self._uniform(len(self.users))
+        if self.change is None:
+            return self.users[draws.argsort()]
+        changed = torch.isin(self.users, self.change.users)
+        count = int(self.change.work * WORK * len(self.users) / self.settings["batch_users"] + 1) * self.settings["batch_users"]
+        chosen = self.users[(draws * torch.where(changed, BOOST, 1)).argsort()[:count]]
+        return chosen[self._uniform(len(chosen)).argsort()]
 
     def _uniform(self, count: int) -> Tensor:
         return torch.rand(count, generator=self.generator, dtype=torch.float64, device=self.generator.device)

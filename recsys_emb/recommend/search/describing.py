@@ -55,7 +55,7 @@ def _for_warm_rows(team: Team, trials: dict[str, Trial], setup: Setup) -> Team:
     users_help = job.user_features is not None and job.user_features.informative
     if not (items_help or users_help):
         return team
-    frozen = team[TOWERS].part.settings.get("freeze") is True
+    frozen = team[TOWERS].part.is_frozen
     for name in ["item_events"] * (items_help and not frozen) + ["user_events"] * users_help:
         better = remixed(better, setup.climbed(_alone(better, TOWERS), name, EVENTS))
     for name in {TOWERS, SHARED}.intersection(team):

@@ -1,0 +1,134 @@
+"""From a model and later rows to a new model, at the same settings."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from recsys_emb.core.encoder import RESERVED, CategoryEncoder
+from recsys_emb.errors import DataError, NoRowsError, SettingError, option
+from recsys_emb.files.interactions import DataSummary, Interactions
+from recsys_emb.files.later_rows import read_later_rows
+from recsys_emb.files.tables import Source
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.descriptions import Descriptions
+from recsys_emb.recommend.effort import EFFORTS
+from recsys_emb.recommend.events import EventLog
+from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.options import Options
+from recsys_emb.recommend.parts import Job
+from recsys_emb.recommend.parts.base import Change
+from recsys_emb.recommend.side import Side, extended, padded_names
+
+ALREADY_HELD = "already in the model"
+
+
+def updated(
+    model: Model,
+    data: Source | Interactions | None,
+    tables: Mapping[str, Source],
+    columns: Mapping[str, Any],
+    options: Options,
+    progress: bool | None,
+) -> Model:
+    """`tables` are those of `item` and of `user`, where they are given."""
+    rows, encoders = _rows(data, columns, model, bool(tables)), {"user": model.users, "item": model.items}
+    later, read = model.log.where(np.arange(0)), DataSummary({}, 0, 0, {})
+    if rows is not None:
+        encoders = {role: extended(each, rows.frame[f"{role}_id"], role, "The update") for role, each in encoders.items()}
+        later, read = _unheld(rows, encoders, model.log)
+    sides = {role: _side(source, role, encoders[role], model) for role, source in tables.items()}
+    encoders |= {role: side.encoder for role, side in sides.items()}
+    news = {f"new_{role}s": len(each) - len(getattr(model, f"{role}s")) for role, each in encoders.items()}
+    upkeep = replace(
+        model.upkeep,
+        updates=model.upkeep.updates + 1,
+        rows_added=model.upkeep.rows_added + len(later),
+        last_update=read.to_dict() | news,
+    )
+    if not len(later) and not sides:
+        return replace(model, upkeep=upkeep)
+    described = {role: Descriptions(np.zeros(0, bool)) for role in sides} | dict(model.descriptions)
+    described = {role: each.padded(len(encoders[role])) for role, each in described.items()}
+    described |= {role: described[role].merged(side) for role, side in sides.items()}
+    grown = replace(
+        model,
+        users=encoders["user"],
+        items=encoders["item"],
+        names=sides["item"].names(model.names) if "item" in sides else padded_names(model.names, len(encoders["item"])),
+        descriptions=described,
+        upkeep=upkeep,
+    )
+    return _taught(grown, later, options, progress)
+
+
+def _rows(
+    data: Source | Interactions | None, columns: Mapping[str, Any], model: Model, optional: bool
+) -> Interactions | None:
+    if data is None:
+        if not optional:
+            raise SettingError(f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}.")
+        return None
+    try:
+        return read_later_rows(data, columns, model.form)
+    except NoRowsError:
+        if optional:
+            return None
+        raise
+
+
+def _unheld(rows: Interactions, encoders: Mapping[str, CategoryEncoder], log: EventLog) -> tuple[EventLog, DataSummary]:
+    """The rows that the `log` lacks, and the count of all."""
+    users, items = (encoders[role].transform(rows.frame[f"{role}_id"]) for role in ("user", "item"))
+    later, read = EventLog.of_rows(rows.frame, users, items, log.liked), rows.summary()
+    if log.times is None:
+        return later, read
+    if later.times is None:
+        return replace(later, times=np.full(len(later), log.times.max() if len(log) else 0)), read
+    if not (held := log.holds(later)).any():
+        return later, read
+    dropped = read.dropped | {ALREADY_HELD: int(held.sum())}
+    return later.where(~held), replace(read, rows_kept=int((~held).sum()), dropped=dropped)
+
+
+def _side(source: Source, role: str, encoder: CategoryEncoder, model: Model) -> Side:
+    as_features = role in model.descriptions and model.descriptions[role].verdicts is not None
+    if role == "user" and not as_features:
+        raise SettingError(f"The model was fitted without a users table. Fit it again, with {option('users')}.")
+    side = Side.read(source, role, model.data.columns, encoder, as_features, may_be_new=True)
+    if not as_features and side.table.names() is None:
+        raise DataError(
+            "The items table has no column of item names, which is all that a model fitted without features can use. "
+            f"Call one 'name' or 'title', or fit auto or two-tower with {option('items')}."
+        )
+    return side
+
+
+def _taught(model: Model, later: EventLog, options: Options, progress: bool | None) -> Model:
+    """`model` has its new IDs and descriptions already."""
+    log, device = model.log.joined(later), model.device
+    features = {role: each.features(device) for role, each in model.descriptions.items()}
+    cold = np.bincount(log.items, minlength=len(model.items)) == 0
+    cold[:RESERVED] = False
+    job = Job(
+        log.item_count,
+        options.dim,
+        EFFORTS[options.effort],
+        options.seed ^ len(log),
+        device,
+        progress,
+        item_features=features.get("item"),
+        user_features=features.get("user"),
+        cold=None if features.get("item") is None else torch.from_numpy(cold).to(device),
+    )
+    histories = log.histories(model.feedback).to(device)
+    liked_before = model.histories.interests().indices.bincount(minlength=log.item_count) > 0
+    users = torch.from_numpy(np.unique(later.users)).to(device)
+    change = Change(users, ~liked_before, len(later) / max(1, len(log)))
+    blend, fallback = (
+        Blend([member.updated(histories, change, job) for member in each.members])
+        for each in (model.blend, model.fallback)
+    )
+    return replace(model, log=log, histories=job.described(histories), blend=blend, fallback=fallback)
