@@ -19,6 +19,7 @@ bench: .venv/installed
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/daily.py
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/stars.py
 	$(BIN)/python benchmarks/tables.py

@@ -55,7 +55,10 @@ def read_lists(source: Source) -> pd.DataFrame:
 
 def read_ids(source: Source, role: str, fitted: FittedColumns, known: pd.Index) -> pd.Series:
     """The `item` or `user` column of a table, or else its first. `known` are the fitted IDs of that role."""
-    return _ids(_read_list(source, fitted, known), role, fitted, known)
+    table = _read_list(source, fitted, known)
+    if role == "user" and table.header and table.width > 1 and named_column(table, role, fitted) is None:
+        raise DataError(f"{table.origin} has no column that is plainly of users. Call it 'user_id'.")
+    return _ids(table, role, fitted, known)
 
 
 def read_items_or_pairs(source: Source, fitted: FittedColumns, known: pd.Index) -> pd.Series | pd.DataFrame:

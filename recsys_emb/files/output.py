@@ -1,5 +1,6 @@
 """Writing a table of results, in the format that the file's extension names."""
 
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -25,7 +26,7 @@ def write_table(frame: pd.DataFrame, path: PathLike, raw: bool = False) -> None:
     suffix = output_path(path).suffix.lower()
     with replacing(path) as temporary:
         if suffix == ".csv":
-            temporary.write_bytes(as_csv(frame if raw else _escaped(frame)))
+            temporary.write_bytes(as_csv(frame if raw else _escaped(_with_lists_as_json(frame))))
         elif suffix == ".parquet":
             frame.to_parquet(temporary, index=False)
         elif suffix == ".jsonl":
@@ -33,18 +34,24 @@ def write_table(frame: pd.DataFrame, path: PathLike, raw: bool = False) -> None:
                 temporary, orient="records", lines=True, force_ascii=False, double_precision=15, date_format="iso"
             )
         else:
-            _write_sheet(frame, temporary)
+            _write_sheet(_with_lists_as_json(frame), temporary)
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:
-    return frame.to_csv(index=False, lineterminator="\n").encode()
+    return _with_lists_as_json(frame).to_csv(index=False, lineterminator="\n").encode()
+
+
+def _with_lists_as_json(frame: pd.DataFrame) -> pd.DataFrame:
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    lists = [name for name, column in frame.items() if len(column) and isinstance(column.iloc[0], list)]
+    return frame.assign(**{name: frame[name].map(encode) for name in lists})
 
 
 def _escaped(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.apply(_without_formulas).set_axis(_without_formulas(pd.Series(frame.columns)), axis=1)
+    return frame.apply(without_formulas).set_axis(without_formulas(pd.Series(frame.columns)), axis=1)
 
 
-def _without_formulas(column: pd.Series) -> pd.Series:
+def without_formulas(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column) or column.empty:
         return column
     text = _as_text(column)

@@ -30,6 +30,15 @@ def writable(path: PathLike) -> Path:
     return file
 
 
+def made_folder(path: PathLike) -> Path:
+    folder = _as_path(path)
+    with _reported("write", folder):
+        if folder.is_file():
+            raise FileError(f"Cannot write into {folder}: it is a file. Give the name of a folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Gives a temporary path, which takes the place of `path` only once all has been written."""

@@ -53,7 +53,9 @@ class SideTable:
         header = self.table.header or [""] * self.table.width
         labels = {place: name or f"column {place}" for place, name in enumerate(header) if place != self.id_column}
         if (twice := pd.Index(labels.values())).has_duplicates:
-            raise DataError(f"{self.table.origin} has more than one column {twice[twice.duplicated()][0]!r}. Rename one.")
+            raise DataError(
+                f"{self.table.origin} has more than one column {twice[twice.duplicated()][0]!r}. Rename one."
+            )
         return labels
 
     def _frame(self, places: Mapping[str, int], as_text: bool) -> pd.DataFrame:

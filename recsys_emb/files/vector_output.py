@@ -22,7 +22,9 @@ def write_vectors(path: PathLike, words: list[str], vectors: np.ndarray, binary:
             stream.write(b"%d %d\n" % vectors.shape)
             for start in range(0, len(words), 4096):
                 block = vectors[start : start + 4096].astype("<f4")
-                rows = zip(words[start : start + 4096], map(bytes, block) if binary else _printed(block), strict=True)
+                rows = zip(
+                    words[start : start + 4096], map(bytes, block) if binary else printed(block, " "), strict=True
+                )
                 stream.write(b"".join(b"%b %b\n" % (word.encode(), values) for word, values in rows))
 
 
@@ -37,8 +39,8 @@ def _check_writable(words: list[str], binary: bool) -> None:
         )
 
 
-def _printed(block: np.ndarray) -> list[bytes]:
+def printed(block: np.ndarray, sep: str) -> list[bytes]:
     """Each value in the fewest digits that give it back exactly."""
     values = pa.array(block.ravel()).cast(pa.string())
     rows = pa.ListArray.from_arrays(np.arange(0, block.size + 1, block.shape[1], dtype=np.int32), values)
-    return pc.binary_join(rows, " ").cast(pa.binary()).to_pylist()
+    return pc.binary_join(rows, sep).cast(pa.binary()).to_pylist()

@@ -1,33 +1,67 @@
 """Lists and scores from a fitted model, and their form as tables."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import Lists, Scores
+from recsys_emb.core.ranking import Lists
+from recsys_emb.errors import SettingError
+from recsys_emb.recommend import reasons, variety
+from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.model import Model
 
+HISTORIES_AT_ONCE = 2**16
 _SOURCES = pd.Index(["popular", "personal"])
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What kind of list."""
+
+    k: int
+    diversity: float
+    explain: bool
+
+    @classmethod
+    def checked(cls, k: Any, diversity: Any, explain: Any, model: Model) -> Self:
+        k = min(checks.whole_number("k", k), len(model.items))
+        if not 0 <= checks.finite_number("diversity", diversity) <= 1:
+            raise SettingError(f"diversity must be from 0 to 1, not {diversity!r}.")
+        if diversity and k > variety.LONGEST_LIST:
+            raise SettingError(f"With diversity, k must be at most {variety.LONGEST_LIST:,}.")
+        return cls(k, float(diversity), checks.flag("explain", explain))
+
+
 def recommendations(
-    model: Model, histories: Histories, k: int, allowed: Tensor, banned: Bags
+    model: Model, histories: Histories, wanted: Wanted, allowed: Tensor, banned: Bags
 ) -> tuple[np.ndarray, dict[str, object]]:
     """Which history each result row is for, and the result's columns."""
-    lists = Lists.blank(len(histories), min(k, len(model.items)), model.device)
+    lists = Lists.blank(len(histories), wanted.k, model.device)
     personal = torch.zeros(len(histories), dtype=torch.int64, device=model.device)
-    for chosen, scores, is_personal in _by_source(model, histories):
-        personal[chosen] = int(is_personal)
-        lists.items[chosen], lists.scores[chosen] = scores.top(k, allowed, banned.take(chosen))
+    because = torch.full((len(histories) * wanted.explain, wanted.k, reasons.MOST), -1, device=model.device)
+    for chosen, blend in _by_source(model, histories):
+        some, personal[chosen] = histories.take(chosen), int(blend is not model.fallback)
+        count = variety.candidates_for(wanted.k) if wanted.diversity else wanted.k
+        found = blend.scores(some).top(count, allowed, banned.take(chosen))
+        if wanted.diversity:
+            found = variety.varied(found, model.likeness, wanted.k, wanted.diversity)
+        lists.items[chosen], lists.scores[chosen] = found
+        if wanted.explain:
+            because[chosen] = reasons.reasons(blend, some, found.items)
     owners, columns = as_columns(lists, "item_id", model.items.categories)
     columns["source"] = _SOURCES.take(personal.cpu().numpy()[owners])
-    return owners, {**columns, **name_column(model, lists)}
+    columns |= name_column(model, lists)
+    return owners, columns | (_reason_columns(model, because[lists.items >= 0]) if wanted.explain else {})
 
 
 def pair_scores(model: Model, users: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -36,8 +70,8 @@ def pair_scores(model: Model, users: np.ndarray, items: np.ndarray) -> np.ndarra
     positions = Bags.from_pairs(owners, torch.arange(len(items), device=model.device), len(distinct))
     histories = model.histories.take(torch.from_numpy(distinct).to(model.device))
     result = torch.empty(len(items), dtype=torch.float32, device=model.device)
-    for chosen, scores, _ in _by_source(model, histories):
-        mine = positions.take(chosen)
+    for chosen, blend in _by_source(model, histories):
+        mine, scores = positions.take(chosen), blend.scores(histories.take(chosen))
         result[mine.indices] = scores.at(Bags(mine.offsets, wanted[mine.indices], mine.weights))
     return result.cpu().numpy()
 
@@ -60,8 +94,22 @@ def name_column(model: Model, lists: Lists) -> dict[str, object]:
     return {"name": model.names.take(lists.items[lists.items >= 0].cpu().numpy())}
 
 
-def _by_source(model: Model, histories: Histories) -> Iterator[tuple[Tensor, Scores, bool]]:
-    """Which histories each blend answers for, its scores, and whether they are personal."""
+def _reason_columns(model: Model, because: Tensor) -> dict[str, object]:
+    rows = because.cpu().numpy()
+    ends, rows = (rows >= 0).sum(1).cumsum().tolist(), rows[rows >= 0]
+
+    def as_lists(cells: list[Any]) -> pd.Series:
+        return pd.Series([cells[start:stop] for start, stop in pairwise([0, *ends])], dtype=object)
+
+    found = model.items.categories.take(rows - RESERVED).tolist()
+    if model.names is None:
+        return {"because": as_lists(found)}
+    names = [name or str(item) for name, item in zip(model.names.take(rows).tolist(), found, strict=True)]
+    return {"because": as_lists(found), "because_names": as_lists(names)}
+
+
+def _by_source(model: Model, histories: Histories) -> Iterator[tuple[Tensor, Blend]]:
+    """Runs of histories, each with the blend that answers for it."""
     interests = histories.interests()
     warm = interests.where(~model.cold[interests.indices]).lengths > 0
     described = torch.zeros_like(warm)
@@ -70,4 +118,4 @@ def _by_source(model: Model, histories: Histories) -> Iterator[tuple[Tensor, Sco
         described[rest] = model.vector_member.queries(histories.take(rest)).any(1)
     for blend, mine in ((model.blend, warm), (model.by_features, described), (model.fallback, ~warm & ~described)):
         if blend is not None and len(chosen := mine.nonzero()[:, 0]):
-            yield chosen, blend.scores(histories.take(chosen)), blend is not model.fallback
+            yield from ((run, blend) for run in chosen.split(HISTORIES_AT_ONCE))

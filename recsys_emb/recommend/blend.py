@@ -1,6 +1,6 @@
 """Every model is a weighted sum of parts, possibly of one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -25,12 +25,24 @@ class Blend:
         self._sparse = [(each, each.factors(), each.gauge()) for each in voting if isinstance(each.part, SparsePart)]
 
     def scores(self, histories: Histories) -> Scores:
-        queries = [_scaled(each.queries(histories), gram) for each, gram in zip(self._dense, self._grams, strict=True)]
+        queries = [each.queries(histories) for each in self._dense]
+        queries = [each / _lengths(each, gram) for each, gram in zip(queries, self._grams, strict=True)]
         return Scores(
             len(self.members[0].emphasis.cold),
             DenseTerm(torch.cat(queries, 1), self._table) if queries else None,
             [SparseTerm(each.bags(histories), each.part.table, *by_item) for each, *by_item in self._sparse],
         )
+
+    def multipliers(self, histories: Histories, targets: Tensor) -> Iterator[tuple[Member, Tensor]]:
+        """Each member that votes, and by (history, target) what its part's score is multiplied by."""
+        for each, gram in zip(self._dense, self._grams, strict=True):
+            yield each, each.factors()[targets] / _lengths(each.queries(histories), gram)
+        for each, factors, gauge in self._sparse:
+            lengths = factors.new_zeros(len(histories), 1)
+            if gauge is not None:
+                rows = Scores(len(gauge), sparse=[SparseTerm(each.bags(histories), each.part.table, gauge)])
+                lengths = torch.cat([block.norm(dim=1, keepdim=True) for _, _, block in rows.blocks()])
+            yield each, factors[targets] / torch.where(lengths > 0, lengths, 1)
 
     def state(self) -> State:
         return {member.part.name: member.state() for member in self.members}
@@ -57,7 +69,5 @@ def _gram(member: Member[DensePart]) -> DotTable | None:
     return DotTable((table.T @ table).float())
 
 
-def _scaled(queries: Tensor, gram: DotTable | None) -> Tensor:
-    if gram is None:
-        return queries
-    return queries / (gram.dot(queries) * queries).sum(1, keepdim=True).clamp(min=1e-30).sqrt()
+def _lengths(queries: Tensor, gram: DotTable | None) -> Tensor | float:
+    return 1.0 if gram is None else (gram.dot(queries) * queries).sum(1, keepdim=True).clamp(min=1e-30).sqrt()

@@ -93,7 +93,7 @@ class EventLog:
 
     def joined(self, later: Self) -> Self:
         """Its rows, and then the `later` ones."""
-        columns = {name: np.concatenate([rows, getattr(later, name)]) for name, rows in self._columns().items()}
+        columns: Any = {name: np.concatenate([rows, getattr(later, name)]) for name, rows in self._columns().items()}
         user_count = max(self.user_count, int(later.users.max(initial=0)) + 1)
         item_count = max(self.item_count, int(later.items.max(initial=0)) + 1)
         return replace(self, user_count=user_count, item_count=item_count, **columns)

@@ -13,7 +13,7 @@ from recsys_emb.files.model_file import State
 from recsys_emb.recommend.emphasis import Emphasis
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.feature_towers import FeatureTowers
-from recsys_emb.recommend.parts import PARTS, DensePart, Job, Part, SparsePart, VectorPart
+from recsys_emb.recommend.parts import PARTS, DensePart, Job, LinearPart, Part, SparsePart, VectorPart
 from recsys_emb.recommend.parts.base import Change, Settings, padded
 
 P = TypeVar("P", bound=Part, covariant=True)
@@ -50,6 +50,13 @@ class Member(Generic[P]):
 
     def bags(self: "Member[SparsePart]", histories: Histories) -> Bags:
         return self.part.queries(self._known(self.emphasis.of(histories.interests())))
+
+    def contributions(self: "Member[LinearPart]", interests: Histories, targets: Tensor) -> Tensor:
+        """As the part's, for any of the catalogue's items."""
+        known, has_row = self._knows(interests), targets < self.part.item_count
+        terms = torch.zeros(len(known), targets.shape[1], device=targets.device)
+        terms[known] = self.part.contributions(self.emphasis.of(interests).where(known), targets * has_row)
+        return terms * has_row[interests.owners]
 
     def rows(self: "Member[DensePart]") -> Tensor:
         """For every item, without emphasis."""
@@ -90,7 +97,10 @@ class Member(Generic[P]):
         )
 
     def _known(self, histories: Histories) -> Histories:
-        return histories if self.part.knows_cold else histories.where(~self.emphasis.cold[histories.indices])
+        return histories.where(self._knows(histories))
+
+    def _knows(self, histories: Histories) -> Tensor:
+        return ~self.emphasis.cold[histories.indices] | self.part.knows_cold
 
 
 def for_vectors(members: Sequence[Member]) -> Member[VectorPart] | None:

@@ -8,6 +8,7 @@ from typing import Self
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
@@ -21,9 +22,11 @@ from recsys_emb.recommend.events import EventLog, Histories
 from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.member import Member, for_vectors
 from recsys_emb.recommend.parts import VectorPart
+from recsys_emb.recommend.parts.balance import item_patterns
 from recsys_emb.recommend.search.plan import Validation
 
 COLD_FOR_COLD = 0.5  # the level of cold items for a cold user, which nothing can validate
+PATTERNS = 64
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,13 @@ class Model:
     def item_directions(self) -> DotTable:
         assert self.vector_member is not None
         return directions_of(self.vector_member.rows())
+
+    @cached_property
+    def likeness(self) -> Tensor:
+        """Unit vectors by which to tell near-duplicates. A method that has none uses the patterns of the histories."""
+        if self.vector_member is not None:
+            return self.item_directions.table
+        return normalize(item_patterns(self.histories.interests(), len(self.items), PATTERNS, seed=0), eps=1e-3)
 
     @cached_property
     def user_directions(self) -> DotTable:

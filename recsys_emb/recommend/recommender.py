@@ -16,20 +16,20 @@ from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.similarity import nearest_by_cosine, nearest_by_weight
 from recsys_emb.errors import SettingError
+from recsys_emb.files.exports import write_export
 from recsys_emb.files.interactions import Interactions, as_interactions
 from recsys_emb.files.item_tables import read_ids, read_pairs
 from recsys_emb.files.model_file import read_model, write_model
 from recsys_emb.files.paths import PathLike
 from recsys_emb.files.tables import Source
-from recsys_emb.recommend import answers
+from recsys_emb.recommend import answers, vectors
 from recsys_emb.recommend.asking import Asked, filters
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.fitting import Extras, fit_model
 from recsys_emb.recommend.forgetting import without_users
-from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
-from recsys_emb.recommend.parts import SparsePart, VectorPart
+from recsys_emb.recommend.parts import SparsePart
 from recsys_emb.recommend.summary import ModelSummary
 from recsys_emb.recommend.updating import updated
 
@@ -124,14 +124,19 @@ class Recommender:
         only: Any = None,
         exclude: Any = None,
         repeats: bool | None = None,
+        diversity: float = 0.0,
+        explain: bool = False,
         unknown: str = "popular",
     ) -> pd.DataFrame:
         """`user_id, item_id, rank, score, source` for one user, many, or all.
 
         `only` is a list of items, and `exclude` a list of items or a DataFrame of (user, item) pairs. An
         unknown user gets popular items, with `source` saying so, or an error under `unknown="raise"`.
+        `diversity`, from 0 to 1, re-ranks against near-duplicates. `explain` adds `because`: up to three items of
+        the history, those that did most for the score.
         """
-        model, k = self._model, checks.whole_number("k", k)
+        model = self._model
+        wanted = answers.Wanted.checked(k, diversity, explain, model)
         asked = Asked.everyone(model.users) if users is None else Asked.about(users, model.users)
         if checks.one_of("unknown", unknown, ("popular", "raise")) == "raise":
             asked.all_known("user")
@@ -141,18 +146,28 @@ class Recommender:
         banned = Bags.empty(len(histories), model.device) if repeats else histories
         if excluded is not None:
             banned = banned.joined(excluded)
-        owners, columns = answers.recommendations(model, histories, k, allowed, banned)
+        owners, columns = answers.recommendations(model, histories, wanted, allowed, banned)
         return pd.DataFrame({"user_id": asked.labels.take(owners), **columns}, copy=False)
 
-    def recommend_for(self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None) -> pd.DataFrame:
+    def recommend_for(
+        self,
+        items: Any,
+        k: int = 10,
+        *,
+        only: Any = None,
+        exclude: Any = None,
+        diversity: float = 0.0,
+        explain: bool = False,
+    ) -> pd.DataFrame:
         """`item_id, rank, score, source` for an anonymous basket, given oldest item first.
 
         The basket's own items never come back, and unknown ones are ignored.
         """
-        model, k = self._model, checks.whole_number("k", k)
+        model = self._model
+        wanted = answers.Wanted.checked(k, diversity, explain, model)
         rows = model.items.transform(items)
         basket = Histories.of_basket(rows[rows != UNKNOWN]).to(model.device)
-        _, columns = answers.recommendations(model, basket, k, filters(model, only, exclude)[0], basket)
+        _, columns = answers.recommendations(model, basket, wanted, filters(model, only, exclude)[0], basket)
         return pd.DataFrame(columns, copy=False)
 
     def similar_items(self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None) -> pd.DataFrame:
@@ -163,15 +178,14 @@ class Recommender:
         if model.vector_member is None and isinstance(first, SparsePart):
             lists = nearest_by_weight(first.table, self._rows(asked), k, allowed)
         else:
-            self._vectors("similar items")
+            self._having("similar items")
             lists = nearest_by_cosine(model.item_directions, self._rows(asked), k, allowed)
         owners, columns = answers.as_columns(lists, "similar_id", model.items.categories)
         return pd.DataFrame({"item_id": asked.labels.take(owners), **columns, **answers.name_column(model, lists)})
 
     def similar_users(self, users: Any, k: int = 10) -> pd.DataFrame:
         """`user_id, similar_id, rank, score`: the cosine of the user vectors."""
-        model, k = self._model, checks.whole_number("k", k)
-        self._vectors("similar users")
+        model, k = self._having("similar users"), checks.whole_number("k", k)
         asked = Asked.about(users, model.users).all_known("user")
         allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
         lists = nearest_by_cosine(model.user_directions, self._rows(asked), k, allowed)
@@ -188,14 +202,20 @@ class Recommender:
 
     def user_vectors(self) -> pd.DataFrame:
         """Indexed by user ID."""
-        vectors = self._vectors("vectors").queries(self._model.histories)
-        return _as_frame(vectors, self._model.users.categories.rename("user_id"))
+        return vectors.of_users(self._having("vectors"))
 
     def item_vectors(self) -> pd.DataFrame:
         """Indexed by item ID."""
-        member = self._vectors("vectors")
-        factors = member.factors() if member.weight is None else member.emphasis.targets
-        return _as_frame(member.rows() * factors[:, None], self._model.items.categories.rename("item_id"))
+        return vectors.of_items(self._having("vectors"))
+
+    def export(self, folder: PathLike, *, raw: bool = False) -> None:
+        """Write IDs, names and vectors into `folder`: as Parquet, and as the TSV files of TensorBoard's projector.
+
+        In the latter, text that a spreadsheet would run as a formula gets a leading apostrophe, unless `raw`.
+        """
+        model = self._having("vectors")
+        names = None if model.names is None else model.names[RESERVED:]
+        write_export(folder, vectors.of_items(model), names, vectors.of_users(model), checks.flag("raw", raw))
 
     def summary(self) -> ModelSummary:
         """The data that was read, and the parts, settings and validation scores of the model."""
@@ -226,12 +246,9 @@ class Recommender:
     def _rows(self, asked: Asked) -> Tensor:
         return torch.from_numpy(asked.rows).to(self._device)
 
-    def _vectors(self, wanted: str) -> Member[VectorPart]:
-        member = self._model.vector_member
-        if member is None:
+    def _having(self, wanted: str) -> Model:
+        """The model, if it has the vectors that what is `wanted` takes."""
+        model = self._model
+        if model.vector_member is None:
             raise SettingError(f"The method {self._options.method!r} has no {wanted}. Fit auto, als or two-tower.")
-        return member
-
-
-def _as_frame(table: Tensor, index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame(table[RESERVED:].cpu().numpy(), index, copy=True)
+        return model

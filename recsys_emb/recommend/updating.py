@@ -37,7 +37,9 @@ def updated(
     rows, encoders = _rows(data, columns, model, bool(tables)), {"user": model.users, "item": model.items}
     later, read = model.log.where(np.arange(0)), DataSummary({}, 0, 0, {})
     if rows is not None:
-        encoders = {role: extended(each, rows.frame[f"{role}_id"], role, "The update") for role, each in encoders.items()}
+        encoders = {
+            role: extended(each, rows.frame[f"{role}_id"], role, "The update") for role, each in encoders.items()
+        }
         later, read = _unheld(rows, encoders, model.log)
     sides = {role: _side(source, role, encoders[role], model) for role, source in tables.items()}
     encoders |= {role: side.encoder for role, side in sides.items()}
@@ -69,7 +71,9 @@ def _rows(
 ) -> Interactions | None:
     if data is None:
         if not optional:
-            raise SettingError(f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}.")
+            raise SettingError(
+                f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}."
+            )
         return None
     try:
         return read_later_rows(data, columns, model.form)
@@ -124,9 +128,9 @@ def _taught(model: Model, later: EventLog, options: Options, progress: bool | No
         cold=None if features.get("item") is None else torch.from_numpy(cold).to(device),
     )
     histories = log.histories(model.feedback).to(device)
-    liked_before = model.histories.interests().indices.bincount(minlength=log.item_count) > 0
+    unlearned = model.histories.interests().indices.bincount(minlength=log.item_count) == 0
     users = torch.from_numpy(np.unique(later.users)).to(device)
-    change = Change(users, ~liked_before, len(later) / max(1, len(log)))
+    change = Change(users, unlearned, len(later) / max(1, len(log)))
     blend, fallback = (
         Blend([member.updated(histories, change, job) for member in each.members])
         for each in (model.blend, model.fallback)

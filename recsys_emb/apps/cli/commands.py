@@ -9,8 +9,9 @@ from typer import Argument, Option
 
 import recsys_emb
 from recsys_emb import checks
-from recsys_emb.apps.cli import flags
-from recsys_emb.apps.cli.showing import note, show, show_facts
+from recsys_emb.apps.cli import flags, upkeep
+from recsys_emb.apps.cli.outputs import check_output, check_results
+from recsys_emb.apps.cli.showing import note, show, show_facts, with_reasons_by_name
 from recsys_emb.errors import SettingError
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def fit(
     loss: flags.Loss = None,
 ) -> None:
     """Learn from a file and save the model."""
-    _check_output(output, data, items, users)
+    check_output(output, data, items, users)
     model = recsys_emb.Recommender(**flags.model_keywords(context.params))
     model.fit(data, items=items, users=users, **flags.reading_keywords(context.params)).save(output)
     note(f"{model.summary()}\nSaved {output}")
@@ -124,6 +125,8 @@ def recommend(
     only: flags.Only = None,
     exclude: flags.Exclude = None,
     repeats: Annotated[bool | None, Option(help="Offer seen items too; by default, as fitted.")] = None,
+    diversity: Annotated[float, Option(help="From 0 to 1: how hard to re-rank against near-duplicates.")] = 0.0,
+    explain: Annotated[bool, Option("--explain", help="Add the history items that did most for each.")] = False,
     unknown: Annotated[str, Option(help="For an unknown user: popular, or raise.")] = "popular",
     output: flags.Output = None,
     raw: flags.Raw = False,
@@ -133,11 +136,12 @@ def recommend(
     if basket and users:
         raise SettingError("Give users or --basket, not both.")
     recommender = _load(model, device, output, only, exclude)
+    wanted: dict[str, Any] = {"only": only, "exclude": exclude, "diversity": diversity, "explain": explain}
     if basket:
-        results = recommender.recommend_for(basket, k, only=only, exclude=exclude)
+        results = recommender.recommend_for(basket, k, **wanted)
     else:
-        results = recommender.recommend(users or None, k, repeats=repeats, unknown=unknown, only=only, exclude=exclude)
-    show(results, output, raw)
+        results = recommender.recommend(users or None, k, repeats=repeats, unknown=unknown, **wanted)
+    show(results, output, raw, for_people=with_reasons_by_name)
     if (results["source"] == "popular").any():
         note("Rows whose source is 'popular' are not personal: the model knows nothing of that user or basket.")
 
@@ -156,6 +160,10 @@ def similar(
     """The items most like each of these."""
     recommender = _load(model, device, output, only, exclude)
     show(recommender.similar_items(items, k, only=only, exclude=exclude), output, raw)
+
+
+for command in (upkeep.update, upkeep.forget, upkeep.export):
+    app.command()(command)
 
 
 @app.command()
@@ -178,7 +186,7 @@ def embed(
     """Replace a table's categorical columns by vectors."""
     from recsys_emb.apps.cli import embedding
 
-    _check_results(output, table, model)
+    check_results(output, table, model)
     names = None if columns is None else [name.strip() for name in re.split("[,，、]", columns) if name.strip()]
     given = {"target_type": target_type, "columns": names, "dim": dim}
     given = {name: value for name, value in given.items() if value is not None}
@@ -189,7 +197,7 @@ def embed(
         show(embedding.apply(embedder, table, sep=sep, encoding=encoding), output, raw)
         return
     if save is not None:
-        _check_output(save, table)
+        check_output(save, table)
         if output is not None and save.resolve() == output.resolve():
             raise SettingError(f"--save and -o are both {save}. Give each a name of its own.")
     state = checks.state_number("seed", seed)
@@ -207,22 +215,6 @@ def info(model: flags.ModelPath, as_json: flags.AsJson = False) -> None:
     show_facts(recsys_emb.Recommender.load(model, device="cpu").summary(), as_json)
 
 
-def _check_output(output: Path, *inputs: Path | None) -> None:
-    """Before the work, not after it."""
-    from recsys_emb.files.paths import readable, writable
-
-    target = writable(output)
-    if target.exists() and any(path and target.samefile(readable(path)) for path in inputs):
-        raise SettingError(f"{output} is also an input, and would be lost. Give the output another name.")
-
-
-def _check_results(output: Path | None, *inputs: Path | None) -> None:
-    from recsys_emb.files.output import output_path
-
-    if output is not None:
-        _check_output(output_path(output), *inputs)
-
-
 def _load(model: Path, device: str, output: Path | None, *inputs: Path | None) -> "Recommender":
-    _check_results(output, model, *inputs)
+    check_results(output, model, *inputs)
     return recsys_emb.Recommender.load(model, device=device)

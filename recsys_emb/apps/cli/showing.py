@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,20 +31,27 @@ def note(text: object) -> None:
     print(inert(str(text)), file=sys.stderr)
 
 
-def show(results: "pd.DataFrame", output: Path | None, raw: bool) -> None:
-    """A terminal gets a table and a pipe exact CSV; a file goes by its extension."""
+def show(results: "pd.DataFrame", output: Path | None, raw: bool, for_people: Callable = lambda table: table) -> None:
+    """A terminal gets a table, as `for_people` makes it, and a pipe exact CSV; a file goes by its extension."""
     from recsys_emb.files.output import as_csv, write_table
 
     if output is not None:
         write_table(results, output, raw)
         note(f"Wrote {len(results):,} rows to {output}")
     elif sys.stdout.isatty():
-        Console().print(_as_table(results.head(TERMINAL_ROWS)))
+        Console().print(_as_table(for_people(results.head(TERMINAL_ROWS))))
         if len(results) > TERMINAL_ROWS:
             note(f"These are the first {TERMINAL_ROWS:,} of {len(results):,} rows. Use -o FILE for all of them.")
     else:
         sys.stdout.buffer.write(as_csv(results))
         sys.stdout.buffer.flush()
+
+
+def with_reasons_by_name(lists: "pd.DataFrame") -> "pd.DataFrame":
+    if "because" not in lists:
+        return lists
+    reasons = lists.get("because_names", lists["because"]).map(lambda items: "\n".join(map(str, items)))
+    return lists.drop(columns="because_names", errors="ignore").assign(because=reasons)
 
 
 def show_facts(facts: Any, as_json: bool) -> None:

@@ -31,6 +31,12 @@ class Bags:
         return Bags(offsets, indices, torch.ones(len(indices), device=indices.device))
 
     @classmethod
+    def of_rows(cls, indices: Tensor) -> "Bags":
+        """One bag for each row of a matrix."""
+        offsets = torch.arange(len(indices) + 1, device=indices.device) * indices.shape[1]
+        return Bags(offsets, indices.flatten(), torch.ones(indices.numel(), device=indices.device))
+
+    @classmethod
     def empty(cls, count: int, device: torch.device) -> "Bags":
         offsets = torch.zeros(count + 1, dtype=torch.int64, device=device)
         return Bags(offsets, offsets[:0], torch.ones(0, device=device))

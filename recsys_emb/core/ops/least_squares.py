@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops import jit
+from recsys_emb.core.ops.bag_sums import bag_sums
 from recsys_emb.core.ops.bags import Bags
 
 ENTRIES_AT_ONCE = 2**19
 _TINY = 1e-30
 
 
-def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int) -> Tensor:
-    """For each bag, the x of (I + Σ (c - 1) y yᵀ) x = Σ c y.
+def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int, sides: Tensor | None = None) -> Tensor:
+    """For each bag, the x of (I + Σ (c - 1) y yᵀ) x = Σ c y, or = its row of `sides`.
 
     The sums run over the bag's entries: y is the entry's row of `table` and c its weight. A bag stops once
     its residual has shrunk by the factor `tolerance`, or after `steps`.
@@ -29,6 +30,7 @@ def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int) -> Tenso
             bags.indices,
             bags.weights,
             table,
+            table[:0] if sides is None else sides,
             tolerance,
             steps,
             solutions,
@@ -37,15 +39,14 @@ def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int) -> Tenso
     # Each entry expands to a vector, so the bags go in runs of about ENTRIES_AT_ONCE entries.
     runs = (bags.offsets[:-1] // ENTRIES_AT_ONCE).unique_consecutive(return_counts=True)[1]
     edges = [0, *runs.cumsum(0).tolist()]
-    solved = [_solve_together(bags.span(start, stop), table, tolerance, steps) for start, stop in pairwise(edges)]
+    sides = bag_sums(table, bags) if sides is None else sides
+    solved = [_solve_together(bags.span(a, b), table, sides[a:b], tolerance, steps) for a, b in pairwise(edges)]
     return torch.cat([table[:0], *solved])
 
 
-def _solve_together(bags: Bags, table: Tensor, tolerance: float, steps: int) -> Tensor:
+def _solve_together(bags: Bags, table: Tensor, sides: Tensor, tolerance: float, steps: int) -> Tensor:
     owners, rows = bags.owners, table[bags.indices]
-    x = table.new_zeros(len(bags), table.shape[1])
-    residual = x.index_add(0, owners, rows * bags.weights[:, None])
-    direction = residual.clone()
+    x, residual, direction = torch.zeros_like(sides), sides.clone(), sides.clone()
     square = residual.square().sum(1, keepdim=True)
     goal = square * tolerance**2 + _TINY
     for _ in range(steps):
@@ -70,6 +71,7 @@ def _solve(
     indices: np.ndarray,
     weights: np.ndarray,
     table: np.ndarray,
+    sides: np.ndarray,
     tolerance: float,
     steps: int,
     x: np.ndarray,
@@ -84,10 +86,13 @@ def _solve(
         first, last = offsets[bag], offsets[bag + 1]
         for j in range(dim):
             x[bag, j] = residual[j] = 0
-        for entry in range(first, last):
-            row, weight = np.uint64(indices[entry]), weights[entry]
-            for j in range(dim):
-                residual[j] += weight * table[row, j]
+        if len(sides):
+            residual[:] = sides[bag]
+        else:
+            for entry in range(first, last):
+                row, weight = np.uint64(indices[entry]), weights[entry]
+                for j in range(dim):
+                    residual[j] += weight * table[row, j]
         square = np.float32(0)
         for j in range(dim):
             direction[j] = residual[j]

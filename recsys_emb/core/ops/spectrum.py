@@ -27,3 +27,9 @@ def leading_patterns(
         patterns = bag_sums(torch.linalg.qr(bag_sums(patterns, rows)).Q.contiguous(), columns)
     values, rotation = torch.linalg.eigh((patterns.T @ patterns).double())
     return values.clamp(min=0).float(), patterns @ rotation.float()
+
+
+def rotation(rows: Tensor, onto: Tensor) -> Tensor:
+    """The orthogonal matrix R that brings `rows @ R` nearest to `onto`."""
+    left, _, right = torch.linalg.svd(rows.T @ onto)
+    return left @ right

@@ -41,9 +41,9 @@ def _splice(
     end = 0
     for row in range(len(offsets) - 1):
         if row < len(old_offsets) - 1 and not stale[row]:
-            for cell in range(old_offsets[row], old_offsets[row + 1]):
-                indices[end], weights[end] = old_indices[cell], old_weights[cell]
-                end += not stale[old_indices[cell]]
+            for cell in range(np.uint64(old_offsets[row]), np.uint64(old_offsets[row + 1])):
+                indices[np.uint64(end)], weights[np.uint64(end)] = old_indices[cell], old_weights[cell]
+                end += not stale[np.uint64(old_indices[cell])]
         for cell in range(new_offsets[row], new_offsets[row + 1]):
             indices[end], weights[end] = new_indices[cell], new_weights[cell]
             end += 1

@@ -2,7 +2,7 @@
 
 from recsys_emb.recommend.parts.again import Again
 from recsys_emb.recommend.parts.als import Als
-from recsys_emb.recommend.parts.base import DensePart, Job, Part, SparsePart, VectorPart
+from recsys_emb.recommend.parts.base import DensePart, Job, LinearPart, Part, SparsePart, VectorPart
 from recsys_emb.recommend.parts.features import SharedFeatures
 from recsys_emb.recommend.parts.neighbours import Neighbours
 from recsys_emb.recommend.parts.popular import Popular, Recent
@@ -13,4 +13,4 @@ PARTS: dict[str, type[Part]] = {
     part.name: part for part in (Neighbours, Als, TwoTower, SimilarUsers, SharedFeatures, Popular, Recent, Again)
 }
 
-__all__ = ["PARTS", "DensePart", "Job", "Part", "SparsePart", "VectorPart"]
+__all__ = ["PARTS", "DensePart", "Job", "LinearPart", "Part", "SparsePart", "VectorPart"]

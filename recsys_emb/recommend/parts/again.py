@@ -8,12 +8,12 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings, SparsePart
+from recsys_emb.recommend.parts.base import ItemToItemPart, Job, Ladders, Part, Settings
 
 PRIOR_USERS = 5  # an item with fewer is taken to be repeated much as any other is
 
 
-class Again(SparsePart):
+class Again(ItemToItemPart):
     """An item's only neighbour is itself.
 
     Its score is the user's number of rows with it to the `count_power`, times its rows per user over all users

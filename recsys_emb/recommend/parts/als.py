@@ -7,15 +7,17 @@ from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.least_squares import solve_bags
 from recsys_emb.core.ops.product import DotTable
+from recsys_emb.core.ops.spectrum import rotation
 from recsys_emb.core.progress import progress_bar
 from recsys_emb.errors import TrainingError
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, VectorPart, padded, rungs
+from recsys_emb.recommend.parts.base import Change, Job, Ladders, LinearPart, Part, Settings, VectorPart, padded, rungs
 
 FIRST_TOLERANCE, LAST_TOLERANCE = 0.1, 1e-3  # it halves with each sweep: early precision would be wasted
 UPDATE_TOLERANCE, QUERY_TOLERANCE = 0.01, 1e-4
@@ -24,7 +26,7 @@ NOISE = 0.03
 WIDER_FROM = 500_000  # pairs
 
 
-class Als(VectorPart):
+class Als(VectorPart, LinearPart):
     """A user's vector is the least-squares fit to their history, so it is worked out on demand, not stored.
 
     Every solve is in a basis that whitens the fixed table: there (its Gram matrix + penalty), the term that
@@ -72,11 +74,13 @@ class Als(VectorPart):
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
         earlier, sweeps = padded(self.table, job.item_count), math.ceil(change.work * self.settings["epochs"])
         table = torch.where(change.unlearned[:, None], _noise(self.settings, job), earlier / NOISE)
-        tolerances = [UPDATE_TOLERANCE] * sweeps
-        if not self.is_pretrained:
-            return _swept(table, histories, self.settings, job, tolerances)
-        given = _Held(earlier, padded(self.tensors["given"], job.item_count), sweeps * self.is_frozen)
-        return {**_swept(table, histories, self.settings, job, tolerances, given), "given": given.rows}
+        given = padded(self.tensors["given"], job.item_count) if self.is_pretrained else None
+        held = _Held(earlier, given, sweeps) if given is not None and self.is_frozen else None
+        tensors = _swept(table, histories, self.settings, job, [UPDATE_TOLERANCE] * sweeps, held)
+        if held is None:  # a rotation changes no score, so nothing else would keep the space from turning
+            turn = rotation(normalize(tensors["table"]), normalize(earlier))
+            tensors |= {"table": DotTable(turn.T).dot(tensors["table"]), "whitener": turn.T @ tensors["whitener"]}
+        return tensors if given is None else tensors | {"given": given}
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         confidence, dim = self.settings["confidence"], self.settings["dim"]
@@ -98,6 +102,13 @@ class Als(VectorPart):
         whitened, back = self._solver
         bags = _confidences(histories, self.settings, self.tensors["scales"])
         return back.dot(solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS))
+
+    def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
+        """The score of y is y · A⁻¹ Σ c y', over the history's rows y'. So each adds c y' · A⁻¹ y."""
+        whitened, bags = self._solver[0], _confidences(histories, self.settings, self.tensors["scales"])
+        rows, owners = whitened[bags.indices], bags.owners
+        solved = (solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS, whitened[target]) for target in targets.T)
+        return torch.stack([each[owners].mul_(rows).sum(1) for each in solved], 1) * bags.weights[:, None]
 
     @cached_property
     def _solver(self) -> tuple[Tensor, DotTable]:
@@ -128,7 +139,12 @@ def _noise(settings: Settings, job: Job) -> Tensor:
 
 
 def _swept(
-    solved: Tensor, histories: Histories, settings: Settings, job: Job, tolerances: list[float], held: _Held | None = None
+    solved: Tensor,
+    histories: Histories,
+    settings: Settings,
+    job: Job,
+    tolerances: list[float],
+    held: _Held | None = None,
 ) -> dict[str, Tensor]:
     """A sweep for each tolerance, from a table that is `solved` x NOISE."""
     scales = _item_scales(histories, settings, job.item_count)

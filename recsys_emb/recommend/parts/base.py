@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.grouping import group
 from recsys_emb.core.ops.pruning import prune
 from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.effort import Effort
@@ -150,15 +151,40 @@ class VectorPart(DensePart):
     """A dense part whose rows mean something by themselves: they are exported, and their cosine is similarity."""
 
 
+class LinearPart(Part):
+    """Its score is a sum, with one term for each item of the history."""
+
+    @abstractmethod
+    def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
+        """(entry, target): those terms. `targets` has a row of items for each history."""
+
+
 class SparsePart(Part):
-    """Its table has sparse rows of items, by default one for each item, and a query is a weighted bag of rows."""
+    """Its table has sparse rows of items, and a query is a weighted bag of rows."""
 
     @cached_property
     def table(self) -> Bags:
         return Bags(self.tensors["offsets"], self.tensors["indices"], self.tensors["weights"])
 
+    @abstractmethod
+    def queries(self, histories: Histories) -> Bags: ...
+
+
+class ItemToItemPart(SparsePart, LinearPart):
+    """Its table has a row for each item, and a query has the entries of the history."""
+
     def queries(self, histories: Histories) -> Bags:
         return histories
+
+    def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
+        sources, places = histories.indices.unique(return_inverse=True)
+        offsets, order = group(places, len(sources))  # so that each row is spread out only once
+        wanted = replace(Bags.of_rows(targets[histories.owners[order]]), offsets=offsets * targets.shape[1])
+        cells = torch.empty(len(order), targets.shape[1], device=targets.device)
+        cells[order] = (
+            Scores(self.item_count, sparse=[SparseTerm(Bags.singles(sources), self.table)]).at(wanted).view_as(cells)
+        )
+        return cells * self.queries(histories).weights[:, None]
 
     @property
     def item_count(self) -> int:

@@ -4,16 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Job, Part, Settings, SparsePart, strongest
+from recsys_emb.recommend.parts.base import Job, LinearPart, Part, Settings, SparsePart, strongest
 
 PENALTY = 1.5
 
 
-class SharedFeatures(SparsePart):
+class SharedFeatures(SparsePart, LinearPart):
     """Ridge regression of a history on the items' features, as if no two features went together.
 
     So a feature counts by the share of its items that the user has. This part knows each rare feature exactly,
@@ -40,6 +42,15 @@ class SharedFeatures(SparsePart):
 
     def queries(self, histories: Histories) -> Bags:
         return strongest(histories, self._by_item, len(self.table), self.settings["strongest"])
+
+    def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
+        queries, width, columns = self.queries(histories), len(self.table), []
+        asked = queries.owners * width + queries.indices
+        for target in targets.T:
+            features = self._by_item.take(target)
+            shared = features.where(torch.isin(features.owners * width + features.indices, asked))
+            columns.append(Scores(self.item_count, sparse=[SparseTerm(shared, self.table)]).at(histories))
+        return torch.stack(columns, 1) * histories.weights[:, None]
 
     @property
     def item_count(self) -> int:

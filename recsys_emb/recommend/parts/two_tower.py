@@ -13,19 +13,16 @@ from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.losses import bpr_loss, sampled_softmax_loss
-from recsys_emb.core.ops.bag_sums import bag_sums
-from recsys_emb.core.ops.spectrum import leading_patterns
 from recsys_emb.core.towers import BagTower, EmbeddingTower
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.balance import balanced
 from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, VectorPart, padded, rungs
+from recsys_emb.recommend.parts.tower_rows import first_rows, moved_rows, random_rows
 from recsys_emb.recommend.parts.user_batches import UserBatch, UserBatches
 
 LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}
 FIRST_WORK = 6e11  # what the default number of epochs may cost
 FROZEN_EPOCHS, FOR_GOOD = 2, 10**9
-EPOCHS, CENTER, MIX = None, 0, 1
 FINE_TUNE_FACTOR = 0.5
 FROM_SCRATCH = {"dim", "learning_rate", "loss"}  # a change of these cannot go on from an earlier fit
 
@@ -63,26 +60,38 @@ class TwoTower(VectorPart):
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         start = start if start and _can_go_on(start, start.changes(settings)) else None
-        towers, epochs = _Towers(*_tables(histories, settings, job, start), settings), _epochs_left(settings, start)
+        epochs, vectors = _epochs_left(settings, start), job.vectors_for(TwoTower.name)
+        if vectors:
+            rows, kept = normalize(vectors.table).to(job.device), {"given": vectors.found.to(job.device)}
+            rows[rows.norm(dim=1) == 0] = rows.mean(0)  # a row of zeros has no direction to turn from
+            tables = _apart(rows, rows, kept["given"], settings["freeze"])
+        elif start:
+            tables, kept = (
+                _tied(start.tensors["history_table"]),
+                {name: start.tensors[name] for name in ("patterns", "sums")},
+            )
+        else:
+            rows, patterns = first_rows(histories, settings["dim"], job)
+            tables, kept = _tied(rows), {"patterns": patterns}
         batches = UserBatches(histories, settings, job, seed=job.seed ^ epochs)
-        tensors = _trained(towers, batches, epochs, None if start is None else start.tensors["sums"], job)
-        vectors = job.vectors_for(TwoTower.name)
-        return tensors if vectors is None else {**tensors, "given": vectors.found.to(job.device)}
+        return kept | _trained(_Towers(*tables, settings), batches, epochs, kept.get("sums"), job)
 
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
         """The users who have new events train it, among others who remind it of the rest."""
-        tensors = {name: padded(tensor, job.item_count) for name, tensor in self.tensors.items()}
-        fresh = change.unlearned & ~tensors["given"] if self.is_pretrained else change.unlearned
-        starts = _among_their_users(self._user_tower(histories.where(~change.unlearned[histories.indices])), histories, job)
-        rows = torch.where(fresh[:, None], starts, tensors["history_table"])
+        kept = {name: padded(tensor, job.item_count) for name, tensor in self.tensors.items()}
+        fresh = (change.unlearned & ~kept["given"] if self.is_pretrained else change.unlearned)[:, None]
         if self.is_pretrained:
-            items = Embedding.from_pretrained(torch.where(fresh[:, None], starts, tensors["table"]))
-            tables = items.hold(FOR_GOOD * self.is_frozen, tensors["given"]), _bags(rows)
+            starts = random_rows(self.settings["dim"], job)
+            items, bags = (torch.where(fresh, starts, kept[name]) for name in ("table", "history_table"))
+            tables = _apart(items, bags, kept["given"], self.is_frozen)
         else:
+            rows, kept["patterns"] = moved_rows(
+                kept["history_table"] * ~fresh, kept["patterns"] * ~fresh, histories, job
+            )
             tables = _tied(rows)
-        batches = UserBatches(histories, self.settings, job, job.seed, change)
-        epochs = EPOCHS or self.settings["epochs"]
-        return tensors | _trained(_Towers(*tables, self.settings), batches, epochs, tensors["sums"] * ~fresh, job)
+        epochs = math.ceil(passes := change.work * self.settings["epochs"])
+        batches = UserBatches(histories, self.settings, job, job.seed, change, passes / epochs)
+        return kept | _trained(_Towers(*tables, self.settings), batches, epochs, kept["sums"] * ~fresh[:, 0], job)
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         epochs, rate = self.settings["epochs"], self.settings["learning_rate"]
@@ -115,15 +124,10 @@ def _can_go_on(start: Part, changed: Iterable[str]) -> bool:
     return not start.is_pretrained and FROM_SCRATCH.isdisjoint(changed)
 
 
-def _tables(histories: Histories, settings: Settings, job: Job, start: Part | None) -> tuple[Embedding, EmbeddingBag]:
-    if vectors := job.vectors_for(TwoTower.name):
-        # The history has a table of its own, so that users can be learned in the space of items that stand still.
-        rows, freeze = normalize(vectors.table), settings["freeze"]
-        rows[rows.norm(dim=1) == 0] = rows.mean(0)  # a row of zeros has no direction to turn from
-        items = Embedding.from_pretrained(rows).hold(settings["epochs"] if freeze is True else freeze, vectors.found)
-        return items, _bags(rows)
-    rows = _first_rows(histories, settings, job) if start is None else start.tensors["history_table"]
-    return _tied(rows)
+def _apart(items: Tensor, bags: Tensor, given: Tensor, freeze: bool | int) -> tuple[Embedding, EmbeddingBag]:
+    """The history has a table of its own, so that users can be learned in the space of items that stand still."""
+    held = Embedding.from_pretrained(items).hold(FOR_GOOD if freeze is True else freeze, given)
+    return held, EmbeddingBag.from_pretrained(bags, freeze=False, mode="sum")
 
 
 def _tied(rows: Tensor) -> tuple[Embedding, EmbeddingBag]:
@@ -131,10 +135,6 @@ def _tied(rows: Tensor) -> tuple[Embedding, EmbeddingBag]:
     items, bags = Embedding.from_pretrained(rows, freeze=False), EmbeddingBag(*rows.shape, mode="sum", _weight=rows)
     bags.weight = items.weight
     return items, bags
-
-
-def _bags(rows: Tensor) -> EmbeddingBag:
-    return EmbeddingBag.from_pretrained(rows, freeze=False, mode="sum")
 
 
 def _trained(towers: "_Towers", batches: UserBatches, epochs: int, sums: Tensor | None, job: Job) -> dict[str, Tensor]:
@@ -156,22 +156,6 @@ def _trained(towers: "_Towers", batches: UserBatches, epochs: int, sums: Tensor 
         table = towers.item(torch.arange(job.item_count, device=job.device))
     table[:RESERVED] = 0
     return {"table": table, "history_table": towers.user.table.weight.detach(), "sums": optimizer["sums"]}
-
-
-def _among_their_users(queries: Tensor, histories: Histories, job: Job) -> Tensor:
-    noise = torch.randn(job.item_count, queries.shape[1], generator=torch.Generator().manual_seed(job.seed))
-    c = CENTER * queries.mean(0) * queries.any(1, keepdim=True)
-    return normalize(MIX * normalize(bag_sums(queries - c, histories.transpose(job.item_count))) + 0.1 * normalize(noise).to(job.device))
-
-
-def _first_rows(histories: Histories, settings: Settings, job: Job) -> Tensor:
-    """The matrix's strongest patterns, which are worth several epochs, and a little noise."""
-    rows = torch.randn(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
-    rows = 0.1 * normalize(rows).to(job.device)
-    matrix, _ = balanced(histories, job.item_count, 0.3, 0.3)
-    _, patterns = leading_patterns(matrix, matrix.transpose(job.item_count), settings["dim"], job.seed)
-    rows[:, : patterns.shape[1]] += normalize(patterns, eps=1e-3)
-    return normalize(rows)
 
 
 def _epochs_left(settings: Settings, start: Part | None) -> int:

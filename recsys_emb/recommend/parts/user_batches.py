@@ -1,5 +1,6 @@
 """What a two-tower model is trained on: half of a history, the other half, and sampled rivals."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,7 +12,6 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.base import Change, Job, Settings
 
-WORK, BOOST = 1, 0.01
 
 class UserBatch(NamedTuple):
     shown: Bags
@@ -23,12 +23,23 @@ class UserBatch(NamedTuple):
 
 
 class UserBatches:
-    """Batches of users, not of rows: all of a user's hidden items share one query and one set of negatives."""
+    """Batches of users, not of rows: all of a user's hidden items share one query and one set of negatives.
 
-    def __init__(self, histories: Histories, settings: Settings, job: Job, seed: int, change: Change | None = None) -> None:
+    After a `change`, an epoch takes only a `share` of the users, and first those whom it concerns.
+    """
+
+    def __init__(
+        self,
+        histories: Histories,
+        settings: Settings,
+        job: Job,
+        seed: int,
+        change: Change | None = None,
+        share: float = 1,
+    ) -> None:
         self.bags = Bags(histories.offsets, histories.indices, histories.weights)
         self.users = (histories.lengths > 1).nonzero()[:, 0]
-        self.settings, self.change = settings, change
+        self.settings, self.change, self.share = settings, change, share
         self.generator = torch.Generator(job.device).manual_seed(seed)
         chances = histories.indices.bincount(minlength=job.item_count).double().clamp(min=1).sqrt()
         if job.cold is not None:
@@ -58,13 +69,11 @@ class UserBatches:
             )
 
     def _shuffled(self) -> Tensor:
-        draws = self._uniform(len(self.users))
+        users = self.users[self._uniform(len(self.users)).argsort()]
         if self.change is None:
-            return self.users[draws.argsort()]
-        changed = torch.isin(self.users, self.change.users)
-        count = int(self.change.work * WORK * len(self.users) / self.settings["batch_users"] + 1) * self.settings["batch_users"]
-        chosen = self.users[(draws * torch.where(changed, BOOST, 1)).argsort()[:count]]
-        return chosen[self._uniform(len(chosen)).argsort()]
+            return users
+        places = (~torch.isin(users, self.change.users)).int().argsort(stable=True)
+        return users[places[: math.ceil(self.share * len(users))].sort().values]
 
     def _uniform(self, count: int) -> Tensor:
         return torch.rand(count, generator=self.generator, dtype=torch.float64, device=self.generator.device)

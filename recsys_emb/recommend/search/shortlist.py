@@ -25,9 +25,8 @@ class Shortlist:
         # Users with no hit score zero under any blend. One stays, so that there is always someone to score.
         users = torch.from_numpy(np.union1d(np.flatnonzero(hits.any(1)), [0])).to(items.device)
         items = items[users]
-        owners = torch.arange(len(items), device=items.device).repeat_interleave(items.shape[1])
         self._histories = histories.take(users)
-        self._items = Bags.from_pairs(owners, items.clamp(min=0).flatten(), len(items))
+        self._items = Bags.of_rows(items.clamp(min=0))
         self._void = (items < 0) | (items.diff(prepend=items[:, :1] - 1) == 0)  # empty, or a repeat
         self._hits = torch.from_numpy(hits).to(items.device)[users] & ~self._void
         self._relevant = judge.relevant.lengths[users].cpu().numpy()

@@ -1,0 +1,20 @@
+"""Checks that an output can be written and is no input: before the work, not after it."""
+
+from pathlib import Path
+
+from recsys_emb.errors import SettingError
+
+
+def check_output(output: Path, *inputs: Path | None) -> None:
+    from recsys_emb.files.paths import readable, writable
+
+    target = writable(output)
+    if target.exists() and any(path and target.samefile(readable(path)) for path in inputs):
+        raise SettingError(f"{output} is also an input, and would be lost. Give the output another name.")
+
+
+def check_results(output: Path | None, *inputs: Path | None) -> None:
+    from recsys_emb.files.output import output_path
+
+    if output is not None:
+        check_output(output_path(output), *inputs)

@@ -1,0 +1,33 @@
+"""Where the rows of a two-tower model start: at the matrix's strongest patterns, which are worth several epochs."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.spectrum import rotation
+from recsys_emb.recommend.parts.balance import item_patterns
+from recsys_emb.recommend.parts.base import Job
+
+NOISE = 0.1
+
+
+def random_rows(dim: int, job: Job) -> Tensor:
+    rows = torch.randn(job.item_count, dim, generator=torch.Generator().manual_seed(job.seed))
+    return normalize(rows).to(job.device)
+
+
+def first_rows(histories: Bags, dim: int, job: Job) -> tuple[Tensor, Tensor]:
+    """The rows, and the patterns that they came from."""
+    patterns = item_patterns(histories, job.item_count, dim, job.seed)
+    return normalize(NOISE * random_rows(dim, job) + normalize(patterns, eps=1e-3)), patterns
+
+
+def moved_rows(rows: Tensor, earlier: Tensor, histories: Bags, job: Job) -> tuple[Tensor, Tensor]:
+    """Each row moves as its item has among the patterns, and keeps what training added. A new row is of zeros."""
+    patterns = item_patterns(histories, job.item_count, rows.shape[1], job.seed, earlier)
+    # Patterns are found up to a rotation, so they are turned to where the earlier ones lay.
+    patterns = patterns @ rotation(normalize(patterns, eps=1e-3), normalize(earlier, eps=1e-3))
+    rows = torch.where(rows.any(1, keepdim=True), rows, NOISE * random_rows(rows.shape[1], job))
+    moved = rows + normalize(patterns, eps=1e-3) - normalize(earlier, eps=1e-3)
+    return normalize(moved) * rows.norm(dim=1, keepdim=True).clamp(min=1), patterns
