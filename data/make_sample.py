@@ -36,9 +36,29 @@ def make_sample():
             day = pd.Timestamp("2025-01-01") + pd.Timedelta(days=int(random.integers(365)))
             ratings.append((user, items.item_id[item], stars, day))
     ratings = pd.DataFrame(ratings, columns=["user_id", "item_id", "rating", "date"])
-    return ratings.sort_values("date", kind="stable"), items
+    ratings = ratings.sort_values("date", kind="stable")
+    return {"ratings.csv": ratings, "items.csv": items, **make_invoices(ratings, items, random)}
+
+
+def make_invoices(ratings, items, random):
+    """What was liked in the last half year, as a till saves it: with returns, and walk-ins who have no ID."""
+    sold = ratings[(ratings.rating >= 4) & (ratings.date >= "2025-07-01")]
+    lines = pd.DataFrame(
+        {
+            "InvoiceNo": 5000 + sold.groupby(["date", "user_id"]).ngroup(),
+            "StockCode": sold.item_id,
+            "Quantity": random.choice([1, 2, 6, 48, -1], len(sold), p=[0.6, 0.25, 0.1, 0.02, 0.03]),
+            "InvoiceDate": sold.date,
+            "CustomerID": sold.user_id.astype("Int64").mask(random.random(len(sold)) < 0.05),
+        }
+    )
+    buyers = [*sold.user_id[sold.item_id.between(101, 110)].unique()[:7], 301]
+    today = pd.DataFrame({"InvoiceNo": range(9000, 9008), "StockCode": 901, "Quantity": 1})
+    today = today.assign(InvoiceDate="2026-01-01", CustomerID=buyers)
+    in_stock = pd.DataFrame({"StockCode": [*items.item_id[random.random(len(items)) < 0.8], 901]})
+    return {"invoices.csv": lines.sort_values("InvoiceNo"), "invoices_today.csv": today, "in_stock.csv": in_stock}
 
 
 if __name__ == "__main__":
-    for name, table in zip(("ratings.csv", "items.csv"), make_sample(), strict=True):
+    for name, table in make_sample().items():
         table.to_csv(Path(__file__).with_name(name), index=False)

@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from recsys_emb.core import LSTMTower, trainer
 from recsys_emb.recommend import recommender
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.options import METHODS
+from recsys_emb.recommend.parts import neighbours
 from recsys_emb.recommend.ratings import rating_model, sampler
 from recsys_emb.tabular import estimator, options, supervised
 from recsys_emb.text import classifier, fitting, word_vectors
@@ -28,6 +30,7 @@ from recsys_emb.text import classifier, fitting, word_vectors
 _setup_privateuseone_for_python_backend("simulated")
 DEVICE = torch.device("simulated", 0)
 SAMPLE = Path(__file__).resolve().parents[1] / "data"
+TODAY = pd.DataFrame({"user_id": [1, 2, 400], "item_id": [170, 101, 102], "rating": 5, "date": "2026-01-01"})
 aten = torch.ops.aten
 INDEXING = (aten.index.Tensor, aten.index_put_.default, aten.index_put.default)
 
@@ -102,11 +105,12 @@ class Cell(torch.nn.Linear):
 
 def answers(method, device, folder):
     model = Recommender(method, dim=8, repeats=method == "auto", device=device)
-    model.fit(SAMPLE / "ratings.csv")
+    model.fit(SAMPLE / "ratings.csv").update(TODAY).forget(3)
     model.save(folder / "model")
     model = Recommender.load(folder / "model", device=device)
     lists = model.recommend([1, "new", 2], only=range(101, 150), exclude=pd.DataFrame({"user": [1], "item": [127]}))
     found = [lists.score, model.score(lists), model.recommend(repeats=True).score, model.recommend_for([101]).score]
+    found.append(model.recommend([1, 2], k=3, diversity=0.3, explain=True).because.map(sum))
     if method != "popular":
         found.append(model.similar_items(101).score)
     if method not in ("popular", "neighbours"):
@@ -121,6 +125,8 @@ def with_features(device, folder):
     Recommender(dim=8, effort="quick", device=device).fit(SAMPLE / "ratings.csv", **tables).save(folder / "model")
     model, pairs = Recommender.load(folder / "model", device=device), pd.DataFrame({"user": [1, 302], "item": 200})
     found = [model.recommend([1, 302]).score, model.score(pairs), model.recommend_for([200]).score]
+    model.update(TODAY, items=items[-1:]).forget(3)
+    found += [model.recommend([1, 302]).score, model.recommend_for([200, 131], k=3, explain=True).because.map(sum)]
     RatingModel(dim=2, device=device).fit(SAMPLE / "ratings.csv", **tables).save(folder / "model")
     return [*found, RatingModel.load(folder / "model", device=device).predict(pairs)]
 
@@ -128,7 +134,13 @@ def with_features(device, folder):
 def with_item_vectors(method, device):
     vectors = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 8)), range(101, 141))
     model = Recommender(method, effort="quick", device=device)
-    return [model.fit(SAMPLE / "ratings.csv", item_vectors=vectors, freeze=1).item_vectors()]
+    return [model.fit(SAMPLE / "ratings.csv", item_vectors=vectors, freeze=1).update(TODAY).item_vectors()]
+
+
+def with_renewed_rows(device):
+    with mock.patch.object(neighbours, "FEWEST_ROWS", 5):
+        model = Recommender("neighbours", penalty=100, device=device).fit(SAMPLE / "ratings.csv")
+        return [model.update(TODAY).recommend().score]
 
 
 TEXTS = [f"a {word} text" + " of some length" * (place % 3) for place, word in enumerate(["good", "bad"] * 25)]
@@ -174,6 +186,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Simulation():
         jobs = [partial(answers, method, folder=Path(folder)) for method in METHODS]
         jobs += [partial(with_item_vectors, method) for method in ("als", "two-tower")]
+        jobs += [with_renewed_rows]
         jobs += [partial(classified, tower, folder=Path(folder)) for tower in ("bag", "lstm", "transformer")]
         jobs += [partial(words, method) for method in ("skip-gram", "cbow")]
         jobs += [partial(job, folder=Path(folder)) for job in (predicted, with_features)]

@@ -132,3 +132,50 @@ def test_movielens_from_file_to_lists(real_data, tmp_path):
     lists = pd.read_csv(io.BytesIO(subprocess.check_output([*COMMAND, "recommend", model, "1", "2", "-k", "10"])))
     assert lists.user_id.tolist() == [1] * 10 + [2] * 10 and set(lists.source) == {"personal"}
     assert lists.merge(pd.read_csv(ratings), left_on=["user_id", "item_id"], right_on=["userId", "movieId"]).empty
+
+
+def test_reasons_are_json_in_tables_and_names_on_a_terminal(run, monkeypatch):
+    expected = Recommender.load("a.model").recommend([1, "?"], k=3, diversity=0.5, explain=True)
+    line = "recommend a.model 1 ? -k 3 --diversity 0.5 --explain"
+    for name in ("a.csv", "a.xlsx", "a.parquet", "a.jsonl"):
+        run(f"{line} -o {name}")
+    texts = [table(run(line)), pd.read_csv("a.csv"), pd.read_excel("a.xlsx", engine="calamine")]
+    for column in ("because", "because_names"):
+        assert all(each[column].map(json.loads).equals(expected[column]) for each in texts)
+        for each in (pd.read_parquet("a.parquet"), pd.read_json("a.jsonl", lines=True)):
+            assert each[column].map(list).equals(expected[column])
+    assert pd.read_parquet("a.parquet").user_id.tolist() == [*"111???"]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "200")
+    out = run("recommend a.model --basket 7 -k 1 --explain").out
+    assert r"\x1b[2J作品7 " in out and "because_names" not in out and "\x1b[2J" not in out
+
+
+def test_update_renews_a_model_in_place_or_under_another_name(run, write, tmp_path):
+    write("who,item_id\n500,77\n500,1\n", "today.csv"), write("item_id,name\n77,新茶\n", "new.csv")
+    before = (tmp_path / "a.model").read_bytes()
+    assert "lacks the users' column" in run("update a.model today.csv", status=2).err
+    assert "is also an input" in run("update a.model today.csv --user who -o today.csv", status=2).err
+    result = run("update a.model today.csv --user who --items new.csv -o b.model")
+    assert result.out == "" and "2 read, 2 kept" in result.err and "New: 1 users, 1 items" in result.err
+    assert (tmp_path / "a.model").read_bytes() == before
+    run("update a.model today.csv --user who --items new.csv")
+    assert (tmp_path / "a.model").read_bytes() == (tmp_path / "b.model").read_bytes()
+    assert table(run("recommend a.model 500 --only new.csv --repeats"))["name"].tolist() == ["新茶"]
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_forget_takes_ids_or_a_file(run, write):
+    assert "Say whom" in run("forget a.model", status=2).err
+    result = run("forget a.model 1 2 nobody")
+    assert "Forgot 2 of 120 users" in result.err and "Unknown user 'nobody'" in result.err
+    write("会員番号\r\n3\r\n", "leavers.csv", "cp932")
+    run("forget a.model --users leavers.csv -o b.model")
+    assert table(run("recommend b.model -k 1")).user_id.tolist() == [0, *range(4, 120)]
+
+
+def test_export_writes_a_folder_and_spares_the_model(run, tmp_path):
+    run("export a.model -o vectors")
+    assert len(pd.read_parquet("vectors/user_vectors.parquet")) == 120
+    (tmp_path / "a.model").replace("vectors/item_vectors.tsv")
+    assert "is also an input" in run("export vectors/item_vectors.tsv -o vectors", status=2).err

@@ -30,5 +30,5 @@ def test_the_code_on_a_page_runs(page, monkeypatch, tmp_path):
 
 def test_the_sample_is_what_its_script_makes(sample):
     tables = runpy.run_path(str(sample / "make_sample.py"))["make_sample"]()
-    for name, table in zip(("ratings.csv", "items.csv"), tables, strict=True):
+    for name, table in tables.items():
         assert (sample / name).read_text("utf-8") == table.to_csv(index=False, lineterminator="\n")

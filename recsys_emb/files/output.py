@@ -28,7 +28,7 @@ def write_table(frame: pd.DataFrame, path: PathLike, raw: bool = False) -> None:
         if suffix == ".csv":
             temporary.write_bytes(as_csv(frame if raw else _escaped(_with_lists_as_json(frame))))
         elif suffix == ".parquet":
-            frame.to_parquet(temporary, index=False)
+            _without_mixtures(frame).to_parquet(temporary, index=False)
         elif suffix == ".jsonl":
             frame.to_json(
                 temporary, orient="records", lines=True, force_ascii=False, double_precision=15, date_format="iso"
@@ -45,6 +45,12 @@ def _with_lists_as_json(frame: pd.DataFrame) -> pd.DataFrame:
     encode = json.JSONEncoder(ensure_ascii=False).encode
     lists = [name for name, column in frame.items() if len(column) and isinstance(column.iloc[0], list)]
     return frame.assign(**{name: frame[name].map(encode) for name in lists})
+
+
+def _without_mixtures(frame: pd.DataFrame) -> pd.DataFrame:
+    """An unknown ID may be text among integers, and a Parquet column has one type."""
+    mixed = [name for name, column in frame.items() if pd.api.types.infer_dtype(column) == "mixed-integer"]
+    return frame.astype(dict.fromkeys(mixed, "string"))
 
 
 def _escaped(frame: pd.DataFrame) -> pd.DataFrame:

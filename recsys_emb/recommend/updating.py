@@ -128,7 +128,11 @@ def _taught(model: Model, later: EventLog, options: Options, progress: bool | No
         cold=None if features.get("item") is None else torch.from_numpy(cold).to(device),
     )
     histories = log.histories(model.feedback).to(device)
-    unlearned = model.histories.interests().indices.bincount(minlength=log.item_count) == 0
+    then, now = (
+        each.interests().indices.bincount(minlength=log.item_count) > 0 for each in (model.histories, histories)
+    )
+    unlearned = now & ~then
+    unlearned[model.log.item_count :] = True
     users = torch.from_numpy(np.unique(later.users)).to(device)
     change = Change(users, unlearned, len(later) / max(1, len(log)))
     blend, fallback = (

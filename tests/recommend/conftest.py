@@ -1,10 +1,55 @@
+import copy
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from recsys_emb import Recommender
+
 TOPICS = ["coffee", "garden", "camping", "baking", "music", "travel"]
+
+
+@pytest.fixture(scope="session")
+def timed_clubs(clubs):
+    """Each user has a row on each of the first seven days of 2024."""
+    return clubs.assign(timestamp=pd.Timestamp("2024-01-01") + pd.to_timedelta(clubs.index % 7, "D"))
+
+
+@pytest.fixture(scope="session")
+def fitted(timed_clubs):
+    """Gives a method's model of those clubs, which the test may change."""
+    fit = cache(lambda method: Recommender(method, dim=16, device="cpu").fit(timed_clubs))
+    return lambda method: copy.copy(fit(method))
+
+
+@pytest.fixture(scope="session")
+def described(shop):
+    """Likewise for the shop, with both its tables, less the cold rows from item 170 and user 350."""
+    tables = {"items": shop.items[:170], "users": shop.users[:350]}
+    fit = cache(lambda method: Recommender(method, dim=16, device="cpu").fit(shop.data, **tables))
+    return lambda method: copy.copy(fit(method))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Gives the bytes of a model's file."""
+
+    def saved(model):
+        model.save(tmp_path / "saved.model")
+        return (tmp_path / "saved.model").read_bytes()
+
+    return saved
+
+
+@pytest.fixture
+def reloaded(tmp_path):
+    def reloaded(model):
+        model.save(tmp_path / "reloaded.model")
+        return Recommender.load(tmp_path / "reloaded.model", device="cpu")
+
+    return reloaded
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,8 @@
 """The strongest patterns of a sparse matrix, by randomised subspace iteration (Halko, Martinsson and Tropp, 2011)."""
 
+import math
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,22 +10,34 @@ from recsys_emb.core.ops.bag_sums import bag_sums
 from recsys_emb.core.ops.bags import Bags
 
 ITERATIONS = 5
+NEW_SIZE = 0.3  # of an ordinary value
+
+
+class Earlier(NamedTuple):
+    """The `patterns` of much the same matrix, with zeros for its new columns, and the `share` of the work to redo."""
+
+    patterns: Tensor
+    share: float
 
 
 def leading_patterns(
-    rows: Bags, columns: Bags, rank: int, seed: int, earlier: Tensor | None = None
+    rows: Bags, columns: Bags, rank: int, seed: int, earlier: Earlier | None = None
 ) -> tuple[Tensor, Tensor]:
     """For the matrix Z that has these `rows` and `columns`: the largest eigenvalues of ZZᵀ, ascending, and ZᵀU.
 
-    U holds their eigenvectors. The result is exact once `rank` reaches either side of Z. From the `earlier`
-    patterns of much the same matrix, one iteration is enough.
+    U holds their eigenvectors. The result is exact once `rank` reaches either side of Z.
     """
-    rank = min(rank, len(rows), len(columns))
-    if earlier is not None and earlier.shape[1] == rank:
-        patterns, iterations = earlier, 1
+    rank, device = min(rank, len(rows), len(columns)), rows.weights.device
+
+    def noise(count: int) -> Tensor:
+        return torch.randn(count, rank, generator=torch.Generator().manual_seed(seed)).to(device)
+
+    if earlier is None or earlier.patterns.shape[1] != rank:
+        patterns, iterations = noise(len(columns)), ITERATIONS
     else:
-        patterns = torch.randn(len(columns), rank, generator=torch.Generator().manual_seed(seed))
-        patterns, iterations = patterns.to(rows.weights.device), ITERATIONS
+        patterns, iterations = earlier.patterns.clone(), math.ceil(earlier.share * ITERATIONS)
+        new = ~patterns.any(1)  # left at zero, columns that share no row with the others would never be found
+        patterns[new] = noise(int(new.sum())) * (NEW_SIZE * patterns.square().mean().sqrt())
     for _ in range(iterations):
         patterns = bag_sums(torch.linalg.qr(bag_sums(patterns, rows)).Q.contiguous(), columns)
     values, rotation = torch.linalg.eigh((patterns.T @ patterns).double())

@@ -20,7 +20,7 @@ from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.base import Change, Job, Ladders, LinearPart, Part, Settings, VectorPart, padded, rungs
 
 FIRST_TOLERANCE, LAST_TOLERANCE = 0.1, 1e-3  # it halves with each sweep: early precision would be wasted
-UPDATE_TOLERANCE, QUERY_TOLERANCE = 0.01, 1e-4
+UPDATE_TOLERANCE, QUERY_TOLERANCE = 0.02, 1e-4
 SWEEP_STEPS, QUERY_STEPS = 32, 200
 NOISE = 0.03
 WIDER_FROM = 500_000  # pairs
@@ -59,7 +59,7 @@ class Als(VectorPart, LinearPart):
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         # The noise stays under an earlier table, to revive any pattern that the earlier penalty had erased.
-        table, sweeps = _noise(settings, job), range(settings["epochs"])
+        table, sweeps = _noise(job.item_count, settings, job), range(settings["epochs"])
         vectors = job.vectors_for(Als.name)
         if start is not None and "dim" not in start.changes(settings):
             table, sweeps = table.add_(start.tensors["table"], alpha=1 / NOISE), sweeps[len(sweeps) // 2 :]
@@ -73,7 +73,8 @@ class Als(VectorPart, LinearPart):
 
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
         earlier, sweeps = padded(self.table, job.item_count), math.ceil(change.work * self.settings["epochs"])
-        table = torch.where(change.unlearned[:, None], _noise(self.settings, job), earlier / NOISE)
+        table = earlier / NOISE
+        table[change.unlearned] = _noise(int(change.unlearned.sum()), self.settings, job)
         given = padded(self.tensors["given"], job.item_count) if self.is_pretrained else None
         held = _Held(earlier, given, sweeps) if given is not None and self.is_frozen else None
         tensors = _swept(table, histories, self.settings, job, [UPDATE_TOLERANCE] * sweeps, held)
@@ -133,8 +134,8 @@ def _frozen(settings: Settings) -> int:
     return settings["epochs"] if settings["freeze"] is True else settings["freeze"]
 
 
-def _noise(settings: Settings, job: Job) -> Tensor:
-    noise = torch.rand(job.item_count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
+def _noise(count: int, settings: Settings, job: Job) -> Tensor:
+    noise = torch.rand(count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
     return noise.sub_(0.5).to(job.device)
 
 

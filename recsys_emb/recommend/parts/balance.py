@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.spectrum import leading_patterns
+from recsys_emb.core.ops.spectrum import Earlier, leading_patterns
 
 
 def balanced(histories: Bags, item_count: int, item_power: float, user_power: float) -> tuple[Bags, Tensor]:
@@ -15,7 +15,7 @@ def balanced(histories: Bags, item_count: int, item_power: float, user_power: fl
     return Bags(histories.offsets, histories.indices, weights * (histories.weights.norm() / weights.norm())), by_item
 
 
-def item_patterns(histories: Bags, item_count: int, count: int, seed: int, earlier: Tensor | None = None) -> Tensor:
+def item_patterns(histories: Bags, item_count: int, count: int, seed: int, earlier: Earlier | None = None) -> Tensor:
     """Each item's place among the strongest patterns of that matrix; `count` of them, even if it has fewer."""
     matrix, _ = balanced(histories, item_count, 0.3, 0.3)
     _, patterns = leading_patterns(matrix, matrix.transpose(item_count), count, seed, earlier)

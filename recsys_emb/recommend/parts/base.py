@@ -56,7 +56,7 @@ class Change:
     """What an update brought."""
 
     users: Tensor  # who have new events
-    unlearned: Tensor  # by item: whether nobody had an interest in it before
+    unlearned: Tensor  # by item: whether its row is new, or someone has only now an interest in it
     share: float  # of all rows, those that are new
 
     @property

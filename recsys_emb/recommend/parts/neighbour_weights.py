@@ -9,7 +9,7 @@ from torch import Tensor
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.ops.pruning import prune
-from recsys_emb.core.ops.spectrum import leading_patterns
+from recsys_emb.core.ops.spectrum import Earlier, leading_patterns
 from recsys_emb.core.ops.splicing import spliced
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.recommend.events import Histories
@@ -22,7 +22,7 @@ ROUNDING = 1e-4  # of an item's weight for itself: anything less is no true neig
 class Weights:
     """B, with the balancing of its rows and columns undone, so that it takes and gives plain strengths."""
 
-    def __init__(self, histories: Histories, settings: Settings, job: Job, earlier: Tensor | None = None) -> None:
+    def __init__(self, histories: Histories, settings: Settings, job: Job, earlier: Earlier | None = None) -> None:
         by_user, self._scales = balanced(histories, job.item_count, settings["item_power"], settings["user_power"])
         self._settings, self._by_item = settings, by_user.transpose(job.item_count)
         values, self.patterns = leading_patterns(by_user, self._by_item, settings["rank"], job.seed, earlier)

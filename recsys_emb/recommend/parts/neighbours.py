@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb import checks
+from recsys_emb.core.ops.spectrum import Earlier
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.base import Change, ItemToItemPart, Job, Ladders, Part, Settings, padded
 from recsys_emb.recommend.parts.neighbour_weights import Weights, sharpened
@@ -51,8 +52,8 @@ class Neighbours(ItemToItemPart):
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         if start is not None and start.changes(settings) == {"sharpness"}:
-            weights = sharpened(start.tensors["weights"], settings["sharpness"] / start.settings["sharpness"])
-            return {**start.tensors, "weights": weights}
+            power = settings["sharpness"] / start.settings["sharpness"]
+            return {**start.tensors, "weights": sharpened(start.tensors["weights"], power)}
         weights = Weights(histories, settings, job)
         return {**vars(weights.table()), "patterns": weights.patterns, "totals": _totals(histories, job)}
 
@@ -66,7 +67,7 @@ class Neighbours(ItemToItemPart):
         overfull = padded(self.table.lengths, count) > OVERFULL * self.settings["neighbours"]
         stale = (change.unlearned & (now > 0)) | overfull
         stale[((now - then).abs() / (then + 1)).topk(budget).indices] = True
-        weights = Weights(histories, self.settings, job, padded(self.tensors["patterns"], count))
+        weights = Weights(histories, self.settings, job, Earlier(padded(self.tensors["patterns"], count), change.work))
         table = weights.renewed(self.table, stale)
         return {**vars(table), "patterns": weights.patterns, "totals": torch.where(stale, now, then)}
 

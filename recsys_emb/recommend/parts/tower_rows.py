@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.spectrum import rotation
+from recsys_emb.core.ops.spectrum import Earlier, rotation
 from recsys_emb.recommend.parts.balance import item_patterns
 from recsys_emb.recommend.parts.base import Job
 
@@ -23,11 +23,12 @@ def first_rows(histories: Bags, dim: int, job: Job) -> tuple[Tensor, Tensor]:
     return normalize(NOISE * random_rows(dim, job) + normalize(patterns, eps=1e-3)), patterns
 
 
-def moved_rows(rows: Tensor, earlier: Tensor, histories: Bags, job: Job) -> tuple[Tensor, Tensor]:
+def moved_rows(rows: Tensor, earlier: Earlier, histories: Bags, job: Job) -> tuple[Tensor, Tensor]:
     """Each row moves as its item has among the patterns, and keeps what training added. A new row is of zeros."""
     patterns = item_patterns(histories, job.item_count, rows.shape[1], job.seed, earlier)
     # Patterns are found up to a rotation, so they are turned to where the earlier ones lay.
-    patterns = patterns @ rotation(normalize(patterns, eps=1e-3), normalize(earlier, eps=1e-3))
+    before = normalize(earlier.patterns, eps=1e-3)
+    patterns = patterns @ rotation(normalize(patterns, eps=1e-3), before)
     rows = torch.where(rows.any(1, keepdim=True), rows, NOISE * random_rows(rows.shape[1], job))
-    moved = rows + normalize(patterns, eps=1e-3) - normalize(earlier, eps=1e-3)
+    moved = rows + normalize(patterns, eps=1e-3) - before
     return normalize(moved) * rows.norm(dim=1, keepdim=True).clamp(min=1), patterns

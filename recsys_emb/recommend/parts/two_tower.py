@@ -13,6 +13,7 @@ from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.losses import bpr_loss, sampled_softmax_loss
+from recsys_emb.core.ops.spectrum import Earlier
 from recsys_emb.core.towers import BagTower, EmbeddingTower
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.events import Histories
@@ -85,9 +86,8 @@ class TwoTower(VectorPart):
             items, bags = (torch.where(fresh, starts, kept[name]) for name in ("table", "history_table"))
             tables = _apart(items, bags, kept["given"], self.is_frozen)
         else:
-            rows, kept["patterns"] = moved_rows(
-                kept["history_table"] * ~fresh, kept["patterns"] * ~fresh, histories, job
-            )
+            earlier = Earlier(kept["patterns"] * ~fresh, change.work)
+            rows, kept["patterns"] = moved_rows(kept["history_table"] * ~fresh, earlier, histories, job)
             tables = _tied(rows)
         epochs = math.ceil(passes := change.work * self.settings["epochs"])
         batches = UserBatches(histories, self.settings, job, job.seed, change, passes / epochs)
