@@ -1,6 +1,6 @@
 """A model in daily use, on Online Retail's first purchases: updates beside a refit, and variety beside accuracy.
 
-python benchmarks/daily.py [update] [diversity] [--method auto als two-tower neighbours]
+python benchmarks/daily.py [update] [update-names] [diversity] [--method auto als two-tower neighbours]
 """
 
 import argparse
@@ -9,50 +9,51 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import combinations
 from statistics import mean, median
+from unittest import mock
 
 import pandas as pd
 from reference import SEEDS, films, splits, timed
 
-from recsys_emb import Recommender, read_interactions
+from recsys_emb import Recommender
 from recsys_emb.core.encoder import CategoryEncoder
-from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.effort import EFFORTS
+from recsys_emb.recommend import fitting
 from recsys_emb.recommend.events import EventLog
-from recsys_emb.recommend.parts import Job
-from recsys_emb.recommend.search.plan import Recipe
+from recsys_emb.recommend.search.plan import Plan, Recipe
 
-K, DAYS, REPEATS = 10, 14, 5
+K, DAYS, REPEATS = 10, 14, 3
 DIVERSITIES = (0, 0.1, 0.2, 0.3, 0.5, 0.7, 1)
 shop = cache(partial(splits.shop, repeats=False))
 
 
-def with_changes(recommender, **changes):
-    changed = copy.copy(recommender)
-    changed._fitted = replace(recommender._model, **changes)
-    return changed
+def refitted(recommender, rows, items, seed):
+    """From the rows and from scratch, with the parts, settings and weights that it has in place of a search."""
 
+    def recipe(member):
+        towers = member.towers and member.towers.settings
+        settings, emphasis = member.part.settings, member.emphasis.settings
+        return Recipe(member.part.name, member.weight, settings, emphasis, None, member.cold_weight, towers)
 
-def refitted(recommender, rows, seed):
-    """From the rows and from scratch, with the parts, settings and weights that it has, and with no search."""
-    model, users, items = recommender._model, CategoryEncoder(), CategoryEncoder(by_frequency=True)
-    log = EventLog.of(read_interactions(rows).frame, users, items, None)
-    histories, job = log.histories(model.feedback), Job(len(items), None, EFFORTS["normal"], seed, model.device, False)
-
-    def again(blend):
-        recipes = (Recipe(m.part.name, m.weight, m.part.settings, m.emphasis.settings) for m in blend.members)
-        return Blend([recipe.fit(histories, job) for recipe in recipes])
-
-    parts = {"blend": again(model.blend), "fallback": again(model.fallback)}
-    return with_changes(recommender, users=users, items=items, log=log, histories=histories, **parts)
+    model = recommender._model
+    plan = Plan(list(map(recipe, model.blend.members)), recipe(model.fallback.members[0]), model.feedback)
+    with mock.patch.object(fitting, "choose", return_value=plan):
+        return Recommender(seed=seed, device="cpu").fit(rows, items=items)
 
 
 def with_histories(recommender, rows):
-    """Its tables stay as they are, so items that it does not know are left out."""
-    model = recommender._model
+    """Its tables stay as they are, so items that it has no rows for are left out."""
+    model, changed = recommender._model, copy.copy(recommender)
     rows = rows[rows.item_id.isin(model.items.categories)]
     users = CategoryEncoder().fit(rows.user_id)
     log = EventLog.of_rows(rows, users.transform(rows.user_id), model.items.transform(rows.item_id), None)
-    return with_changes(recommender, users=users, log=log, histories=log.histories(model.feedback))
+    log = replace(log, item_count=len(model.items))
+    changed._fitted = replace(model, users=users, log=log, histories=log.histories(model.feedback))
+    return changed
+
+
+@cache
+def product_names():
+    lines = pd.read_csv(splits.DATA / "online-retail/transactions.csv.gz").dropna(subset=["CustomerID"])
+    return lines.Description.groupby(lines.StockCode.str.upper()).first().rename_axis("item_id")
 
 
 def typical(function):
@@ -65,16 +66,17 @@ def ndcg(lists, test):
     return splits.judge(lists, test, K)[1]
 
 
-def update(method):
+def update(method, with_names=False):
     train, test = shop()
+    items = product_names()[train.item_id.unique()].reset_index() if with_names else None
     late = train.timestamp > train.timestamp.max() - pd.Timedelta(days=DAYS)
     days, scores = [rows for _, rows in train[late].groupby(train.timestamp.dt.date)], []
     for seed in SEEDS:
-        fit_seconds, first = timed(partial(Recommender(method, seed=seed, device="cpu").fit, train[~late]))
+        fit_seconds, first = timed(partial(Recommender(method, seed=seed, device="cpu").fit, train[~late], items=items))
         updated, seconds, refit_seconds = first, [], []
         for rows in days:  # by turns, so that both meet the same load on the machine
             spent, updated = typical(lambda model=updated, rows=rows: copy.copy(model).update(rows))
-            whole, refit = timed(partial(refitted, first, train, seed))
+            whole, refit = timed(partial(refitted, first, train, items, seed))
             seconds, refit_seconds = [*seconds, spent], [*refit_seconds, whole]
         models = {"no update": first, "histories": with_histories(first, train), "updated": updated, "refit": refit}
         scores.append({name: ndcg(each.recommend(test.user_id, K), test) for name, each in models.items()})
@@ -104,8 +106,7 @@ def genre_count(lists, genres):
 
 def diversity(method):
     """Variety is judged by names and genres, which the models never see."""
-    lines = pd.read_csv(splits.DATA / "online-retail/transactions.csv.gz").dropna(subset=["CustomerID"])
-    words = dict(zip(lines.StockCode.str.upper(), lines.Description.str.split().map(frozenset), strict=True))
+    words = product_names().str.split().map(frozenset).to_dict()
     genres = films("movielens").set_index("item_id").genres.str.split("|")
     tasks = {
         "Online Retail, near-duplicates": (*shop(), partial(near_duplicates, words=words)),
@@ -123,7 +124,7 @@ def diversity(method):
 
 
 def main():
-    tasks = {"update": update, "diversity": diversity}
+    tasks = {"update": update, "update-names": partial(update, with_names=True), "diversity": diversity}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=list(tasks))
     parser.add_argument("--method", nargs="+", default=["auto"])

@@ -9,10 +9,6 @@ class DataError(RecsysError):
     """A file or table is malformed, ambiguous or empty."""
 
 
-class NoRowsError(DataError):
-    """A file or table has no rows that can be used."""
-
-
 class SettingError(RecsysError):
     """An argument has a value that cannot be used, or asks a method for what it lacks."""
 

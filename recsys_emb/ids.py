@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from recsys_emb.errors import DataError
 
+_WHOLE, _WITH_POINT = r"-?\d+", r"-?\d+\.0"
+
 
 def as_column(ids: Any) -> pd.Series:
     """One ID or many as a Series. A `str` is one ID, and no value is converted on the way."""
@@ -70,6 +72,29 @@ def as_integers_if_plain(text: pd.Index) -> pd.Index:
         return text
     candidates = pd.Index(integers.to_numpy())
     return candidates if (candidates.astype(str) == text).all() else text
+
+
+def in_form_of(values: Any, known: pd.Index) -> pd.Series:
+    """pandas saves a column of integers as `17850.0` if it has a gap. So where one side is all so, both are.
+
+    >>> in_form_of(["17850.0", "7.0"], pd.Index([7])).tolist()
+    ['17850', '7']
+    >>> in_form_of([17850], pd.Index(["7.0"])).tolist()
+    ['17850.0']
+    """
+    column = as_column(values)
+    codes, distinct = factorize(column)
+    if known.empty or distinct.empty or (codes < 0).any():
+        return column
+    if _all_match(distinct, _WITH_POINT) and _all_match(known, _WHOLE):
+        return as_column(distinct.str.removesuffix(".0").take(codes))
+    if _all_match(distinct, _WHOLE) and _all_match(known, _WITH_POINT):
+        return as_column((distinct.astype(str) + ".0").take(codes))
+    return column
+
+
+def _all_match(ids: pd.Index, pattern: str) -> bool:
+    return pattern == _WHOLE if is_integer(ids) else bool(ids.str.fullmatch(pattern).all())
 
 
 def _exact(value: Any) -> int | str:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from recsys_emb import checks
-from recsys_emb.errors import NoRowsError, SettingError, option
+from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.files.columns import Column, find_columns
 from recsys_emb.files.id_columns import is_blank, parse_ids
 from recsys_emb.files.numbers import parse_numbers
@@ -96,7 +96,7 @@ def read_interactions(
     given = {"user": user, "item": item, "rating": rating, "weight": weight, "time": time}
     table = read_table(source, [column for column in given.values() if isinstance(column, str)], sep, encoding)
     if len(table.cells) == 0:
-        raise NoRowsError(f"{table.origin} has no rows of data.")
+        raise DataError(f"{table.origin} has no rows of data.")
     form = Form(table.header, table.width, find_columns(table, given), None, sep, encoding)
     return parse_interactions(table, form, time_format)
 
@@ -111,7 +111,7 @@ def parse_interactions(table: Table, form: Form, time_format: str | None) -> Int
             return rows
         dropped[reason] = int(unusable.sum())
         if unusable.all():
-            raise NoRowsError(f"{table.origin} has no usable rows ({_listed(dropped)}). Check its columns.")
+            raise DataError(f"{table.origin} has no usable rows ({_listed(dropped)}). Check its columns.")
         return rows[~unusable]
 
     def cells(role: str) -> pd.Series:

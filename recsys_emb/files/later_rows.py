@@ -5,17 +5,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from recsys_emb.errors import DataError, NoRowsError, SettingError, option
+from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.files.columns import Column, by_usual_name, choices, find_columns, is_given
 from recsys_emb.files.interactions import FIELDS, Form, Interactions, check_keywords, parse_interactions
 from recsys_emb.files.tables import Source, Table, read_table
 from recsys_emb.files.vocabulary import spelling
 
 
-def read_later_rows(data: Source | Interactions, keywords: Mapping[str, Any], fitted: Form) -> Interactions:
-    """They have the roles that the fit had, though they may lack times. `keywords` say where this file differs."""
+def read_later_rows(
+    data: Source | Interactions | None, keywords: Mapping[str, Any], fitted: Form, optional: bool
+) -> Interactions | None:
+    """They have the roles that the fit had, though they may lack times. `keywords` say where this file differs.
+
+    If they are `optional`, no rows give None and not an error.
+    """
     check_keywords(data, keywords)
-    rows = data if isinstance(data, Interactions) else _read(data, keywords, fitted)
+    rows = data if isinstance(data, Interactions | None) else _read(data, keywords, fitted, optional)
+    if rows is None:
+        return None
     for role in (role for role in fitted.places if FIELDS[role] not in rows.frame):
         if role != "time":
             raise DataError(
@@ -31,7 +38,7 @@ def read_later_rows(data: Source | Interactions, keywords: Mapping[str, Any], fi
     return rows
 
 
-def _read(source: Source, keywords: Mapping[str, Any], fitted: Form) -> Interactions:
+def _read(source: Source, keywords: Mapping[str, Any], fitted: Form, optional: bool) -> Interactions | None:
     given = {role: keywords.get(role) for role in FIELDS}
     for role in (role for role, column in given.items() if is_given(column) and role not in fitted.places):
         raise SettingError(f"The model was fitted without {role}s. Leave out {option(role)}, or fit it again.")
@@ -39,7 +46,9 @@ def _read(source: Source, keywords: Mapping[str, Any], fitted: Form) -> Interact
     sep, encoding = (keywords.get(name) or getattr(fitted, name) for name in ("sep", "encoding"))
     table = read_table(source, names, sep, encoding)
     if len(table.cells) == 0:
-        raise NoRowsError(f"{table.origin} has no rows of data.")
+        if optional:
+            return None
+        raise DataError(f"{table.origin} has no rows of data.")
     given = {role: _place(table, role, fitted) if column is None else column for role, column in given.items()}
     for role in (role for role in ("user", "item") if given[role] is False):
         raise DataError(f"{table.origin} lacks the {role}s' column{_as_named(fitted, role)}. {choices(table, role)}")

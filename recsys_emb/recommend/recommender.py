@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recsys_emb import checks
+from recsys_emb import checks, ids
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.ops.bags import Bags
@@ -110,7 +110,7 @@ class Recommender:
         model = self._model
         if isinstance(users, pd.DataFrame | os.PathLike):
             users = read_ids(users, "user", model.data.columns, model.users.categories)
-        asked = Asked.about(users, model.users)
+        asked = Asked.about(ids.in_form_of(users, model.users.categories), model.users)
         if unknown := asked.unknown_in_words("user"):
             warnings.warn(unknown, stacklevel=2)
         self._fitted = without_users(model, asked.rows[asked.rows != UNKNOWN])

@@ -1,14 +1,17 @@
 """From a model and later rows to a new model, at the same settings."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
-from recsys_emb.core.encoder import RESERVED, CategoryEncoder
-from recsys_emb.errors import DataError, NoRowsError, SettingError, option
+from recsys_emb import ids
+from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
+from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.files.interactions import DataSummary, Interactions
 from recsys_emb.files.later_rows import read_later_rows
 from recsys_emb.files.tables import Source
@@ -34,13 +37,16 @@ def updated(
     progress: bool | None,
 ) -> Model:
     """`tables` are those of `item` and of `user`, where they are given."""
-    rows, encoders = _rows(data, columns, model, bool(tables)), {"user": model.users, "item": model.items}
+    if data is None and not tables:
+        raise SettingError(f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}.")
+    rows = read_later_rows(data, columns, model.form, optional=bool(tables))
+    encoders = {"user": model.users, "item": model.items}
     later, read = model.log.where(np.arange(0)), DataSummary({}, 0, 0, {})
     if rows is not None:
-        encoders = {
-            role: extended(each, rows.frame[f"{role}_id"], role, "The update") for role, each in encoders.items()
-        }
-        later, read = _unheld(rows, encoders, model.log)
+        named = {role: _as_known(rows.frame[f"{role}_id"], each, role) for role, each in encoders.items()}
+        encoders = {role: extended(each, named[role], role, "The update") for role, each in encoders.items()}
+        users, items = (each.transform(named[role]) for role, each in encoders.items())
+        later, read = _unheld(EventLog.of_rows(rows.frame, users, items, model.log.liked), rows.summary(), model.log)
     sides = {role: _side(source, role, encoders[role], model) for role, source in tables.items()}
     encoders |= {role: side.encoder for role, side in sides.items()}
     news = {f"new_{role}s": len(each) - len(getattr(model, f"{role}s")) for role, each in encoders.items()}
@@ -66,27 +72,23 @@ def updated(
     return _taught(grown, later, options, progress)
 
 
-def _rows(
-    data: Source | Interactions | None, columns: Mapping[str, Any], model: Model, optional: bool
-) -> Interactions | None:
-    if data is None:
-        if not optional:
-            raise SettingError(
-                f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}."
+def _as_known(values: pd.Series, encoder: CategoryEncoder, role: str) -> pd.Series:
+    """A day's file may be saved otherwise than the fit's, and that must not make everyone new."""
+    known, values = encoder.categories, ids.in_form_of(values, encoder.categories)
+    if not ids.is_integer(known):
+        padded = known[known.str.fullmatch(r"0\d+")]
+        bare = padded.str.lstrip("0")
+        if (lost := bare.isin(values.astype(str)) & (encoder.transform(bare) == UNKNOWN)).any():
+            warnings.warn(
+                f"The {role} {bare[lost][0]!r} is taken as new, though {padded[lost][0]!r} is known. If the file has "
+                "lost its leading zeros, go back to the model as it was, and save that column as text.",
+                stacklevel=2,
             )
-        return None
-    try:
-        return read_later_rows(data, columns, model.form)
-    except NoRowsError:
-        if optional:
-            return None
-        raise
+    return values
 
 
-def _unheld(rows: Interactions, encoders: Mapping[str, CategoryEncoder], log: EventLog) -> tuple[EventLog, DataSummary]:
-    """The rows that the `log` lacks, and the count of all."""
-    users, items = (encoders[role].transform(rows.frame[f"{role}_id"]) for role in ("user", "item"))
-    later, read = EventLog.of_rows(rows.frame, users, items, log.liked), rows.summary()
+def _unheld(later: EventLog, read: DataSummary, log: EventLog) -> tuple[EventLog, DataSummary]:
+    """Without the rows that the `log` has, which count as dropped."""
     if log.times is None:
         return later, read
     if later.times is None:

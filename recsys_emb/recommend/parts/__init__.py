@@ -2,11 +2,12 @@
 
 from recsys_emb.recommend.parts.again import Again
 from recsys_emb.recommend.parts.als import Als
-from recsys_emb.recommend.parts.base import DensePart, Job, LinearPart, Part, SparsePart, VectorPart
+from recsys_emb.recommend.parts.base import DensePart, Job, LinearPart, Part, VectorPart
 from recsys_emb.recommend.parts.features import SharedFeatures
 from recsys_emb.recommend.parts.neighbours import Neighbours
 from recsys_emb.recommend.parts.popular import Popular, Recent
 from recsys_emb.recommend.parts.similar_users import SimilarUsers
+from recsys_emb.recommend.parts.sparse import SparsePart
 from recsys_emb.recommend.parts.two_tower import TwoTower
 
 PARTS: dict[str, type[Part]] = {

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import ItemToItemPart, Job, Ladders, Part, Settings
+from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings
+from recsys_emb.recommend.parts.sparse import ItemToItemPart
 
 PRIOR_USERS = 5  # an item with fewer is taken to be repeated much as any other is
 

@@ -2,17 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.grouping import group
-from recsys_emb.core.ops.pruning import prune
-from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.effort import Effort
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.given_vectors import GivenVectors
@@ -157,44 +153,6 @@ class LinearPart(Part):
     @abstractmethod
     def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
         """(entry, target): those terms. `targets` has a row of items for each history."""
-
-
-class SparsePart(Part):
-    """Its table has sparse rows of items, and a query is a weighted bag of rows."""
-
-    @cached_property
-    def table(self) -> Bags:
-        return Bags(self.tensors["offsets"], self.tensors["indices"], self.tensors["weights"])
-
-    @abstractmethod
-    def queries(self, histories: Histories) -> Bags: ...
-
-
-class ItemToItemPart(SparsePart, LinearPart):
-    """Its table has a row for each item, and a query has the entries of the history."""
-
-    def queries(self, histories: Histories) -> Bags:
-        return histories
-
-    def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
-        sources, places = histories.indices.unique(return_inverse=True)
-        offsets, order = group(places, len(sources))  # so that each row is spread out only once
-        wanted = replace(Bags.of_rows(targets[histories.owners[order]]), offsets=offsets * targets.shape[1])
-        cells = torch.empty(len(order), targets.shape[1], device=targets.device)
-        cells[order] = (
-            Scores(self.item_count, sparse=[SparseTerm(Bags.singles(sources), self.table)]).at(wanted).view_as(cells)
-        )
-        return cells * self.queries(histories).weights[:, None]
-
-    @property
-    def item_count(self) -> int:
-        return len(self.table)
-
-
-def strongest(bags: Bags, table: Bags, width: int, count: int) -> Bags:
-    """Each row of `bags @ table`, which is `width` wide, cut to its `count` largest."""
-    blocks = Scores(width, sparse=[SparseTerm(bags, table)]).blocks()
-    return Bags.stacked([prune(block, count, block.new_zeros(len(block))) for _, _, block in blocks])
 
 
 def padded(table: Tensor, row_count: int) -> Tensor:

@@ -10,8 +10,9 @@ from torch import Tensor
 from recsys_emb import checks
 from recsys_emb.core.ops.spectrum import Earlier
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Change, ItemToItemPart, Job, Ladders, Part, Settings, padded
+from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, padded
 from recsys_emb.recommend.parts.neighbour_weights import Weights, sharpened
+from recsys_emb.recommend.parts.sparse import ItemToItemPart
 from recsys_emb.recommend.recency import rounded
 
 LARGEST_TABLE = 2**24  # weights

@@ -67,10 +67,7 @@ class TwoTower(VectorPart):
             rows[rows.norm(dim=1) == 0] = rows.mean(0)  # a row of zeros has no direction to turn from
             tables = _apart(rows, rows, kept["given"], settings["freeze"])
         elif start:
-            tables, kept = (
-                _tied(start.tensors["history_table"]),
-                {name: start.tensors[name] for name in ("patterns", "sums")},
-            )
+            tables, kept = _tied(start.tensors["history_table"]), dict(start.tensors)
         else:
             rows, patterns = first_rows(histories, settings["dim"], job)
             tables, kept = _tied(rows), {"patterns": patterns}
@@ -78,7 +75,7 @@ class TwoTower(VectorPart):
         return kept | _trained(_Towers(*tables, settings), batches, epochs, kept.get("sums"), job)
 
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
-        """The users who have new events train it, among others who remind it of the rest."""
+        """Rows first follow the patterns of the data, which gradients alone would take many epochs to do."""
         kept = {name: padded(tensor, job.item_count) for name, tensor in self.tensors.items()}
         fresh = (change.unlearned & ~kept["given"] if self.is_pretrained else change.unlearned)[:, None]
         if self.is_pretrained:
