@@ -1,5 +1,6 @@
 """The `items` and `users` tables of a fit, matched to the encoders and read as bags."""
 
+import copy
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -103,7 +104,7 @@ class Side:
 def extended(encoder: CategoryEncoder, values: Any, role: str, origin: str) -> CategoryEncoder:
     """A copy, with rows for the new IDs among `values`."""
     known = encoder.categories
-    encoder = CategoryEncoder.from_categories(known).extend(values)
+    encoder = copy.copy(encoder).extend(values)
     if len(known) and ids.is_integer(known) and not ids.is_integer(encoder.categories):
         new = encoder.categories[len(known) :]
         odd = next(name for name in new if not ids.is_integer(ids.as_integers_if_plain(pd.Index([name]))))

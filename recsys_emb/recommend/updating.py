@@ -75,15 +75,17 @@ def updated(
 def _as_known(values: pd.Series, encoder: CategoryEncoder, role: str) -> pd.Series:
     """A day's file may be saved otherwise than the fit's, and that must not make everyone new."""
     known, values = encoder.categories, ids.in_form_of(values, encoder.categories)
-    if not ids.is_integer(known):
-        padded = known[known.str.fullmatch(r"0\d+")]
-        bare = padded.str.lstrip("0")
-        if (lost := bare.isin(values.astype(str)) & (encoder.transform(bare) == UNKNOWN)).any():
-            warnings.warn(
-                f"The {role} {bare[lost][0]!r} is taken as new, though {padded[lost][0]!r} is known. If the file has "
-                "lost its leading zeros, go back to the model as it was, and save that column as text.",
-                stacklevel=2,
-            )
+    if ids.is_integer(known) or (padded := known[known.str.fullmatch(r"0\d+")]).empty:
+        return values
+    bare = padded.str.lstrip("0")
+    if (
+        lost := (CategoryEncoder().fit(values).transform(bare) != UNKNOWN) & (encoder.transform(bare) == UNKNOWN)
+    ).any():
+        warnings.warn(
+            f"The {role} {bare[lost][0]!r} is taken as new, though {padded[lost][0]!r} is known. If the file has "
+            "lost its leading zeros, go back to the model as it was, and save that column as text.",
+            stacklevel=2,
+        )
     return values
 
 

@@ -235,3 +235,10 @@ def test_an_item_that_is_only_disliked_keeps_its_place(timed_clubs):
     model = Recommender("two-tower", dim=16, effort="quick").fit(rated)
     before, after = model.item_vectors().loc[99], model.update(TODAY.assign(rating=5)).item_vectors().loc[99]
     assert before @ after > 0.8 * np.linalg.norm(before) * np.linalg.norm(after)
+
+
+@pytest.mark.parametrize("method", PERSONAL)
+def test_users_who_are_all_alike_leave_scores_finite(method):
+    alike = pd.DataFrame({"user_id": np.repeat(range(100), 900), "item_id": np.tile(range(900), 100)})
+    model = Recommender(method, effort="quick").fit(alike).update(pd.DataFrame({"user_id": 100, "item_id": [0, 900]}))
+    assert len(lists := model.recommend(100)) == 10 and np.isfinite(lists.score).all()

@@ -11,11 +11,11 @@ from recsys_emb.core.ops.bags import Bags, running_total
 def spliced(table: Bags, stale: Tensor, fresh: Bags) -> Bags:
     """`table` without the cells whose row or column is `stale`, a mask, and with those of `fresh`.
 
-    That has a bag for each row of the result, of which there may be more. The indices keep their type.
+    That has a bag for each row of the result, of which there may be more. Its indices are int32, as are the table's.
     """
     if jit.fused(table.weights):
         room = len(table.indices) + len(fresh.indices)
-        offsets, indices, weights = torch.zeros_like(fresh.offsets), table.indices.new_empty(room), jit.empty(room)
+        offsets, indices, weights = torch.zeros_like(fresh.offsets), jit.empty(room).view(torch.int32), jit.empty(room)
         arrays = (each.numpy() for bags in (table, fresh) for each in (bags.offsets, bags.indices, bags.weights))
         _splice(*arrays, stale.numpy(), offsets.numpy(), indices.numpy(), weights.numpy())
         return Bags(offsets, indices[: offsets[-1]], weights[: offsets[-1]])

@@ -16,7 +16,7 @@ from recsys_emb.recommend.parts.sparse import ItemToItemPart
 from recsys_emb.recommend.recency import rounded
 
 LARGEST_TABLE = 2**24  # weights
-FEWEST_ROWS = 256  # that an update forms again
+FEWEST_ROWS = 200  # that an update forms again
 OVERFULL = 1.5  # times the limit: a row that updates have made longer is formed again
 
 
@@ -61,8 +61,8 @@ class Neighbours(ItemToItemPart):
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
         """Of the items that are new, and those whose total strength has changed most since their rows were formed."""
         count = job.item_count
-        budget = max(FEWEST_ROWS, int(change.work * count))
-        if 2 * budget >= count:
+        budget = max(FEWEST_ROWS, int(change.work * count / 2))
+        if 4 * budget >= count:
             return self.learn(histories, self.settings, job, None)
         then, now = padded(self.tensors["totals"], count), _totals(histories, job)
         overfull = padded(self.table.lengths, count) > OVERFULL * self.settings["neighbours"]
