@@ -1,5 +1,6 @@
 import re
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -20,9 +21,10 @@ def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", ["building-blocks.md", "tables.md", "text.md"])
-def test_the_code_on_a_page_runs(page, monkeypatch, tmp_path):
+@pytest.mark.parametrize("page", ["building-blocks.md", "daily-use.md", "tables.md", "text.md"])
+def test_the_code_on_a_page_runs(page, monkeypatch, tmp_path, sample):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(sample, "data")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})

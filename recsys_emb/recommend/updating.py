@@ -78,9 +78,8 @@ def _as_known(values: pd.Series, encoder: CategoryEncoder, role: str) -> pd.Seri
     if ids.is_integer(known) or (padded := known[known.str.fullmatch(r"0\d+")]).empty:
         return values
     bare = padded.str.lstrip("0")
-    if (
-        lost := (CategoryEncoder().fit(values).transform(bare) != UNKNOWN) & (encoder.transform(bare) == UNKNOWN)
-    ).any():
+    is_given, is_known = (each.transform(bare) != UNKNOWN for each in (CategoryEncoder().fit(values), encoder))
+    if (lost := is_given & ~is_known).any():
         warnings.warn(
             f"The {role} {bare[lost][0]!r} is taken as new, though {padded[lost][0]!r} is known. If the file has "
             "lost its leading zeros, go back to the model as it was, and save that column as text.",
