@@ -27,13 +27,7 @@ shop = cache(partial(splits.shop, repeats=False))
 
 def refitted(recommender, rows, items, seed):
     """From the rows and from scratch, with the parts, settings and weights that it has in place of a search."""
-
-    def recipe(member):
-        towers = member.towers and member.towers.settings
-        settings, emphasis = member.part.settings, member.emphasis.settings
-        return Recipe(member.part.name, member.weight, settings, emphasis, None, member.cold_weight, towers)
-
-    model = recommender._model
+    model, recipe = recommender._model, partial(Recipe.of, warm_start=False)
     plan = Plan(list(map(recipe, model.blend.members)), recipe(model.fallback.members[0]), model.feedback)
     with mock.patch.object(fitting, "choose", return_value=plan):
         return Recommender(seed=seed, device="cpu").fit(rows, items=items)

@@ -29,8 +29,10 @@ class KeptColumn:
     @classmethod
     def of(cls, frame: pd.DataFrame, name: str, scales: dict[str, float], rows: np.ndarray, count: int) -> Self:
         """`rows` says where, among `count`, each of the frame's belongs."""
-        sources = vector_runs(frame).get(name, [name])
-        measure = "vector" if "vector" in scales else measure_of(uncoded(frame[name])) or "text"
+        if "vector" in scales:
+            sources, measure = vector_runs(frame).get(name, [name]), "vector"
+        else:
+            sources, measure = [name], measure_of(uncoded(frame[name])) or "text"
         cells = _cells(frame[sources], measure)
         return cls(name, sources, measure, scales, cells[:0])._with(cells, rows, count)
 
@@ -59,7 +61,7 @@ class KeptColumn:
 
     def _bags(self, kind: str) -> Bags:
         if kind == "vector":
-            return components(self.cells.astype(np.float64))
+            return components(self.cells)
         if kind == "number":
             return intervals(self.cells)
         column = pd.Series(self.cells)

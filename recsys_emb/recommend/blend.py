@@ -25,8 +25,7 @@ class Blend:
         self._sparse = [(each, each.factors(), each.gauge()) for each in voting if isinstance(each.part, SparsePart)]
 
     def scores(self, histories: Histories) -> Scores:
-        queries = [each.queries(histories) for each in self._dense]
-        queries = [each / _lengths(each, gram) for each, gram in zip(queries, self._grams, strict=True)]
+        queries = [_scaled(each.queries(histories), gram) for each, gram in zip(self._dense, self._grams, strict=True)]
         return Scores(
             len(self.members[0].emphasis.cold),
             DenseTerm(torch.cat(queries, 1), self._table) if queries else None,
@@ -36,7 +35,8 @@ class Blend:
     def multipliers(self, histories: Histories, targets: Tensor) -> Iterator[tuple[Member, Tensor]]:
         """Each member that votes, and by (history, target) what its part's score is multiplied by."""
         for each, gram in zip(self._dense, self._grams, strict=True):
-            yield each, each.factors()[targets] / _lengths(each.queries(histories), gram)
+            factors = each.factors()[targets]
+            yield each, factors if gram is None else factors / _lengths(each.queries(histories), gram)
         for each, factors, gauge in self._sparse:
             lengths = factors.new_zeros(len(histories), 1)
             if gauge is not None:
@@ -69,5 +69,9 @@ def _gram(member: Member[DensePart]) -> DotTable | None:
     return DotTable((table.T @ table).float())
 
 
-def _lengths(queries: Tensor, gram: DotTable | None) -> Tensor | float:
-    return 1.0 if gram is None else (gram.dot(queries) * queries).sum(1, keepdim=True).clamp(min=1e-30).sqrt()
+def _scaled(queries: Tensor, gram: DotTable | None) -> Tensor:
+    return queries if gram is None else queries / _lengths(queries, gram)
+
+
+def _lengths(queries: Tensor, gram: DotTable) -> Tensor:
+    return (gram.dot(queries) * queries).sum(1, keepdim=True).clamp(min=1e-30).sqrt()

@@ -19,13 +19,10 @@ ENTRIES_AT_ONCE, TERMS_AT_ONCE = 2**15, 2**21
 def reasons(blend: Blend, histories: Histories, lists: Tensor) -> Tensor:
     """(history, place, MOST): item rows, the strongest first, and -1 where they run out."""
     interests, targets = histories.interests(), lists.clamp(min=0)
-    step = max(1, min(ENTRIES_AT_ONCE, TERMS_AT_ONCE // lists.shape[1]))
-    runs = ((interests.lengths + 1).cumsum(0) // step).unique_consecutive(return_counts=True)[1]
-    found, start = [], 0
-    for count in runs.tolist():
-        some = interests.span(start, start + count)
-        found.append(_strongest(contributions(blend, some, targets[start : start + count]), some))
-        start += count
+    found = []
+    for start, stop in interests.runs(max(1, min(ENTRIES_AT_ONCE, TERMS_AT_ONCE // lists.shape[1]))):
+        some = interests.span(start, stop)
+        found.append(_strongest(contributions(blend, some, targets[start:stop]), some))
     return torch.cat(found)
 
 

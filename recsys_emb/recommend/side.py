@@ -60,13 +60,11 @@ class Side:
         return cls(table, encoder, len(known), matched)
 
     def names(self, earlier: pd.Index | None = None) -> pd.Index | None:
-        """By table row, in place of any `earlier` ones; "" where there is none."""
+        """By table row, in place of any `earlier` ones, which have a cell for each; "" where there is none."""
         names = self.table.names()
         if names is None:
-            return padded_names(earlier, len(self.encoder))
-        by_row = np.full(len(self.encoder), "", object)
-        if earlier is not None:
-            by_row[: len(earlier)] = earlier
+            return earlier
+        by_row = np.full(len(self.encoder), "", object) if earlier is None else earlier.to_numpy(object, copy=True)
         by_row[self.encoder.transform(names.index)] = names.to_numpy()
         by_row[:RESERVED] = ""
         return pd.Index(by_row, dtype=str)
@@ -110,10 +108,6 @@ def extended(encoder: CategoryEncoder, values: Any, role: str, origin: str) -> C
         odd = next(name for name in new if not ids.is_integer(ids.as_integers_if_plain(pd.Index([name]))))
         warnings.warn(f"{origin} has the ID {odd!r}, so all {role} IDs are now text.", stacklevel=2)
     return encoder
-
-
-def padded_names(names: pd.Index | None, count: int) -> pd.Index | None:
-    return None if names is None else names.append(pd.Index([""] * (count - len(names)), dtype=str))
 
 
 def table_facts(warm: int, matched: int, cold: int, verdicts: Mapping[str, float] | None) -> dict[str, Any]:

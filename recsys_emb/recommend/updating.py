@@ -23,7 +23,7 @@ from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job
 from recsys_emb.recommend.parts.base import Change
-from recsys_emb.recommend.side import Side, extended, padded_names
+from recsys_emb.recommend.side import Side, extended
 
 ALREADY_HELD = "already in the model"
 
@@ -61,11 +61,14 @@ def updated(
     described = {role: Descriptions(np.zeros(0, bool)) for role in sides} | dict(model.descriptions)
     described = {role: each.padded(len(encoders[role])) for role, each in described.items()}
     described |= {role: described[role].merged(side) for role, side in sides.items()}
+    names = model.names
+    if names is not None:
+        names = names.append(pd.Index([""] * news["new_items"], dtype=str))
     grown = replace(
         model,
         users=encoders["user"],
         items=encoders["item"],
-        names=sides["item"].names(model.names) if "item" in sides else padded_names(model.names, len(encoders["item"])),
+        names=sides["item"].names(names) if "item" in sides else names,
         descriptions=described,
         upkeep=upkeep,
     )

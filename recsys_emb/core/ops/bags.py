@@ -1,7 +1,8 @@
 """Ragged rows of weighted indices: a batch for `nn.EmbeddingBag`, and equally a sparse matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import torch
@@ -71,6 +72,11 @@ class Bags:
         """A run of bags, sharing this memory."""
         offsets = self.offsets[start : stop + 1]
         return self._select(offsets - offsets[0], slice(int(offsets[0]), int(offsets[-1])))
+
+    def runs(self, entries: int) -> Iterator[tuple[int, int]]:
+        """The start and stop of each `span`, when they are cut to hold about so many `entries`."""
+        counts = (self.offsets[:-1] // entries).unique_consecutive(return_counts=True)[1]
+        return pairwise([0, *counts.cumsum(0).tolist()])
 
     def where(self, keep: Tensor) -> Self:
         """The same bags with only these entries."""

@@ -1,7 +1,5 @@
 """One small least-squares problem for each bag, by conjugate gradients."""
 
-from itertools import pairwise
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -36,11 +34,9 @@ def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int, sides: T
             solutions,
         )
         return solutions
-    # Each entry expands to a vector, so the bags go in runs of about ENTRIES_AT_ONCE entries.
-    runs = (bags.offsets[:-1] // ENTRIES_AT_ONCE).unique_consecutive(return_counts=True)[1]
-    edges = [0, *runs.cumsum(0).tolist()]
+    runs = bags.runs(ENTRIES_AT_ONCE)  # since each entry expands to a vector
     sides = bag_sums(table, bags) if sides is None else sides
-    solved = [_solve_together(bags.span(a, b), table, sides[a:b], tolerance, steps) for a, b in pairwise(edges)]
+    solved = [_solve_together(bags.span(a, b), table, sides[a:b], tolerance, steps) for a, b in runs]
     return torch.cat([table[:0], *solved])
 
 

@@ -42,8 +42,8 @@ def leading_patterns(
         patterns[new] = noise(int(new.sum())) * (NEW_SIZE * patterns.square().mean().sqrt())
     for _ in range(iterations):
         patterns = bag_sums(basis(bag_sums(patterns, rows)), columns)
-    values, rotation = torch.linalg.eigh((patterns.T @ patterns).double())
-    return values.clamp(min=0).float(), patterns @ rotation.float()
+    values, axes = torch.linalg.eigh((patterns.T @ patterns).double())
+    return values.clamp(min=0).float(), patterns @ axes.float()
 
 
 def rotation(rows: Tensor, onto: Tensor) -> Tensor:

@@ -66,22 +66,25 @@ class Als(VectorPart, LinearPart):
         elif vectors:
             table = table.add_(vectors.table.to(job.device), alpha=1 / NOISE)
         tolerances = [max(LAST_TOLERANCE, FIRST_TOLERANCE * 0.5**sweep) for sweep in sweeps]
-        if vectors is None:
-            return _swept(table, histories, settings, job, tolerances)
-        given = _Held(vectors.table.to(job.device), vectors.found.to(job.device), _frozen(settings) - sweeps[0])
-        return {**_swept(table, histories, settings, job, tolerances, given), "given": given.rows}
+        held = None
+        if vectors:
+            frozen = settings["epochs"] if settings["freeze"] is True else settings["freeze"]
+            held = _Held(vectors.table.to(job.device), vectors.found.to(job.device), frozen - sweeps[0])
+        return _swept(table, histories, settings, job, tolerances, held)
 
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
         earlier, sweeps = padded(self.table, job.item_count), math.ceil(change.work * self.settings["epochs"])
         table = earlier / NOISE
         table[change.unlearned] = _noise(int(change.unlearned.sum()), self.settings, job)
-        given = padded(self.tensors["given"], job.item_count) if self.is_pretrained else None
-        held = _Held(earlier, given, sweeps) if given is not None and self.is_frozen else None
+        held = None
+        if self.is_pretrained:
+            held = _Held(earlier, padded(self.tensors["given"], job.item_count), sweeps if self.is_frozen else 0)
         tensors = _swept(table, histories, self.settings, job, [UPDATE_TOLERANCE] * sweeps, held)
-        if held is None:  # a rotation changes no score, so nothing else would keep the space from turning
-            turn = rotation(normalize(tensors["table"]), normalize(earlier))
-            tensors |= {"table": DotTable(turn.T).dot(tensors["table"]), "whitener": turn.T @ tensors["whitener"]}
-        return tensors if given is None else tensors | {"given": given}
+        if self.is_frozen:
+            return tensors
+        # A rotation changes no score, so nothing else would keep the space from turning.
+        turn = rotation(normalize(tensors["table"]), normalize(earlier))
+        return tensors | {"table": DotTable(turn.T).dot(tensors["table"]), "whitener": turn.T @ tensors["whitener"]}
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         confidence, dim = self.settings["confidence"], self.settings["dim"]
@@ -130,10 +133,6 @@ class _Held(NamedTuple):
         return table, torch.eye(len(basis), dtype=basis.dtype, device=basis.device)
 
 
-def _frozen(settings: Settings) -> int:
-    return settings["epochs"] if settings["freeze"] is True else settings["freeze"]
-
-
 def _noise(count: int, settings: Settings, job: Job) -> Tensor:
     noise = torch.rand(count, settings["dim"], generator=torch.Generator().manual_seed(job.seed))
     return noise.sub_(0.5).to(job.device)
@@ -145,7 +144,7 @@ def _swept(
     settings: Settings,
     job: Job,
     tolerances: list[float],
-    held: _Held | None = None,
+    held: _Held | None,
 ) -> dict[str, Tensor]:
     """A sweep for each tolerance, from a table that is `solved` x NOISE."""
     scales = _item_scales(histories, settings, job.item_count)
@@ -165,7 +164,8 @@ def _swept(
                 solved, basis = held.restored(solved, basis)
             advance("")
     whitener = _whitener(solved, basis, settings["penalty"])
-    return {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float(), "scales": scales}
+    tensors = {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float(), "scales": scales}
+    return tensors if held is None else tensors | {"given": held.rows}
 
 
 def _item_scales(histories: Histories, settings: Settings, item_count: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from recsys_emb.core.progress import progress_bar
 from recsys_emb.recommend.blend import Blend
@@ -87,13 +88,7 @@ def _fixed(options: Options, job: Job) -> Plan:
 
 
 def _plan(trials: Mapping[str, Trial], members: Mapping[str, Member], tuner: Tuner, options: Options) -> Plan:
-    def recipe(member: Member) -> Recipe:
-        part, start = member.part, member.part if options.warm_starts else None
-        towers = member.towers.settings if member.towers else None
-        return Recipe(
-            part.name, member.weight, part.settings, member.emphasis.settings, start, member.cold_weight, towers
-        )
-
+    recipe = partial(Recipe.of, warm_start=options.warm_starts)
     scores = {name: trial.score for name, trial in sorted(trials.items(), key=lambda each: -each[1].score)}
     ranked, feedback, judge = [members[name] for name in scores], next(iter(trials.values())).feedback, tuner.judge
     kept = [member for member in ranked if member.weight != 0 or member.cold_weight or member is for_vectors(ranked)]

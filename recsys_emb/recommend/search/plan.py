@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from recsys_emb.recommend.emphasis import Emphasis
 from recsys_emb.recommend.events import Histories
@@ -20,6 +21,13 @@ class Recipe:
     start: Part | None = None
     cold_weight: float = 0
     towers: Settings | None = None
+
+    @classmethod
+    def of(cls, member: Member, warm_start: bool) -> Self:
+        """For the like of `member`, on other rows."""
+        part, towers = member.part, member.towers.settings if member.towers else None
+        start = part if warm_start else None
+        return cls(part.name, member.weight, part.settings, member.emphasis.settings, start, member.cold_weight, towers)
 
     def fit(self, histories: Histories, job: Job) -> Member:
         part = PARTS[self.name].fit(histories, self.settings, job, self.start)
