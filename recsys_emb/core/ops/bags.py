@@ -28,8 +28,7 @@ class Bags:
     @classmethod
     def singles(cls, indices: Tensor) -> "Bags":
         """One bag for each index."""
-        offsets = torch.arange(len(indices) + 1, device=indices.device)
-        return Bags(offsets, indices, torch.ones(len(indices), device=indices.device))
+        return cls.of_rows(indices[:, None])
 
     @classmethod
     def of_rows(cls, indices: Tensor) -> "Bags":
