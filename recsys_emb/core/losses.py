@@ -42,6 +42,9 @@ def bpr_loss(
     return _mean(softplus(rivals - positives[:, None]).sum(1) / counts, weights)
 
 
+LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}
+
+
 def _for_each_positive(by_query: Tensor, owners: Tensor | None) -> Tensor:
     return by_query if owners is None else by_query.index_select(0, owners)
 

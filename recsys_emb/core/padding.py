@@ -54,6 +54,16 @@ def pad_bags(bags: Bags, padding_idx: int = PADDING, side: str = "right") -> Pad
     return Padded(bags.indices.new_full(mask.shape, padding_idx).masked_scatter(mask, bags.indices), mask)
 
 
+def by_length(lengths: Tensor, places: int) -> list[Tensor]:
+    """Rows in batches of about one length, each of which pads to about so many `places`. The longest come first."""
+    lengths, order = lengths.sort(descending=True, stable=True)
+    batches, start = [], 0
+    while start < len(order):
+        batches.append(order[start : start + 1 + places // max(1, int(lengths[start]))])
+        start += len(batches[-1])
+    return batches
+
+
 def masked_pool(vectors: Tensor, mask: Tensor, mode: str = "mean", weights: Tensor | None = None) -> Tensor:
     """The `mean`, `sum`, `max`, `first` or `last` of each sequence's real vectors; zeros where it has none.
 

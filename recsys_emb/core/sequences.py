@@ -125,7 +125,7 @@ class TransformerTower(PoolingTower):
     """Token vectors times √width, plus positions, through pre-norm Transformer layers; pooled as in `PoolingTower`.
 
     `positions` is `sinusoidal` or `learned`. Under `causal`, no token sees a later one. Left out, `heads` is the
-    most, up to 4, that divide the width.
+    most, up to 4, that divide the width, and each layer's `hidden_dim` is 4 times the width.
 
     >>> from recsys_emb.core import Embedding, pad
     >>> TransformerTower(Embedding(9, 8, padding_idx=0)).states(*pad([[5, 6, 7], [8]])).shape
@@ -138,6 +138,7 @@ class TransformerTower(PoolingTower):
         *,
         layers: int = 2,
         heads: int | None = None,
+        hidden_dim: int | None = None,
         positions: str = "sinusoidal",
         max_length: int = 512,
         layer_norm: bool = False,
@@ -150,11 +151,12 @@ class TransformerTower(PoolingTower):
         heads = next(count for count in (4, 3, 2, 1) if dim % count == 0) if heads is None else heads
         if dim % checks.whole_number("heads", heads):
             raise SettingError(f"heads must divide the table's width of {dim}, and {heads} does not.")
+        hidden_dim = 4 * dim if hidden_dim is None else checks.whole_number("hidden_dim", hidden_dim)
         self.causal = checks.flag("causal", causal)
         kind = _POSITIONS[checks.one_of("positions", positions, _POSITIONS)]
         self.positions = kind(max_length, dim, layer_norm=layer_norm)
         self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(dim, heads, 4 * dim, dropout, batch_first=True, norm_first=True)
+            nn.TransformerEncoderLayer(dim, heads, hidden_dim, dropout, batch_first=True, norm_first=True)
             for _ in range(checks.whole_number("layers", layers))
         )
         self.norm = nn.LayerNorm(dim)

@@ -17,7 +17,7 @@ class EmbeddingTower(nn.Module):
         self.table = table
 
     def forward(self, indices: Tensor) -> Tensor:
-        return _Direction.apply(self.table(indices))
+        return directions(self.table(indices))
 
 
 class BagTower(nn.Module):
@@ -28,7 +28,11 @@ class BagTower(nn.Module):
         self.table = table
 
     def forward(self, bags: Bags) -> Tensor:
-        return _Direction.apply(self.table(bags.indices, bags.offsets[:-1], bags.weights))
+        return directions(self.table(bags.indices, bags.offsets[:-1], bags.weights))
+
+
+def directions(vectors: Tensor) -> Tensor:
+    return _Direction.apply(vectors)
 
 
 class _Direction(torch.autograd.Function):

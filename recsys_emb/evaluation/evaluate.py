@@ -55,7 +55,7 @@ def evaluate(
             interactions, split_rows(interactions.frame, split, holdout, False, seed), model, items, users, seed
         )
     frame, options = interactions.frame, model._options
-    chosen = split_rows(frame, split, holdout, options.repeats, seed)
+    chosen = split_rows(frame, split, holdout, options.repeats, seed, options.needs_order)
     train, test = frame[~chosen.held], frame[chosen.held]
     liked = options.liked_in(train)
     relevant = _relevant(test, train, liked, options.repeats)

@@ -47,12 +47,15 @@ def checked_holdout(split: str, holdout: Any) -> Holdout:
     return float(holdout)
 
 
-def split_rows(frame: pd.DataFrame, split: str, holdout: Holdout, repeats: bool, seed: int) -> Split:
+def split_rows(
+    frame: pd.DataFrame, split: str, holdout: Holdout, repeats: bool, seed: int, ordered: bool = False
+) -> Split:
+    """`ordered` says that the model goes by the order of the rows, even if they have no times."""
     users, items = (CategoryEncoder().fit_transform(frame[column]) for column in ("user_id", "item_id"))
     times = frame["timestamp"].to_numpy("datetime64[us]").view(np.int64) if "timestamp" in frame else None
     holdout = SHARE if holdout is None else holdout
     if split == "auto" and isinstance(holdout, float):
-        split = splits.likeliest_split(users, times, "rating" in frame, holdout)
+        split = splits.likeliest_split(users, times, "rating" in frame, holdout, ordered)
     if split in ("auto", "date") or not isinstance(holdout, float):
         if times is None:
             raise DataError(f"A split by date needs times. Name their column with {option('time')}.")

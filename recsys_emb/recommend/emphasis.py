@@ -40,7 +40,7 @@ class Emphasis:
     @classmethod
     def fit(cls, histories: Histories, given: Settings, part: Part, cold: Tensor | None = None) -> Self:
         cold = histories.indices.new_zeros(part.item_count).bool() if cold is None else cold
-        settings, item_count = {**NEUTRAL, **given}, len(cold)
+        settings, item_count = {**NEUTRAL, **given, **{name: NEUTRAL[name] for name in part.ignores}}, len(cold)
         totals = histories.indices.bincount(histories.weights.double(), item_count).float()
         # Relative to the item of an ordinary event, so that weights and scores keep their size.
         relative = (totals + 1) / ((totals @ (totals + 1).log()) / totals.sum().clamp(min=1e-30)).exp()

@@ -1,5 +1,6 @@
 """The event log, and the histories that parts learn from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -22,31 +23,45 @@ class Histories(Bags):
     times: Tensor  # of the pair's latest row, in microseconds
     counts: Tensor  # of the pair's rows
     features: Bags | None = None  # of the users, one bag for each history
+    steps: Bags | None = None  # if any pair is repeated: the item of each of a user's rows, oldest first
 
     @classmethod
     def of_basket(cls, items: np.ndarray) -> Self:
         latest = torch.tensor(list(dict.fromkeys(items[::-1].tolist()))[::-1], dtype=torch.int64)
-        ones = torch.ones(len(latest))
-        return cls(torch.tensor([0, len(latest)]), latest, ones, torch.arange(len(latest)), ones)
+        ones, steps = torch.ones(len(latest)), Bags.of_rows(torch.tensor(items, dtype=torch.int64)[None])
+        return cls(torch.tensor([0, len(latest)]), latest, ones, torch.arange(len(latest)), ones, steps=steps)
 
     def interests(self) -> Self:
         """Without the items that were seen but say nothing of interest."""
         return self.where(self.weights > 0)
 
+    def in_order(self) -> Bags:
+        """With an item wherever it came, and not only at its latest. So that a loop does not rule, each counts less."""
+        if self.steps is None or not len(self.indices):
+            return Bags(self.offsets, self.indices, self.weights)
+        width = int(self.steps.indices.max()) + 1
+        pairs, entries = (self.owners * width + self.indices).sort()
+        wanted = self.steps.owners * width + self.steps.indices
+        places = torch.searchsorted(pairs[:-1], wanted)
+        weights = (self.weights * self.counts.rsqrt())[entries[places]]
+        return replace(self.steps, weights=weights).where(pairs[places] == wanted)
+
     def described(self, features: Bags | None) -> Self:
         """With these features of its users. Any further users that they describe get empty histories."""
         if features is None:
             return self
-        offsets = torch.cat([self.offsets, self.offsets[-1:].expand(len(features) - len(self))])
-        return replace(self, offsets=offsets, features=features)
+        steps = None if self.steps is None else self.steps.extended(len(features))
+        return replace(self.extended(len(features)), features=features, steps=steps)
 
     def take(self, rows: Tensor) -> Self:
-        features = None if self.features is None else self.features.take(rows)
-        return replace(super().take(rows), features=features)
+        return self._with_bags(super().take(rows), lambda bags: bags.take(rows))
 
     def span(self, start: int, stop: int) -> Self:
-        features = None if self.features is None else self.features.span(start, stop)
-        return replace(super().span(start, stop), features=features)
+        return self._with_bags(super().span(start, stop), lambda bags: bags.span(start, stop))
+
+    def _with_bags(self, chosen: Self, choose: Callable[[Bags], Bags]) -> Self:
+        features, steps = (None if bags is None else choose(bags) for bags in (self.features, self.steps))
+        return replace(chosen, features=features, steps=steps)
 
 
 @dataclass(frozen=True)
@@ -115,9 +130,9 @@ class EventLog:
 
     def histories(self, feedback: Feedback) -> Histories:
         """Repeated pairs are merged: amounts add up (a row with none counts 1) and the latest rating stands."""
-        offsets, order = (tensor.numpy() for tensor in self._by_user_and_time())
+        starts, order = (tensor.numpy() for tensor in self._by_user_and_time())
         amounts = np.ones(len(order)) if self.amounts is None else self.amounts
-        offsets, rows, totals, counts = _merge_repeats(offsets, order, self.items, amounts, self.item_count)
+        offsets, rows, totals, counts = _merge_repeats(starts, order, self.items, amounts, self.item_count)
         strengths = np.ones(len(rows), np.float32)
         if self.ratings is not None and self.liked is not None:
             strengths *= feedback.of_ratings(self.ratings[rows], self.liked)
@@ -126,7 +141,15 @@ class EventLog:
         elif self.ratings is None and len(rows) < len(order):
             strengths *= feedback.of_amounts(counts, np.ones(1))
         times = np.zeros(len(rows), np.int64) if self.times is None else self.times[rows]
-        return Histories(*map(torch.from_numpy, (offsets, self.items[rows], strengths, times, counts)))  # type: ignore[arg-type]
+        merged = Histories(*map(torch.from_numpy, (offsets, self.items[rows], strengths, times, counts)))  # type: ignore[arg-type]
+        if len(rows) == len(order):
+            return merged
+        steps = Bags(torch.from_numpy(starts), torch.from_numpy(self.items[order]), torch.ones(len(order)))
+        return replace(merged, steps=steps)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.times is not None and bool((self.times != self.times[:1]).any())
 
     @property
     def amounts_vary(self) -> bool:

@@ -1,5 +1,6 @@
 """From interactions and side tables to a model."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,10 +38,18 @@ def fit_model(
     data: Interactions, extras: Extras, options: Options, device: torch.device, progress: bool | None
 ) -> Model:
     if extras.users is not None and not options.takes_features:
-        raise SettingError(f"The method {options.method!r} cannot use {option('users')}. Fit auto or two-tower.")
+        raise SettingError(
+            f"The method {options.method!r} cannot use {option('users')}. Fit auto, two-tower or sequence."
+        )
     # Items go commonest first, so that a tie, which the lower row wins, goes to the more popular.
     encoders = {"user": CategoryEncoder(), "item": CategoryEncoder(by_frequency=True)}
     log = EventLog.of(data.frame, encoders["user"], encoders["item"], options.liked_in(data.frame))
+    if options.needs_order and not log.is_timed:
+        warnings.warn(
+            "There are no times to go by, so file order is used: each user's rows are taken to run from oldest to "
+            f"newest. If a column has the times, name it with {option('time')}.",
+            stacklevel=3,
+        )
     sides = {
         role: Side.read(source, role, data.summary().columns, encoders[role], options.takes_features)
         for role, source in (("item", extras.items), ("user", extras.users))
@@ -50,7 +59,7 @@ def fit_model(
     if "item" in sides and names is None and not options.takes_features:
         raise DataError(
             f"The items table has no column of item names, which is all that {options.method!r} can use. "
-            "Call one 'name' or 'title', or fit auto or two-tower."
+            "Call one 'name' or 'title', or fit auto, two-tower or sequence."
         )
     vectors = GivenVectors.checked(
         extras.item_vectors, extras.freeze, encoders["item"], options.method, options.dim, options.seed

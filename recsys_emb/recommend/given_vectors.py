@@ -11,7 +11,7 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.pretrained import match
 from recsys_emb.errors import DataError, SettingError
 
-_TAKERS = {"auto": "two-tower", "two-tower": "two-tower", "als": "als"}
+_TAKERS = {"auto": "two-tower", "two-tower": "two-tower", "sequence": "sequence", "als": "als"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class GivenVectors:
                 raise SettingError("There is nothing to freeze. Pass item_vectors= too.")
             return None
         if method not in _TAKERS:
-            raise SettingError(f"The method {method!r} has no vectors to start. Fit auto, als or two-tower.")
+            raise SettingError(f"The method {method!r} has no vectors to start. Fit auto, als, two-tower or sequence.")
         table, found, _ = match(vectors, items, torch.Generator().manual_seed(seed))
         width = checks.whole_number("The width of item_vectors", table.shape[1], most=checks.LARGEST_DIM)
         if dim not in (None, width):

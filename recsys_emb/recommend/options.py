@@ -11,7 +11,7 @@ from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.feedback import liked_from
 from recsys_emb.recommend.parts import PARTS
 
-METHODS = ("auto", "als", "two-tower", "neighbours", "popular")
+METHODS = ("auto", "als", "two-tower", "sequence", "neighbours", "popular")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,17 @@ class Options:
 
     @property
     def takes_features(self) -> bool:
-        return self.method in ("auto", "two-tower")
+        return self.method in ("auto", "two-tower", "sequence")
+
+    @property
+    def needs_order(self) -> bool:
+        """Where there are no times, it goes by the order of the file."""
+        return self.method == "sequence"
+
+    @property
+    def towers(self) -> str:
+        """The part whose towers take the features."""
+        return "two-tower" if self.method == "auto" else self.method
 
     @property
     def warm_starts(self) -> bool:

@@ -40,8 +40,7 @@ def contributions(blend: Blend, interests: Histories, targets: Tensor) -> Tensor
 def _missed(member: Member, interests: Histories, targets: Tensor) -> Tensor:
     """How far each score falls when the entry is left out."""
     owners, device = interests.owners, targets.device
-    recent = interests.offsets[owners + 1] - torch.arange(len(owners), device=device) <= WINDOW
-    entries = recent.nonzero()[:, 0]
+    entries = (interests.later < WINDOW).nonzero()[:, 0]
     copies = interests.take(owners[entries])
     without = copies.where(copies.indices != interests.indices[entries][copies.owners])
     falls = torch.zeros(len(owners), targets.shape[1], device=device)

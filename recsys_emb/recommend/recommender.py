@@ -39,10 +39,10 @@ _KIND = "Recommender"
 class Recommender:
     """Top-k lists from ratings, purchases or plays.
 
-    `method` is `auto` (a blend, tuned on held-out rows), `two-tower`, `als`, `neighbours` or `popular`. `dim` is
-    the width of the vectors. `effort` is how much the search tries: `quick`, `normal` or `thorough`. `repeats`
-    lets seen items be recommended again. `liked` is the least rating that counts as a like, by default the mean.
-    `settings` are the method's own; those left out are searched.
+    `method` is `auto` (a blend, tuned on held-out rows), `two-tower`, `sequence`, `als`, `neighbours` or `popular`.
+    `dim` is the width of the vectors. `effort` is how much the search tries: `quick`, `normal` or `thorough`.
+    `repeats` lets seen items be recommended again. `liked` is the least rating that counts as a like, by default the
+    mean. `settings` are the method's own; those left out are searched.
 
     >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
     >>> Recommender("neighbours").fit(bought).recommend(3).drop(columns="score")
@@ -250,5 +250,7 @@ class Recommender:
         """The model, if it has the vectors that what is `wanted` takes."""
         model = self._model
         if model.vector_member is None:
-            raise SettingError(f"The method {self._options.method!r} has no {wanted}. Fit auto, als or two-tower.")
+            raise SettingError(
+                f"The method {self._options.method!r} has no {wanted}. Fit auto, als, two-tower or sequence."
+            )
         return model

@@ -122,7 +122,7 @@ def tables_in_words(tables: Mapping[str, Any]) -> Iterator[str]:
             f"({table['matched_share']:.1%})" + f", and {table['cold']:,} cold ones" * (table["cold"] > 0)
         )
         if table["columns"] is None:
-            yield "  Only its names are used: features are for the methods auto and two-tower"
+            yield "  Only its names are used: features are for the methods auto, two-tower and sequence"
             continue
         used = [label for label, scale in table["columns"].items() if scale]
         unused = [label for label in table["columns"] if label not in used]

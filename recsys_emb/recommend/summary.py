@@ -17,6 +17,8 @@ _PARTS = {
     "neighbours": "items that go with those in the user's history",
     "als": "tastes found by matrix factorisation",
     "two-tower": "tastes learned by a two-tower network",
+    "sequence": "what comes next, learned by a Transformer over the latest items",
+    "follows": "items that people take soon after the user's latest",
     "similar-users": "what the users with the most similar histories have",
     "features": "items that share features with those in the user's history",
     "again": "the user's own past items",
@@ -51,6 +53,7 @@ class ModelSummary:
                 f"{role}s": each.facts(getattr(model.log, f"{role}s")) for role, each in model.descriptions.items()
             },
             "liked": model.log.liked,
+            "file_order": options.needs_order and not model.log.is_timed,
             "feedback": asdict(model.feedback),
             "parts": {
                 member.part.name: {
@@ -83,6 +86,7 @@ class ModelSummary:
         lines += [
             *tables_in_words(facts["tables"]),
             *_feedback(facts),
+            *["Order: that of the file, since there are no times to go by"] * facts["file_order"],
             "Parts:",
             *_parts(facts),
             f"Unknown users get: {_PARTS[facts['fallback']]}",

@@ -111,7 +111,7 @@ def _side(source: Source, role: str, encoder: CategoryEncoder, model: Model) -> 
     if not as_features and side.table.names() is None:
         raise DataError(
             "The items table has no column of item names, which is all that a model fitted without features can use. "
-            f"Call one 'name' or 'title', or fit auto or two-tower with {option('items')}."
+            f"Call one 'name' or 'title', or fit auto, two-tower or sequence with {option('items')}."
         )
     return side
 

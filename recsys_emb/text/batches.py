@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.devices import move
+from recsys_emb.core.padding import by_length
 
 Texts = Mapping[str, Any]  # by field, the `Bags` or `Sequences` that it gave
 BATCH_TOKENS = 4096
@@ -24,15 +25,10 @@ def shuffled(texts: Texts, rows: Tensor, size: int) -> list[Tensor]:
 
 def in_batches(function: Callable[[Texts], Tensor], texts: Texts, device: torch.device) -> Tensor:
     """The function's row for each text, on the CPU."""
-    lengths, order = _lengths(texts).sort(descending=True)
-    results: list[Tensor] = []
-    start = 0
+    batches = by_length(_lengths(texts) + 4, BATCH_TOKENS) or [torch.arange(0)]
     with torch.no_grad():
-        while start < len(order) or not results:
-            rows = order[start : start + 1 + BATCH_TOKENS // int(lengths[start : start + 1].sum() + 4)]
-            results.append(function(move(take(texts, rows), device)).cpu())
-            start += len(rows)
-    return torch.cat(results)[order.argsort()]
+        results = [function(move(take(texts, rows), device)).cpu() for rows in batches]
+    return torch.cat(results)[torch.cat(batches).argsort()]
 
 
 def _lengths(texts: Texts) -> Tensor:

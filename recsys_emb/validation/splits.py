@@ -4,20 +4,26 @@ import numpy as np
 
 RETURNING_ROWS = 0.5
 RETURNING_USERS = 0.1
+SLOWING = 3  # how many times more slowly the last rows of a running log may come than the others
 
 
-def likeliest_split(users: np.ndarray, times: np.ndarray | None, rated: bool, share: float) -> str:
+def likeliest_split(
+    users: np.ndarray, times: np.ndarray | None, rated: bool, share: float, ordered: bool = False
+) -> str:
     """The split whose held-out rows are most like the future: `random`, `latest` or `date`.
 
     A date suits a running log, such as a shop's: its last rows come mostly from people who were there before,
-    and from a fair part of them. Ratings are not one, since people rate their past in a few sittings.
+    and from a fair part of them. Ratings are not one, since people rate their past in a few sittings. Nor are times
+    that count from each user's start, which tail off into a few long histories. `ordered` rows need no times.
     """
     if times is None or times.min() == times.max():
-        return "random"
+        return "latest" if ordered else "random"
     late = hold_out_after(times, share)
     returning = users[late][np.isin(users[late], users[~late])]
     running = len(returning) > RETURNING_ROWS * late.sum() and _distinct(returning) > RETURNING_USERS * _distinct(users)
-    return "date" if running and not rated else "latest"
+    start, cut, end = np.quantile(times, [0.01, 1 - share, 0.99])
+    tails_off = (end - cut) * (1 - share) > SLOWING * (cut - start) * share
+    return "date" if running and not rated and not tails_off else "latest"
 
 
 def hold_out_after(times: np.ndarray, share: float) -> np.ndarray:

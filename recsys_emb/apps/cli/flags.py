@@ -33,7 +33,7 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 AsJson = Annotated[bool, Option("--json", help="The same facts, as JSON.")]
 
 Data = Annotated[Path, Argument(metavar="DATA", help="Ratings, purchases or plays, one to a row.")]
-Method = Annotated[str, Option(help="auto, two-tower, als, neighbours or popular.")]
+Method = Annotated[str, Option(help="auto, two-tower, sequence, als, neighbours or popular.")]
 Effort = Annotated[str, Option(help="How much the search tries: quick, normal or thorough.")]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A table of item IDs, names and features.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="A table of user IDs and features.")]
@@ -54,9 +54,9 @@ Encoding = Annotated[str | None, _reading("Such as euc-jp.", "NAME")]
 
 Penalty = Annotated[float | None, _setting("als, neighbours.")]
 Confidence = Annotated[float | None, _setting("als.")]
-Epochs = Annotated[int | None, _setting("als, two-tower.")]
-LearningRate = Annotated[float | None, _setting("two-tower.")]
-Loss = Annotated[str | None, _setting("two-tower: softmax or bpr.")]
+Epochs = Annotated[int | None, _setting("als, two-tower, sequence.")]
+LearningRate = Annotated[float | None, _setting("two-tower, sequence.")]
+Loss = Annotated[str | None, _setting("two-tower, sequence: softmax or bpr.")]
 
 _OF_THE_MODEL = ("method", "effort", "dim", "repeats", "liked", "seed", "device", "progress")
 _OF_STARS = ("dim", "seed", "device", "progress")

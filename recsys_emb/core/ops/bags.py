@@ -59,6 +59,11 @@ class Bags:
         """The bag of each entry."""
         return torch.repeat_interleave(self.lengths, output_size=len(self.indices))
 
+    @property
+    def later(self) -> Tensor:
+        """For each entry, the number that come after it in its bag."""
+        return self.offsets[1:][self.owners] - torch.arange(1, len(self.indices) + 1, device=self.offsets.device)
+
     def take(self, rows: Tensor) -> Self:
         """These bags, in this order."""
         starts = self.offsets[rows]
@@ -82,6 +87,10 @@ class Bags:
         if keep.all():
             return self
         return self._select(running_total(keep)[self.offsets], keep.nonzero()[:, 0])
+
+    def extended(self, count: int) -> Self:
+        """With empty bags added, up to `count`."""
+        return replace(self, offsets=torch.cat([self.offsets, self.offsets[-1:].expand(count - len(self))]))
 
     def joined(self, other: "Bags") -> "Bags":
         """Each bag followed by its counterpart in `other`."""

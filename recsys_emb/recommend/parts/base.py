@@ -35,6 +35,7 @@ class Job:
     item_features: "Features | None" = None
     user_features: "Features | None" = None
     cold: Tensor | None = None  # by item, and with rows past `item_count` for those that only a table has
+    validate: "Callable[[Part], float] | None" = None  # in a search: the score of a part on the held-out rows
 
     @property
     def has_features(self) -> bool:
@@ -69,6 +70,7 @@ class Part(ABC):
     discovers: ClassVar[bool] = True  # whether it finds each user items that are new to them
     knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
     leverage: ClassVar[float] = 1  # the power to which factors on its scores are raised
+    ignores: ClassVar[frozenset[str]] = frozenset()  # the settings of emphasis that it has no use for
     public_settings: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}  # each with its check
 
     def __init__(self, settings: Settings, tensors: Mapping[str, Tensor]) -> None:

@@ -1,20 +1,34 @@
-"""Where the rows of a two-tower model start: at the matrix's strongest patterns, which are worth several epochs."""
+"""Where the rows of a trained part start: at the matrix's strongest patterns, which are worth several epochs."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.spectrum import Earlier, rotation
+from recsys_emb.recommend.given_vectors import GivenVectors
 from recsys_emb.recommend.parts.balance import item_patterns
 from recsys_emb.recommend.parts.base import Job
 
 NOISE = 0.1
+FOR_GOOD = 10**9  # epochs
 
 
 def random_rows(dim: int, job: Job) -> Tensor:
     rows = torch.randn(job.item_count, dim, generator=torch.Generator().manual_seed(job.seed))
     return normalize(rows).to(job.device)
+
+
+def given_rows(vectors: GivenVectors, job: Job) -> Tensor:
+    rows = normalize(vectors.table).to(job.device)
+    rows[rows.norm(dim=1) == 0] = rows.mean(0)  # a row of zeros has no direction to turn from
+    return rows
+
+
+def held(rows: Tensor, given: Tensor, freeze: bool | int) -> Embedding:
+    """A table in which `freeze` binds only the `given` rows."""
+    return Embedding.from_pretrained(rows).hold(FOR_GOOD if freeze is True else freeze, given)
 
 
 def first_rows(histories: Bags, dim: int, job: Job) -> tuple[Tensor, Tensor]:

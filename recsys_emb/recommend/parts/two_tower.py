@@ -2,59 +2,39 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
-from typing import ClassVar
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
-from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding, EmbeddingBag
-from recsys_emb.core.losses import bpr_loss, sampled_softmax_loss
+from recsys_emb.core.losses import LOSSES
 from recsys_emb.core.ops.spectrum import Earlier
 from recsys_emb.core.towers import BagTower, EmbeddingTower
-from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, VectorPart, padded, rungs
-from recsys_emb.recommend.parts.tower_rows import first_rows, moved_rows, random_rows
+from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, padded
+from recsys_emb.recommend.parts.tower_rows import first_rows, given_rows, held, moved_rows, random_rows
+from recsys_emb.recommend.parts.trained import TrainedPart, trainer_for
 from recsys_emb.recommend.parts.user_batches import UserBatch, UserBatches
 
-LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}
 FIRST_WORK = 6e11  # what the default number of epochs may cost
-FROZEN_EPOCHS, FOR_GOOD = 2, 10**9
-FINE_TUNE_FACTOR = 0.5
 FROM_SCRATCH = {"dim", "learning_rate", "loss"}  # a change of these cannot go on from an earlier fit
 
 
-class TwoTower(VectorPart):
+class TwoTower(TrainedPart):
     """In training, a random half of each history is hidden and the other half must find it, by cosine."""
 
     name = "two-tower"
-    leverage = 0.3  # a list's cosines lie close together, so a small factor moves an item far
-    public_settings: ClassVar = {
-        "epochs": checks.whole_number,
-        "learning_rate": checks.positive_number,
-        "loss": partial(checks.one_of, choices=LOSSES),
-    }
 
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
-        dim, bpr = given.get("dim", job.dim or 128), given.get("loss") == "bpr"
-        vectors = job.vectors_for(TwoTower.name)
-        dim = vectors.table.shape[1] if vectors else dim
         settings = {
-            "dim": dim,
-            # So that a step turns a row as far at any width.
-            "learning_rate": round(0.02 * (128 / dim) ** 0.5, 3),
-            "loss": "bpr" if bpr else "softmax",
+            **TwoTower.usual_settings(given, job),
             "temperature": 0.08,
-            "negatives": 512 if bpr else 2048,
+            "negatives": 512 if given.get("loss") == "bpr" else 2048,
             "batch_users": min(256, max(32, len(histories) // 8)),
         }
-        if vectors:
-            settings["freeze"] = FROZEN_EPOCHS if vectors.freeze is None else vectors.freeze
         affordable = FIRST_WORK / _epoch_work(histories, settings, job.item_count)
         return {"epochs": int(job.effort.size * min(12, max(4, affordable))), **settings}
 
@@ -63,8 +43,7 @@ class TwoTower(VectorPart):
         start = start if start and _can_go_on(start, start.changes(settings)) else None
         epochs, vectors = _epochs_left(settings, start), job.vectors_for(TwoTower.name)
         if vectors:
-            rows, kept = normalize(vectors.table).to(job.device), {"given": vectors.found.to(job.device)}
-            rows[rows.norm(dim=1) == 0] = rows.mean(0)  # a row of zeros has no direction to turn from
+            rows, kept = given_rows(vectors, job), {"given": vectors.found.to(job.device)}
             tables = _apart(rows, rows, kept["given"], settings["freeze"])
         elif start:
             tables, kept = _tied(start.tensors["history_table"]), dict(start.tensors)
@@ -91,16 +70,9 @@ class TwoTower(VectorPart):
         return kept | _trained(_Towers(*tables, self.settings), batches, epochs, kept["sums"] * ~fresh[:, 0], job)
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
-        epochs, rate = self.settings["epochs"], self.settings["learning_rate"]
-        dim, searches_freeze = self.settings["dim"], job.vectors is not None and job.vectors.freeze is None
-        return {
-            **({"freeze": (False, FROZEN_EPOCHS, True)} if searches_freeze else {}),
-            "epochs": (epochs, 2 * epochs, 4 * epochs),
-            "temperature": (0.035, 0.055, 0.08, 0.12, 0.2, 0.3),
-            "learning_rate": (2 * rate, rate, rate / 2, rate / 4),
-            "dim": [dim] if self.is_pretrained else rungs(dim, 32, 64, 128, 256),
-            "loss": tuple(LOSSES),
-        }
+        epochs = self.settings["epochs"]
+        own = {"epochs": (epochs, 2 * epochs, 4 * epochs), "temperature": (0.035, 0.055, 0.08, 0.12, 0.2, 0.3)}
+        return self.ladders_around(own, job)
 
     def work(self, histories: Histories, change: Settings) -> float:
         settings = {**self.settings, **change}
@@ -123,8 +95,7 @@ def _can_go_on(start: Part, changed: Iterable[str]) -> bool:
 
 def _apart(items: Tensor, bags: Tensor, given: Tensor, freeze: bool | int) -> tuple[Embedding, EmbeddingBag]:
     """The history has a table of its own, so that users can be learned in the space of items that stand still."""
-    held = Embedding.from_pretrained(items).hold(FOR_GOOD if freeze is True else freeze, given)
-    return held, EmbeddingBag.from_pretrained(bags, freeze=False, mode="sum")
+    return held(items, given, freeze), EmbeddingBag.from_pretrained(bags, freeze=False, mode="sum")
 
 
 def _tied(rows: Tensor) -> tuple[Embedding, EmbeddingBag]:
@@ -136,23 +107,13 @@ def _tied(rows: Tensor) -> tuple[Embedding, EmbeddingBag]:
 
 def _trained(towers: "_Towers", batches: UserBatches, epochs: int, sums: Tensor | None, job: Job) -> dict[str, Tensor]:
     """`sums` are Adagrad's, from an earlier fit."""
-    trainer = Trainer(
-        towers,
-        learning_rate=batches.settings["learning_rate"],
-        fine_tune_factor=FINE_TUNE_FACTOR,
-        seed=job.seed,
-        device=job.device,
-        progress=job.progress,
-    )
-    optimizer = trainer.state_dict()["tables"]["item.table.weight"]
-    if sums is not None:
-        optimizer["sums"].copy_(sums)
+    trainer, sums = trainer_for(towers, "item.table.weight", batches.settings, job, sums)
     if len(batches.users):
         trainer.fit(batches, epochs=epochs)
     with torch.no_grad():
         table = towers.item(torch.arange(job.item_count, device=job.device))
     table[:RESERVED] = 0
-    return {"table": table, "history_table": towers.user.table.weight.detach(), "sums": optimizer["sums"]}
+    return {"table": table, "history_table": towers.user.table.weight.detach(), "sums": sums}
 
 
 def _epochs_left(settings: Settings, start: Part | None) -> int:

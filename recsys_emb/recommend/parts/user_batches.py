@@ -11,6 +11,7 @@ from torch import Tensor
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.base import Change, Job, Settings
+from recsys_emb.recommend.parts.rivals import Rivals
 
 
 class UserBatch(NamedTuple):
@@ -41,11 +42,7 @@ class UserBatches:
         self.users = (histories.lengths > 1).nonzero()[:, 0]
         self.settings, self.change, self.share = settings, change, share
         self.generator = torch.Generator(job.device).manual_seed(seed)
-        chances = histories.indices.bincount(minlength=job.item_count).double().clamp(min=1).sqrt()
-        if job.cold is not None:
-            chances *= ~job.cold[: job.item_count]
-        self.cumulative = chances.cumsum(0) / chances.sum()
-        self.corrections = -(chances / chances.mean()).log().float()
+        self.rivals = Rivals(histories.indices, job)
         self.places = torch.full((job.item_count,), -1, device=job.device)  # of each item among a step's negatives
 
     def __iter__(self) -> Iterator[UserBatch]:
@@ -53,8 +50,7 @@ class UserBatches:
             bags = self.bags.take(users)
             hide = self._uniform(len(bags.indices)) < 0.5
             hidden = bags.where(hide)
-            drawn = torch.searchsorted(self.cumulative[:-1], self._uniform(self.settings["negatives"]))
-            negatives, repeats = drawn.unique(return_counts=True)
+            negatives, corrections = self.rivals.drawn(self._uniform(self.settings["negatives"]))
             self.places[negatives] = torch.arange(len(negatives), device=negatives.device)
             own = replace(bags, indices=self.places[bags.indices])
             own = own.where(own.indices >= 0)
@@ -62,9 +58,9 @@ class UserBatches:
             yield UserBatch(
                 bags.where(~hide),
                 hidden,
-                self.corrections[hidden.indices],
+                self.rivals.corrections[hidden.indices],
                 negatives,
-                self.corrections[negatives] + repeats.log(),
+                corrections,
                 (own.owners, own.indices),
             )
 

@@ -12,6 +12,7 @@ from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.member import Member, for_vectors
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job
+from recsys_emb.recommend.parts.sequence import Sequence
 from recsys_emb.recommend.parts.similar_users import SimilarUsers
 from recsys_emb.recommend.recency import is_timed
 from recsys_emb.recommend.search.blending import blended
@@ -20,7 +21,6 @@ from recsys_emb.recommend.search.cold import usual_cold_weights
 from recsys_emb.recommend.search.describing import described
 from recsys_emb.recommend.search.judge import Judge, K
 from recsys_emb.recommend.search.plan import Plan, Recipe, Validation
-from recsys_emb.recommend.search.setup import TOWERS
 from recsys_emb.recommend.search.tuning import Tuner
 
 FIXED_WEIGHTS = {"neighbours": 0.5, "als": 0.45, "popular": 0.05}
@@ -30,14 +30,14 @@ CONTENDING = 0.8  # of the best NDCG: a part that discovers, and starts below th
 
 
 def choose(log: EventLog, options: Options, job: Job) -> Plan:
-    judge = Judge.of(log, options.repeats, job) if options.searches else None
+    judge = Judge.of(log, options, job) if options.searches else None
     if judge is None:
         return _fixed(options, job)
     tuner, fallback_weight = Tuner(judge, options, replace(job, item_features=None, user_features=None, cold=None)), 0.0
     histories = tuner.train(Feedback()).interests()
     names, trials = _candidates(options, histories, job), {}
     with progress_bar(
-        "Searching", len(names) * (1 + job.effort.passes) + 1 + job.has_features, job.progress
+        "Searching", len(names) * (1 + job.effort.passes) + 2 + job.has_features, job.progress
     ) as advance:
         # The first part settles how feedback is read, and its emphasis is where the others start.
         lead = tuner.amounts(tuner.first(names[0], Feedback(), first_guess(histories)))
@@ -52,6 +52,10 @@ def choose(log: EventLog, options: Options, job: Job) -> Plan:
                 if trial.score >= bar or not trial.member.part.discovers:
                     trials[name] = tuner.settings(trial)
                 advance(f"{name}: NDCG {trials[name].score:.4f}")
+        if _deserves_sequence(trials, options, histories, job):
+            trial = tuner.emphasis(tuner.first(Sequence.name, *shared), FOR_THE_BLEND)
+            trials[Sequence.name] = tuner.settings(trial)
+        advance("")
         if len(names) == 1:
             trials[names[0]] = tuner.emphasis(trials[names[0]])
         members = blended(trials, tuner, job.seed) if len(names) > 1 else {names[0]: trials[names[0]].member}
@@ -67,12 +71,22 @@ def _candidates(options: Options, histories: Histories, job: Job) -> list[str]:
         return [options.method]
     wanted = {
         "two-tower": options.effort != "quick" or job.vectors is not None,
+        "follows": is_timed(histories),
         "similar-users": SimilarUsers.affordable(histories),
         "again": options.repeats,
         "popular": True,
         "recent": is_timed(histories),
     }
     return ["neighbours", "als", *filter(wanted.get, wanted)]
+
+
+def _deserves_sequence(trials: Mapping[str, Trial], options: Options, histories: Histories, job: Job) -> bool:
+    """It costs as much as all the other parts. Order matters enough for that where none of them beats `follows`."""
+    if "follows" not in trials or options.effort == "quick":
+        return False
+    rivals = (trial for trial in trials.values() if trial.member.part.discovers)
+    order_matters = not any(rival.clearly_beats(trials["follows"]) for rival in rivals)
+    return options.effort == "thorough" or (order_matters and Sequence.affordable(histories, job))
 
 
 def _fixed(options: Options, job: Job) -> Plan:
@@ -83,7 +97,7 @@ def _fixed(options: Options, job: Job) -> Plan:
         recipes = {options.method: Recipe(options.method, settings=options.settings)}
     for name, cold_weight in usual_cold_weights(options, job).items() if job.has_features else ():
         recipe = recipes.get(name, Recipe(name, 0.0))
-        recipes[name] = replace(recipe, cold_weight=cold_weight, towers={} if name == TOWERS else None)
+        recipes[name] = replace(recipe, cold_weight=cold_weight, towers={} if name == options.towers else None)
     return Plan(list(recipes.values()))
 
 

@@ -12,7 +12,7 @@ from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job
 from recsys_emb.recommend.parts.base import Settings
 from recsys_emb.recommend.search.judge import K
-from recsys_emb.recommend.search.setup import FEWEST_USERS, PENALTIES, SHARED, TOWERS, Setup, Team
+from recsys_emb.recommend.search.setup import FEWEST_USERS, PENALTIES, SHARED, Setup, Team
 from recsys_emb.recommend.search.shortlist import Shortlist
 from recsys_emb.recommend.search.weighing import resampled_winners, weigh
 from recsys_emb.validation.metrics import ndcg
@@ -37,7 +37,9 @@ class ColdItems:
 
     def penalty(self, team: Team) -> Settings:
         return (
-            self._apart.climbed(self._apart.adapted(_evenly(team)), "item_penalty", PENALTIES) if self._enough else {}
+            self._apart.climbed(self._apart.adapted(self._evenly(team)), "item_penalty", PENALTIES)
+            if self._enough
+            else {}
         )
 
     def weighed(self, team: Team) -> Team:
@@ -45,9 +47,13 @@ class ColdItems:
         if not self._enough:
             return _with_cold_weights(team, usual_cold_weights(self._all.options, self._all.job))
         adapted = self._all.adapted(team)
-        shares = _shares(_evenly(adapted), self._apart)
+        shares = _shares(self._evenly(adapted), self._apart)
         level = self._level(_with_cold_weights(adapted, shares)) if self._informative else float(LEVELS[0])
         return _with_cold_weights(team, {name: level * share for name, share in shares.items()})
+
+    def _evenly(self, team: Team) -> Team:
+        names = (name for name in (self._all.towers, SHARED) if name in team)
+        return {name: replace(team[name], weight=1.0, cold_weight=1.0) for name in names}
 
     def _level(self, team: Team) -> float:
         judge, scores = self._all.judge, Blend(list(team.values())).scores(self._all.asked)
@@ -71,7 +77,7 @@ def for_cold_users(ordinary: Setup, team: Team, fallback: Member | None) -> tupl
     held = torch.arange(len(judge.users), device=judge.users.device) < HELD_USERS * len(judge.users)
     train = judge.train.where(~np.isin(judge.train.users, judge.users[held].cpu().numpy()))
     setup = ordinary.varied(replace(judge.of_users(held), train=train), strangers=True)
-    alone = setup.adapted({TOWERS: replace(team[TOWERS], weight=None, cold_weight=0)})
+    alone = setup.adapted({setup.towers: replace(team[setup.towers], weight=None, cold_weight=0)})
     change = setup.climbed(alone, "user_penalty", (400.0, 100.0, *PENALTIES)[::-1])
     if fallback is None:
         return change, 0.0
@@ -82,13 +88,9 @@ def for_cold_users(ordinary: Setup, team: Team, fallback: Member | None) -> tupl
 def usual_cold_weights(options: Options, job: Job) -> dict[str, float]:
     """For each part that is to know features."""
     if job.item_features is None:
-        return {TOWERS: 0.0}
-    names = [TOWERS, SHARED] if options.method == "auto" and len(job.item_features.sparse.indices) else [TOWERS]
+        return {options.towers: 0.0}
+    names = [options.towers] + [SHARED] * (options.method == "auto" and len(job.item_features.sparse.indices) > 0)
     return dict.fromkeys(names, (USUAL_LEVEL if job.item_features.informative else float(LEVELS[0])) / len(names))
-
-
-def _evenly(team: Team) -> Team:
-    return {name: replace(team[name], weight=1.0, cold_weight=1.0) for name in (TOWERS, SHARED) if name in team}
 
 
 def _shares(team: Team, setup: Setup) -> dict[str, float]:

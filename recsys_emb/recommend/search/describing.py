@@ -12,7 +12,7 @@ from recsys_emb.recommend.parts import Job
 from recsys_emb.recommend.search.blending import blended
 from recsys_emb.recommend.search.climbing import Trial, is_clear
 from recsys_emb.recommend.search.cold import ColdItems, for_cold_users, usual_cold_weights
-from recsys_emb.recommend.search.setup import SHARED, TOWERS, Setup, Team, remixed
+from recsys_emb.recommend.search.setup import SHARED, Setup, Team
 from recsys_emb.recommend.search.tuning import Tuner
 
 EVENTS = (0, 1, 3, 10, 30)
@@ -55,10 +55,10 @@ def _for_warm_rows(team: Team, trials: dict[str, Trial], setup: Setup) -> Team:
     users_help = job.user_features is not None and job.user_features.informative
     if not (items_help or users_help):
         return team
-    frozen = team[TOWERS].part.is_frozen
+    frozen = team[setup.towers].part.is_frozen
     for name in ["item_events"] * (items_help and not frozen) + ["user_events"] * users_help:
-        better = remixed(better, setup.climbed(_alone(better, TOWERS), name, EVENTS))
-    for name in {TOWERS, SHARED}.intersection(team):
+        better = setup.remixed(better, setup.climbed(_alone(better, setup.towers), name, EVENTS))
+    for name in {setup.towers, SHARED}.intersection(team):
         trials[name] = replace(trials[name], member=_alone(better, name)[name], ndcg=setup.ndcg(_alone(better, name)))
     if len(team) == 1:
         return better

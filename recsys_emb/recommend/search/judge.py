@@ -13,6 +13,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores
 from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job
 from recsys_emb.validation import splits
 from recsys_emb.validation.metrics import ndcg
@@ -32,9 +33,10 @@ class Judge:
     allowed: Tensor  # by item
 
     @classmethod
-    def of(cls, log: EventLog, repeats: bool, job: Job) -> Self | None:
+    def of(cls, log: EventLog, options: Options, job: Job) -> Self | None:
         """None if too few users would have something to find."""
-        split = splits.likeliest_split(log.users, log.times, log.ratings is not None, HOLDOUT)
+        rated, repeats = log.ratings is not None, options.repeats
+        split = splits.likeliest_split(log.users, log.times, rated, HOLDOUT, options.needs_order)
         held = _held_out(log, split, repeats, job)
         train = log.where(~held)
         seen, liked = (rows.histories(Feedback()).to(job.device) for rows in (train, log.where(held).likes()))
@@ -76,13 +78,14 @@ class Judge:
 
 
 def _held_out(log: EventLog, split: str, repeats: bool, job: Job) -> np.ndarray:
-    if log.times is None or split == "random":
+    if split == "random":
         # Only about as many users as will be scored give up rows, so that the rest is more like the whole.
         giving = np.random.default_rng([job.seed, 2]).permutation(log.user_count) < 2 * job.effort.users
         return splits.hold_out_random(log.users, HOLDOUT, job.seed, None if repeats else log.items) & giving[log.users]
+    times = np.arange(len(log)) if log.times is None else log.times
     if split == "date":
-        return splits.hold_out_after(log.times, HOLDOUT)
-    return splits.hold_out_latest(log.users, log.times, HOLDOUT, job.seed)
+        return splits.hold_out_after(times, HOLDOUT)
+    return splits.hold_out_latest(log.users, times, HOLDOUT, job.seed)
 
 
 def _keys(bags: Bags, item_count: int) -> Tensor:

@@ -19,7 +19,7 @@ from recsys_emb.recommend.search.climbing import Trial, climb
 from recsys_emb.recommend.search.judge import Judge
 from recsys_emb.recommend.search.tuning import Tuner
 
-TOWERS, SHARED = "two-tower", "features"  # the parts that know features
+SHARED = "features"  # the other part that knows features is `Options.towers`
 PENALTIES = (24.0, 6.0, PENALTY, 0.4, 0.1)
 FEWEST_USERS = 10  # to tune anything on
 Team = dict[str, Member]
@@ -33,7 +33,7 @@ class Setup:
             counts = torch.from_numpy(np.bincount(judge.train.items, minlength=len(job.cold)))
             job = replace(job, cold=(counts == 0).to(job.device))
         self.judge, self.options, self.job, self.feedback = judge, options, job, feedback
-        self.tuner = Tuner(judge, options, job)
+        self.tuner, self.towers = Tuner(judge, options, job), options.towers
         asked = self.tuner.asked(feedback)
         self.asked: Histories = asked.where(asked.indices < 0) if strangers else asked
 
@@ -44,6 +44,13 @@ class Setup:
         """With emphasis and features learned from these rows, under a `change` of the towers' settings."""
         return {name: self._adapted(member, change or {}) for name, member in team.items()}
 
+    def remixed(self, team: Team, change: Settings) -> Team:
+        """With a change to the towers that needs no fit."""
+        member = team[self.towers]
+        assert member.towers is not None
+        towers = replace(member.towers, settings={**member.towers.settings, **change})
+        return team | {self.towers: replace(member, towers=towers)}
+
     def ndcg(self, team: Team) -> np.ndarray:
         return self.judge.ndcg(Blend(list(team.values())).scores(self.asked))
 
@@ -51,10 +58,10 @@ class Setup:
         """The best rung for one setting of the towers. `team` is `adapted` already."""
 
         def attempt(_: Trial, change: Settings) -> Trial:
-            changed = self.adapted(team, change) if name.endswith("penalty") else remixed(team, change)
-            return Trial(changed[TOWERS], self.feedback, {}, self.ndcg(changed))
+            changed = self.adapted(team, change) if name.endswith("penalty") else self.remixed(team, change)
+            return Trial(changed[self.towers], self.feedback, {}, self.ndcg(changed))
 
-        best = climb(Trial(team[TOWERS], self.feedback, {}, self.ndcg(team)), lambda _: {name: ladder}, attempt)
+        best = climb(Trial(team[self.towers], self.feedback, {}, self.ndcg(team)), lambda _: {name: ladder}, attempt)
         return {name: best.settings[name]}
 
     def _adapted(self, member: Member, change: Settings) -> Member:
@@ -63,13 +70,6 @@ class Setup:
             part = PARTS[SHARED].fit(histories, {"penalty": change["item_penalty"]}, self.job)
         emphasis = Emphasis.fit(histories, member.emphasis.settings, part, self.job.cold)
         member = replace(member, part=part, emphasis=emphasis)
-        if part.name != TOWERS:
+        if part.name != self.towers:
             return member
         return member.with_towers(histories, {**(member.towers.settings if member.towers else {}), **change}, self.job)
-
-
-def remixed(team: Team, change: Settings) -> Team:
-    """With a change to the towers that needs no fit."""
-    towers = team[TOWERS].towers
-    assert towers is not None
-    return team | {TOWERS: replace(team[TOWERS], towers=replace(towers, settings={**towers.settings, **change}))}

@@ -33,7 +33,7 @@ class Tuner:
         self._histories: dict[Feedback, Histories] = {}
 
     def first(self, name: str, feedback: Feedback, emphasis: Settings) -> Trial:
-        part = PARTS[name].fit(self.train(feedback), self._options.settings, self._job)
+        part = PARTS[name].fit(self.train(feedback), self._options.settings, self._validating(feedback))
         return self._judged(part, feedback, self._options.settings, emphasis if part.personal else {})
 
     def emphasis(self, trial: Trial, fixed: Collection[str] = (), measure: Measure | None = None) -> Trial:
@@ -46,7 +46,9 @@ class Tuner:
             return self._judged(last.member.part, last.feedback, last.chosen, emphasis, measure)
 
         ladders = emphasis_ladders(self.train(Feedback()).interests(), powers_first=measure is not None)
-        return climb(trial, lambda best: best.member.emphasis.telling(ladders), rescored, fixed)
+        return climb(
+            trial, lambda best: best.member.emphasis.telling(ladders), rescored, [*fixed, *trial.member.part.ignores]
+        )
 
     def amounts(self, trial: Trial) -> Trial:
         """Amounts must never make the lists worse, so a fresh trial without them is made whatever it costs."""
@@ -78,6 +80,15 @@ class Tuner:
         """The validation users' histories, without the held-out rows."""
         return self._job.described(self.train(feedback)).take(self.judge.users)
 
+    def _validating(self, feedback: Feedback) -> Job:
+        def validate(part: Part) -> float:
+            return float(self._alone(Member(part, Emphasis.fit(self.train(feedback), {}, part)), feedback).mean())
+
+        return replace(self._job, validate=validate)
+
+    def _alone(self, member: Member, feedback: Feedback) -> np.ndarray:
+        return self.judge.ndcg(Blend([member]).scores(self.asked(feedback)))
+
     def _purse(self, share: float = 1) -> Purse:
         work = share * self._job.effort.work(len(self.train(Feedback()).indices))
         return Purse(self._job.effort.refits, work * (1 if self._options.method == "auto" else ALONE))
@@ -88,7 +99,9 @@ class Tuner:
         start, chosen = last.member.part, {**last.chosen, **change}
         if not purse.pays(start.work(self.train(last.feedback), change)):
             return None
-        part = start.fit(self.train(feedback), chosen, self._job, start if self._options.warm_starts else None)
+        part = start.fit(
+            self.train(feedback), chosen, self._validating(feedback), start if self._options.warm_starts else None
+        )
         return self._judged(part, feedback, chosen, last.member.emphasis.settings, measure)
 
     def _judged(
@@ -96,8 +109,7 @@ class Tuner:
     ) -> Trial:
         self.trials += 1
         member = Member(part, Emphasis.fit(self.train(feedback), emphasis, part, self._job.cold))
-        ndcg = measure(member) if measure else self.judge.ndcg(Blend([member]).scores(self.asked(feedback)))
-        return Trial(member, feedback, chosen, ndcg)
+        return Trial(member, feedback, chosen, measure(member) if measure else self._alone(member, feedback))
 
     def train(self, feedback: Feedback) -> Histories:
         if feedback not in self._histories:

@@ -1,0 +1,152 @@
+"""What comes next, by a causal Transformer over the history, as in SASRec (Kang and McAuley, 2018)."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.layers import Embedding
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.spectrum import Earlier
+from recsys_emb.core.seeding import seeded
+from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, padded
+from recsys_emb.recommend.parts.sequence_batches import SequenceBatches
+from recsys_emb.recommend.parts.sequence_towers import ROWS, SequenceTowers
+from recsys_emb.recommend.parts.tower_rows import first_rows, given_rows, held, moved_rows, random_rows
+from recsys_emb.recommend.parts.trained import TrainedPart, trainer_for
+from recsys_emb.recommend.parts.transitions import transitions
+
+WORK = 2.4e12  # what a fit may cost, at an effort of size 1
+FEWEST_EPOCHS, MOST_EPOCHS, PATIENCE = 4, 20, 2
+
+
+class Sequence(TrainedPart):
+    """Each place of a history must find the next item, by cosine."""
+
+    name = "sequence"
+    ignores = frozenset({"fade_visits", "fade_days", "rarity"})  # it learns what each place counts for
+
+    @staticmethod
+    def affordable(histories: Histories, job: Job) -> bool:
+        return _affordable_epochs(histories, Sequence.defaults(histories, {}, job), job) >= FEWEST_EPOCHS
+
+    @classmethod
+    def fit(cls, histories: Histories, given: Settings, job: Job, start: Self | None = None) -> Self:
+        """In a search it stops early, and its `epochs` are then those of its best validation score."""
+        if "epochs" in given or job.validate is None:
+            return super().fit(histories, given, job)
+        interests = histories.interests()
+        settings = {**cls.defaults(interests, given, job), **given}
+        tensors, best = _learned(interests.in_order(), settings, job, stops_early=True)
+        return cls({**settings, "epochs": best}, tensors)
+
+    @staticmethod
+    def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
+        settings = {
+            **Sequence.usual_settings(given, job),
+            "temperature": 0.09,
+            "dropout": 0.3,
+            "layers": 1,
+            "window": 50,
+            "negatives": 1024,
+            "batch_events": min(1024, max(128, int(histories.counts.sum()) // 32)),
+        }
+        epochs = _affordable_epochs(histories, {**settings, **given}, job)
+        return {"epochs": min(int(job.effort.size * MOST_EPOCHS), max(FEWEST_EPOCHS, epochs)), **settings}
+
+    @staticmethod
+    def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
+        """Always afresh: going on from a fit that lacked the latest events would leave those half learned."""
+        return _learned(histories.in_order(), settings, job, stops_early=False)[0]
+
+    def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
+        steps, by_item = histories.in_order(), self.tensors.keys() & {ROWS, "sums", "patterns", "given"}
+        kept = {**self.tensors, **{name: padded(self.tensors[name], job.item_count) for name in by_item}}
+        fresh = (change.unlearned & ~kept["given"] if self.is_pretrained else change.unlearned)[:, None]
+        if self.is_pretrained:
+            rows = torch.where(fresh, random_rows(self.settings["dim"], job), kept[ROWS])
+            table = held(rows, kept["given"], self.is_frozen)
+        else:
+            earlier = Earlier(kept["patterns"] * ~fresh, change.work)
+            rows, kept["patterns"] = moved_rows(kept[ROWS] * ~fresh, earlier, _near(steps, job), job)
+            table = Embedding.from_pretrained(rows, freeze=False)
+        towers = SequenceTowers.of(kept, table, self.settings)
+        epochs = math.ceil(passes := change.work * self.settings["epochs"])
+        batches = SequenceBatches(steps, self.settings, job, change, passes / epochs)
+        trainer, sums = trainer_for(towers, ROWS, self.settings, job, kept["sums"] * ~fresh[:, 0])
+        if len(batches.shown):
+            trainer.fit(batches, epochs=epochs)
+        return kept | towers.state_dict() | {"sums": sums}
+
+    def ladders(self, histories: Histories, job: Job) -> Ladders:
+        own = {"temperature": (0.06, 0.09, 0.14, 0.2), "layers": (1, 2), "dropout": (0.5, 0.3, 0.1)}
+        return self.ladders_around(own, job)
+
+    def work(self, histories: Histories, change: Settings) -> float:
+        return (self.settings["epochs"] + PATIENCE) * _epoch_work(
+            histories, {**self.settings, **change}, len(self.table)
+        )
+
+    @cached_property
+    def table(self) -> Tensor:
+        table = normalize(self.tensors[ROWS])
+        table[:RESERVED] = 0
+        return table
+
+    def queries(self, histories: Histories) -> Tensor:
+        return self._towers.queries(histories.in_order())
+
+    @cached_property
+    def _towers(self) -> SequenceTowers:
+        """Torch's rounding depends on the shape of a batch. In double precision, that does not reach a score."""
+        return (
+            SequenceTowers.of(self.tensors, Embedding.from_pretrained(self.tensors[ROWS]), self.settings)
+            .double()
+            .eval()
+        )
+
+
+def _learned(steps: Bags, settings: Settings, job: Job, stops_early: bool) -> tuple[dict[str, Tensor], int]:
+    """The tensors, and the number of epochs that they had."""
+    if vectors := job.vectors_for(Sequence.name):
+        kept = {"given": vectors.found.to(job.device)}
+        table = held(given_rows(vectors, job), kept["given"], settings["freeze"])
+    else:
+        rows, patterns = first_rows(_near(steps, job), settings["dim"], job)
+        table, kept = Embedding.from_pretrained(rows, freeze=False), {"patterns": patterns}
+    with seeded([job.seed], job.device):
+        towers = SequenceTowers(table, settings)
+    batches = SequenceBatches(steps, settings, job)
+    trainer, sums = trainer_for(towers, ROWS, settings, job, None)
+
+    def validate(towers: SequenceTowers) -> float:
+        assert job.validate is not None
+        return job.validate(Sequence(settings, towers.state_dict()))
+
+    if len(batches.shown):
+        trainer.fit(batches, epochs=settings["epochs"], validate=validate if stops_early else None, patience=PATIENCE)
+    scores = [record.get("score", 0) for record in trainer.history] or [0]
+    return kept | towers.state_dict() | {"sums": sums}, scores.index(max(scores)) + 1
+
+
+def _near(steps: Bags, job: Job) -> Bags:
+    """The matrix whose patterns the rows start at."""
+    near = transitions(steps, job.item_count, window=8, reverse=1)
+    return Bags(near.offsets, near.indices.long(), near.weights)
+
+
+def _affordable_epochs(histories: Histories, settings: Settings, job: Job) -> int:
+    return int(WORK * job.effort.size**2 / _epoch_work(histories, settings, job.item_count))
+
+
+def _epoch_work(histories: Histories, settings: Settings, item_count: int) -> float:
+    events, dim = float(histories.counts.sum()), settings["dim"]
+    rivals = min(settings["negatives"], item_count) * (3 * dim + 200)
+    steps = events / settings["batch_events"] + 1
+    return 3e8 * steps + events * (rivals + settings["layers"] * dim * (18 * dim + 2000))

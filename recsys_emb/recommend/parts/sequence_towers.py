@@ -1,0 +1,69 @@
+"""A causal Transformer over a history against an item embedding, with one table for both."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from recsys_emb.core.layers import Embedding
+from recsys_emb.core.losses import LOSSES
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.padding import by_length, pad_bags
+from recsys_emb.core.sequences import TransformerTower
+from recsys_emb.core.towers import directions
+from recsys_emb.recommend.parts.base import Settings
+from recsys_emb.recommend.parts.sequence_batches import SequenceBatch
+
+ROWS = "tower.table.weight"
+EVENTS_AT_ONCE = 4096
+
+
+class SequenceTowers(nn.Module):
+    def __init__(self, table: Embedding, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.tower = TransformerTower(
+            table,
+            layers=settings["layers"],
+            heads=2 - table.embedding_dim % 2,
+            hidden_dim=table.embedding_dim,
+            positions="learned",
+            max_length=settings["window"],
+            causal=True,
+            pooling="last",
+            dropout=settings["dropout"],
+        )
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, Tensor], table: Embedding, settings: Settings) -> Self:
+        """With this `table`, and a copy of the other weights among `tensors`."""
+        with torch.device("meta"):  # so that no random number is drawn
+            towers = cls(table, settings)
+        for name, module in towers.tower.named_children():
+            weights = {key: tensors[f"tower.{name}.{key}"] for key in module.state_dict() if module is not table}
+            module.load_state_dict({key: each.clone() for key, each in weights.items()}, strict=False, assign=True)
+        return towers
+
+    def forward(self, batch: SequenceBatch) -> Tensor:
+        states = self.tower.states(*batch.shown).flatten(0, 1)
+        places, wanted = batch.shown.mask.flatten().nonzero()[:, 0], batch.following.indices
+        queries = directions(states.index_select(0, places)) / self.settings["temperature"]
+        positives = (queries * directions(self.tower.table(wanted))).sum(1) + batch.following_corrections
+        negatives = torch.addmm(batch.negative_corrections, queries, directions(self.tower.table(batch.negatives)).T)
+        nearest = torch.searchsorted(batch.negatives[:-1], wanted)[:, None]
+        # An item is not its own rival. It would get no gradient anyway, so autograd need not know.
+        own = torch.where(batch.negatives[nearest] == wanted[:, None], -torch.inf, 0)
+        negatives.detach().scatter_add_(1, nearest, own)
+        return LOSSES[self.settings["loss"]](positives, negatives, weights=batch.following.weights)
+
+    @torch.no_grad()
+    def queries(self, steps: Bags) -> Tensor:
+        """The direction of each history's last state, over its latest `window` events."""
+        recent = steps.where(steps.later < self.settings["window"])
+        queries = steps.weights.new_zeros(len(recent), self.tower.output_dim)
+        for rows in by_length(recent.lengths.cpu(), EVENTS_AT_ONCE):
+            rows = rows.to(queries.device)
+            queries[rows] = normalize(self.tower(*pad_bags(recent.take(rows)))).float()
+        return queries
