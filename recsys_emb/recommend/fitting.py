@@ -12,7 +12,6 @@ from recsys_emb.files.interactions import Interactions
 from recsys_emb.files.tables import Source
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.descriptions import Descriptions
-from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.given_vectors import GivenVectors
@@ -64,7 +63,7 @@ def fit_model(
     vectors = GivenVectors.checked(
         extras.item_vectors, extras.freeze, encoders["item"], options.method, options.dim, options.seed
     )
-    job = Job(log.item_count, options.dim, EFFORTS[options.effort], options.seed, device, progress, vectors)
+    job = Job(log.item_count, options.dim, options.budget, options.seed, device, progress, vectors)
     features = _screened(sides, log, job) if options.takes_features and sides else {}
     encoders |= {role: side.encoder for role, side in sides.items()}
     cold = torch.arange(len(encoders["item"]), device=device) >= log.item_count if "item" in features else None

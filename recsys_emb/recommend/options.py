@@ -7,7 +7,7 @@ import pandas as pd
 
 from recsys_emb import checks
 from recsys_emb.errors import SettingError
-from recsys_emb.recommend.effort import EFFORTS
+from recsys_emb.recommend.effort import EFFORTS, Effort
 from recsys_emb.recommend.feedback import liked_from
 from recsys_emb.recommend.parts import PARTS
 
@@ -42,6 +42,10 @@ class Options:
             checks.seed_number(seed),
             {name: public[name](name, value) for name, value in settings.items() if value is not None},
         )
+
+    @property
+    def budget(self) -> Effort:
+        return EFFORTS[self.effort] if self.method == "auto" else EFFORTS[self.effort].alone()
 
     @property
     def searches(self) -> bool:

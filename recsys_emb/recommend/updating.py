@@ -17,7 +17,6 @@ from recsys_emb.files.later_rows import read_later_rows
 from recsys_emb.files.tables import Source
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.descriptions import Descriptions
-from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
@@ -125,7 +124,7 @@ def _taught(model: Model, later: EventLog, options: Options, progress: bool | No
     job = Job(
         log.item_count,
         options.dim,
-        EFFORTS[options.effort],
+        options.budget,
         options.seed ^ len(log),
         device,
         progress,

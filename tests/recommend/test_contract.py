@@ -14,7 +14,7 @@ from recsys_emb.recommend.options import METHODS
 
 PAIR = ["user_id", "item_id"]
 PERSONAL = [method for method in METHODS if method != "popular"]
-WITH_VECTORS = ["auto", "als", "two-tower"]
+WITH_VECTORS = ["auto", "als", "two-tower", "sequence"]
 
 
 def only_for(methods):
@@ -150,7 +150,7 @@ def test_similarity_is_the_cosine_of_the_vectors(model, kind):
     np.testing.assert_allclose(similar.score, cosines[similar.similar_id], atol=1e-5)
 
 
-@only_for(["als", "two-tower"])
+@only_for(["als", "two-tower", "sequence"])
 def test_a_score_is_the_dot_product_of_the_vectors(model):
     lists = model.recommend(k=40)
     products = model.user_vectors().loc[lists.user_id].to_numpy() * model.item_vectors().loc[lists.item_id].to_numpy()

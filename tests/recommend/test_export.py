@@ -22,7 +22,7 @@ np.savez("found", *lists, *index.search(items, 11))
 """
 
 
-@pytest.mark.parametrize("method", ["als", "two-tower", "auto"])
+@pytest.mark.parametrize("method", ["als", "two-tower", "sequence", "auto"])
 def test_faiss_gives_the_similar_items_and_the_lists_of_one_part(method, sample, tmp_path):
     ratings = pd.read_csv(sample / "ratings.csv")
     model = Recommender(method, dim=12, effort="quick").fit(ratings[:-200]).update(ratings[-200:])

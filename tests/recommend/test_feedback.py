@@ -61,7 +61,7 @@ def test_a_shops_quantities_do_no_harm_as_weights(real_data):
 
 
 @pytest.mark.parametrize("users", [20, 200])
-@pytest.mark.parametrize("method", ["auto", "als", "two-tower", "neighbours"])
+@pytest.mark.parametrize("method", ["auto", "als", "two-tower", "sequence", "neighbours"])
 def test_people_get_the_kind_that_they_rate_high_though_they_rate_more_of_the_other(method, users):
     random, rows = np.random.default_rng(0), []
     for user in range(users):

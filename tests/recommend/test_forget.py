@@ -24,7 +24,7 @@ def test_a_forgotten_user_is_a_stranger(fitted, method, reloaded):
             each.recommend(7, unknown="raise")
 
 
-@pytest.mark.parametrize("method", ["als", "two-tower", "neighbours"])
+@pytest.mark.parametrize("method", ["als", "two-tower", "sequence", "neighbours"])
 def test_nobody_elses_scores_change_even_after_loading(method, sample, reloaded):
     model = Recommender(method, dim=8, effort="quick", device="cpu").fit(sample / "ratings.csv")
     before = model.recommend(range(101, 301))
@@ -52,7 +52,7 @@ def test_nothing_of_them_is_left_in_the_file(shop, saved, tmp_path, monkeypatch)
     assert model.recommend(["8", "320"], k=3).item_id.equals(others.item_id)
 
 
-@pytest.mark.parametrize("method", ["auto", "two-tower"])
+@pytest.mark.parametrize("method", ["auto", "two-tower", "sequence"])
 def test_users_keep_their_own_features_when_others_go(described, method, shop):
     model = described(method).forget([0, 1, 2, 3, 301])
     for each in (model, copy.copy(model).update(shop.data[-20:])):

@@ -6,6 +6,7 @@ from recsys_emb import DataError, Recommender, SettingError, evaluate
 
 FIXED = {
     "two-tower": {"epochs": 3, "learning_rate": 0.1, "loss": "softmax"},
+    "sequence": {"epochs": 3, "learning_rate": 0.1, "loss": "softmax"},
     "als": {"epochs": 3, "penalty": 1.0, "confidence": 5.0},
 }
 
@@ -24,7 +25,7 @@ def cosines(model, vectors):
     return (ours * given).sum(axis=1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(given, axis=1)
 
 
-@pytest.mark.parametrize("method", ["auto", "two-tower", "als"])
+@pytest.mark.parametrize("method", ["auto", "two-tower", "sequence", "als"])
 @pytest.mark.parametrize("users", [24, 120], ids=["fixed", "searched"])
 def test_frozen_vectors_keep_their_directions_and_items_without_one_are_learned(
     clubs, vectors, method, users, tmp_path

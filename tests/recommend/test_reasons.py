@@ -42,7 +42,7 @@ def test_the_contributions_of_linear_parts_add_up_to_their_score(of_every_part):
     model = of_every_part
     histories = model.histories.interests().span(0, 40)
     linear, targets = [each for each in model.blend.members if each.part.name in LINEAR], everything(model, histories)
-    assert sorted(each.part.name for each in linear) == ["again", "als", "features", "neighbours"]
+    assert sorted(each.part.name for each in linear) == ["again", "als", "features", "follows", "neighbours"]
     for members in (linear, *([replace(each, weight=None)] for each in linear)):
         terms = reasons.contributions(Blend(members), histories, targets)
         sums = terms.new_zeros(targets.shape).index_add_(0, histories.owners, terms)
@@ -106,7 +106,7 @@ def test_an_item_bought_again_is_its_own_reason():
     assert first.item_id == first.because[0] == "tea"
 
 
-@pytest.mark.parametrize("method", ["auto", "two-tower"])
+@pytest.mark.parametrize("method", ["auto", "two-tower", "sequence"])
 def test_a_cold_item_can_be_a_reason_and_have_one(described, method):
     model = described(method)
     assert model.recommend_for([150], k=1, explain=True).because[0] == [150]

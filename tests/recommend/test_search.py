@@ -57,7 +57,7 @@ def fits(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("method", ["auto", "als", "two-tower", "neighbours"])
+@pytest.mark.parametrize("method", ["auto", "als", "two-tower", "sequence", "neighbours"])
 def test_history_fades_where_tastes_drift(method, drifters):
     model = Recommender(method).fit(drifters)
     lists = model.recommend(k=3)

@@ -14,6 +14,7 @@ WAYS = {
     "auto": {},
     "quick": {"effort": "quick"},
     "two-tower": {"method": "two-tower"},
+    "sequence": {"method": "sequence"},
     "fixed": {"method": "two-tower", **FIXED},
 }
 

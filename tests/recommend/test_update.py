@@ -15,7 +15,7 @@ from recsys_emb.recommend.parts import Part
 from recsys_emb.recommend.search.judge import Judge
 
 PERSONAL = [method for method in METHODS if method != "popular"]
-WITH_VECTORS = ["auto", "als", "two-tower"]
+WITH_VECTORS = ["auto", "als", "two-tower", "sequence"]
 EIGHTH = pd.Timestamp("2024-01-08")
 
 
@@ -159,7 +159,7 @@ def test_an_id_that_is_no_integer_turns_its_column_to_text(fitted):
     assert model.recommend(1).user_id[0] == 1
 
 
-@pytest.mark.parametrize("method", ["als", "two-tower"])
+@pytest.mark.parametrize("method", ["als", "two-tower", "sequence"])
 @pytest.mark.parametrize("freeze", [True, False])
 def test_frozen_vectors_stay_frozen(method, freeze, timed_clubs):
     given = pd.DataFrame(np.eye(8)[np.arange(36) // 10] + np.random.default_rng(0).normal(0, 0.1, (36, 8)))

@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 from recsys_emb import DataError, Recommender, SettingError
 
-WITH_FEATURES = ["auto", "two-tower"]
+WITH_FEATURES = ["auto", "two-tower", "sequence"]
 FIXED = {"method": "two-tower", "dim": 16, "epochs": 12, "learning_rate": 0.05, "loss": "softmax"}
 
 

@@ -11,6 +11,8 @@ from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings
 from recsys_emb.recommend.parts.sparse import ItemToItemPart
 from recsys_emb.recommend.parts.transitions import transitions
 
+POWERS = 0.5, 0.12  # of the popularity of the earlier and the later item; emphasis tunes them from there
+
 
 class Follows(ItemToItemPart):
     """The nth latest item of a history votes for its `transitions`, divided by n to the `recency_power`."""
@@ -26,7 +28,7 @@ class Follows(ItemToItemPart):
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         if start is not None and start.changes(settings) == {"recency_power"}:
             return start.tensors
-        return vars(transitions(histories.in_order(), job.item_count, settings["window"], settings["reverse"]))
+        return vars(transitions(histories.in_order(), job.item_count, settings["window"], settings["reverse"], POWERS))
 
     def queries(self, histories: Histories) -> Bags:
         return replace(histories, weights=histories.weights * (histories.later + 1) ** -self.settings["recency_power"])

@@ -22,8 +22,7 @@ from recsys_emb.recommend.parts.tower_rows import first_rows, given_rows, held, 
 from recsys_emb.recommend.parts.trained import TrainedPart, trainer_for
 from recsys_emb.recommend.parts.transitions import transitions
 
-WORK = 2.4e12  # what a fit may cost, at an effort of size 1
-FEWEST_EPOCHS, MOST_EPOCHS, PATIENCE = 4, 20, 2
+FEWEST_EPOCHS, MOST_EPOCHS, PATIENCE = 3, 20, 3
 
 
 class Sequence(TrainedPart):
@@ -50,11 +49,11 @@ class Sequence(TrainedPart):
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
         settings = {
             **Sequence.usual_settings(given, job),
-            "temperature": 0.09,
+            "temperature": 0.1,
             "dropout": 0.3,
             "layers": 1,
             "window": 50,
-            "negatives": 1024,
+            "negatives": 512,
             "batch_events": min(1024, max(128, int(histories.counts.sum()) // 32)),
         }
         epochs = _affordable_epochs(histories, {**settings, **given}, job)
@@ -85,7 +84,7 @@ class Sequence(TrainedPart):
         return kept | towers.state_dict() | {"sums": sums}
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
-        own = {"temperature": (0.06, 0.09, 0.14, 0.2), "layers": (1, 2), "dropout": (0.5, 0.3, 0.1)}
+        own = {"temperature": (0.07, 0.1, 0.14, 0.2), "layers": (1, 2), "dropout": (0.5, 0.3, 0.1)}
         return self.ladders_around(own, job)
 
     def work(self, histories: Histories, change: Settings) -> float:
@@ -142,7 +141,7 @@ def _near(steps: Bags, job: Job) -> Bags:
 
 
 def _affordable_epochs(histories: Histories, settings: Settings, job: Job) -> int:
-    return int(WORK * job.effort.size**2 / _epoch_work(histories, settings, job.item_count))
+    return int(job.effort.longest_training / _epoch_work(histories, settings, job.item_count))
 
 
 def _epoch_work(histories: Histories, settings: Settings, item_count: int) -> float:

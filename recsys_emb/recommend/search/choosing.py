@@ -81,11 +81,11 @@ def _candidates(options: Options, histories: Histories, job: Job) -> list[str]:
 
 
 def _deserves_sequence(trials: Mapping[str, Trial], options: Options, histories: Histories, job: Job) -> bool:
-    """It costs as much as all the other parts. Order matters enough for that where none of them beats `follows`."""
+    """It costs as much as all the other parts. Order matters enough for that where `follows` beats them all."""
     if "follows" not in trials or options.effort == "quick":
         return False
-    rivals = (trial for trial in trials.values() if trial.member.part.discovers)
-    order_matters = not any(rival.clearly_beats(trials["follows"]) for rival in rivals)
+    rivals = (trial for name, trial in trials.items() if trial.member.part.discovers and name != "follows")
+    order_matters = all(map(trials["follows"].clearly_beats, rivals))
     return options.effort == "thorough" or (order_matters and Sequence.affordable(histories, job))
 
 

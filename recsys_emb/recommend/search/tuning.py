@@ -18,7 +18,6 @@ from recsys_emb.recommend.search.climbing import Trial, climb
 from recsys_emb.recommend.search.judge import Judge
 
 Measure = Callable[[Member], np.ndarray]
-ALONE = 4  # a named method has the work that the four costly parts would have had
 
 
 class Tuner:
@@ -91,7 +90,7 @@ class Tuner:
 
     def _purse(self, share: float = 1) -> Purse:
         work = share * self._job.effort.work(len(self.train(Feedback()).indices))
-        return Purse(self._job.effort.refits, work * (1 if self._options.method == "auto" else ALONE))
+        return Purse(self._job.effort.refits, work)
 
     def _refitted(
         self, last: Trial, feedback: Feedback, change: Settings, purse: Purse, measure: Measure | None = None
