@@ -22,7 +22,7 @@ from recsys_emb.core import LSTMTower, trainer
 from recsys_emb.recommend import recommender
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.options import METHODS
-from recsys_emb.recommend.parts import neighbours
+from recsys_emb.recommend.parts import neighbours, sequence
 from recsys_emb.recommend.ratings import rating_model, sampler
 from recsys_emb.tabular import estimator, options, supervised
 from recsys_emb.text import classifier, fitting, word_vectors
@@ -137,6 +137,12 @@ def with_item_vectors(method, device):
     return [model.fit(SAMPLE / "ratings.csv", item_vectors=vectors, freeze=1).update(TODAY).item_vectors()]
 
 
+def with_sampled_rivals_and_repeats(device):
+    plays = pd.DataFrame({"user": np.arange(900) // 10, "item": np.arange(900) // 3 * 2 + np.arange(900) % 3 % 2})
+    model = Recommender("sequence", dim=4, epochs=1, learning_rate=0.02, loss="softmax", device=device)
+    return [model.fit(plays.assign(time=1_700_000_000 + plays.index)).recommend_for([1, 2, 1]).score]
+
+
 def with_renewed_rows(device):
     with mock.patch.object(neighbours, "FEWEST_ROWS", 5):
         model = Recommender("neighbours", penalty=100, device=device).fit(SAMPLE / "ratings.csv")
@@ -179,6 +185,7 @@ if __name__ == "__main__":
     torch.Generator = Generator
     EFFORTS["normal"] = replace(EFFORTS["normal"], rescorings=3, refits=2, size=0.5)  # the same code, less often
     fitting.MOST_EPOCHS = supervised.MOST_EPOCHS = 1
+    sequence.MOST_EPOCHS = 4
     sampler.FEWEST_SWEEPS = sampler.MOST_SWEEPS = 5
     LSTMTower.cell = Cell
     for module in (recommender, rating_model, trainer, classifier, word_vectors, estimator, options):
@@ -186,6 +193,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Simulation():
         jobs = [partial(answers, method, folder=Path(folder)) for method in METHODS]
         jobs += [partial(with_item_vectors, method) for method in ("als", "two-tower")]
+        jobs += [with_sampled_rivals_and_repeats]
         jobs += [with_renewed_rows]
         jobs += [partial(classified, tower, folder=Path(folder)) for tower in ("bag", "lstm", "transformer")]
         jobs += [partial(words, method) for method in ("skip-gram", "cbow")]

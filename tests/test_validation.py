@@ -42,3 +42,11 @@ def test_the_likeliest_split_is_by_date_only_for_a_running_log():
     assert likeliest_split(returning, times, False, 0.2) == "date"
     assert likeliest_split(returning, times, True, 0.2) == likeliest_split(passing, times, False, 0.2) == "latest"
     assert likeliest_split(returning, None, False, 0.2) == likeliest_split(returning, 0 * times, False, 0.2) == "random"
+    assert likeliest_split(returning, None, False, 0.2, ordered=True) == "latest"
+
+
+def test_times_that_count_from_each_users_start_are_no_running_log():
+    lengths = 4 + np.random.default_rng(0).geometric(0.25, 1000)
+    users, places = np.arange(1000).repeat(lengths), np.concatenate([np.arange(length) for length in lengths])
+    assert len(set(users[hold_out_after(places, 0.15)])) > 200
+    assert likeliest_split(users, places, False, 0.15) == "latest"

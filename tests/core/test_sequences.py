@@ -19,6 +19,8 @@ from recsys_emb.core import (
     masked_pool,
     pad,
 )
+from recsys_emb.core.dropout import Dropout
+from recsys_emb.core.seeding import seeded
 
 SEQUENCES = [[], [2, 3, 4, 5], [], [6], [7, 2], []]
 TOWERS = {
@@ -149,3 +151,12 @@ def test_a_causal_transformer_does_not_look_ahead(causal):
 def test_bad_options_are_named(options):
     with pytest.raises(SettingError, match=next(iter(options))):
         TransformerTower(Embedding(8, 8), **options)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5, 0.9])
+def test_dropout_drops_its_share_and_keeps_the_mean(share):
+    layer, ones = Dropout(share), torch.ones(333, 601)
+    with seeded([0], ones.device):
+        dropped = layer(ones)
+    assert (dropped == 0).float().mean() == pytest.approx(share, abs=0.005)
+    assert dropped.mean() == pytest.approx(1, abs=0.03) and torch.equal(layer.eval()(ones), ones)

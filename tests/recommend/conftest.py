@@ -60,7 +60,7 @@ def shop():
     """
     random = np.random.default_rng(0)
     rows = [(user, 6 * item + user % 6) for user in range(300) for item in random.permutation(25)[:4]]
-    rows += [(user, random.integers(150)) for user in range(300)]
+    rows = [(user, random.integers(150)) for user in range(300)] + rows  # each user's first row is of any topic
     return SimpleNamespace(
         data=pd.DataFrame(rows, columns=["user_id", "item_id"]),
         items=pd.DataFrame({"item_id": range(180), "topic": TOPICS * 30}),

@@ -61,7 +61,8 @@ def fits(monkeypatch):
 def test_history_fades_where_tastes_drift(method, drifters):
     model = Recommender(method).fit(drifters)
     lists = model.recommend(k=3)
-    assert (lists.item_id // 20 == lists.user_id % 5).mean() > 0.9 and "an event counts half" in str(model.summary())
+    assert (lists.item_id // 20 == lists.user_id % 5).mean() > 0.9
+    assert method in ("auto", "sequence") or "an event counts half" in str(model.summary())
     old, new = [0, 1, 2, 3], [20, 21, 22, 23]
     assert set(model.recommend_for(old + new, k=3).item_id // 20) == {1}
     assert set(model.recommend_for(new + old, k=3).item_id // 20) == {0}
@@ -124,7 +125,7 @@ def test_more_effort_tries_more_and_only_quick_leaves_out_the_two_tower(clubs):
 def test_only_the_parts_that_earn_a_weight_are_fitted_on_all_rows(sample, fits):
     found = facts(Recommender().fit(sample / "ratings.csv"))
     weights = {name: part["weight"] for name, part in found["parts"].items()}
-    assert {fit.name for fit in fits} == set(PARTS) - {"again", "features"}
+    assert {fit.name for fit in fits} == set(PARTS) - {"again", "features", "sequence"}
     assert sum(weights.values()) == pytest.approx(1)
     assert [fit.name for fit in fits[-len(weights) - 1 :]] == [*weights, found["fallback"]]
     assert fits[-1].pairs > max(fit.pairs for fit in fits[: -len(weights) - 1] if fit.name == "popular")

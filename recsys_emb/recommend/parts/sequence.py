@@ -23,6 +23,7 @@ from recsys_emb.recommend.parts.trained import TrainedPart, trainer_for
 from recsys_emb.recommend.parts.transitions import transitions
 
 FEWEST_EPOCHS, MOST_EPOCHS, PATIENCE = 3, 20, 3
+FAINT = 0.1  # of the strongest event of a history
 
 
 class Sequence(TrainedPart):
@@ -42,7 +43,7 @@ class Sequence(TrainedPart):
             return super().fit(histories, given, job)
         interests = histories.interests()
         settings = {**cls.defaults(interests, given, job), **given}
-        tensors, best = _learned(interests.in_order(), settings, job, stops_early=True)
+        tensors, best = _learned(_steps(interests), settings, job, stops_early=True)
         return cls({**settings, "epochs": best}, tensors)
 
     @staticmethod
@@ -62,10 +63,10 @@ class Sequence(TrainedPart):
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         """Always afresh: going on from a fit that lacked the latest events would leave those half learned."""
-        return _learned(histories.in_order(), settings, job, stops_early=False)[0]
+        return _learned(_steps(histories), settings, job, stops_early=False)[0]
 
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
-        steps, by_item = histories.in_order(), self.tensors.keys() & {ROWS, "sums", "patterns", "given"}
+        steps, by_item = _steps(histories), self.tensors.keys() & {ROWS, "sums", "patterns", "given"}
         kept = {**self.tensors, **{name: padded(self.tensors[name], job.item_count) for name in by_item}}
         fresh = (change.unlearned & ~kept["given"] if self.is_pretrained else change.unlearned)[:, None]
         if self.is_pretrained:
@@ -99,7 +100,7 @@ class Sequence(TrainedPart):
         return table
 
     def queries(self, histories: Histories) -> Tensor:
-        return self._towers.queries(histories.in_order())
+        return self._towers.queries(_steps(histories))
 
     @cached_property
     def _towers(self) -> SequenceTowers:
@@ -134,6 +135,13 @@ def _learned(steps: Bags, settings: Settings, job: Job, stops_early: bool) -> tu
     return kept | towers.state_dict() | {"sums": sums}, scores.index(max(scores)) + 1
 
 
+def _steps(histories: Histories) -> Bags:
+    """The Transformer takes every event alike, so it is not shown a faint one, such as a very low rating."""
+    owners, weights = histories.owners, histories.weights
+    strongest = weights.new_zeros(len(histories)).scatter_reduce_(0, owners, weights, "amax")
+    return histories.where(weights >= FAINT * strongest[owners]).in_order()
+
+
 def _near(steps: Bags, job: Job) -> Bags:
     """The matrix whose patterns the rows start at."""
     near = transitions(steps, job.item_count, window=8, reverse=1)
@@ -148,4 +156,4 @@ def _epoch_work(histories: Histories, settings: Settings, item_count: int) -> fl
     events, dim = float(histories.counts.sum()), settings["dim"]
     rivals = min(settings["negatives"], item_count) * (3 * dim + 200)
     steps = events / settings["batch_events"] + 1
-    return 3e8 * steps + events * (rivals + settings["layers"] * dim * (18 * dim + 2000))
+    return 5e8 * steps + events * (rivals + settings["layers"] * dim * (18 * dim + 2000))

@@ -35,6 +35,11 @@ class SequenceTowers(nn.Module):
             pooling="last",
             dropout=settings["dropout"],
         )
+        # So it starts as the latest item plus the mean of the history, which is a fair guess already.
+        for layer in self.tower.layers:
+            nn.init.eye_(layer.self_attn.in_proj_weight[-table.embedding_dim :])
+            nn.init.eye_(layer.self_attn.out_proj.weight)
+            nn.init.zeros_(layer.linear2.weight)
 
     @classmethod
     def of(cls, tensors: Mapping[str, Tensor], table: Embedding, settings: Settings) -> Self:
