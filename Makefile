@@ -18,6 +18,7 @@ test: .venv/installed
 bench: .venv/installed
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python benchmarks/quality.py
+	$(BIN)/python benchmarks/sequences.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/daily.py
 	$(BIN)/python benchmarks/features.py

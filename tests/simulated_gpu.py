@@ -93,6 +93,12 @@ class Generator(torch.Generator):
         return self._device
 
 
+def eigh(matrix, solve=torch.linalg.eigh):
+    """With signs that do not hang on rounding, so that both devices start from the same patterns."""
+    values, vectors = solve(matrix)
+    return values, vectors * vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
+
+
 class Cell(torch.nn.Linear):
     """Stands in for `nn.LSTM`, which torch runs only on real devices."""
 
@@ -182,10 +188,10 @@ def embedded(y, epochs, device, folder):
 
 
 if __name__ == "__main__":
-    torch.Generator = Generator
+    torch.Generator, torch.linalg.eigh = Generator, eigh
     EFFORTS["normal"] = replace(EFFORTS["normal"], rescorings=3, refits=2, size=0.5)  # the same code, less often
     fitting.MOST_EPOCHS = supervised.MOST_EPOCHS = 1
-    sequence.MOST_EPOCHS = 4
+    sequence.MOST_EPOCHS = 2
     sampler.FEWEST_SWEEPS = sampler.MOST_SWEEPS = 5
     LSTMTower.cell = Cell
     for module in (recommender, rating_model, trainer, classifier, word_vectors, estimator, options):

@@ -137,7 +137,10 @@ def test_an_update_learns_a_new_turn(model):
 
 
 def test_items_that_are_played_again_keep_every_place():
-    plays = timed([[0, 1 + user % 2, 0, 3 + user % 2, 0, 1 + user % 2] for user in range(200)])
+    """Item 0 comes between all the others, so only the one before it tells what is next."""
+    plays = timed(
+        [np.tile([0, 1 + user % 2, 0, 3 + user % 2], 4)[user % 3 : 6 + 2 * (user % 5)] for user in range(200)]
+    )
     model = Recommender("sequence", repeats=True, **FIXED).fit(plays)
     assert model.recommend(k=1).item_id.eq(0).all()
     assert (first(model, [0, 1, 0]), first(model, [0, 2, 0])) == (3, 4)

@@ -49,7 +49,7 @@ class Sequence(TrainedPart):
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
         settings = {
-            **Sequence.usual_settings(given, job),
+            **Sequence.usual_settings(given, job, int(128 * job.effort.size)),
             "temperature": 0.1,
             "dropout": 0.3,
             "layers": 1,

@@ -25,9 +25,9 @@ class TrainedPart(VectorPart):
     }
 
     @classmethod
-    def usual_settings(cls, given: Settings, job: Job) -> dict[str, Any]:
+    def usual_settings(cls, given: Settings, job: Job, usual_dim: int = 128) -> dict[str, Any]:
         vectors = job.vectors_for(cls.name)
-        dim = vectors.table.shape[1] if vectors else given.get("dim", job.dim or 128)
+        dim = vectors.table.shape[1] if vectors else given.get("dim", job.dim or usual_dim)
         rate = round(0.02 * (128 / dim) ** 0.5, 3)  # so that a step turns a row as far at any width
         freeze = {"freeze": FROZEN_EPOCHS if vectors.freeze is None else vectors.freeze} if vectors else {}
         return {"dim": dim, "learning_rate": rate, "loss": given.get("loss", "softmax"), **freeze}

@@ -81,9 +81,12 @@ class Tuner:
 
     def _validating(self, feedback: Feedback) -> Job:
         def validate(part: Part) -> float:
-            return float(self._alone(Member(part, Emphasis.fit(self.train(feedback), {}, part)), feedback).mean())
+            return float(self._alone(self._member(part, feedback, {}), feedback).mean())
 
         return replace(self._job, validate=validate)
+
+    def _member(self, part: Part, feedback: Feedback, emphasis: Settings) -> Member:
+        return Member(part, Emphasis.fit(self.train(feedback), emphasis, part, self._job.cold))
 
     def _alone(self, member: Member, feedback: Feedback) -> np.ndarray:
         return self.judge.ndcg(Blend([member]).scores(self.asked(feedback)))
@@ -107,7 +110,7 @@ class Tuner:
         self, part: Part, feedback: Feedback, chosen: Settings, emphasis: Settings, measure: Measure | None = None
     ) -> Trial:
         self.trials += 1
-        member = Member(part, Emphasis.fit(self.train(feedback), emphasis, part, self._job.cold))
+        member = self._member(part, feedback, emphasis)
         return Trial(member, feedback, chosen, measure(member) if measure else self._alone(member, feedback))
 
     def train(self, feedback: Feedback) -> Histories:
