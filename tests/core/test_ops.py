@@ -19,6 +19,7 @@ from recsys_emb.core.ops.ridge import Ridge
 from recsys_emb.core.ops.rows import RowGradient, adagrad_rows, coalesce
 from recsys_emb.core.ops.sparse_product import add_sparse_product
 from recsys_emb.core.ops.spectrum import leading_patterns
+from recsys_emb.core.ops.tally import tallied
 from recsys_emb.core.ops.top_k import top_k
 
 
@@ -171,3 +172,15 @@ def test_threads_cover_the_range_once_and_pass_errors_on(set_threads):
     assert (visits == 1).all()
     with pytest.raises(ZeroDivisionError):
         jit.run(lambda start, stop: 1 / (start - 700), 1000, 7)
+
+
+@pytest.mark.parametrize("k", [1, 4, 100])
+def test_a_tally_keeps_the_largest_totals_and_their_ties(device, k):
+    owners, indices, weights = np.random.default_rng(0).integers([[600], [20], [3]], size=(3, 4000))
+    dense = np.zeros((601, 20))
+    np.add.at(dense, (owners, indices), weights)
+    bags = Bags.from_pairs(torch.tensor(owners), torch.tensor(indices), 601, torch.tensor(weights).float())
+    kept, found = tallied(bags.to(device), 20, k).to(torch.device("cpu")), np.zeros_like(dense)
+    np.add.at(found, (kept.owners.numpy(), kept.indices.numpy()), kept.weights.numpy())
+    np.testing.assert_array_equal(found, dense * (dense >= np.sort(dense)[:, -min(k, 20), None]))
+    assert len(kept.indices) == np.count_nonzero(found)

@@ -168,7 +168,7 @@ def test_every_step_of_a_long_history_is_trained_on_once_and_little_is_padding()
     assert all(tuple(history[-51:-1]) in windows for history in histories if len(history) > 1)
 
 
-@pytest.mark.parametrize("at_once", [6, 2**21])
+@pytest.mark.parametrize("at_once", [7, 2**19])
 def test_transitions_are_faded_counts_within_each_history(device, at_once, monkeypatch):
     monkeypatch.setattr(transitions, "CELLS_AT_ONCE", at_once)
     histories = [np.random.default_rng(user).integers(9, size=user % 7) for user in range(30)]

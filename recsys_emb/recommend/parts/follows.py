@@ -28,7 +28,8 @@ class Follows(ItemToItemPart):
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         if start is not None and start.changes(settings) == {"recency_power"}:
             return start.tensors
-        return vars(transitions(histories.in_order(), job.item_count, settings["window"], settings["reverse"], POWERS))
+        table = transitions(histories.in_order(), job.item_count, settings["window"], settings["reverse"], POWERS)
+        return {**vars(table), "indices": table.indices.int()}
 
     def queries(self, histories: Histories) -> Bags:
         return replace(histories, weights=histories.weights * (histories.later + 1) ** -self.settings["recency_power"])
@@ -39,4 +40,4 @@ class Follows(ItemToItemPart):
     def work(self, histories: Histories, change: Settings) -> float:
         if set(change) == {"recency_power"}:
             return super().work(histories, change)
-        return 3000 * {**self.settings, **change}["window"] * float(histories.counts.sum()) + 60 * self.item_count**2
+        return 4000 * {**self.settings, **change}["window"] * float(histories.counts.sum())

@@ -144,8 +144,7 @@ def _steps(histories: Histories) -> Bags:
 
 def _near(steps: Bags, job: Job) -> Bags:
     """The matrix whose patterns the rows start at."""
-    near = transitions(steps, job.item_count, window=8, reverse=1)
-    return Bags(near.offsets, near.indices.long(), near.weights)
+    return transitions(steps, job.item_count, window=8, reverse=1)
 
 
 def _affordable_epochs(histories: Histories, settings: Settings, job: Job) -> int:
