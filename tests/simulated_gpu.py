@@ -19,7 +19,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, WordVectors
 from recsys_emb.core import LSTMTower, trainer
-from recsys_emb.recommend import recommender
+from recsys_emb.recommend import effort, recommender
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.options import METHODS
 from recsys_emb.recommend.parts import neighbours, sequence
@@ -191,7 +191,7 @@ if __name__ == "__main__":
     torch.Generator, torch.linalg.eigh = Generator, eigh
     EFFORTS["normal"] = replace(EFFORTS["normal"], rescorings=3, refits=2, size=0.5)  # the same code, less often
     fitting.MOST_EPOCHS = supervised.MOST_EPOCHS = 1
-    sequence.MOST_EPOCHS = 2
+    sequence.MOST_EPOCHS, effort.FEW_PAIRS = 2, 3000
     sampler.FEWEST_SWEEPS = sampler.MOST_SWEEPS = 5
     LSTMTower.cell = Cell
     for module in (recommender, rating_model, trainer, classifier, word_vectors, estimator, options):

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from recsys_emb import checks
-from recsys_emb.core.dropout import Dropout
 from recsys_emb.core.padding import POOLINGS, checked_mask, masked_pool
 from recsys_emb.core.positions import LearnedPositions, SinusoidalPositions
 from recsys_emb.errors import SettingError
@@ -28,7 +27,7 @@ class PoolingTower(nn.Module):
         super().__init__()
         self.table, self.output_dim = table, table.embedding_dim
         self.pooling = checks.one_of("pooling", pooling, POOLINGS)
-        self.dropout = Dropout(checks.fraction("dropout", dropout))
+        self.dropout = nn.Dropout(checks.fraction("dropout", dropout))
 
     def forward(self, indices: Tensor, mask: Tensor | None = None, added: Tensor | None = None) -> Tensor:
         states, packed_mask, _ = self._packed_states(indices, mask, added)
@@ -160,8 +159,6 @@ class TransformerTower(PoolingTower):
             nn.TransformerEncoderLayer(dim, heads, hidden_dim, dropout, batch_first=True, norm_first=True)
             for _ in range(checks.whole_number("layers", layers))
         )
-        for layer in self.layers:
-            layer.dropout = layer.dropout1 = layer.dropout2 = self.dropout
         self.norm = nn.LayerNorm(dim)
 
     def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:

@@ -7,8 +7,17 @@ import pandas as pd
 import pytest
 
 from recsys_emb import Recommender
+from recsys_emb.recommend import effort
 
 TOPICS = ["coffee", "garden", "camping", "baking", "music", "travel"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_searches():
+    """Tiny data is allowed seconds of refits, which only the tests of the search have a use for."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(effort, "FEW_PAIRS", 3000)
+        yield
 
 
 @pytest.fixture(scope="session")

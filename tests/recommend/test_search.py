@@ -24,6 +24,11 @@ def facts(model):
 
 
 @pytest.fixture(scope="module")
+def short_searches():
+    """Here they run in full."""
+
+
+@pytest.fixture(scope="module")
 def drifters():
     """Each user leaves one club of 20 items for another, whose number is user % 5."""
     random, rows = np.random.default_rng(0), []

@@ -64,6 +64,11 @@ class Bags:
         """For each entry, the number that come after it in its bag."""
         return self.offsets[1:][self.owners] - torch.arange(1, len(self.indices) + 1, device=self.offsets.device)
 
+    def largest(self, values: Tensor) -> Tensor:
+        """For each entry, the largest of its bag's `values`, or zero if that is larger."""
+        owners = self.owners
+        return values.new_zeros(len(self)).scatter_reduce_(0, owners, values, "amax")[owners]
+
     def take(self, rows: Tensor) -> Self:
         """These bags, in this order."""
         starts = self.offsets[rows]

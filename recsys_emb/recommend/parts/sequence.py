@@ -89,9 +89,8 @@ class Sequence(TrainedPart):
         return self.ladders_around(own, job)
 
     def work(self, histories: Histories, change: Settings) -> float:
-        return (self.settings["epochs"] + PATIENCE) * _epoch_work(
-            histories, {**self.settings, **change}, len(self.table)
-        )
+        settings = {**self.settings, **change}
+        return (settings["epochs"] + PATIENCE) * _epoch_work(histories, settings, self.item_count)
 
     @cached_property
     def table(self) -> Tensor:
@@ -105,11 +104,8 @@ class Sequence(TrainedPart):
     @cached_property
     def _towers(self) -> SequenceTowers:
         """Torch's rounding depends on the shape of a batch. In double precision, that does not reach a score."""
-        return (
-            SequenceTowers.of(self.tensors, Embedding.from_pretrained(self.tensors[ROWS]), self.settings)
-            .double()
-            .eval()
-        )
+        table = Embedding.from_pretrained(self.tensors[ROWS])
+        return SequenceTowers.of(self.tensors, table, self.settings).double().eval()
 
 
 def _learned(steps: Bags, settings: Settings, job: Job, stops_early: bool) -> tuple[dict[str, Tensor], int]:
@@ -137,9 +133,7 @@ def _learned(steps: Bags, settings: Settings, job: Job, stops_early: bool) -> tu
 
 def _steps(histories: Histories) -> Bags:
     """The Transformer takes every event alike, so it is not shown a faint one, such as a very low rating."""
-    owners, weights = histories.owners, histories.weights
-    strongest = weights.new_zeros(len(histories)).scatter_reduce_(0, owners, weights, "amax")
-    return histories.where(weights >= FAINT * strongest[owners]).in_order()
+    return histories.where(histories.weights >= FAINT * histories.largest(histories.weights)).in_order()
 
 
 def _near(steps: Bags, job: Job) -> Bags:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from recsys_emb.core.encoder import RESERVED
-from recsys_emb.core.ops.bags import Bags, running_total
+from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.padding import Padded, by_length, pad_bags
 from recsys_emb.recommend.parts.base import Change, Job, Settings
 from recsys_emb.recommend.parts.rivals import Rivals
@@ -31,13 +33,11 @@ class SequenceBatches:
     def __init__(
         self, steps: Bags, settings: Settings, job: Job, change: Change | None = None, share: float = 1
     ) -> None:
-        window, owners = settings["window"], steps.owners
         places = steps.where(steps.later > 0)  # the last item has no successor
-        firsts = torch.arange(len(owners), device=job.device) == steps.offsets[owners]
-        ends = places.later % window == 0
-        offsets = running_total(ends).bincount()[:-1].cumsum(0)
-        self.shown = Bags(torch.cat([offsets.new_zeros(1), offsets]), places.indices, places.weights)
-        self.following = Bags(self.shown.offsets, steps.indices[~firsts], steps.weights[~firsts])
+        following = steps.where(steps.later < steps.lengths[steps.owners] - 1)
+        ends = places.later % settings["window"] == 0
+        self.shown = replace(places, offsets=pad(ends.nonzero()[:, 0] + 1, (1, 0)))
+        self.following = replace(following, offsets=self.shown.offsets)
         self.settings, self.share = settings, share
         self.urgent = torch.zeros(len(self.shown), dtype=torch.bool)
         if change is not None:

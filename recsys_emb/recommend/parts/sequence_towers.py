@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from recsys_emb.core.dropout import Dropout
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.losses import LOSSES
 from recsys_emb.core.ops.bags import Bags
@@ -35,8 +36,10 @@ class SequenceTowers(nn.Module):
             pooling="last",
             dropout=settings["dropout"],
         )
-        # So it starts as the latest item plus the mean of the history, which is a fair guess already.
+        self.tower.dropout = Dropout(settings["dropout"])
         for layer in self.tower.layers:
+            layer.dropout = layer.dropout1 = layer.dropout2 = self.tower.dropout
+            # So it starts as the latest item plus the mean of the history, which is a fair guess already.
             nn.init.eye_(layer.self_attn.in_proj_weight[-table.embedding_dim :])
             nn.init.eye_(layer.self_attn.out_proj.weight)
             nn.init.zeros_(layer.linear2.weight)

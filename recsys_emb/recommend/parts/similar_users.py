@@ -60,9 +60,5 @@ class SimilarUsers(SparsePart):
 
 def _relative(overlaps: Bags) -> Tensor:
     """As shares of each bag's second largest, and at most 1: the largest is mostly the user's with themself."""
-    owners, weights = overlaps.owners, overlaps.weights
-
-    def largest(values: Tensor) -> Tensor:
-        return values.new_zeros(len(overlaps)).scatter_reduce_(0, owners, values, "amax")[owners]
-
+    weights, largest = overlaps.weights, overlaps.largest
     return (weights / largest(torch.where(weights < largest(weights), weights, 0))).clamp(max=1)
