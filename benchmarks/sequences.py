@@ -38,8 +38,10 @@ def ours(way, train, test, items):
         model = Recommender(**way.keywords, seed=seed, progress=False)
         seconds, _ = timed(partial(model.fit, train, items=items if way.attributes else None))
         scores = splits.judge(model.recommend(k=K), test, K)
-        weights = {name: round(part["weight"], 2) for name, part in model.summary().to_dict()["parts"].items()}
-        print(f"  seed {seed}: {scores}, {seconds:.0f} s, {weights}", flush=True)
+        parts = model.summary().to_dict()["parts"]
+        weights = {name: round(part["weight"], 2) for name, part in parts.items()}
+        network = parts.get("sequence", {}).get("settings", "")
+        print(f"  seed {seed}: {scores}, {seconds:.0f} s, {weights} {network}", flush=True)
         yield *scores, seconds
 
 

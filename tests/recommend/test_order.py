@@ -120,14 +120,22 @@ def test_leaving_the_last_out_ranks_the_whole_catalogue_for_one_item_a_user(ring
     assert found.table.ndcg["model"] == pytest.approx((1 / np.log2(hits["rank"] + 1)).sum() / 240)
 
 
-def test_training_stops_early_and_the_final_fit_has_the_best_number_of_epochs(ring, monkeypatch):
-    runs, fit = [], Trainer.fit
-    monkeypatch.setattr(Trainer, "fit", lambda trainer, *rest, **more: runs.append(fit(trainer, *rest, **more).history))
+def test_training_stops_early_and_the_final_fit_runs_as_long_as_did_well(ring, monkeypatch):
+    runs, fit, scores = [], Trainer.fit, iter([0.2, 0.5, 0.4, 0.499, 0.3, 0.9])
+
+    def scripted(trainer, batches, validate, **options):
+        runs.append(fit(trainer, batches, validate=validate and (lambda _: next(scores)), **options).history)
+
+    monkeypatch.setattr(Trainer, "fit", scripted)
     monkeypatch.setattr(Sequence, "ladders", lambda *_: {})
-    model = Recommender("sequence", dim=16, learning_rate=0.1).fit(ring)
-    best = int(np.argmax([epoch["score"] for epoch in runs[0]])) + 1
-    assert [len(run) for run in runs] == [best + 3, best]
-    assert model.summary().to_dict()["parts"]["sequence"]["settings"]["epochs"] == best
+    model = Recommender("sequence", dim=16).fit(ring)
+    assert [len(run) for run in runs] == [5, 4]
+    assert model.summary().to_dict()["parts"]["sequence"]["settings"]["epochs"] == 4
+
+
+def test_the_search_trains_until_the_held_out_rows_are_found(ring):
+    model = Recommender("sequence", dim=16).fit(ring)
+    assert model.summary().to_dict()["validation"]["ndcg"]["sequence"] > 0.9 and share_right(model) > 0.9
 
 
 def test_an_update_learns_a_new_turn(model):

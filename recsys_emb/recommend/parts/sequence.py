@@ -23,6 +23,7 @@ from recsys_emb.recommend.parts.trained import TrainedPart, trainer_for
 from recsys_emb.recommend.parts.transitions import transitions
 
 FEWEST_EPOCHS, MOST_EPOCHS, PATIENCE = 3, 20, 3
+AS_GOOD = 0.985  # of the best validation score. A level run hides small gains, so its last epoch is taken
 FAINT = 0.1  # of the strongest event of a history
 
 
@@ -38,13 +39,13 @@ class Sequence(TrainedPart):
 
     @classmethod
     def fit(cls, histories: Histories, given: Settings, job: Job, start: Self | None = None) -> Self:
-        """In a search it stops early, and its `epochs` are then those of its best validation score."""
+        """In a search it stops early, and its `epochs` are then as many as did well on the held-out rows."""
         if "epochs" in given or job.validate is None:
             return super().fit(histories, given, job)
         interests = histories.interests()
         settings = {**cls.defaults(interests, given, job), **given}
-        tensors, best = _learned(_steps(interests), settings, job, stops_early=True)
-        return cls({**settings, "epochs": best}, tensors)
+        tensors, epochs = _learned(_steps(interests), settings, job, stops_early=True)
+        return cls({**settings, "epochs": epochs}, tensors)
 
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
@@ -109,7 +110,7 @@ class Sequence(TrainedPart):
 
 
 def _learned(steps: Bags, settings: Settings, job: Job, stops_early: bool) -> tuple[dict[str, Tensor], int]:
-    """The tensors, and the number of epochs that they had."""
+    """The tensors, and the number of epochs that is worth running."""
     if vectors := job.vectors_for(Sequence.name):
         kept = {"given": vectors.found.to(job.device)}
         table = held(given_rows(vectors, job), kept["given"], settings["freeze"])
@@ -128,7 +129,8 @@ def _learned(steps: Bags, settings: Settings, job: Job, stops_early: bool) -> tu
     if len(batches.shown):
         trainer.fit(batches, epochs=settings["epochs"], validate=validate if stops_early else None, patience=PATIENCE)
     scores = [record.get("score", 0) for record in trainer.history] or [0]
-    return kept | towers.state_dict() | {"sums": sums}, scores.index(max(scores)) + 1
+    epochs = max(epoch for epoch, score in enumerate(scores, 1) if score >= AS_GOOD * max(scores))
+    return kept | towers.state_dict() | {"sums": sums}, epochs
 
 
 def _steps(histories: Histories) -> Bags:
