@@ -209,11 +209,12 @@ def test_auto_tries_the_transformer_where_order_matters_and_the_cost_fits(walks,
     assert "sequence" not in tried(Recommender(dim=16).fit(walks))
 
 
-def test_where_order_says_nothing_only_thorough_tries_the_transformer(fitted, timed_clubs, monkeypatch):
+def test_where_order_says_nothing_only_thorough_tries_the_transformer(sample, monkeypatch):
     monkeypatch.setitem(EFFORTS, "thorough", EFFORTS["quick"])
-    assert tried(fitted("auto")) & {"follows", "sequence"} == {"follows"}
-    assert "sequence" in tried(Recommender(dim=16, effort="thorough").fit(timed_clubs))
-    assert not tried(Recommender(dim=16, effort="thorough").fit(timed_clubs, time=False)) & {"follows", "sequence"}
+    ratings = sample / "ratings.csv"
+    assert tried(Recommender(dim=16).fit(ratings)) & {"follows", "sequence"} == {"follows"}
+    assert "sequence" in tried(Recommender(dim=16, effort="thorough").fit(ratings))
+    assert not tried(Recommender(dim=16, effort="thorough").fit(ratings, time=False)) & {"follows", "sequence"}
 
 
 def test_on_real_purchases_order_beats_what_goes_together(real_data):
