@@ -13,6 +13,7 @@ from recsys_emb import Recommender, SettingError, UnknownIdError
 from recsys_emb.recommend.options import METHODS
 
 PAIR = ["user_id", "item_id"]
+NAMES = pd.DataFrame({"item_id": range(39), "title": [f"作品 {item}" for item in range(39)]})
 PERSONAL = [method for method in METHODS if method != "popular"]
 WITH_VECTORS = ["auto", "als", "two-tower", "sequence"]
 
@@ -28,8 +29,7 @@ def method(request):
 
 @pytest.fixture(scope="module")
 def model(method, clubs):
-    names = pd.DataFrame({"item_id": range(39), "title": [f"作品 {item}" for item in range(39)]})
-    return Recommender(method, dim=15, device="cpu").fit(clubs, items=names)
+    return Recommender(method, dim=15, device="cpu").fit(clubs, items=NAMES)
 
 
 def seen(clubs, user):
@@ -168,7 +168,7 @@ def test_asking_for_what_a_method_lacks_raises(model, method):
 def test_fitting_again_leaves_nothing_stale(method, model, clubs):
     refitted = Recommender(method, dim=15, device="cpu").fit(clubs.head(300))
     refitted.similar_items(0), refitted.similar_users(0), refitted.recommend([0, "stranger"])
-    refitted.fit(clubs)
+    refitted.fit(clubs, items=NAMES)
     assert refitted.similar_items(0).score.equals(model.similar_items(0).score)
     assert refitted.similar_users(0).equals(model.similar_users(0))
     assert refitted.recommend([0, "stranger"]).score.equals(model.recommend([0, "stranger"]).score)

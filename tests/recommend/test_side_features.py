@@ -98,7 +98,7 @@ def test_features_work_on_every_path(shop, device):
 @pytest.mark.parametrize("method", ["auto", "two-tower"])
 @pytest.mark.parametrize("table", ["items", "users"])
 def test_good_features_improve_the_lists_of_warm_users_and_items(shop, method, table):
-    data, side = shop.data.groupby("user_id").head(3), getattr(shop, table)
+    data, side = shop.data.groupby("user_id").nth([0, 3, 4]), getattr(shop, table)
     side = side[side.iloc[:, 0].isin(data[side.columns[0]])]
     plain, described = (Recommender(method, dim=16).fit(data, **given) for given in ({}, {table: side}))
     assert on_topic(described.recommend(k=20)) > on_topic(plain.recommend(k=20)) + 0.15

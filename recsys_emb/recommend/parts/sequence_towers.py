@@ -1,7 +1,7 @@
 """A causal Transformer over a history against an item embedding, with one table for both."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +37,7 @@ class SequenceTowers(nn.Module):
             dropout=settings["dropout"],
         )
         self.tower.dropout = Dropout(settings["dropout"])
-        for layer in self.tower.layers:
+        for layer in cast(list[nn.TransformerEncoderLayer], self.tower.layers):
             layer.dropout = layer.dropout1 = layer.dropout2 = self.tower.dropout
             # So it starts as the latest item plus the mean of the history, which is a fair guess already.
             nn.init.eye_(layer.self_attn.in_proj_weight[-table.embedding_dim :])
