@@ -5,11 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, evaluate
 from recsys_emb.recommend.parts import PARTS, Part
 from recsys_emb.recommend.search.climbing import Trial, climb
+from recsys_emb.recommend.search.weighing import weigh
 
 START = pd.Timestamp("2024-01-01")
 
@@ -181,6 +183,16 @@ def test_a_gain_that_could_be_luck_is_not_taken():
     luck = np.tile([1, -1], 50)
     assert climbed(lambda rung: (rung - 4) * (luck + 0.05)) == 4
     assert climbed(lambda rung: (rung - 4) * (luck + 0.5)) == 9
+
+
+def test_a_peaked_part_for_which_a_share_is_too_much_gets_a_pinch():
+    """The first candidate is the right one. `peaked` settles the near ties, and is wrong about the clear cases."""
+    smooth = torch.tensor([[0.5, 0.51]] * 40 + [[0.53, 0.5]] * 60)
+    peaked = torch.tensor([[1.0, 0.0]] * 40 + [[0.0, 1.0]] * 60)
+    shortlist = SimpleNamespace(ndcg=lambda scores: (scores[:, 0] > scores[:, 1]).double().numpy())
+    scores = {"smooth": smooth, "peaked": peaked}
+    assert weigh(scores, shortlist, 0)["peaked"] == 0
+    assert 0.01 < weigh(scores, shortlist, 0, ["peaked"])["peaked"] < 0.03
 
 
 @pytest.mark.parametrize("seed", range(12))

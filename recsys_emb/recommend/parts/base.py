@@ -69,6 +69,7 @@ class Part(ABC):
     personal: ClassVar[bool] = True
     discovers: ClassVar[bool] = True  # whether it finds each user items that are new to them
     knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
+    peaked: ClassVar[bool] = False  # whether a few items take most of a row's length, so that a small weight tells
     leverage: ClassVar[float] = 1  # the power to which factors on its scores are raised
     ignores: ClassVar[frozenset[str]] = frozenset()  # the settings of emphasis that it has no use for
     public_settings: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}  # each with its check

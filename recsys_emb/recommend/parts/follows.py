@@ -18,6 +18,7 @@ class Follows(ItemToItemPart):
     """The nth latest item of a history votes for its `transitions`, divided by n to the `recency_power`."""
 
     name = "follows"
+    peaked = True
     ignores = frozenset({"fade_visits"})  # it fades by place, which also tells apart the rows of one time
 
     @staticmethod

@@ -23,7 +23,8 @@ def blended(trials: Mapping[str, Trial], tuner: Tuner, seed: int, settled: Colle
     members = {name: trials[name].member for name in names}
     shortlist = Shortlist(list(members.values()), tuner.asked(trials[names[0]].feedback), tuner.judge)
     scores = {name: shortlist.scores(member) for name, member in members.items()}
-    weights = weigh(scores, shortlist, seed)
+    peaked = [name for name in names if members[name].part.peaked]
+    weights = weigh(scores, shortlist, seed, peaked)
 
     def ndcg_in_blend(name: str, member: Member) -> np.ndarray:
         mine: Tensor = scores[name] if member is members[name] else shortlist.scores(member)
@@ -38,5 +39,5 @@ def blended(trials: Mapping[str, Trial], tuner: Tuner, seed: int, settled: Colle
         if best is not members[name]:
             members[name], scores[name] = best, shortlist.scores(best)
     if any(members[name] is not trials[name].member for name in names):
-        weights = weigh(scores, shortlist, seed)
+        weights = weigh(scores, shortlist, seed, peaked)
     return {name: replace(member, weight=weights[name]) for name, member in members.items()}
