@@ -11,6 +11,7 @@ from recsys_emb.errors import (
     ModelFileError,
     RecsysError,
     SettingError,
+    TooLargeError,
     TrainingError,
     UnknownIdError,
 )
@@ -70,6 +71,7 @@ __all__ = [
     "TableClassifier",
     "TableRegressor",
     "TextClassifier",
+    "TooLargeError",
     "Trainer",
     "TrainingError",
     "UnknownIdError",

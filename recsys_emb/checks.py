@@ -9,6 +9,7 @@ from recsys_emb.errors import SettingError
 
 T = TypeVar("T")
 LARGEST_DIM = 4096
+LARGEST_K = 10**9  # more than any catalogue, so that it can stand for all of one
 
 
 def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
@@ -17,6 +18,10 @@ def whole_number(name: str, value: object, least: int = 1, most: int | None = No
     if most is not None and int(value) > most:
         raise SettingError(f"{name} must be at most {most:,}, not {value!r}.")
     return int(value)
+
+
+def list_length(k: object) -> int:
+    return whole_number("k", k, most=LARGEST_K)
 
 
 def finite_number(name: str, value: object) -> float:

@@ -1,8 +1,14 @@
 """Everything that a user can cause is one of these, with the value, the place and the remedy."""
 
+from recsys_emb.terminal import inert
+
 
 class RecsysError(ValueError):
     """The base of every error that this library raises on purpose."""
+
+    def __str__(self) -> str:
+        """It may quote a file. A `KeyError` would also put the whole message in quotes."""
+        return inert(Exception.__str__(self))
 
 
 class DataError(RecsysError):
@@ -29,14 +35,16 @@ class MissingExtraError(RecsysError, ImportError):
     """An optional dependency is not installed."""
 
 
+class TooLargeError(RecsysError, MemoryError):
+    """The work cannot fit in memory."""
+
+
 class TrainingError(RecsysError):
     """Training diverged."""
 
 
 class UnknownIdError(RecsysError, KeyError):
     """A user, item or word is not among those that the model knows."""
-
-    __str__ = Exception.__str__  # KeyError would put the whole message in quotes
 
 
 def option(keyword: str) -> str:

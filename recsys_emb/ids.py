@@ -84,16 +84,20 @@ def in_form_of(values: Any, known: pd.Index) -> pd.Series:
     """
     column = as_column(values)
     codes, distinct = factorize(column)
-    if known.empty or distinct.empty or (codes < 0).any():
+    if known.empty or distinct.empty:
         return column
-    if _all_match(distinct, _WITH_POINT) and _all_match(known, _WHOLE):
-        return as_column(distinct.str.removesuffix(".0").take(codes))
-    if _all_match(distinct, _WHOLE) and _all_match(known, _WITH_POINT):
-        return as_column((distinct.astype(str) + ".0").take(codes))
+    if has_points(distinct) and _all_match(known, _WHOLE):
+        return as_column(distinct.str.removesuffix(".0").take(codes)).mask(codes < 0)
+    if _all_match(distinct, _WHOLE) and has_points(known):
+        return as_column((distinct.astype(str) + ".0").take(codes)).mask(codes < 0)
     return column
 
 
-def _all_match(ids: pd.Index, pattern: str) -> bool:
+def has_points(ids: pd.Index | pd.Series) -> bool:
+    return _all_match(ids.take([0]), _WITH_POINT) and _all_match(ids, _WITH_POINT)  # the first usually settles it
+
+
+def _all_match(ids: pd.Index | pd.Series, pattern: str) -> bool:
     return pattern == _WHOLE if is_integer(ids) else bool(ids.str.fullmatch(pattern).all())
 
 

@@ -1,17 +1,23 @@
 import os
+import resource
 import shlex
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import HealthCheck, settings
 
+from recsys_emb import FileError, memory
 from recsys_emb.apps.cli import main
 from recsys_emb.core.ops import jit
 
 ROOT = Path(__file__).resolve().parents[1]
 collect_ignore = ["simulated_gpu.py"]  # importing it, to look for doctests, would register its device here
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -61,6 +67,30 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def full_disk():
+    """Within it no file can grow past 10 kB, and the error must say so."""
+
+    @contextmanager
+    def full_disk():
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        with pytest.raises(FileError, match=r"Cannot write.*too large"):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, before[1]))
+            try:
+                yield
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return full_disk
+
+
+@pytest.fixture
+def free_memory(monkeypatch):
+    """Sets how many bytes the machine seems to have free, for work of any size."""
+    monkeypatch.setattr(memory, "SURELY_FREE", 0)
+    return lambda size: monkeypatch.setattr(memory, "available", lambda: size)
 
 
 @pytest.fixture

@@ -1,13 +1,15 @@
 import inspect
 import io
 import json
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from recsys_emb import Recommender, evaluate
+from recsys_emb import Recommender, RecsysError, evaluate
 from recsys_emb.apps.cli import commands
 
 COMMAND = [sys.executable, "-m", "recsys_emb"]
@@ -123,7 +125,65 @@ def test_a_closed_pipe_ends_quietly(run):
         [*COMMAND, "recommend", "a.model"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as process:
         process.stdout.close()
-        assert process.stderr.read() == b""
+        assert process.stderr.read() == b"" and process.wait() == 0
+
+
+def test_output_that_cannot_be_written_gets_one_clear_line(run):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*COMMAND, "info", "a.model"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "Error: Cannot write to standard output: No space left on device.\n")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_write_ends_quietly_and_leaves_nothing(write, number):
+    script = f"""
+import signal, sys
+from recsys_emb.apps.cli import main
+from recsys_emb.apps.cli.commands import app
+from recsys_emb.files.paths import replacing
+
+@app.command()
+def halfway(path: str):
+    with replacing(path) as temporary:
+        temporary.write_text("half")
+        signal.raise_signal({int(number)})
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
+main()
+"""
+    path = write("earlier")
+    done = subprocess.run([sys.executable, "-c", script, "halfway", path], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (128 + number, b"", b"")
+    assert path.read_text() == "earlier" and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit clubs.csv -o link",
+        "fit clubs.csv --items names.csv -o names.csv",
+        "fit absent.csv -o clubs.csv",
+        "recommend a.model --only names.csv -o names.csv",
+        "similar a.model 1 --exclude names.csv -o ./names.csv",
+        "forget a.model --users clubs.csv -o link",
+        "embed clubs.csv -o clubs.csv",
+        "embed clubs.csv --save link",
+    ],
+)
+def test_an_output_never_replaces_an_input(run, tmp_path, line):
+    (tmp_path / "link").symlink_to("clubs.csv")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    run(line, status=2)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_files_text_cannot_steer_the_terminal_from_a_summary_or_a_message(command, write):
+    write("user\x1b[2J],item\n1,a\n", "a.csv"), write("item_id,name\na,x\n", "b.csv")
+    model = Recommender(dim=2).fit("a.csv", items="b.csv")
+    with pytest.raises(RecsysError) as caught:
+        Recommender.load("\x1b[2J")
+    shown = [command("fit a.csv --items b.csv -o a.model").err, command("info a.model").out, str(model.summary())]
+    assert all(r"\x1b[2J" in text and "\x1b" not in text for text in [*shown, str(caught.value)])
 
 
 def test_movielens_from_file_to_lists(real_data, tmp_path):

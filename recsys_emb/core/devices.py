@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from recsys_emb import memory
 from recsys_emb.errors import SettingError
 
 
@@ -18,6 +19,13 @@ def resolve_device(device: str | torch.device) -> torch.device:
     if name not in present:
         raise SettingError(f"The device {name!r} is not available. Choose from: auto, {', '.join(present)}.")
     return torch.device(name)
+
+
+def free_memory(device: torch.device) -> int:
+    """In bytes. On a GPU, that includes what torch holds but does not use."""
+    if device.type != "cuda":
+        return memory.available()
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 def move(batch: Any, device: torch.device) -> Any:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from recsys_emb import memory
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import ROWS_PER_THREAD, DotTable
 from recsys_emb.core.ops.sparse_product import add_sparse_product
 from recsys_emb.core.ops.top_k import top_k
 
 BUFFER_SCORES = 2**26  # 256 MB
+BYTES_PER_PLACE = 64  # of a list, on its way to a row of results
 
 
 class DenseTerm(NamedTuple):
@@ -36,6 +38,8 @@ class Lists(NamedTuple):
 
     @classmethod
     def blank(cls, count: int, k: int, device: torch.device) -> "Lists":
+        work = f"Making {count:,} lists of {k:,}"
+        memory.require(BYTES_PER_PLACE * count * k, work, "Lower k, or ask for fewer lists at a time.")
         return cls(torch.full((count, k), -1, device=device), torch.zeros(count, k, device=device))
 
 

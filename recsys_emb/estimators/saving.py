@@ -23,7 +23,9 @@ def pack_classes(classes: np.ndarray) -> State:
 
 
 def unpack_classes(state: State) -> np.ndarray:
-    return np.array(state["values"], state["dtype"])
+    if (kind := np.dtype(state["dtype"])).kind not in "biufO":  # any other can have any size
+        raise ValueError(f"classes cannot be of the type {kind}")
+    return np.array(state["values"], kind)
 
 
 def _plain(value: Any) -> Any:

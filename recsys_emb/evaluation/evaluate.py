@@ -43,7 +43,7 @@ def evaluate(
     future. `holdout` is a fraction or, for `date`, a date or a period such as "30d". The rest is as for `fit`.
     A `RatingModel` is judged by its errors instead.
     """
-    k, seed, holdout = checks.whole_number("k", k), checks.seed_number(seed), checked_holdout(split, holdout)
+    k, seed, holdout = checks.list_length(k), checks.seed_number(seed), checked_holdout(split, holdout)
     if not isinstance(model, Recommender | RatingModel | None):
         raise SettingError(f"model must be a Recommender, such as Recommender('als'), or a RatingModel, not {model!r}.")
     model = Recommender(seed=seed) if model is None else copy.copy(model)

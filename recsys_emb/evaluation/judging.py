@@ -22,7 +22,7 @@ def ranking_metrics(recommendations: Source, truth: Source, k: int = 10) -> dict
     >>> found["recall"], found["precision"], found["mrr"], found["users"]
     (1.0, 0.1, 0.5, 1)
     """
-    k = checks.whole_number("k", k)
+    k = checks.list_length(k)
     lists, wanted = read_lists(recommendations), read_truth(truth)
     if wanted.empty:
         raise DataError("The truth has no rows, so there is nobody to score. Give it the relevant (user, item) pairs.")

@@ -49,5 +49,7 @@ class GivenVectors:
     @classmethod
     def from_state(cls, state: State) -> Self:
         matrix, centre = torch.from_numpy(state["matrix"]), torch.from_numpy(state["centre"])
+        if matrix.shape != (len(state["keys"]), len(centre)):
+            raise ValueError("the given vectors do not match their keys")
         coverage = Coverage(state["coverage"]["total"], tuple(state["coverage"]["missing"]))
         return cls(CategoryEncoder.from_categories(state["keys"]), matrix, centre, state["scale"], coverage)

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.features import tokenizers
@@ -19,6 +20,7 @@ from recsys_emb.files.model_file import State
 MOST_NGRAMS = 500_000  # of each kind
 CHUNK = 5_000_000  # characters, whose n-grams are held at once
 FEW_TEXTS = 200
+LONGEST_NGRAM = 5
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class NgramField:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(state["unit"], tuple(state["sizes"]), CategoryEncoder.from_categories(state["hashes"]))
+        least, most = (checks.whole_number("an n-gram's size", size, most=LONGEST_NGRAM) for size in state["sizes"])
+        return cls(state["unit"], (least, most), CategoryEncoder.from_categories(state["hashes"]))
 
     def _known(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
         hashes = self._hashes(texts, tokenizer)

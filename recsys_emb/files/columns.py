@@ -5,7 +5,7 @@ from numbers import Integral
 
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.files.tables import Table
-from recsys_emb.files.vocabulary import USUAL_NAMES, spelling
+from recsys_emb.files.vocabulary import PEOPLE, USUAL_NAMES, plain_name, spelling
 
 Column = str | int | None  # a name, a position, False for none, or None to have it found
 _HEADERLESS_ORDER = ("user", "item", "rating", "time")
@@ -28,9 +28,12 @@ def find_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]:
 
 
 def by_usual_name(table: Table, role: str, taken: set[int]) -> int | None:
-    names = {position: spelling(name) for position, name in enumerate(table.header or ())}
+    names = {position: plain_name(name) for position, name in enumerate(table.header or ()) if position not in taken}
     for usual in USUAL_NAMES[role]:
-        matches = [position for position, name in names.items() if name in usual and position not in taken]
+        matches = [position for position, name in names.items() if name in usual]
+        if len(matches) == 1 and role == "user":  # `customer` may name the `customer_id`, but `user` is someone else
+            people = (position for position, name in names.items() if name in PEOPLE)
+            matches += [position for position in people if not names[matches[0]].startswith(names[position])]
         if len(matches) > 1 and role != "name":
             rivals = " and ".join(map(table.label, matches))
             raise DataError(f"{table.origin}: {rivals} could each be the {role}. Choose with {option(role)}.")
@@ -64,9 +67,10 @@ def _locate(table: Table, role: str, column: Column) -> int:
 
 
 def choices(table: Table, role: str) -> str:
-    if table.width == 1:
+    if table.width == 1 and table.medium == "text":
         return f"It reads as one column: if it has more, name their separator with {option('sep')}."
     if not table.header:
         return f"It has no header: give {option(role)} a position from 0 to {table.width - 1}."
     names = ", ".join(repr(name[:40]) for name in table.header[:30]) + ", ..." * (table.width > 30)
-    return f"Give {option(role)} one of {names}, or a position from 0."
+    doubt = " If that row is data, pass header=False (--no-header)." * table.is_text
+    return f"Give {option(role)} one of {names}, or a position from 0.{doubt}"

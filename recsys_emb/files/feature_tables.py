@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -20,11 +21,9 @@ _CODE = r"0\d+|\d{16,}"  # a number would lose its zeros, or its last digits
 NEARLY_ALL = 0.9
 
 
-def read_features(
-    source: Source, names: Collection[str], codes: Collection[str], sep: str | None, encoding: str | None
-) -> pd.DataFrame:
+def read_features(source: Source, names: Collection[str], codes: Collection[str], **reading: Any) -> pd.DataFrame:
     """Columns that are among `names` get that spelling, and those among `codes` stay text whatever they hold."""
-    table = read_table(source, names, sep, encoding)
+    table = read_table(source, names, **reading)
     if table.header is None and len(table.cells):
         table = _headed(table, names)
     if table.cells.empty:
@@ -48,7 +47,10 @@ def _headed(table: Table, names: Collection[str]) -> Table:
     is_named = not set(map(spelling, names)).isdisjoint(map(spelling, header))
     if not is_named and (any(map(is_number_or_date, header)) or rest.eq(first).any(axis=None)):
         place = f"{table.origin}, {table.row_name(table.cells.index[0])}"
-        raise DataError(f"{place}: this looks like data, not a header. Put a row of column names above it.")
+        raise DataError(
+            f"{place}: this looks like data, not a header. Put a row of column names above it or, if it is one, "
+            "pass --header."
+        )
     return replace(table, header=header, cells=rest)
 
 

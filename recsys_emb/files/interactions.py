@@ -1,7 +1,7 @@
 """Who did what: a file or DataFrame as one clean row for each event."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -9,10 +9,13 @@ import pandas as pd
 from recsys_emb import checks
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.files.columns import Column, find_columns
+from recsys_emb.files.doubts import check_first_row, check_guesses, check_points
 from recsys_emb.files.id_columns import is_blank, parse_ids
+from recsys_emb.files.limits import LARGEST_NUMBER
 from recsys_emb.files.numbers import parse_numbers
 from recsys_emb.files.tables import Source, Table, read_table
-from recsys_emb.files.times import parse_times
+from recsys_emb.files.times import parse_times, with_clocks
+from recsys_emb.terminal import inert
 
 FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
 
@@ -25,6 +28,7 @@ class DataSummary:
     rows_read: int
     rows_kept: int
     dropped: dict[str, int]
+    guessed_encoding: str | None = field(default=None, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -35,7 +39,9 @@ class DataSummary:
             for role, column in self.columns.items()
         )
         rows = f"{self.rows_read:,} read, {self.rows_kept:,} kept, {sum(self.dropped.values()):,} dropped"
-        return f"Columns: {columns}\nRows: {rows}" + (f" ({_listed(self.dropped)})" if self.dropped else "")
+        rows += f" ({_listed(self.dropped)})" * bool(self.dropped)
+        guess = f"Encoding: {self.guessed_encoding}, by a guess. If names look garbled, pass {option('encoding')}\n"
+        return guess * bool(self.guessed_encoding) + f"Columns: {inert(columns)}\nRows: {rows}"
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,7 @@ class Form:
     width: int
     places: dict[str, int]  # of each role
     time_style: str | None
-    sep: str | None  # if it was given
-    encoding: str | None  # likewise
+    given: dict[str, Any]  # `sep`, `encoding` and `header`, each None unless it was given
 
 
 class Interactions:
@@ -82,11 +87,12 @@ def read_interactions(
     time_format: str | None = None,
     sep: str | None = None,
     encoding: str | None = None,
+    header: bool | None = None,
 ) -> Interactions:
-    """Read a path or a DataFrame.
+    """Read a path, a pandas, Polars or Arrow table, or a SciPy sparse matrix of users by items.
 
     A column is given by name or by position from 0, and `False` ignores one. Left out, it is found by its
-    usual names or, with no header, by position: user, item, rating, time.
+    usual names or, with no header, by position: user, item, rating, time. `header` says whether there is one.
 
     >>> sales = pd.DataFrame({"顧客ID": [7, 7, None], "商品ID": ["007", "42", "42"], "数量": [2, -1, 1]})
     >>> read_interactions(sales).summary()
@@ -94,41 +100,54 @@ def read_interactions(
     Rows: 3 read, 1 kept, 2 dropped (blank user: 1, weight of zero or less: 1)
     """
     given = {"user": user, "item": item, "rating": rating, "weight": weight, "time": time}
-    table = read_table(source, [column for column in given.values() if isinstance(column, str)], sep, encoding)
+    reading: dict[str, Any] = {"sep": sep, "encoding": encoding, "header": header}
+    table = read_table(source, [column for column in given.values() if isinstance(column, str)], **reading)
     if len(table.cells) == 0:
         raise DataError(f"{table.origin} has no rows of data.")
-    form = Form(table.header, table.width, find_columns(table, given), None, sep, encoding)
-    return parse_interactions(table, form, time_format)
+    form = Form(table.header, table.width, find_columns(table, given), None, reading)
+    guessed = [role for role in form.places if given[role] is None]
+    interactions = parse_interactions(table, form, time_format, guessed)
+    check_points(table, interactions.frame, form.places)
+    return interactions
 
 
-def parse_interactions(table: Table, form: Form, time_format: str | None) -> Interactions:
+def parse_interactions(
+    table: Table, form: Form, time_format: str | None, guessed: Collection[str] = ()
+) -> Interactions:
+    """The roles that are `guessed` have places that nobody has confirmed."""
     found = form.places
     rows = pd.DataFrame({role: table.cells[column] for role, column in found.items()}, copy=False)
     dropped: dict[str, int] = {}
 
-    def without(unusable: pd.Series, reason: str) -> pd.DataFrame:
+    def without(unusable: pd.Series, role: str, reason: str) -> pd.DataFrame:
         if not unusable.any():
             return rows
         dropped[reason] = int(unusable.sum())
         if unusable.all():
-            raise DataError(f"{table.origin} has no usable rows ({_listed(dropped)}). Check its columns.")
+            raise DataError(f"{table.origin} has no usable rows ({_listed(dropped)}). {_remedy(role)}")
         return rows[~unusable]
 
     def cells(role: str) -> pd.Series:
         return rows[role].rename(found[role])
 
     for role in found:
-        rows = without(is_blank(rows[role]), f"blank {role}")
+        rows = without(is_blank(rows[role]), role, f"blank {role}")
     if "weight" in found:
         rows = rows.assign(weight=_parse(table, "weight", cells("weight")))
-        rows = without(rows["weight"] <= 0, "weight of zero or less")
+        rows = without(rows["weight"] <= 0, "weight", "weight of zero or less")
     columns = {FIELDS[role]: _parse(table, role, cells(role)) for role in found if role != "time"}
     if "time" in found:
-        columns[FIELDS["time"]], style = parse_times(table, cells("time"), time_format, form.time_style)
+        times = cells("time") if time_format else with_clocks(table, cells("time"))
+        columns[FIELDS["time"]], style = parse_times(table, times, time_format, form.time_style)
         form = replace(form, time_style=style)
-    frame = pd.DataFrame(columns, copy=False).reset_index(drop=True)
+    frame = pd.DataFrame(columns, copy=False)
+    if table.header is None:
+        check_guesses(table, frame, {role: found[role] for role in guessed})
+        if table.is_text and form.given["header"] is None:
+            check_first_row(table, frame)
     names = {role: table.header[column] if table.header else column for role, column in found.items()}
-    return Interactions(frame, DataSummary(names, len(table.cells), len(frame), dropped), form)
+    summary = DataSummary(names, len(table.cells), len(frame), dropped, table.guessed_encoding)
+    return Interactions(frame.reset_index(drop=True), summary, form)
 
 
 def as_interactions(data: Source | Interactions, columns: Mapping[str, Any]) -> Interactions:
@@ -147,12 +166,16 @@ def check_keywords(data: object, columns: Mapping[str, Any]) -> None:
 def _parse(table: Table, role: str, cells: pd.Series) -> pd.Series:
     if role in ("user", "item"):
         return parse_ids(table, cells)
-    remedy = f"Mend it, choose another column with {option(role)}, or use none: {role}=False (--{role} none)."
-    numbers = parse_numbers(table, cells, remedy)
-    if role == "rating" and table.header is None and numbers.min() > 1e6:
-        problem = f"is too large for a rating. If the column holds times, pass time={cells.name} (--time {cells.name})."
-        raise table.bad_cell(cells, numbers > 1e6, problem)
+    as_times = f" If it holds times, pass time={cells.name} (--time {cells.name})." * (table.header is None)
+    numbers = parse_numbers(table, cells, _remedy(role) + as_times)
+    if (huge := numbers.abs() > LARGEST_NUMBER).any():
+        raise table.bad_cell(cells, huge, f"is past the limit of {LARGEST_NUMBER:g}. {_remedy(role)}")
     return numbers
+
+
+def _remedy(role: str) -> str:
+    none = f", or use none: {role}=False (--{role} none)" * (role not in ("user", "item"))
+    return f"Mend it, or choose another column with {option(role)}{none}."
 
 
 def _listed(dropped: dict[str, int]) -> str:

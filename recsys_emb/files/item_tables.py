@@ -8,6 +8,7 @@ import pandas as pd
 from recsys_emb import ids
 from recsys_emb.errors import DataError
 from recsys_emb.files.columns import by_usual_name
+from recsys_emb.files.frames import is_frame
 from recsys_emb.files.id_columns import is_blank
 from recsys_emb.files.numbers import parse_numbers
 from recsys_emb.files.tables import Source, Table, read_table
@@ -15,13 +16,14 @@ from recsys_emb.files.times import parse_times
 from recsys_emb.files.vocabulary import spelling
 
 FittedColumns = Mapping[str, str | int]  # what the interactions called each role
+Known = Mapping[str, pd.Index]  # the fitted IDs of each role
 _PLAIN: FittedColumns = {"user": "user_id", "item": "item_id"}
 
 
-def read_pairs_at_times(source: Source, fitted: FittedColumns, time_format: str | None) -> pd.DataFrame:
+def read_pairs_at_times(source: Source, fitted: FittedColumns, known: Known, time_format: str | None) -> pd.DataFrame:
     """As `read_pairs`, with a `timestamp` if the fitted data had times and the table has too. A blank one is NaT."""
     table = _read(source, fitted)
-    pairs = _pairs(table, fitted)
+    pairs = _pairs(table, fitted, known)
     if "time" not in fitted:
         return pairs
     by_position = fitted["time"] if isinstance(fitted["time"], int) else 3
@@ -31,9 +33,9 @@ def read_pairs_at_times(source: Source, fitted: FittedColumns, time_format: str 
     return pairs.assign(timestamp=parse_times(table, table.cells[column][~blank], time_format).values)
 
 
-def read_pairs(source: Source, fitted: FittedColumns) -> pd.DataFrame:
+def read_pairs(source: Source, fitted: FittedColumns, known: Known) -> pd.DataFrame:
     """`user_id` and `item_id` for every row, blank or not: the columns so named, or else the first two."""
-    return _pairs(_read(source, fitted), fitted)
+    return _pairs(_read(source, fitted), fitted, known)
 
 
 def read_truth(source: Source) -> pd.DataFrame:
@@ -61,12 +63,12 @@ def read_ids(source: Source, role: str, fitted: FittedColumns, known: pd.Index) 
     return _ids(table, role, fitted, known)
 
 
-def read_items_or_pairs(source: Source, fitted: FittedColumns, known: pd.Index) -> pd.Series | pd.DataFrame:
+def read_items_or_pairs(source: Source, fitted: FittedColumns, known: Known) -> pd.Series | pd.DataFrame:
     """Items, if the table has one column, or starts with its item column and names no user; else pairs."""
-    table = _read_list(source, fitted, known)
+    table = _read_list(source, fitted, known["item"])
     if table.width < 2 or (named_column(table, "item", fitted) == 0 and named_column(table, "user", fitted) is None):
-        return _ids(table, "item", fitted, known)
-    return _pairs(table, fitted)
+        return _ids(table, "item", fitted, known["item"])
+    return _pairs(table, fitted, known)
 
 
 def _read(source: Source, fitted: FittedColumns, spaces: bool = True) -> Table:
@@ -75,7 +77,7 @@ def _read(source: Source, fitted: FittedColumns, spaces: bool = True) -> Table:
 
 def _read_list(source: Source, fitted: FittedColumns, known: pd.Index) -> Table:
     """Where IDs hold spaces, a line such as `Green tea` is one of them and not two cells."""
-    spaces = isinstance(source, pd.DataFrame) or ids.is_integer(known) or not known.str.contains(" ").any()
+    spaces = is_frame(source) or ids.is_integer(known) or not known.str.contains(" ").any()
     return _read(source, fitted, spaces)
 
 
@@ -84,7 +86,7 @@ def _ids(table: Table, role: str, fitted: FittedColumns, known: pd.Index) -> pd.
     cells = cells[~is_blank(cells)]
     if table.is_text and table.width == 1 and table.header and table.header[0] in known:
         return ids.as_column([*table.header, *cells])  # what looked like a header is the first ID
-    return cells
+    return ids.in_form_of(cells, known)
 
 
 def named_column(table: Table, role: str, fitted: FittedColumns) -> int | None:
@@ -104,8 +106,10 @@ def _pair_columns(table: Table, fitted: FittedColumns) -> dict[str, pd.Series]:
     return {"user_id": table.cells[user], "item_id": table.cells[item]}
 
 
-def _pairs(table: Table, fitted: FittedColumns) -> pd.DataFrame:
-    return pd.DataFrame(_pair_columns(table, fitted))
+def _pairs(table: Table, fitted: FittedColumns, known: Known) -> pd.DataFrame:
+    columns = _pair_columns(table, fitted).items()
+    found = {name: ids.in_form_of(cells, known[name.removesuffix("_id")]) for name, cells in columns}
+    return pd.DataFrame(found).set_axis(table.cells.index)
 
 
 def _whole_pairs(table: Table) -> pd.DataFrame:

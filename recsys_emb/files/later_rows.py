@@ -43,8 +43,8 @@ def _read(source: Source, keywords: Mapping[str, Any], fitted: Form, optional: b
     for role in (role for role, column in given.items() if is_given(column) and role not in fitted.places):
         raise SettingError(f"The model was fitted without {role}s. Leave out {option(role)}, or fit it again.")
     names = [column for column in (*given.values(), *_names(fitted).values()) if isinstance(column, str)]
-    sep, encoding = (keywords.get(name) or getattr(fitted, name) for name in ("sep", "encoding"))
-    table = read_table(source, names, sep, encoding)
+    reading = {name: then if keywords.get(name) is None else keywords[name] for name, then in fitted.given.items()}
+    table = read_table(source, names, **reading)
     if len(table.cells) == 0:
         if optional:
             return None
@@ -52,7 +52,8 @@ def _read(source: Source, keywords: Mapping[str, Any], fitted: Form, optional: b
     given = {role: _place(table, role, fitted) if column is None else column for role, column in given.items()}
     for role in (role for role in ("user", "item") if given[role] is False):
         raise DataError(f"{table.origin} lacks the {role}s' column{_as_named(fitted, role)}. {choices(table, role)}")
-    return parse_interactions(table, replace(fitted, places=find_columns(table, given)), keywords.get("time_format"))
+    form = replace(fitted, places=find_columns(table, given), given=reading)
+    return parse_interactions(table, form, keywords.get("time_format"))
 
 
 def _place(table: Table, role: str, fitted: Form) -> Column:

@@ -6,7 +6,9 @@ in the header.
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,13 @@ import pyarrow as pa
 import safetensors
 import safetensors.numpy
 
-from recsys_emb.errors import ModelFileError
-from recsys_emb.files.paths import PathLike, readable, replacing
+from recsys_emb import checks, memory
+from recsys_emb.errors import MissingExtraError, ModelFileError, TooLargeError
+from recsys_emb.files.paths import PathLike, model_path, readable, replacing
 
 FORMAT_VERSION = 1
 _KEY = "recsys_emb"
+_REMEDY = "Copy it again, or fit the model again."
 State = dict[str, Any]
 
 
@@ -27,33 +31,46 @@ def write_model(path: PathLike, kind: str, state: State) -> None:
     tensors: dict[str, np.ndarray] = {}
     header = {"version": FORMAT_VERSION, "kind": kind, "state": _pack(state, "", tensors)}
     metadata = {_KEY: json.dumps({**header, "checksum": _checksum(header, tensors)})}
-    with replacing(path) as temporary:
+    with replacing(model_path(path)) as temporary:
         temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
 
 
-def read_model(path: PathLike, kind: str) -> State:
+@contextmanager
+def reading_model(path: PathLike, kind: str) -> Iterator[State]:
+    """Gives the state. Whatever goes wrong as a model is built from it is the fault of the file."""
     file = readable(path)
-    try:
-        with safetensors.safe_open(file, "numpy") as opened:
-            header = json.loads((opened.metadata() or {})[_KEY])
-            if header["version"] > FORMAT_VERSION:
-                raise ModelFileError(
-                    f"{file} has format version {header['version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade recsys_emb."
-                )
-            tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
-        checksum = header.pop("checksum")
-    except ModelFileError:
-        raise
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
-        raise ModelFileError(
-            f"{file} is not a recsys_emb model, or is damaged. Copy it again, or fit the model again."
-        ) from None
-    if checksum != _checksum(header, tensors):
-        raise ModelFileError(f"{file} is damaged: its checksum is wrong. Copy it again, or fit the model again.")
+    memory.require(file.stat().st_size, f"Loading {file}", "Use a larger machine, or fit with a lower dim.")
+    with _blamed(f"{file} is not a recsys_emb model, or is damaged"):
+        header, tensors = _contents(file)
     if header["kind"] != kind:
-        raise ModelFileError(f"{file} holds a {header['kind']}, not a {kind}.")
-    return _unpack(header["state"], tensors)
+        raise ModelFileError(f"{file} holds a {header['kind']!s:.40}, not a {kind}.")
+    with _blamed(f"{file} is damaged: its contents do not fit together"):
+        yield _unpack(header["state"], tensors)
+
+
+def _contents(file: Path) -> tuple[State, dict[str, np.ndarray]]:
+    with safetensors.safe_open(file, "numpy") as opened:
+        saved = json.loads((opened.metadata() or {})[_KEY])
+        if checks.whole_number("version", saved["version"]) > FORMAT_VERSION:
+            raise ModelFileError(
+                f"{file} has format version {saved['version']}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade recsys_emb."
+            )
+        tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+    header = {field: saved[field] for field in ("version", "kind", "state")}
+    if saved["checksum"] != _checksum(header, tensors):
+        raise ModelFileError(f"{file} is damaged: its checksum is wrong. {_REMEDY}")
+    return header, tensors
+
+
+@contextmanager
+def _blamed(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except (ModelFileError, MissingExtraError, TooLargeError):
+        raise
+    except Exception as error:
+        raise ModelFileError(f"{fault} ({error!s:.200}). {_REMEDY}") from error
 
 
 def _pack(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
@@ -71,12 +88,13 @@ def _pack(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
 
 
 def _unpack(node: Any, tensors: dict[str, np.ndarray]) -> Any:
+    """A tensor serves once, or a short header could have it copied without end."""
     if not isinstance(node, dict):
         return node
     if "$tensor" in node:
-        return tensors[node["$tensor"]]
+        return tensors.pop(node["$tensor"])
     if "$text" in node:
-        offsets, data = (tensors[f"{node['$text']}/{piece}"] for piece in ("offsets", "bytes"))
+        offsets, data = (tensors.pop(f"{node['$text']}/{piece}") for piece in ("offsets", "bytes"))
         text = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
         text.validate(full=True)
         return pd.Index(text.to_pandas(), dtype=str)

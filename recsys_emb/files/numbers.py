@@ -1,9 +1,11 @@
 """A column of cells as numbers."""
 
+import re
 import unicodedata
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from recsys_emb.files.tables import Table
 
@@ -15,8 +17,10 @@ NUMBER = rf"(?:{_WITH_POINT}|{_WITH_COMMA}|{_SPACED}|[+-]?(\d+\.?\d*|\.\d+)([eE]
 
 def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:
     """`cells`, none of them blank, as finite float64. A decimal comma is read where the column settles it."""
-    if pd.api.types.is_numeric_dtype(cells):
+    if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_complex_dtype(cells):
         numbers = cells.astype(np.float64)
+    elif (plain := _plain_numbers(table, cells)) is not None:
+        numbers = plain
     else:
         codes, text = distinct_text(cells)
         text = text.mask(text.str.fullmatch(_SPACED), text.str.replace(" ", ""))
@@ -37,9 +41,23 @@ def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:
     return numbers
 
 
+def _plain_numbers(table: Table, cells: pd.Series) -> pd.Series | None:
+    """The quick way, for a column that needs no thought."""
+    if not table.is_text or (table.sep == ";" and cells.str.contains(".", regex=False).any()):
+        return None
+    try:
+        return pd.Series(np.array(pa.array(cells).cast(pa.float64())), cells.index)
+    except pa.ArrowInvalid:
+        return None
+
+
 def distinct_text(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """Each distinct cell once, with full-width digits made plain, and which of them each cell is."""
-    codes, distinct = pd.factorize(cells)
+    codes, distinct = pd.factorize(cells.map(str) if cells.dtype == object else cells)  # lists cannot be hashed
     text = pd.Series(distinct.astype(str)).str.strip()
     wide = text.str.contains(r"[^ -~]")
-    return codes, text.mask(wide, text[wide].map(lambda cell: unicodedata.normalize("NFKC", cell)))
+    return codes, text.mask(wide, text[wide].map(_plain))
+
+
+def _plain(cell: str) -> str:
+    return re.sub(r"^[−▲△](?=\d)", "-", unicodedata.normalize("NFKC", cell))  # Japanese accounts mark a loss with ▲

@@ -1,16 +1,20 @@
 """Writing a table of results, in the format that the file's extension names."""
 
+import csv
 import json
+import math
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
-import xlsxwriter
 
 from recsys_emb.errors import SettingError
 from recsys_emb.files.paths import PathLike, replacing, writable
+from recsys_emb.files.sheet_output import write_sheet
 
 FORMATS = (".csv", ".parquet", ".jsonl", ".xlsx")
-SHEET_ROWS, SHEET_COLUMNS = 1_048_575, 16_384
+ROWS_AT_ONCE = 2**16
 
 
 def output_path(path: PathLike) -> Path:
@@ -30,15 +34,32 @@ def write_table(frame: pd.DataFrame, path: PathLike, raw: bool = False) -> None:
         elif suffix == ".parquet":
             _without_mixtures(frame).to_parquet(temporary, index=False)
         elif suffix == ".jsonl":
-            frame.to_json(
-                temporary, orient="records", lines=True, force_ascii=False, double_precision=15, date_format="iso"
-            )
+            _write_json_lines(frame, temporary)
         else:
-            _write_sheet(_with_lists_as_json(frame), temporary)
+            write_sheet(_with_lists_as_json(frame), temporary)
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:
-    return _with_lists_as_json(frame).to_csv(index=False, lineterminator="\n").encode()
+    written = partial(_with_lists_as_json(frame).to_csv, index=False, lineterminator="\n")
+    text = written()
+    # Unless it ends the lines, a CR may be left bare, and would start a row of its own.
+    return (written(quoting=csv.QUOTE_NONNUMERIC) if "\r" in text else text).encode()
+
+
+def _write_json_lines(frame: pd.DataFrame, path: Path) -> None:
+    """pandas' own writer rounds every number to 15 places."""
+    encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_json).encode
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        for start in range(0, len(frame), ROWS_AT_ONCE):
+            rows = frame.iloc[start : start + ROWS_AT_ONCE].copy()
+            floats = rows.select_dtypes("floating")
+            rows[floats.columns] = floats.where(floats.abs() < math.inf)
+            cells, names = rows.astype(object).where(rows.notna(), None).to_numpy().tolist(), rows.columns.tolist()
+            file.writelines(encode(dict(zip(names, row, strict=True))) + "\n" for row in cells)
+
+
+def _as_json(cell: Any) -> Any:
+    return cell.isoformat() if hasattr(cell, "isoformat") else cell.tolist() if hasattr(cell, "tolist") else str(cell)
 
 
 def _with_lists_as_json(frame: pd.DataFrame) -> pd.DataFrame:
@@ -61,26 +82,9 @@ def without_formulas(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column) or column.empty:
         return column
     text = _as_text(column)
-    risky = text.str.match(r"\s*[=+\-@]|[\t\r]") & ~text.str.fullmatch(r"[+-]?\d+(\.\d+)?")
+    risky = text.str.match(r"\s*[=+\-@＝＋－＠]|[\t\r]") & ~text.str.fullmatch(r"[+-]?\d+(\.\d+)?")
     return text.mask(risky, "'" + text)
 
 
 def _as_text(column: pd.Series) -> pd.Series:
     return column.astype(str).mask(column.isna(), "")
-
-
-def _write_sheet(frame: pd.DataFrame, path: Path) -> None:
-    for count, most, unit in zip(frame.shape, (SHEET_ROWS, SHEET_COLUMNS), ("rows", "columns"), strict=True):
-        if count > most:
-            raise SettingError(f"A spreadsheet holds {most:,} {unit}, not {count:,}. Write .csv or .parquet.")
-    with xlsxwriter.Workbook(path, {"nan_inf_to_errors": True}) as workbook:
-        sheet = workbook.add_worksheet()
-        for place, (name, column) in enumerate(frame.reset_index(drop=True).items()):
-            cells = column.dropna()
-            # IDs are text even when they are integers: a spreadsheet keeps only 15 digits of a number.
-            is_id = cells.dtype.kind in "iu" and (name.endswith("_id") or not cells.between(-1e15, 1e15).all())
-            is_text = is_id or cells.dtype.kind not in "iuf"
-            write = sheet.write_string if is_text else sheet.write_number
-            sheet.write_string(0, place, name)
-            for row, value in (cells.astype(str) if is_text else cells).items():
-                write(row + 1, place, value)

@@ -10,6 +10,8 @@ from pathlib import Path
 from recsys_emb.errors import FileError, MissingFileError, SettingError
 
 PathLike = str | os.PathLike[str]
+_OF_DATA = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx")
+_unfinished: set[Path] = set()
 
 
 def readable(path: PathLike) -> Path:
@@ -30,6 +32,14 @@ def writable(path: PathLike) -> Path:
     return file
 
 
+def model_path(path: PathLike) -> Path:
+    """A slip such as `save("ratings.csv")` must not cost the data."""
+    file = writable(path)
+    if file.suffix.lower() in _OF_DATA and file.exists():
+        raise SettingError(f"{file} is a file of data, and would be lost. Give the model another name.")
+    return file
+
+
 def made_folder(path: PathLike) -> Path:
     folder = _as_path(path)
     with _reported("write", folder):
@@ -43,18 +53,31 @@ def made_folder(path: PathLike) -> Path:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Gives a temporary path, which takes the place of `path` only once all has been written."""
     file = writable(path).resolve()
-    temporary = file.with_name(f".{secrets.token_hex(8)}{file.suffix}")
-    with _reported("write", file):
-        temporary.touch()
-        try:
-            if file.exists():
-                shutil.copymode(file, temporary)
-            yield temporary
-            with temporary.open("rb+") as written:
-                os.fsync(written.fileno())
-            temporary.replace(file)
-        finally:
-            temporary.unlink(missing_ok=True)
+    with _reported("write", file), scratch_file(file.parent, file.suffix) as temporary:
+        if file.exists():
+            shutil.copymode(file, temporary)
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(file)
+
+
+@contextmanager
+def scratch_file(folder: PathLike, suffix: str, mode: int = 0o666) -> Iterator[Path]:
+    """A new hidden file, which is gone afterwards."""
+    _unfinished.add(file := Path(folder, f".{secrets.token_hex(8)}{suffix}"))
+    try:
+        file.touch(mode, exist_ok=False)
+        yield file
+    finally:
+        file.unlink(missing_ok=True)
+        _unfinished.discard(file)
+
+
+def remove_unfinished() -> None:
+    """For a process that is about to end in the middle of its work."""
+    for file in list(_unfinished):
+        file.unlink(missing_ok=True)
 
 
 def _as_path(path: PathLike) -> Path:

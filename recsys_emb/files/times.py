@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -12,12 +12,31 @@ import pyarrow as pa
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.files.numbers import distinct_text, parse_numbers
 from recsys_emb.files.tables import Table
+from recsys_emb.files.vocabulary import plain_name
 
 _UNIT = "datetime64[us]"
 _REMEDY = f"Mend it, describe the column with {option('time_format')}, or ignore it with time=False (--time none)."
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-_NAMED_MONTHS = ("%d/%b/%y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_UNMISTAKABLE = ("%d/%b/%y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%Y/%m/%d")
 _DATE_ORDERS = {"dmy": ("%d/%m/%y", "%d/%m/%Y"), "mdy": ("%m/%d/%y", "%m/%d/%Y"), "ymd": ("%y/%m/%d",)}
+# %Y takes any number, so a year that comes out small was a day or a month.
+_PARSING = "SELECT CASE WHEN year(t) > 999 THEN t END FROM (SELECT try_strptime(cell, ?) AS t FROM cells)"
+_ZONED = r"^(?P<time>.*:[\d.]+)(?P<sign>[+-])(?P<hours>[01][0-9]):?(?P<minutes>[0-5][0-9])$"
+_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_ERAS = {"令和": 2018, "平成": 1988, "昭和": 1925}
+_RESPELLINGS: dict[str, Any] = {
+    r"^(令和|平成|昭和)(\d+|元)年": lambda found: f"{_ERAS[found[1]] + int(found[2].replace('元', '1'))}年",
+    r" ?\([月火水木金土日](曜日?)?\) ?|^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? ": " ",
+    r"^(\d{4})年 ?(\d+)月 ?(\d+)日 ?": r"\1-\2-\3 ",
+    r"(\d+)時(\d+)分(\d+)秒": r"\1:\2:\3",
+    r"(\d+)時(\d+)分": r"\1:\2",
+    r"(午前|午後) ?0?0:": r"\g<1>12:",
+    r"午前 ?([\d:]+)": r"\1 AM",
+    r"午後 ?([\d:]+)": r"\1 PM",
+    r" ?(UTC|GMT)$": "",
+    r" ?JST$": "+09:00",
+    r" ([+-]\d\d:?\d\d)$": r"\1",
+}
 _SMALL = 1e8  # as an epoch, before 1974
 
 
@@ -38,11 +57,9 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: 
     if time_format is None and style and "%" in style:
         with suppress(DataError):
             return parse_times(table, cells, style)
-    if time_format is None and pd.api.types.is_numeric_dtype(cells):
+    if time_format is None and _are_numbers(cells):
         return _from_numbers(parse_numbers(table, cells, _REMEDY), style)
     codes, text = distinct_text(cells)
-    if time_format is None and text.str.fullmatch(r"-?\d+([.,]\d+)?").mean() > 0.5:
-        return _from_numbers(parse_numbers(table, cells, _REMEDY), style)
     attempts = [Times(_to_time(text, time_format), time_format)] if time_format is not None else _readings(text)
     readings = {name: pd.Series(attempt.to_numpy()[codes], cells.index) for attempt, name in attempts}
     whole = [Times(reading, name) for name, reading in readings.items() if reading.notna().all()]
@@ -57,37 +74,67 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: 
     return Times(first.values) if others else first
 
 
+def with_clocks(table: Table, dates: pd.Series) -> pd.Series:
+    """The `dates`, joined to the next column if that holds their times of day."""
+    if not table.is_text or dates.name + 1 == table.width or ":" in dates.iloc[0] or dates.iloc[0].isdigit():
+        return dates
+    clocks = table.cells[dates.name + 1][dates.index]
+    is_named = not table.header or plain_name(table.header[dates.name + 1]).endswith(("time", "時刻", "時間"))
+    if is_named and clocks.str.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d)?( [AP]M)?").fillna(False).all():
+        return (dates + " " + clocks).rename(dates.name)
+    return dates
+
+
+def _are_numbers(cells: pd.Series) -> bool:
+    if pd.api.types.is_numeric_dtype(cells):
+        return True
+    sample = distinct_text(cells.iloc[:: len(cells) // 1000 + 1])[1]
+    return sample.str.fullmatch(r"-?\d+([.,]\d+)?([eE]\+?\d\d?)?").mean() > 0.5
+
+
 def _readings(text: pd.Series) -> Iterator[Times]:
     """The column as year-first times or, where that fails, in each other order of day, month and year."""
-    text = text.str.replace(r"^(\d{4})年 ?(\d+)月 ?(\d+)日 ?", r"\1-\2-\3 ", regex=True)
-    text = text.str.replace(r"(\d+)時(\d+)分(\d+)秒", r"\1:\2:\3", regex=True)
-    text = text.str.replace(r"(\d+)時(\d+)分", r"\1:\2", regex=True).str.removesuffix("UTC").str.strip()
-    year_first = _to_time(text.where(text.str.match(r"\d{4}")), "ISO8601")
+    year_first = _year_first(text)
+    if not (rest := text[year_first.isna()]).empty:
+        for pattern, spelling in _RESPELLINGS.items():
+            rest = rest.str.replace(pattern, spelling, regex=True).str.strip()
+        year_first = year_first.fillna(_year_first(rest))
     if year_first.notna().all():
         yield Times(year_first)
         return
-    slashed = text.str.replace(r"^(\d+)[.-](\w+)[.-]", r"\1/\2/", regex=True)
+    # DuckDB is given no zones, since with one it takes 30 February for 1 March.
+    zones = rest.str.extract(_ZONED).fillna({"time": rest, "hours": "0", "minutes": "0"})
+    hours, minutes = (zones["sign"].fillna("") + zones[unit] for unit in ("hours", "minutes"))
+    offsets = pd.to_timedelta(60 * hours.astype(int) + minutes.astype(int), "min").astype("timedelta64[us]")
+    slashed = zones["time"].str.replace(r"^(\d+)[.-](\w+)[.-]", r"\1/\2/", regex=True)
     with duckdb.connect() as connection:
         connection.register("cells", pa.table({"cell": pa.array(slashed, pa.string())}))
         for order, dates in _DATE_ORDERS.items():
-            formats = [date + clock for date in (*dates, *_NAMED_MONTHS) for clock in _CLOCKS]
-            parsed = connection.execute("SELECT try_strptime(cell, ?) AS time FROM cells", [formats]).df()
-            yield Times(year_first.fillna(parsed["time"].astype(_UNIT)), order)
+            formats = [date + clock for date in (*dates, *_UNMISTAKABLE) for clock in _CLOCKS]
+            parsed = connection.sql(_PARSING, params=[formats]).to_arrow_table()[0].to_pandas()
+            yield Times(year_first.fillna(parsed.astype(_UNIT).set_axis(rest.index) - offsets), order)
+
+
+def _year_first(text: pd.Series) -> pd.Series:
+    return _to_time(text.where(text.str.match(r"\d{4}[^年]*$")), "ISO8601")
 
 
 def _from_numbers(numbers: pd.Series, style: str | None) -> Times:
     """Dates such as 20240304, a spreadsheet's days, or an epoch in the unit that its size suggests."""
-    if numbers.between(19000101, 21001231).all() and (numbers % 1 == 0).all():
-        dates = _to_time(numbers.astype(np.int64).astype(str), "%Y%m%d")
-        if dates.notna().all():
-            return Times(dates)
+    for digits, form in _COMPACT.items():
+        if (numbers / 10 ** (digits - 4)).between(1900, 2101).all() and (numbers % 1 == 0).all():
+            dates = _to_time(numbers.astype(np.int64).astype(str), form)
+            if dates.notna().all():
+                return Times(dates)
     if numbers.abs().max() >= _SMALL:
         style = None
     elif style not in ("days", "seconds"):  # these are 1970 to 2100 as days; as seconds, all on one day of 1970
         style = "days" if numbers.between(25569, 73050).all() else "seconds"
     if style == "days":
         numbers = ((numbers - 25569) * 86400).round(3)
-    microseconds = numbers * 1e6
+    if not numbers.between(5e9, 5e11).any() and numbers.max() > 5e11:  # two sources may have written the column
+        numbers = numbers.mask(numbers.between(5e8, 5e9), numbers * 1000 ** int(np.log10(numbers.max() / 5e8) // 3))
+    microseconds = numbers.clip(-1e30, 1e30) * 1e6
     while microseconds.abs().max() > 1e17:  # past the year 5000, so the unit is a finer one
         microseconds /= 1000
     return Times(pd.Series(microseconds.round().to_numpy(np.int64).view(_UNIT), numbers.index), style)

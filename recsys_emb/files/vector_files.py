@@ -10,7 +10,7 @@ import statistics
 import warnings
 import zlib
 from collections.abc import Collection, Iterable, Iterator
-from io import BufferedIOBase
+from io import BufferedIOBase, BufferedReader
 from itertools import chain, islice, takewhile
 from pathlib import Path
 
@@ -18,9 +18,10 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb.errors import DataError, SettingError
+from recsys_emb.files.limits import LONGEST_LINE
+from recsys_emb.files.packing import Unpacking
 from recsys_emb.files.paths import PathLike, readable
 
-LONGEST_LINE = 2**20  # bytes
 Row = tuple[int, bytes, bytes | None]  # its number, token and float32 values; None if they are not wanted
 
 
@@ -41,8 +42,8 @@ def read_vectors(
         raise SettingError(f"Unknown encoding {encoding!r}. Name one such as 'utf-8' or 'cp932'.") from None
     try:
         with file.open("rb") as raw:
-            reader = _Reader(file, gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw, wanted, spare)
-            return _collect(reader, limit, encoding)
+            stream = BufferedReader(Unpacking(file, raw, gzip.open)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            return _collect(_Reader(file, stream, wanted, spare), limit, encoding)
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"Cannot read {file}: {error}.") from None
 

@@ -34,7 +34,7 @@ class Wanted:
 
     @classmethod
     def checked(cls, k: Any, diversity: Any, explain: Any, model: Model) -> Self:
-        k = min(checks.whole_number("k", k), len(model.items))
+        k = min(checks.list_length(k), len(model.items))
         if not 0 <= checks.finite_number("diversity", diversity) <= 1:
             raise SettingError(f"diversity must be from 0 to 1, not {diversity!r}.")
         if diversity and k > variety.LONGEST_LIST:

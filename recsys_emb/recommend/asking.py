@@ -1,6 +1,5 @@
 """A question's raw IDs and filters, as table rows and masks."""
 
-import os
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import DataError, SettingError, UnknownIdError
 from recsys_emb.files.item_tables import read_ids, read_items_or_pairs
+from recsys_emb.files.tables import is_table
 from recsys_emb.recommend.model import Model
 
 
@@ -62,12 +62,12 @@ class Asked:
 def filters(model: Model, only: Any, exclude: Any, users: Asked | None = None) -> tuple[Tensor, Bags | None]:
     """A mask of the items allowed to all and, if `exclude` is a table of pairs, those banned for each user."""
     allowed, banned = np.full(len(model.items), only is None), None
-    if isinstance(only, pd.DataFrame | os.PathLike):
+    if is_table(only):
         only = read_ids(only, "item", model.data.columns, model.items.categories)
     if only is not None:
         allowed[model.items.transform(only)] = True
-    if isinstance(exclude, pd.DataFrame | os.PathLike):
-        exclude = read_items_or_pairs(exclude, model.data.columns, model.items.categories)
+    if is_table(exclude):
+        exclude = read_items_or_pairs(exclude, model.data.columns, model.known)
     if isinstance(exclude, pd.DataFrame):
         if users is None:
             raise SettingError("No user is being asked about, so exclude must be a list of items, not of pairs.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from recsys_emb.core.encoder import CategoryEncoder
+from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.files.interactions import Interactions
 from recsys_emb.files.tables import Source
@@ -14,6 +14,7 @@ from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.descriptions import Descriptions
 from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.footprint import check_room
 from recsys_emb.recommend.given_vectors import GivenVectors
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
@@ -63,6 +64,8 @@ def fit_model(
     vectors = GivenVectors.checked(
         extras.item_vectors, extras.freeze, encoders["item"], options.method, options.dim, options.seed
     )
+    dim = options.dim if vectors is None else vectors.table.shape[1]
+    check_room(options, dim, log.user_count - RESERVED, log.item_count - RESERVED, len(log), device)
     job = Job(log.item_count, options.dim, options.budget, options.seed, device, progress, vectors)
     features = _screened(sides, log, job) if options.takes_features and sides else {}
     encoders |= {role: side.encoder for role, side in sides.items()}
@@ -87,7 +90,7 @@ def fit_model(
         data=data.summary(),
         form=data._form,
         validation=plan.validation,
-    )
+    ).converged()
 
 
 def _screened(sides: dict[str, Side], log: EventLog, job: Job) -> dict[str, Features]:

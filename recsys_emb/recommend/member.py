@@ -72,6 +72,15 @@ class Member(Generic[P]):
         """The factors under which a row's length is taken. Cold items do not count, so they change no warm score."""
         return None if self.weight is None else self.emphasis.targets * ~self.emphasis.cold
 
+    def tensors(self) -> dict[str, Tensor]:
+        every = {**self.part.tensors, **vars(self.emphasis), **(vars(self.towers) if self.towers else {})}
+        return {name: each for name, each in every.items() if isinstance(each, Tensor)}
+
+    @property
+    def is_finite(self) -> bool:
+        numbers = (self.factors(), *(each for each in self.tensors().values() if each.is_floating_point()))
+        return all(each.sum().isfinite() for each in numbers)
+
     def state(self) -> State:
         return {
             "weight": self.weight,

@@ -14,6 +14,7 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.similarity import directions_of
+from recsys_emb.errors import TrainingError
 from recsys_emb.files.interactions import DataSummary, Form
 from recsys_emb.files.model_file import State
 from recsys_emb.recommend.blend import Blend
@@ -24,6 +25,7 @@ from recsys_emb.recommend.member import Member, for_vectors
 from recsys_emb.recommend.parts import VectorPart
 from recsys_emb.recommend.parts.balance import item_patterns
 from recsys_emb.recommend.search.plan import Validation
+from recsys_emb.recommend.soundness import check_bags, check_log, check_member
 
 COLD_FOR_COLD = 0.5  # the level of cold items for a cold user, which nothing can validate
 PATTERNS = 64
@@ -68,6 +70,10 @@ class Model:
         return self.histories.offsets.device
 
     @property
+    def known(self) -> dict[str, pd.Index]:
+        return {"user": self.users.categories, "item": self.items.categories}
+
+    @property
     def cold(self) -> Tensor:
         """By item: whether features alone speak for it."""
         return self.blend.members[0].emphasis.cold
@@ -105,6 +111,13 @@ class Model:
         assert self.vector_member is not None
         return directions_of(self.vector_member.queries(self.histories))
 
+    def converged(self) -> Self:
+        """Itself, unless training has left a part with numbers that are not finite."""
+        for member in self.blend.members:
+            if not member.is_finite:
+                raise TrainingError(f"{member.part.name} diverged. Leave its settings out, so that they are searched.")
+        return self
+
     def state(self) -> State:
         features = self.histories.features
         return {
@@ -129,20 +142,28 @@ class Model:
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
         log, feedback = EventLog(**state["log"]), Feedback(**state["feedback"])
+        users, items = (CategoryEncoder.from_categories(state[role]) for role in ("users", "items"))
+        check_log(log, len(users), len(items))
         features = state["user_features"] and Bags(*map(torch.from_numpy, state["user_features"].values()))
         # Strengths go by the percentiles of all rows, so worked out afresh they would shift when someone is forgotten.
         histories = replace(log.histories(feedback), weights=torch.from_numpy(state["strengths"]))
+        blend, fallback = (Blend.from_state(state[key], device) for key in ("parts", "fallback"))
+        check_bags(histories, len(items))
+        if features is not None:
+            check_bags(features)
+        for member in (*blend.members, *fallback.members):
+            check_member(member, log.item_count, len(items))
         return cls(
-            CategoryEncoder.from_categories(state["users"]),
-            CategoryEncoder.from_categories(state["items"]),
+            users,
+            items,
             state["names"],
             state["given_vectors"],
             {role: Descriptions.from_state(each) for role, each in state["descriptions"].items()},
             log,
             feedback,
             histories.described(features).to(device),
-            Blend.from_state(state["parts"], device),
-            Blend.from_state(state["fallback"], device),
+            blend,
+            fallback,
             state["fallback_weight"],
             DataSummary(**state["data"]),
             Form(**state["form"]),

@@ -1,6 +1,5 @@
 """The public face of recommendation: raw IDs in, DataFrames out."""
 
-import os
 import warnings
 from dataclasses import asdict
 from typing import Any, Self
@@ -19,9 +18,9 @@ from recsys_emb.errors import SettingError
 from recsys_emb.files.exports import write_export
 from recsys_emb.files.interactions import Interactions, as_interactions
 from recsys_emb.files.item_tables import read_ids, read_pairs
-from recsys_emb.files.model_file import read_model, write_model
+from recsys_emb.files.model_file import reading_model, write_model
 from recsys_emb.files.paths import PathLike
-from recsys_emb.files.tables import Source
+from recsys_emb.files.tables import Source, is_table
 from recsys_emb.recommend import answers, vectors
 from recsys_emb.recommend.asking import Asked, filters
 from recsys_emb.recommend.events import Histories
@@ -78,7 +77,7 @@ class Recommender:
         freeze: bool | int | str = "auto",
         **columns: Any,
     ) -> Self:
-        """Learn from a path, a DataFrame or `Interactions`. `columns` are `read_interactions`' keywords.
+        """Learn from a path, a table or `Interactions`. `columns` are `read_interactions`' keywords.
 
         `items` and `users` are tables of IDs and features, through which those with no interactions are served too.
         With item names, results gain a `name` column. `item_vectors`, a DataFrame indexed by ID, starts the item
@@ -108,7 +107,7 @@ class Recommender:
     def forget(self, users: Any) -> Self:
         """Remove these users' IDs, histories and features. What they taught the item tables stays until a new fit."""
         model = self._model
-        if isinstance(users, pd.DataFrame | os.PathLike):
+        if is_table(users):
             users = read_ids(users, "user", model.data.columns, model.users.categories)
         asked = Asked.about(ids.in_form_of(users, model.users.categories), model.users)
         if unknown := asked.unknown_in_words("user"):
@@ -172,7 +171,7 @@ class Recommender:
 
     def similar_items(self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None) -> pd.DataFrame:
         """`item_id, similar_id, rank, score`: the cosine of the item vectors, or under `neighbours` its weights."""
-        model, k = self._model, checks.whole_number("k", k)
+        model, k = self._model, checks.list_length(k)
         asked = Asked.about(items, model.items).all_known("item")
         allowed, first = filters(model, only, exclude)[0], model.blend.members[0].part
         if model.vector_member is None and isinstance(first, SparsePart):
@@ -185,7 +184,7 @@ class Recommender:
 
     def similar_users(self, users: Any, k: int = 10) -> pd.DataFrame:
         """`user_id, similar_id, rank, score`: the cosine of the user vectors."""
-        model, k = self._having("similar users"), checks.whole_number("k", k)
+        model, k = self._having("similar users"), checks.list_length(k)
         asked = Asked.about(users, model.users).all_known("user")
         allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
         lists = nearest_by_cosine(model.user_directions, self._rows(asked), k, allowed)
@@ -195,7 +194,7 @@ class Recommender:
     def score(self, pairs: Source) -> np.ndarray:
         """The score of each row of a (user, item) table, as `recommend` would give it but with no filter."""
         model = self._model
-        table = read_pairs(pairs, model.data.columns)
+        table = read_pairs(pairs, model.data.columns, model.known)
         Asked.about(table["item_id"], model.items).all_known("item")
         users, items = model.users.transform(table["user_id"]), model.items.transform(table["item_id"])
         return answers.pair_scores(model, users, items)
@@ -228,9 +227,12 @@ class Recommender:
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
         recommender = cls(device=device)
-        state = read_model(path, _KIND)
-        recommender._options = Options(**state["options"])
-        recommender._fitted = Model.from_state(state, recommender._device)
+        with reading_model(path, _KIND) as state:
+            recommender._options = Options.checked(**state["options"])
+            recommender._fitted = model = Model.from_state(state, recommender._device)
+            # What is wrong in a setting shows now, and not at some later request.
+            recommender.recommend([*model.users.categories[:1], *model.users.categories[-1:], ""])
+            repr(recommender.summary())
         return recommender
 
     def __repr__(self) -> str:

@@ -11,6 +11,7 @@ from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.search.judge import FEWEST_USERS, HOLDOUT
 from recsys_emb.recommend.side import tables_in_words
+from recsys_emb.terminal import inert
 
 Facts = dict[str, Any]
 _PARTS = {
@@ -98,7 +99,7 @@ class ModelSummary:
                 f"Validation: there is too little data to hold any out (it takes {FEWEST_USERS} users with "
                 "something to find), so the settings are fixed ones"
             )
-        return "\n".join(lines)
+        return inert("\n".join(lines))
 
 
 def upkeep_in_words(facts: Facts) -> Iterator[str]:

@@ -144,4 +144,4 @@ def _taught(model: Model, later: EventLog, options: Options, progress: bool | No
         Blend([member.updated(histories, change, job) for member in each.members])
         for each in (model.blend, model.fallback)
     )
-    return replace(model, log=log, histories=job.described(histories), blend=blend, fallback=fallback)
+    return replace(model, log=log, histories=job.described(histories), blend=blend, fallback=fallback).converged()

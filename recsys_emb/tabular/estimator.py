@@ -10,11 +10,11 @@ from sklearn.base import BaseEstimator
 from torch import nn
 
 from recsys_emb import checks
+from recsys_emb.core.building import restored
 from recsys_emb.core.devices import resolve_device
-from recsys_emb.core.seeding import seeded
 from recsys_emb.errors import DataError
 from recsys_emb.estimators.saving import pack_parameters, unpack_parameters
-from recsys_emb.files.model_file import read_model, write_model
+from recsys_emb.files.model_file import reading_model, write_model
 from recsys_emb.files.paths import PathLike
 from recsys_emb.tabular.inputs import as_frame, is_labelled, listed
 from recsys_emb.tabular.options import Options
@@ -67,13 +67,16 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
-        place, state = resolve_device(device), read_model(path, cls._kind)
-        schema, target = Schema.from_state(state["schema"]), state["target"] and target_from_state(state["target"])
-        with seeded([0], torch.device("cpu")):  # so that loading draws none of the caller's random numbers
-            module = cls._blank(schema, target)
-        module.load_state_dict({name: torch.from_numpy(array) for name, array in state["weights"].items()})
-        fitted = Fitted(schema, state["labelled"], target, module.to(place), state["epochs"])
-        return cls(**unpack_parameters(state["parameters"]), device=device)._adopt(fitted)
+        place = resolve_device(device)
+        with reading_model(path, cls._kind) as state:
+            schema, target = Schema.from_state(state["schema"]), state["target"] and target_from_state(state["target"])
+            module = restored(lambda: cls._blank(schema, target), state["weights"])
+            fitted = Fitted(schema, state["labelled"], target, module.to(place), state["epochs"])
+            estimator = cls(**unpack_parameters(state["parameters"]), device=device)._adopt(fitted)
+            answers = estimator._answers(schema.example())  # what is wrong shows now, and not at some later request
+            if not np.isfinite(answers.numpy()).all():
+                raise ValueError("its answers are not finite")
+        return estimator
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -6,11 +6,10 @@ from os import PathLike
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 from sklearn.utils import check_array
 
 from recsys_emb.errors import DataError, SettingError
-from recsys_emb.files.tables import from_arrow
+from recsys_emb.files.frames import to_frame
 
 
 def is_labelled(X: Any) -> bool:
@@ -24,9 +23,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.DataFrame | pd.Series):
         frame = pd.DataFrame(X)
     elif is_labelled(X):
-        table = X.to_frame() if hasattr(X, "to_frame") else X
-        # Through the Arrow stream, Polars' lists of text come in a form that Arrow cannot turn into pandas.
-        frame = from_arrow(table.to_arrow() if hasattr(table, "to_arrow") else pa.table(table))
+        frame = to_frame(X.to_frame() if hasattr(X, "to_frame") else X)
     else:
         kind = None if hasattr(X, "dtype") else object  # or a list's numbers would become text
         frame = pd.DataFrame(check_array(X, dtype=kind, ensure_all_finite=False, ensure_min_samples=0))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from recsys_emb import checks, memory
 from recsys_emb.core.initial import suggest_dim
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import SettingError
@@ -51,6 +52,8 @@ class Schema:
                     widths[name] = _width(name, categories[name], options.dims[name], outputs, least_width)
                 elif measure := measure_of(column) or ("number" if pd.api.types.is_bool_dtype(column) else None):
                     numbers[name], measures[name] = NumberField.fit(as_numbers(column, measure)), measure
+        described = sum(len(values) * widths[name] for name, (values, _) in cells.items())
+        memory.require(8 * described, "This fit", "Lower dim.")
         schema = cls(list(frame), categories, widths, numbers, measures, Pairs.fit({}, 0, 0))
         if paired:
             single = [name for name, (_, bags) in cells.items() if len(bags.indices) <= MOST_VALUES_TO_PAIR * len(bags)]
@@ -84,6 +87,11 @@ class Schema:
         with in_column(name):
             return as_numbers(frame[name], self.measures[name])
 
+    def example(self) -> pd.DataFrame:
+        """A row of each column's last value, and one of gaps."""
+        last = {name: field.encoder.categories[-1:].tolist() for name, field in self.categories.items()}
+        return pd.DataFrame({name: [*last.get(name, ()), None, None][:2] for name in self.names}, dtype=object)
+
     def state(self) -> State:
         """By position, since a column's name could be anything, and a state's keys name its tensors."""
         columns: State = {str(place): {"name": name} for place, name in enumerate(self.names)}
@@ -96,9 +104,11 @@ class Schema:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        columns = {column["name"]: column for column in state["columns"].values()}
+        columns = {str(column["name"]): column for column in state["columns"].values()}
         widths = {name: column["width"] for name, column in columns.items() if "width" in column}
         measures = {name: column["measure"] for name, column in columns.items() if "measure" in column}
+        for measure in measures.values():
+            checks.one_of("measure", measure, ("number", "moment", "span"))
         categories = {name: CategoryField.from_state(columns[name]["field"]) for name in widths}
         numbers = {name: NumberField(**columns[name]["field"]) for name in measures}
         return cls(list(columns), categories, widths, numbers, measures, Pairs.from_state(state["pairs"]))

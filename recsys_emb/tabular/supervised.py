@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recsys_emb.core.building import for_training
 from recsys_emb.core.devices import move
 from recsys_emb.core.seeding import seeded
 from recsys_emb.core.trainer import Trainer
@@ -35,7 +36,8 @@ class Trained(NamedTuple):
 
 def train(schema: Schema, rows: Rows, target: Target, truth: Tensor, options: Options, one_head: bool) -> Trained:
     with seeded([options.seed], torch.device("cpu")):
-        network = Network(schema, target.baseline(truth), MEMBERS, 1 if one_head else MEMBERS)
+        heads = 1 if one_head else MEMBERS
+        network = for_training(lambda: Network(schema, target.baseline(truth), MEMBERS, heads), options.device)
     folds = torch.from_numpy(stratified_folds(target.strata(truth), MEMBERS, options.seed) % MEMBERS)
     rows, truth, folds, members = move((rows, truth, folds, torch.arange(MEMBERS)[:, None]), options.device)
 

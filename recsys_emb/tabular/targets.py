@@ -104,4 +104,6 @@ def fit_target(y: Any, row_count: int, kind: str) -> tuple[Target, Tensor]:
 
 
 def target_from_state(state: State) -> Target:
-    return Classes(unpack_classes(state["classes"])) if "classes" in state else Number(**state)
+    if "classes" in state:
+        return Classes(unpack_classes(state["classes"]))
+    return Number(*(checks.finite_number(name, state[name]) for name in ("mean", "spread")))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from recsys_emb.core.building import for_training
 from recsys_emb.core.devices import move
 from recsys_emb.core.losses import sampled_softmax_loss
 from recsys_emb.core.seeding import seeded
@@ -58,7 +59,7 @@ class Cooccurrence(nn.Module):
 def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, int]:
     """The towers, and their number of epochs."""
     with seeded([options.seed], torch.device("cpu")):
-        model = Cooccurrence(schema, is_alone(rows))
+        model = for_training(lambda: Cooccurrence(schema, is_alone(rows)), options.device)
         for tower, names in zip(model.towers.groups, schema.groups.values(), strict=True):
             seen = torch.cat([schema.categories[name].counts > 0 for name in names])
             tower.get_parameter("own.table.weight").detach().normal_(std=SPREAD).mul_(seen[:, None])

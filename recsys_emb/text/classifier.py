@@ -14,7 +14,7 @@ from recsys_emb.estimators import labels
 from recsys_emb.estimators.saving import pack_classes, pack_parameters, unpack_classes, unpack_parameters
 from recsys_emb.estimators.seeds import seed_from
 from recsys_emb.features.tokenizers import Tokenizer
-from recsys_emb.files.model_file import read_model, write_model
+from recsys_emb.files.model_file import reading_model, write_model
 from recsys_emb.files.paths import PathLike
 from recsys_emb.text.inputs import as_texts
 from recsys_emb.text.model import TextModel
@@ -100,9 +100,10 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
-        place, state = resolve_device(device), read_model(path, _KIND)
-        estimator = cls(**unpack_parameters(state["parameters"]), device=device)
-        return estimator._adopt(TextModel.from_state(state, place), unpack_classes(state["classes"]))
+        place = resolve_device(device)
+        with reading_model(path, _KIND) as state:
+            estimator = cls(**unpack_parameters(state["parameters"]), device=device)
+            return estimator._adopt(TextModel.from_state(state, place), unpack_classes(state["classes"]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

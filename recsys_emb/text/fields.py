@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from recsys_emb import checks
 from recsys_emb.core.encoder import PADDING, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.features import tokenizers
@@ -65,7 +66,9 @@ class TokenField:
     @classmethod
     def from_state(cls, state: State) -> Self:
         encoder = CategoryEncoder.from_categories(state["tokens"])
-        return cls(state["max_length"], encoder, NgramField.from_state(state["spelling"]))
+        return cls(
+            checks.whole_number("max_length", state["max_length"]), encoder, NgramField.from_state(state["spelling"])
+        )
 
 
 Field = NgramField | TokenField

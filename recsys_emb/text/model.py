@@ -7,9 +7,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from recsys_emb.core.building import for_training, restored
 from recsys_emb.core.initial import suggest_dim
 from recsys_emb.core.pretrained import Coverage
-from recsys_emb.core.seeding import seeded
 from recsys_emb.errors import SettingError
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngram_field import NgramField
@@ -55,7 +55,8 @@ class TextModel:
         dim = _width(options, fields, given, class_count)
 
         def build(texts: Texts, labels: Tensor) -> Network:
-            return start(Network(options.tower, fields, dim, class_count), texts, labels, given, options.freeze)
+            network = for_training(lambda: Network(options.tower, fields, dim, class_count), device)
+            return start(network, texts, labels, given, options.freeze)
 
         fitting = Fitting(
             build, _read(texts, fields, tokenizer), labels, RECIPES[options.tower], seed, device, progress
@@ -86,14 +87,15 @@ class TextModel:
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
-        tokenizers.splitter(state["tokenizer"])  # a missing extra is reported now, not at the first request
+        tokenizers.splitter(
+            tokenizers.checked(state["tokenizer"])
+        )  # a missing extra is reported now, not at the first request
         fields: dict[str, Field] = {
             name: (TokenField if name == "tokens" else NgramField).from_state(saved)
             for name, saved in state["fields"].items()
         }
-        with seeded([0], torch.device("cpu")):  # so that loading draws none of the caller's random numbers
-            network = Network(state["tower"], fields, state["dim"], len(state["weights"]["head.bias"]))
-        network.load_state_dict({name: torch.from_numpy(array) for name, array in state["weights"].items()})
+        class_count = len(state["classes"]["values"])
+        network = restored(lambda: Network(state["tower"], fields, state["dim"], class_count), state["weights"])
         coverage = state["coverage"] and Coverage(state["coverage"]["total"], tuple(state["coverage"]["missing"]))
         return cls(state["tokenizer"], fields, network.to(device).eval(), state["epochs"], coverage)
 

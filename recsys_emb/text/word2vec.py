@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from recsys_emb import checks
+from recsys_emb.core.building import for_training
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.ops.pair_loss import pair_loss
@@ -62,7 +63,8 @@ def learn(tokens: Tokens, settings: Settings, device: torch.device, progress: bo
             "times. Pass whole sentences, each a string or a list of tokens."
         )
     epochs = settings.epochs or int(np.clip(FEWEST_TOKENS_READ // len(sentences.indices), 5, 50))
-    model, rate = _Word2Vec(len(encoder), settings), LEARNING_RATE * (100 / settings.dim) ** 0.5
+    model = for_training(lambda: _Word2Vec(len(encoder), settings), device)
+    rate = LEARNING_RATE * (100 / settings.dim) ** 0.5
     windows = Windows(sentences.to(device), settings.window, settings.negatives, settings.subsample)
     Trainer(model, learning_rate=rate, seed=settings.seed, device=device, progress=progress).fit(windows, epochs=epochs)
     return pd.DataFrame(model.inputs.weight.detach()[RESERVED:].cpu().numpy(), encoder.categories)

@@ -150,7 +150,7 @@ class WordVectors:
         return normalize(torch.from_numpy(self[words]), eps=1e-30)
 
     def _nearest(self, words: list[Any], signs: list[float], k: int) -> pd.DataFrame:
-        k, rows = checks.whole_number("k", k), torch.tensor([self._row(word) for word in words])
+        k, rows = checks.list_length(k), torch.tensor([self._row(word) for word in words])
         inputs = Bags(torch.tensor([0, len(rows)]), rows, torch.tensor(signs))
         query = normalize(inputs.weights[None] @ self._unit(words), eps=1e-30).to(self._device)
         everything = torch.ones(len(self), dtype=torch.bool, device=self._device)

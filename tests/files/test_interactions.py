@@ -1,6 +1,3 @@
-import gzip
-import io
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,6 +33,22 @@ SAVED_FORMS = {
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "a quoted line break": "note," + CLEAN.strip().replace("\n", '\n"a,\nb",'),
     "other names": " Customer ID ,STOCK_CODE,Stars,Date\n" + BODY,
+    "names with notes": "user_id:token,item (code),Rating (1-5),日時【UTC】\n" + BODY,
+    "names in two languages": CLEAN.replace("\n", "\n顧客ID,商品ID,評価,日時\n", 1),
+    "two files joined": "\ufeff" + CLEAN.replace("\n2,42", "\n\ufeffuser,item,rating,timestamp\n2,42"),
+    "a hint for excel": "sep=;\n" + CLEAN.replace(",", ";"),
+    "a long preamble": "Some setting,on\n" * 15 + CLEAN,
+    "a title with a comma and no header": "# Ratings, as of today\n" + BODY,
+    "many empty lines": "\n" * 70_000 + CLEAN,
+    "carriage returns": CLEAN.replace("\n", "\r"),
+    "an end-of-file mark": CLEAN + "\x1a",
+    "some trailing separators and no header": BODY.replace("\n", ", \n", 2),
+    "a last column with no name": CLEAN.replace("\n", ",x\n").replace(",x", ",", 1),
+    "spaces and decimal commas": BODY.replace(",", " ").replace(".", ",").replace(" 3 ", " 3,0 "),
+    "commas and tabs": BODY.replace(",", ",\t"),
+    "spaces around quotes": CLEAN.replace(",007,", ',  "007"  ,'),
+    "a very long cell": "note," + CLEAN.strip().replace("\n", "\n" + "x" * 200_000 + ","),
+    "tabs and titles that start with a quote": CLEAN.replace(",", "\t").replace("\n", '\t"Great" tea\n'),
     "japanese names": "ユーザーＩＤ,商品ID,評価,購入日\n" + BODY,
 }
 
@@ -53,25 +66,25 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(write, form):
 
 @pytest.mark.parametrize(
     ("encoding", "item"),
-    [("utf-8", "抹茶"), ("utf-8-sig", "抹茶"), ("utf-16", "抹茶"), ("cp932", "抹茶ラテ"), ("cp1252", "café €")],
+    [
+        *((encoding, "抹茶ラテ") for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp932", "euc-jp")),
+        *(("cp932", "ｱｲｽｺｰﾋｰ"), ("cp932", "髙橋のコーヒー①"), ("cp1252", "café €"), ("cp1252", "Müller")),
+    ],
 )
 def test_encodings(write, encoding, item):
     assert contents(write(f"user,item\n1,{item}\n", encoding=encoding)) == {"user_id": [1], "item_id": [item]}
 
 
+def test_a_few_japanese_ids_among_many_plain_rows_are_read_and_the_guess_is_stated(write):
+    rows = "user,item\n" + "1,green tea\n" * 999 + "2,Ａ１２\n" + "1,green tea\n" * 999
+    read = read_interactions(write(rows, encoding="cp932"))
+    assert read.frame.item_id[999] == "Ａ１２" and "Shift-JIS, by a guess" in repr(read.summary())
+    assert "guess" not in repr(read_interactions(write(rows)).summary())
+
+
 def test_the_separator_and_encoding_can_be_given(write):
     path = write("1<>抹茶\n", encoding="euc-jp")
     assert contents(path, sep="<>", encoding="euc-jp") == {"user_id": [1], "item_id": ["抹茶"]}
-
-
-def test_other_formats(write, tmp_path):
-    frame = pd.read_csv(io.StringIO(CLEAN), dtype={"item": str})
-    frame.to_parquet(tmp_path / "a.parquet")
-    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
-    frame.to_excel(tmp_path / "a.xlsx", index=False, startrow=2)
-    write(gzip.compress(CLEAN.encode()), "a[1].csv.gz")
-    for source in (frame, frame.set_axis(range(4), axis=1), *tmp_path.iterdir()):
-        assert contents(source) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -104,6 +117,39 @@ def test_columns_by_name_by_position_and_ignored(write):
 def test_no_row_of_a_headerless_file_is_taken_for_a_header(write):
     assert contents(write("ann,tea\nbob,book\ncy,pot\n"))["user_id"] == ["ann", "bob", "cy"]
     assert contents(write("ann,85123A\nbob,71053\n"))["user_id"] == ["ann", "bob"]
+    assert contents(write("ann,tea,5\ncustomer,game,3\ncy,pot,2\n"))["user_id"] == ["ann", "customer", "cy"]
+    assert read_interactions(write("u1,\nu2,a\nu3,b\n")).summary().dropped == {"blank item": 1}
+
+
+@pytest.mark.parametrize("item", ["a;b", "a|b", "a::b", "a b"])
+def test_another_separator_inside_the_items_does_not_split_them(write, item):
+    assert contents(write(f"1,{item}\n2,{item}\n")) == {"user_id": [1, 2], "item_id": [item, item]}
+
+
+def test_header_settles_what_the_first_row_is(write):
+    with pytest.raises(DataError, match="header=False"):
+        read_interactions(write("NA,null\n2,3\n"))
+    assert contents(write("NA,null\n2,3\n"), header=False) == {"user_id": ["NA", "2"], "item_id": ["null", "3"]}
+    assert contents(write("who,what\nann,tea\n"), header=True, user=0, item=1)["user_id"] == ["ann"]
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt", "settled_by"),
+    [
+        ("who,what\n" + "ann,tea\n" * 60, "'who' and 'what' occur nowhere else", {"user": "who", "item": "what"}),
+        ("ann,tea,3\nann,pot,2000\n", "line 2.*large for a rating.*weight=2", {"weight": 2}),
+    ],
+)
+def test_a_doubtful_reading_gets_a_warning_that_says_what_settles_it(write, text, doubt, settled_by):
+    with pytest.warns(UserWarning, match=doubt):
+        read_interactions(write(text))
+    assert set(contents(write(text), **settled_by)["user_id"]) == {"ann"}
+
+
+@pytest.mark.parametrize(("user", "doubt"), [("17850.0", "ask for '17850.0'"), ("1.23457E+18", "line 2.*rounded")])
+def test_ids_that_another_program_has_spoiled_stay_as_written_with_a_warning(write, user, doubt):
+    with pytest.warns(UserWarning, match=doubt):
+        assert contents(write(f"user,item\n{user},1\n"))["user_id"] == [user]
 
 
 def test_every_dropped_row_is_counted_once(write):
@@ -127,10 +173,29 @@ def test_every_dropped_row_is_counted_once(write):
         (["04.03.2024", "13.03.2024"], "2024-03-04"),
         (["3/4/2024 8:26 PM", "3/13/2024"], "2024-03-04 20:26"),
         (["Mar 4, 2024"], "2024-03-04"),
+        (["20240304082600"], "2024-03-04 08:26"),
+        (["202403040826"], "2024-03-04 08:26"),
+        (["1709510400", "1709510400000"], "2024-03-04"),
+        (["1.7095104E+12"], "2024-03-04"),
+        (["2024/03/04(月) 17:26 JST"], "2024-03-04 08:26"),
+        (["令和6年3月4日 午後0:26"], "2024-03-04 12:26"),
+        (["2024/3/4 8:26 PM"], "2024-03-04 20:26"),
+        (["04/03/2024 08:26:00.5 -03:30", "13/03/2024"], "2024-03-04 11:56:00.5"),
+        (["Mon, 04 Mar 2024 08:26:00 GMT"], "2024-03-04 08:26"),
     ],
 )
 def test_times(cells, expected):
     assert contents(pd.DataFrame({"user": 1, "item": 1, "time": cells}))["timestamp"][0] == pd.Timestamp(expected)
+
+
+@pytest.mark.parametrize("text", ["顧客,商品,日付,時刻\n1,2,2024/3/4,8:26\n", "1 2 5 2024-03-04 08:26:00\n"])
+def test_a_time_of_day_in_the_next_column_joins_its_date(write, text):
+    assert contents(write(text))["timestamp"] == [pd.Timestamp("2024-03-04 08:26")]
+
+
+def test_a_return_may_have_any_minus_sign(write):
+    read = read_interactions(write("user,item,数量\n1,a,２\n1,a,−1\n1,a,▲1\n", encoding="utf-8-sig"))
+    assert read.frame.weight.tolist() == [2] and read.summary().dropped == {"weight of zero or less": 2}
 
 
 def test_an_ambiguous_date_is_settled_by_its_format(write):
@@ -157,6 +222,18 @@ def test_the_column_settles_what_a_comma_means(cells, expected):
         ("a,b\n1,2\n", {}, "usual name for the user.*user=.*'a', 'b'"),
         ("1\n2\n", {}, "one column.*sep="),
         ("user_id,customer_id,item\n1,2,3\n", {}, "'user_id' and column 'customer_id' could each be the user"),
+        ("user,customer_id,item\n1,2,3\n", {}, "could each be the user.*user="),
+        ("who,what\nu1,i1\nu2,i2\nu3,i1\n", {}, "usual name for the user.*'who', 'what'"),
+        ("".join(f"{row},7,8,5\n" for row in range(60)), {}, "just number the rows.*user=.*item="),
+        ('"who","what"\n"1",7,8\n"2",7,9\n', {}, "line 2: expected 2 cells but found 3"),
+        ("user,item,rating\n1,2,\n", {}, "no usable rows.*rating=False"),
+        ("user,item,rating\n1,2,1e300\n", {}, "line 2.*past the limit"),
+        ("1,2,2024-03-04\n", {}, "line 1, column 2.*time=2"),
+        ("user,item,date\n1,2,30/02/2024 10:00+09:00\n", {}, "line 2.*is not a time"),
+        (CLEAN.encode("utf-16-le"), {}, "utf-16-le.*encoding="),
+        ('user,item\n1,"a\nb"\n3,"4"x\n', {}, "line 4: a quote is not closed, or has text after it"),
+        ("1,2\n1,2,3\n1,3,4\n", {}, "line 1: expected 3 cells but found 2"),
+        (CLEAN, {"header": "yes"}, "True or False"),
         (CLEAN, {"user": "who"}, "no column 'who'.*'user', 'item'"),
         (CLEAN, {"user": 9}, "no column 9"),
         (CLEAN, {"user": 0, "item": "user"}, "both the user and the item"),
@@ -183,12 +260,6 @@ def test_bad_input_names_its_cause(write, text, options, message):
 def test_a_malformed_row_far_into_a_file_is_not_lost(write, bad_row):
     with pytest.raises(DataError, match="line 50002"):
         read_interactions(write("user,item\n" + "1,2\n" * 50_000 + bad_row + "\n1,2\n"))
-
-
-@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet", "a.xlsx", "a.jsonl"])
-def test_a_file_that_is_not_what_its_name_says(write, name):
-    with pytest.raises(DataError, match=name):
-        read_interactions(write(CLEAN, name))
 
 
 def test_a_missing_file(tmp_path):

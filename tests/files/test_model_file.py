@@ -1,15 +1,24 @@
-import os
+import pickle
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
 
-from recsys_emb import FileError, ModelFileError
+from recsys_emb import ModelFileError, SettingError
 from recsys_emb.files import model_file
-from recsys_emb.files.model_file import read_model, write_model
+from recsys_emb.files.model_file import reading_model, write_model
 
 STATE = {"a": {"numbers": np.arange(6.0).reshape(2, 3), "none": None}, "text": pd.Index(["", "抹茶", "a\0b"]), "n": 3}
+
+
+def read_model(path, kind):
+    with reading_model(path, kind) as state:
+        return state
 
 
 @pytest.fixture
@@ -47,11 +56,46 @@ def test_foreign_newer_and_other_kinds_of_file_are_told_apart(path, monkeypatch)
         read_model(path, "Thing")
 
 
-def test_a_failed_save_leaves_the_earlier_file_and_no_other(path, monkeypatch):
-    def full_disk(descriptor):
-        raise OSError(28, "No space left on device")
+def test_a_pickle_is_not_run(path, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "sprung",)
 
-    monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(FileError, match="No space left"):
-        write_model(path, "Thing", {"n": 4})
+    path.write_bytes(pickle.dumps(Trap()))
+    with pytest.raises(ModelFileError, match="not a recsys_emb model"):
+        read_model(path, "Thing")
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_header_cannot_claim_more_than_the_file_holds(path):
+    header = b'{"a":{"dtype":"F32","shape":[100000000000],"data_offsets":[0,400000000000]}}'
+    for content in (len(header).to_bytes(8, "little") + header, (2**40).to_bytes(8, "little") + header):
+        path.write_bytes(content)
+        with pytest.raises(ModelFileError):
+            read_model(path, "Thing")
+
+
+def test_a_full_disk_leaves_the_earlier_file_and_no_other(path, full_disk):
+    with full_disk():
+        write_model(path, "Thing", {"n": np.zeros(10**5)})
     assert read_model(path, "Thing")["n"] == 3 and list(path.parent.iterdir()) == [path]
+
+
+def test_a_process_killed_halfway_through_a_save_leaves_the_earlier_file(path):
+    script = """
+import resource, signal, sys, numpy
+from recsys_emb.files.model_file import write_model
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
+write_model(sys.argv[1], "Thing", {"n": numpy.zeros(10**5)})
+"""
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -signal.SIGXFSZ
+    assert read_model(path, "Thing")["n"] == 3
+    assert [other.stat().st_size for other in path.parent.iterdir() if other != path] == [10**5]
+
+
+def test_a_model_never_replaces_a_file_of_data(write):
+    with pytest.raises(SettingError, match="would be lost"):
+        write_model(data := write("user,item\n1,2\n"), "Thing", STATE)
+    assert data.read_text() == "user,item\n1,2\n"

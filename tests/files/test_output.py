@@ -1,8 +1,12 @@
+import csv
+import json
+
+import numpy as np
 import pandas as pd
 import pytest
 
 from recsys_emb import SettingError
-from recsys_emb.files.output import write_table
+from recsys_emb.files.output import FORMATS, write_table
 
 RESULTS = pd.DataFrame(
     {"user_id": [2**63 - 1, -1], "item_id": ["007", "-5"], "score": [-0.5, 1.0], "name": ["=1+1", "@抹茶"]}
@@ -56,3 +60,32 @@ def test_a_table_too_wide_for_a_spreadsheet_is_refused(tmp_path):
     with pytest.raises(SettingError, match="16,384 columns"):
         write_table(pd.DataFrame([range(16_385)]), tmp_path / "a.xlsx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("title", ["=1+1", "+A1", "-A1", "@A1", "\t=1", " =1", "＝1", "a\r=1+1", "a\n=1+1", 'a",=1'])
+def test_no_cell_of_a_csv_file_starts_a_formula(tmp_path, title):
+    write_table(pd.DataFrame({"name": [title], "score": -0.5}), tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open(encoding="utf-8", newline="") as file:
+        assert list(csv.reader(file))[1:] == [[title if title[0] == "a" else "'" + title, "-0.5"]]
+
+
+def test_a_spreadsheet_holds_any_text_as_it_is_or_refuses_it(tmp_path):
+    titles = ["=1+1", "{=1}", "<r><t>a</t></r>", "_x000D_", "http://example.com", "a" * 32_767]
+    write_table(pd.DataFrame({"name": titles}), tmp_path / "a.xlsx")
+    assert pd.read_excel(tmp_path / "a.xlsx", engine="calamine")["name"].tolist() == titles
+    with pytest.raises(SettingError, match="32,767 characters"):
+        write_table(pd.DataFrame({"name": ["a" * 32_768]}), tmp_path / "a.xlsx")
+
+
+def test_json_lines_keep_every_digit_and_hold_no_infinity(tmp_path):
+    write_table(pd.DataFrame({"x": [0.1 + 0.2, 1.2345678901234567e-10, np.inf, np.nan]}), tmp_path / "a.jsonl")
+    lines = (tmp_path / "a.jsonl").read_text("utf-8").splitlines()
+    assert [json.loads(line)["x"] for line in lines] == [0.1 + 0.2, 1.2345678901234567e-10, None, None]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_full_disk_leaves_the_earlier_results_and_no_other_file(write, full_disk, suffix):
+    path = write("earlier", "a" + suffix)
+    with full_disk():
+        write_table(pd.DataFrame({"score": np.random.default_rng(0).random(5000)}), path)
+    assert path.read_text() == "earlier" and list(path.parent.iterdir()) == [path]

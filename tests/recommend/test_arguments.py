@@ -45,7 +45,7 @@ def test_bad_options_are_refused_before_any_work(arguments, message):
         (lambda model: model.recommend_for([7], exclude=FRAME), "list of items"),
         (lambda model: model.similar_items(7), "'popular' has no similar items"),
         (lambda model: model.score(FRAME[["ware"]]), "pairs"),
-        (lambda model: model.fit([1, 2]), "path or a pandas DataFrame"),
+        (lambda model: model.fit([1, 2]), "Expected a path, a pandas"),
         (lambda model: model.fit(FRAME, items_col="ware"), "Unknown keyword 'items_col'"),
         (lambda model: model.fit(read_interactions(FRAME, item=1), user=0), "already read"),
         (lambda model: Recommender().recommend(), "not fitted"),

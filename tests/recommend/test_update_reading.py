@@ -104,6 +104,7 @@ def test_an_order_of_dates_that_the_fit_did_not_settle_is_not_guessed(write):
         model.update(write("user,item,time\n1,2,02/04/2024\n"))
 
 
+@pytest.mark.filterwarnings("ignore:.*the IDs end in .0")
 @pytest.mark.parametrize(("first", "later"), [("7", "7.0"), ("7.0", "7")])
 def test_ids_that_pandas_saved_as_floats_are_the_same_people(write, first, later):
     model = Recommender("popular").fit(write(f"user,item\n{first},a\n"))

@@ -10,7 +10,7 @@ from typer import Argument, Option
 import recsys_emb
 from recsys_emb import checks
 from recsys_emb.apps.cli import flags, upkeep
-from recsys_emb.apps.cli.outputs import check_output, check_results
+from recsys_emb.apps.cli.outputs import check_model, check_results
 from recsys_emb.apps.cli.showing import note, show, show_facts, with_reasons_by_name
 from recsys_emb.errors import SettingError
 
@@ -48,6 +48,7 @@ def fit(
     time_format: flags.TimeFormat = None,
     sep: flags.Sep = None,
     encoding: flags.Encoding = None,
+    header: flags.Header = None,
     penalty: flags.Penalty = None,
     confidence: flags.Confidence = None,
     epochs: flags.Epochs = None,
@@ -55,7 +56,7 @@ def fit(
     loss: flags.Loss = None,
 ) -> None:
     """Learn from a file and save the model."""
-    check_output(output, data, items, users)
+    check_model(output, data, items, users)
     model = recsys_emb.Recommender(**flags.model_keywords(context.params))
     model.fit(data, items=items, users=users, **flags.reading_keywords(context.params)).save(output)
     note(f"{model.summary()}\nSaved {output}")
@@ -88,6 +89,7 @@ def evaluate(
     time_format: flags.TimeFormat = None,
     sep: flags.Sep = None,
     encoding: flags.Encoding = None,
+    header: flags.Header = None,
     penalty: flags.Penalty = None,
     confidence: flags.Confidence = None,
     epochs: flags.Epochs = None,
@@ -181,12 +183,14 @@ def embed(
     progress: flags.Progress = None,
     sep: flags.Sep = None,
     encoding: flags.Encoding = None,
+    header: Annotated[bool, Option("--header", help="The first row is one, though it looks like data.")] = False,
     raw: flags.Raw = False,
 ) -> None:
     """Replace a table's categorical columns by vectors."""
     from recsys_emb.apps.cli import embedding
 
     check_results(output, table, model)
+    reading = {"sep": sep, "encoding": encoding, "header": header or None}
     names = None if columns is None else [name.strip() for name in re.split("[,，、]", columns) if name.strip()]
     given = {"target_type": target_type, "columns": names, "dim": dim}
     given = {name: value for name, value in given.items() if value is not None}
@@ -194,15 +198,15 @@ def embed(
         if given or target or save:
             raise SettingError("A saved embedder is applied as it is. Leave out --model, or the flags for fitting.")
         embedder = recsys_emb.CategoryEmbedder.load(model, device=device)
-        show(embedding.apply(embedder, table, sep=sep, encoding=encoding), output, raw)
+        show(embedding.apply(embedder, table, **reading), output, raw)
         return
     if save is not None:
-        check_output(save, table)
+        check_model(save, table)
         if output is not None and save.resolve() == output.resolve():
             raise SettingError(f"--save and -o are both {save}. Give each a name of its own.")
     state = checks.state_number("seed", seed)
     embedder = recsys_emb.CategoryEmbedder(random_state=state, device=device, progress=progress).set_params(**given)
-    results = embedding.fit(embedder, table, target, sep=sep, encoding=encoding)
+    results = embedding.fit(embedder, table, target, **reading)
     if save is not None:
         embedder.save(save)
         note(f"Saved {save}")

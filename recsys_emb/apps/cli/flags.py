@@ -12,7 +12,7 @@ def _role(text: str) -> Any:
     return Option(help=text, metavar="COL", rich_help_panel="Columns (COL is a name, a position from 0, or none)")
 
 
-def _reading(text: str, metavar: str) -> Any:
+def _reading(text: str, metavar: str | None = None) -> Any:
     return Option(help=text, metavar=metavar, rich_help_panel="Reading")
 
 
@@ -51,6 +51,7 @@ Time = Annotated[str | None, _role("When.")]
 TimeFormat = Annotated[str | None, _reading("Such as %d/%m/%Y.", "FORMAT")]
 Sep = Annotated[str | None, _reading("The text between cells.", "TEXT")]
 Encoding = Annotated[str | None, _reading("Such as euc-jp.", "NAME")]
+Header = Annotated[bool | None, _reading("Whether the table has a row of names; by default, it is found.")]
 
 Penalty = Annotated[float | None, _setting("als, neighbours.")]
 Confidence = Annotated[float | None, _setting("als.")]
@@ -80,7 +81,7 @@ def star_keywords(context: Context) -> dict[str, Any]:
 def reading_keywords(given: dict[str, Any]) -> dict[str, Any]:
     """For `read_interactions`, likewise."""
     columns = {role: _column(given[role]) for role in ("user", "item", "rating", "weight", "time")}
-    return {**columns, **{name: given[name] for name in ("time_format", "sep", "encoding")}}
+    return {**columns, **{name: given[name] for name in ("time_format", "sep", "encoding", "header")}}
 
 
 def _column(text: str | None) -> str | int | None:

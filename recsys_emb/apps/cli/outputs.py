@@ -13,6 +13,13 @@ def check_output(output: Path, *inputs: Path | None) -> None:
         raise SettingError(f"{output} is also an input, and would be lost. Give the output another name.")
 
 
+def check_model(output: Path, *inputs: Path | None) -> None:
+    from recsys_emb.files.paths import model_path
+
+    check_output(output, *inputs)
+    model_path(output)
+
+
 def check_results(output: Path | None, *inputs: Path | None) -> None:
     from recsys_emb.files.output import output_path
 

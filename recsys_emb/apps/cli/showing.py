@@ -1,9 +1,10 @@
 """Results go to standard output or a file, and notes to standard error."""
 
 import json
-import re
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,19 +13,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from recsys_emb.errors import FileError
+from recsys_emb.terminal import inert
+
 if TYPE_CHECKING:
     import pandas as pd
 
 TERMINAL_ROWS = 1000
-
-
-def inert(text: str) -> str:
-    r"""Text from a file, with whatever could steer a terminal spelled out.
-
-    >>> print(inert("a\x1b[2Jb"))
-    a\x1b[2Jb
-    """
-    return re.sub("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def note(text: object) -> None:
@@ -43,8 +38,8 @@ def show(results: "pd.DataFrame", output: Path | None, raw: bool, for_people: Ca
         if len(results) > TERMINAL_ROWS:
             note(f"These are the first {TERMINAL_ROWS:,} of {len(results):,} rows. Use -o FILE for all of them.")
     else:
-        sys.stdout.buffer.write(as_csv(results))
-        sys.stdout.buffer.flush()
+        with _delivered():
+            sys.stdout.buffer.write(as_csv(results))
 
 
 def with_reasons_by_name(lists: "pd.DataFrame") -> "pd.DataFrame":
@@ -56,7 +51,21 @@ def with_reasons_by_name(lists: "pd.DataFrame") -> "pd.DataFrame":
 
 def show_facts(facts: Any, as_json: bool) -> None:
     """Anything printable that has `to_dict()`."""
-    print(json.dumps(facts.to_dict(), indent=2) if as_json else inert(str(facts)))
+    with _delivered():
+        print(json.dumps(facts.to_dict(), indent=2) if as_json else inert(str(facts)))
+
+
+@contextmanager
+def _delivered() -> Iterator[None]:
+    """A reader that has had enough, as `head` has, is no fault."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again as it exits
+        if isinstance(error, BrokenPipeError):
+            sys.exit(0)
+        raise FileError(f"Cannot write to standard output: {error.strerror}.") from None
 
 
 def _as_table(results: "pd.DataFrame") -> Table:

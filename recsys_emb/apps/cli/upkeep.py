@@ -7,7 +7,7 @@ from typer import Argument, Context, Option
 
 import recsys_emb
 from recsys_emb.apps.cli import flags
-from recsys_emb.apps.cli.outputs import check_output
+from recsys_emb.apps.cli.outputs import check_model, check_output
 from recsys_emb.apps.cli.showing import note
 from recsys_emb.errors import SettingError
 
@@ -30,11 +30,12 @@ def update(
     time_format: flags.TimeFormat = None,
     sep: flags.Sep = None,
     encoding: flags.Encoding = None,
+    header: flags.Header = None,
 ) -> None:
     """Teach a model later rows, with no new search."""
     from recsys_emb.recommend.summary import upkeep_in_words
 
-    check_output(output := output or model, data, items, users)
+    check_model(output := output or model, data, items, users)
     recommender = recsys_emb.Recommender.load(model, device=device)
     recommender.update(data, items=items, users=users, **flags.reading_keywords(context.params)).save(output)
     note("\n".join([*upkeep_in_words(recommender.summary().to_dict()), f"Saved {output}"]))
@@ -49,7 +50,7 @@ def forget(
     """Remove users' IDs, histories and features from a model."""
     if bool(ids) == (users is not None):
         raise SettingError("Say whom to forget: give users, or else --users FILE.")
-    check_output(output := output or model, users)
+    check_model(output := output or model, users)
     recommender = recsys_emb.Recommender.load(model, device="cpu")
     before = recommender.summary().to_dict()["users"]
     recommender.forget(ids or users).save(output)

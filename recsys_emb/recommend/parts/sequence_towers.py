@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from recsys_emb.core.building import for_weights
 from recsys_emb.core.dropout import Dropout
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.losses import LOSSES
@@ -47,8 +48,7 @@ class SequenceTowers(nn.Module):
     @classmethod
     def of(cls, tensors: Mapping[str, Tensor], table: Embedding, settings: Settings) -> Self:
         """With this `table`, and a copy of the other weights among `tensors`."""
-        with torch.device("meta"):  # so that no random number is drawn
-            towers = cls(table, settings)
+        towers = for_weights(lambda: cls(table, settings), tensors)
         for name, module in towers.tower.named_children():
             weights = {key: tensors[f"tower.{name}.{key}"] for key in module.state_dict() if module is not table}
             module.load_state_dict({key: each.clone() for key, each in weights.items()}, strict=False, assign=True)

@@ -9,8 +9,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from recsys_emb import memory
+from recsys_emb.core.devices import free_memory
 from recsys_emb.core.encoder import CategoryEncoder
-from recsys_emb.errors import DataError, option
+from recsys_emb.errors import DataError, TrainingError, option
 from recsys_emb.files.interactions import Interactions
 from recsys_emb.files.model_file import State
 from recsys_emb.files.tables import Source
@@ -21,6 +23,7 @@ from recsys_emb.recommend.side import Side
 
 SMALL_DIM, LARGE_DIM = 15, 31  # with its bias, such a row fills whole vector registers
 LARGE_FROM = 500_000  # pairs
+COPIES = 3  # of the tables: a draw, its mean, and their average
 ROLES = ("user", "item")
 
 
@@ -58,6 +61,8 @@ class Fitted:
         }
         scaled = torch.from_numpy((ratings - scale["mean"]) / scale["spread"]).float().to(device)
         dim = dim or (SMALL_DIM if len(frame) < LARGE_FROM else LARGE_DIM)
+        size = COPIES * 4 * dim * sum(map(len, encoders.values()))
+        memory.require(size, f"A fit at {dim} dimensions", f"Lower {option('dim')}.", free_memory(device))
         sampler = Sampler(scaled, _times(frame) if "timestamp" in frame else None, dim, seed, progress)
         roles, matched = {role: Role(rows[role], len(encoders[role])) for role in ROLES}, {}
         # A column must predict what a short fit without it has found.
@@ -76,7 +81,7 @@ class Fitted:
             "ratings": {name: float(value) for name, value in scale.items()},
             "tables": matched,
         }
-        return cls(encoders, *sampler.sample(roles), facts)
+        return cls(encoders, *sampler.sample(roles), facts)._tried()
 
     def predict(self, pairs: pd.DataFrame) -> np.ndarray:
         users, items = (self.tables[role] for role in ROLES)
@@ -102,7 +107,16 @@ class Fitted:
             {role: torch.from_numpy(table).to(device) for role, table in state["tables"].items()},
             [Periods(**periods) for periods in state["periods"].values()],
             state["facts"],
-        )
+        )._tried()
+
+    def _tried(self) -> Self:
+        """Itself, once it is plain that its answers are finite."""
+        last = pd.DataFrame({f"{role}_id": self.encoders[role].categories[-1:] for role in ROLES})
+        sums = [table.sum().item() for table in self.tables.values()]
+        sums += [each.biases.sum() + each.usual.sum() for each in self.periods]
+        if not np.isfinite([*sums, *self.predict(last)]).all():
+            raise TrainingError("Training diverged: a weight is no longer a finite number. Check the ratings.")
+        return self
 
 
 def latest_ratings(frame: pd.DataFrame) -> pd.DataFrame:

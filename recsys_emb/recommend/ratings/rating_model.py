@@ -9,7 +9,7 @@ from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.files.interactions import Interactions, as_interactions
 from recsys_emb.files.item_tables import read_pairs_at_times
-from recsys_emb.files.model_file import read_model, write_model
+from recsys_emb.files.model_file import reading_model, write_model
 from recsys_emb.files.paths import PathLike
 from recsys_emb.files.tables import Source
 from recsys_emb.recommend.ratings.fitted import Fitted
@@ -57,7 +57,8 @@ class RatingModel:
         An unknown user or item is taken for a typical new one, which leaves the other's bias.
         """
         columns = self._model.facts["data"]["columns"]
-        return self._model.predict(read_pairs_at_times(pairs, columns, time_format or self._time_format))
+        known = {role: encoder.categories for role, encoder in self._model.encoders.items()}
+        return self._model.predict(read_pairs_at_times(pairs, columns, known, time_format or self._time_format))
 
     def summary(self) -> RatingSummary:
         """The data that was read, and what became of the side tables."""
@@ -68,9 +69,11 @@ class RatingModel:
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
-        state = read_model(path, _KIND)
-        model = cls(dim=state["dim"], seed=state["facts"]["seed"], device=device)
-        model._fitted, model._time_format = Fitted.from_state(state, model._device), state["time_format"]
+        place = resolve_device(device)
+        with reading_model(path, _KIND) as state:
+            model = cls(dim=state["dim"], seed=state["facts"]["seed"], device=place)
+            model._fitted, model._time_format = Fitted.from_state(state, place), state["time_format"]
+            repr(model.summary())
         return model
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from recsys_emb.files.interactions import DataSummary
 from recsys_emb.recommend.side import tables_in_words
+from recsys_emb.terminal import inert
 
 
 class RatingSummary:
@@ -23,4 +24,4 @@ class RatingSummary:
             f"Fitted on: {facts['pairs']:,} distinct pairs, at {facts['dim']} dimensions",
             f"Ratings: {scale['lowest']:g} to {scale['highest']:g}, with a mean of {scale['mean']:.4g}",
         ]
-        return "\n".join([*lines, *tables_in_words(facts["tables"])])
+        return inert("\n".join([*lines, *tables_in_words(facts["tables"])]))

@@ -1,0 +1,34 @@
+"""Refusing work that cannot fit in memory, before the system ends the process without a word."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from recsys_emb.errors import TooLargeError
+
+SURELY_FREE = 2**26  # bytes; it is not worth asking about fewer
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def require(size: float, work: str, remedy: str, free: float | None = None) -> None:
+    """`size` is the least that the `work` takes, in bytes. `free` is by default what the machine has to spare."""
+    if size <= SURELY_FREE:
+        return
+    free = available() if free is None else free
+    if size > free:
+        raise TooLargeError(
+            f"{work} needs at least {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {remedy}"
+        )
+
+
+def available() -> int:
+    """In bytes, within any limit on this process or its container."""
+    process = psutil.Process()
+    used, room = process.memory_info(), [psutil.virtual_memory().available + psutil.swap_memory().free]
+    for limit in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            room.append(int(Path(limit).read_text()) - used.rss)
+    if hasattr(psutil, "RLIMIT_AS") and (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        room.append(most - used.vms)
+    return max(0, min(room))

@@ -1,0 +1,142 @@
+import bz2
+import gzip
+import json
+import lzma
+import os
+import threading
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+import scipy.sparse
+import xlsxwriter
+
+from recsys_emb import DataError, Recommender, evaluate, ranking_metrics, read_interactions
+
+TIMES = pd.to_datetime(["2024-03-04 08:26", "2024-03-05 00:00"])
+CLEAN = pd.DataFrame({"user": [1, 2], "item": ["007", "42"], "rating": [4.5, 3], "timestamp": TIMES})
+
+
+def contents(source, **options):
+    return read_interactions(source, **options).frame.to_numpy(object).tolist()
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def workbook(**sheets):
+        with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+            for name, rows in sheets.items():
+                sheet = book.add_worksheet(name)
+                for number, row in enumerate(rows):
+                    sheet.write_row(number, 0, row)
+        return tmp_path / "a.xlsx"
+
+    return workbook
+
+
+def test_every_format_gives_the_clean_rows(write, tmp_path):
+    CLEAN.set_axis([7, 3]).to_parquet(tmp_path / "a.parquet")
+    CLEAN.astype(str).to_parquet(tmp_path / "all text.parquet")
+    CLEAN.to_excel(tmp_path / "a.xlsx", index=False, startrow=2)
+    CLEAN.to_excel(tmp_path / "no header.xlsx", index=False, header=False, startcol=1)
+    lines = CLEAN.to_json(orient="records", lines=True, date_format="iso")
+    write(lines, "a.jsonl"), write(lines.replace("\n", "\r\n\r\n"), "windows.JSONL", "utf-16")
+    write(gzip.compress(lines.encode()), "a.jsonl.gz")
+    for suffix, packing in {"gz": gzip, "bz2": bz2, "xz": lzma}.items():
+        write(packing.compress(CLEAN.to_csv().encode()), f"a[1].csv.{suffix}")
+    unnamed = CLEAN.set_axis(range(4), axis=1)
+    frames = CLEAN, unnamed, unnamed.rename_axis("date"), CLEAN.set_index(["user", "item"])
+    for source in (*frames, pl.from_pandas(CLEAN), pa.table(CLEAN), *tmp_path.iterdir()):
+        assert contents(source) == CLEAN.to_numpy(object).tolist(), source
+
+
+def test_a_pipe_is_read_once(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=["user,item\n1,2\n"], daemon=True).start()
+    assert contents(pipe) == [[1, 2]]
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.coo_array, scipy.sparse.csr_matrix, scipy.sparse.lil_array])
+def test_a_sparse_matrix_is_a_file_with_no_header(kind):
+    matrix = kind(scipy.sparse.coo_array(([1, 4, 0, 2], ([0, 0, 1, 3], [7, 7, 1, 2])), (4, 9)))
+    stored, read = matrix.nnz, read_interactions(matrix, weight=2).frame
+    assert contents(matrix) == [[0, 7, 5], [3, 2, 2]] and matrix.nnz == stored
+    assert read.dtypes.to_dict() == {"user_id": np.int64, "item_id": np.int64, "weight": np.float64}
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.table])
+def test_other_tables_serve_wherever_a_dataframe_does(clubs, convert):
+    def results(table):
+        names = table(pd.DataFrame({"item_id": range(40), "name": list("abcd") * 10}))
+        model = Recommender("popular").fit(table(clubs), items=names).update(table(clubs[:5]))
+        model.forget(table(pd.DataFrame({"user_id": [3]})))
+        lists = model.recommend(only=names, exclude=table(clubs.assign(user_id=clubs.user_id + 1)))
+        judged = evaluate(table(clubs), model=Recommender("popular")).to_dict()
+        scores = model.score(table(clubs)).tolist()
+        return lists.to_dict("list"), scores, judged, ranking_metrics(table(lists), table(clubs))
+
+    assert results(convert) == results(lambda frame: frame)
+    assert Recommender("popular").fit(clubs).recommend(0, only=pl.Series([39])).item_id.tolist() == [39]
+
+
+@pytest.mark.parametrize("users", [[2**64 - 1, 2**64 - 2], [2**63 - 1, 2**63 - 2], ["2024-03-04", "2024-03-05"]])
+def test_typed_files_keep_ids_exact_beside_a_gap(write, tmp_path, users):
+    column = pa.array([*users, None], pa.uint64() if users[0] == 2**64 - 1 else None)
+    pa.parquet.write_table(pa.table({"user": column, "item": [1, 1, 1]}), tmp_path / "a.parquet")
+    lines = "\n".join(json.dumps({"item": 1} | ({"user": user} if user else {})) for user in [None, *users])
+    for path in (tmp_path / "a.parquet", write(lines, "a.jsonl")):
+        assert [str(user) for user, _ in contents(path)] == list(map(str, users))
+
+
+def test_a_column_that_pandas_cannot_hold_is_refused():
+    with pytest.raises(DataError, match="Cast it to text"):
+        read_interactions(pl.DataFrame({"user": pl.Series([1], dtype=pl.Int128), "item": [2]}))
+
+
+def test_json_lines_may_mix_types(write):
+    lines = f'{{"user": {2**60 + 1}, "item": 7, "x": 1}}\n{{"user": 2.0, "item": "007", "x": [1]}}\n'
+    assert contents(write(lines, "a.jsonl")) == [[2**60 + 1, "7"], [2, "007"]]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"user": 1,', "line 3: expected one JSON object"),
+        ("[1, 2]", "line 3: expected one JSON object"),
+        ("[" * 10**5, "line 3: expected one JSON object"),
+        ('{"user": 1, "item": 2, "rating": [5]}', "line 3, column 'rating'"),
+        ('{"user": 1e19, "item": 2, "rating": 5}', "too large to be exact"),
+        (r'{"user": "\ud800", "item": 2, "rating": 5}', "half of a character|must be one number or one piece of text"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_json_line_is_named(write, line, message):
+    with pytest.raises(DataError, match=message):
+        read_interactions(write('{"user": 1, "item": 2, "rating": 5}\n\n' + line, "a.jsonl"))
+
+
+def test_the_sheet_with_the_table_is_found_and_one_like_it_is_not_passed_over_in_silence(workbook):
+    first, second = [["user", "item"], [1, 2]], [["user", "item"], [3, 4]]
+    assert contents(workbook(Empty=[], Notes=[["About these data"]], March=first)) == [[1, 2]]
+    with pytest.warns(UserWarning, match="only the sheet 'March' is read, though 'April'"):
+        assert contents(workbook(March=first, April=second)) == [[1, 2]]
+
+
+def test_a_long_id_in_a_spreadsheet_must_be_text(workbook):
+    assert contents(workbook(A=[["user", "item"], [str(2**60 + 1), 10**15 - 1]])) == [[2**60 + 1, 10**15 - 1]]
+    with pytest.raises(DataError, match=r"row 4, column 'user'.*too large to be exact"):
+        read_interactions(workbook(A=[[], ["user", "item"], [], [2**60 + 1, 1]]))
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.parquet", "a.xlsx", "a.jsonl"])
+def test_a_file_that_is_not_what_its_name_says(write, name):
+    with pytest.raises(DataError, match=name):
+        read_interactions(write("user,item\n1,2\n", name))
+
+
+def test_a_packed_file_that_is_cut_short_is_not_read_in_part(write):
+    with pytest.raises(DataError, match="Cannot unpack"):
+        read_interactions(write(gzip.compress(CLEAN.to_csv().encode())[:-9], "a.csv.gz"))

@@ -1,0 +1,84 @@
+"""Tiny models of every kind, and the questions that their files must go on answering.
+
+Run this once for each new format version. It never writes over the files of a version that it finds.
+"""
+
+import json
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+
+import recsys_emb
+from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TableRegressor, TextClassifier
+from recsys_emb.files.model_file import FORMAT_VERSION
+from recsys_emb.recommend.parts import PARTS
+from recsys_emb.recommend.search import choosing
+
+FOLDER = Path(__file__).parent
+TEAS = ["green tea", "black tea", "roasted tea", "抹茶", "milk tea", "barley water"]
+TEXTS = ["good tea", "very good pot", "良いお茶", "bad tea", "very bad pot", "悪いお茶"]
+ITEMS = pd.DataFrame({"item_id": [f"{item:03}" for item in range(12)], "name": TEAS * 2, "shelf": [*"abc"] * 4})
+USERS = pd.DataFrame({"user_id": range(12), "town": [*"xyz"] * 4})
+TABLE = pd.DataFrame({"tea": TEAS * 4, "size": [*"SML"] * 8, "price": np.arange(24.0)})
+STRANGE_ROWS = pd.DataFrame({"tea": ["green tea", "greener tea", None], "size": [*"SXL"], "price": [1, 7.5, 99]})
+LATER = pd.DataFrame({"user_id": [1, 99], "item_id": ["new", "001"], "rating": 5, "date": "2025-01-01"})
+
+
+def ratings(users):
+    random = np.random.default_rng(0)
+    rows = [
+        (user, f"{(3 * random.integers(3) + user % 3 + (step == 0)):03}", random.integers(2, 6), 1.7e9 + 9e4 * step)
+        for user in range(users)
+        for step in range(6)
+    ]
+    return pd.DataFrame(rows, columns=list(LATER))
+
+
+def models():
+    weights = {name: 0.1 for name in PARTS if name != "features"}
+    with mock.patch.object(choosing, "FIXED_WEIGHTS_WITH_REPEATS", weights):
+        yield "Recommender-every-part", Recommender(dim=2, repeats=True).fit(ratings(9), items=ITEMS, users=USERS)
+    vectors = pd.DataFrame(np.eye(9, 2) + 0.5, ITEMS.item_id[:9])
+    searched = Recommender("als", repeats=True).fit(ratings(90), item_vectors=vectors)
+    yield "Recommender-searched-and-updated", searched.update(LATER.assign(date="2024-12-01")).forget(5)
+    yield "RatingModel", RatingModel(dim=2).fit(ratings(9), items=ITEMS)
+    usual = {"dim": 2, "epochs": 2, "random_state": 0}
+    given = {"size": pd.DataFrame(np.eye(3, 2), [*"SML"])}
+    yield "CategoryEmbedder", CategoryEmbedder(vectors=given, **usual).fit(TABLE, TABLE.price)
+    yield "TableClassifier", TableClassifier(**usual).fit(TABLE, [*"abc"] * 8)
+    yield "TableRegressor", TableRegressor(**usual).fit(TABLE, TABLE.price**2)
+    for tower in ("bag", "mean", "lstm", "gru", "transformer"):
+        model = TextClassifier(tower, tokenizer="words", max_length=8, **usual | {"dim": 4})
+        yield f"TextClassifier-{tower}", model.fit(TEXTS, [1, 1, 1, 0, 0, 0])
+
+
+def load(path):
+    return getattr(recsys_emb, path.stem.partition("-")[0]).load(path, device="cpu")
+
+
+def answers(model):
+    """As columns, by name."""
+    if isinstance(model, Recommender):
+        found = {
+            "lists": model.recommend([0, 1, 10, "stranger"], k=3),
+            "basket": model.recommend_for(["001", "004"], k=3),
+            "similar": model.similar_items("002", k=2),
+        }
+        return {f"{name} {column}": table[column].tolist() for name, table in found.items() for column in table}
+    if isinstance(model, RatingModel):
+        pairs = pd.DataFrame({"user_id": [0, 1, 77], "item_id": ["001", "011", "002"], "date": 1.7e9})
+        return {"predict": model.predict(pairs).tolist()}
+    asked = [*TEXTS[2:4], "good but unheard", ""] if isinstance(model, TextClassifier) else STRANGE_ROWS
+    calls = [call for call in ("predict", "predict_proba", "transform") if hasattr(model, call)]
+    return {call: np.ravel(getattr(model, call)(asked)).tolist() for call in calls}
+
+
+if __name__ == "__main__":
+    (folder := FOLDER / f"version_{FORMAT_VERSION}").mkdir()
+    recorded = {}
+    for name, model in models():
+        model.save(folder / f"{name}.model")
+        recorded[name] = answers(model)
+    (folder / "answers.json").write_text(json.dumps(recorded, ensure_ascii=False, indent=1) + "\n", "utf-8")

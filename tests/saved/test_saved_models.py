@@ -1,0 +1,120 @@
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from saved_models import FOLDER, LATER, answers, load
+
+from recsys_emb import ModelFileError, RecsysError
+from recsys_emb.files.model_file import FORMAT_VERSION, reading_model, write_model
+from recsys_emb.recommend.parts import PARTS
+
+FILES = sorted(FOLDER.glob("version_*/*.model"))
+LATEST = FOLDER / f"version_{FORMAT_VERSION}"
+KINDS = {"Recommender", "RatingModel", "CategoryEmbedder", "TableClassifier", "TableRegressor", "TextClassifier"}
+
+
+def kind_of(path):
+    return path.stem.partition("-")[0]
+
+
+def nearly(value):
+    return pytest.approx(value, rel=1e-3, abs=1e-5) if isinstance(value, float) else value
+
+
+def forged(name, place, change, folder):
+    """A file whose checksum is right, with one value of its state changed."""
+    with reading_model(LATEST / f"{name}.model", kind := name.partition("-")[0]) as state:
+        pass
+    *steps, last = place.split("/")
+    node = state
+    for step in steps:
+        node = node[step]
+    node[last] = change(node[last]) if callable(change) else change
+    write_model(folder / f"{name}.model", kind, state)
+    return folder / f"{name}.model"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_version_has_a_file_of_every_kind(version):
+    assert set(map(kind_of, FOLDER.glob(f"version_{version}/*.model"))) == KINDS
+
+
+def test_the_latest_version_has_every_part():
+    assert set(load(LATEST / "Recommender-every-part.model").summary().to_dict()["parts"]) == set(PARTS)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_saved_file_gives_its_recorded_answers_and_saving_it_again_changes_nothing(path, tmp_path):
+    recorded, model = json.loads((path.parent / "answers.json").read_text("utf-8"))[path.stem], load(path)
+    found = answers(model)
+    assert found == {name: list(map(nearly, column)) for name, column in recorded.items()}
+    model.save(tmp_path / path.name)
+    assert answers(load(tmp_path / path.name)) == found
+
+
+@pytest.mark.parametrize("path", [path for path in FILES if kind_of(path) == "Recommender"], ids=lambda path: path.stem)
+def test_a_saved_recommender_can_still_be_updated(path):
+    assert load(path).update(LATER).recommend(99, only=["new"]).item_id.tolist() == ["new"]
+
+
+@given(st.sampled_from(FILES), st.floats(0, 1), st.integers(0, 9), st.binary(max_size=9), st.booleans())
+def test_a_mutated_file_is_refused_or_is_the_same_model(tmp_path, path, share, cut, added, in_header):
+    whole = path.read_bytes()
+    start = int(share * (int.from_bytes(whole[:8], "little") if in_header else len(whole)))
+    (tmp_path / path.name).write_bytes(whole[:start] + added + whole[start + cut :])
+    try:
+        model = load(tmp_path / path.name)
+    except RecsysError as error:
+        assert isinstance(error, ModelFileError)
+    else:
+        assert answers(model) == answers(load(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "change"),
+    [
+        ("Recommender-every-part", "log/items", lambda rows: rows + 10**9),
+        ("Recommender-every-part", "log/user_count", 10**10),
+        ("Recommender-every-part", "log/times", lambda times: times[:3]),
+        ("Recommender-every-part", "strengths", lambda values: values[:3]),
+        ("Recommender-every-part", "options/method", "magic"),
+        ("Recommender-every-part", "user_features/indices", lambda rows: -rows - 1),
+        ("Recommender-every-part", "parts/neighbours/tensors/indices", lambda rows: rows + 10**9),
+        ("Recommender-every-part", "parts/follows/tensors/offsets", lambda offsets: offsets[::-1]),
+        ("Recommender-every-part", "parts/features/tensors/indices", lambda rows: rows + 10**10),
+        ("Recommender-every-part", "parts/als/tensors/table", lambda table: table[:3]),
+        ("Recommender-every-part", "parts/als/tensors/table", lambda table: table * np.nan),
+        ("Recommender-every-part", "parts/als/emphasis/targets", lambda factors: factors[:3]),
+        ("Recommender-every-part", "parts/als/weight", float("nan")),
+        ("Recommender-every-part", "parts/als/settings/confidence", "high"),
+        ("Recommender-every-part", "parts/similar-users/settings/nearest", 10**10),
+        ("Recommender-every-part", "parts/sequence/settings/layers", 10**9),
+        ("RatingModel", "tables/item", lambda table: table * np.nan),
+        ("CategoryEmbedder", "schema/columns/0/width", 10**9),
+        ("TableRegressor", "schema/columns/0/field/counts", lambda counts: counts[:1]),
+        ("TableClassifier", "target/classes/dtype", "<U500000000"),
+        ("TextClassifier-transformer", "fields/tokens/max_length", 10**9),
+        ("TextClassifier-lstm", "dim", 10**9),
+        ("TextClassifier-bag", "fields/words/sizes", [1, 10**9]),
+        ("TextClassifier-bag", "weights/head.bias", lambda bias: bias * np.inf),
+        ("TextClassifier-bag", "tokenizer", "os.system"),
+    ],
+)
+def test_a_forged_file_is_refused_before_it_takes_memory(tmp_path, name, place, change):
+    path = forged(name, place, change, tmp_path)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ModelFileError, match="do not fit together") as caught:
+            load(path)
+        assert tracemalloc.get_traced_memory()[1] < 10**8 and "alloc" not in str(caught.value)
+    finally:
+        tracemalloc.stop()
+
+
+def test_one_tensor_cannot_stand_for_many(tmp_path):
+    write_model(tmp_path / "a.model", "Thing", {"a": np.zeros(9), "b": {"$tensor": "a"}})
+    with pytest.raises(ModelFileError), reading_model(tmp_path / "a.model", "Thing"):
+        pass
