@@ -23,9 +23,11 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str | None]:
         if encoding is not None:
             text = raw.decode(encoding)
         # Left to judge the language, it takes a table's English words as a sign against Shift-JIS.
-        elif match := charset_normalizer.from_bytes(
+        elif matches := charset_normalizer.from_bytes(
             raw, cp_isolation=_ENCODINGS, threshold=99, language_threshold=1, preemptive_behaviour=False
-        ).best():
+        ):
+            # Bytes are not valid UTF-8 by chance, however odd the accents. The rest come best first.
+            match = min(matches, key=lambda match: match.encoding in _GUESSES)
             text, guess = str(match), _GUESSES.get(match.encoding)
         else:
             raise UnicodeError("it is not UTF-8, UTF-16, Windows-1252, Shift-JIS or EUC-JP")

@@ -75,6 +75,12 @@ def test_encodings(write, encoding, item):
     assert contents(write(f"user,item\n1,{item}\n", encoding=encoding)) == {"user_id": [1], "item_id": [item]}
 
 
+@pytest.mark.parametrize("items", [["Québec", "Zürich", "Gânö"], ["Le prénom", "Ri¢hie Ri¢h"], ["Tië Gânö-Vaçgânô"]])
+def test_utf_8_whose_bytes_are_shift_jis_too_is_read_as_utf_8(write, items):
+    read = read_interactions(write("user,item\n" + "".join(f"1,{item}\n" for item in items) * 20))
+    assert read.frame.item_id.tolist() == items * 20 and read.summary().guessed_encoding is None
+
+
 def test_a_few_japanese_ids_among_many_plain_rows_are_read_and_the_guess_is_stated(write):
     rows = "user,item\n" + "1,green tea\n" * 999 + "2,Ａ１２\n" + "1,green tea\n" * 999
     read = read_interactions(write(rows, encoding="cp932"))
