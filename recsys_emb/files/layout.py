@@ -39,9 +39,6 @@ def find_layout(rows: Sequence[Row], given_names: Collection[str], has_header: b
     def recognised(row: Row) -> int:
         return sum(not known.isdisjoint({spelling(cell), plain_name(cell)} - {""}) for cell in set(row))
 
-    def headed_at(position: int) -> Layout:
-        return Layout(list(rows[position]), position + 1, recognised(rows[position]))
-
     data_rows = 0
     for position, row in enumerate(rows if has_header is not False else ()):
         numbers, is_data = sum(map(is_number_or_date, row)), usual.is_data(row)
@@ -59,7 +56,7 @@ def find_layout(rows: Sequence[Row], given_names: Collection[str], has_header: b
             continue
         if has_header is None and not any(map(is_number_or_date, row)):
             has_header = bool(recognised(row)) or _heads_codes(rows[position:])
-        return headed_at(position) if has_header else Layout(None, position, 0)
+        return Layout(list(row), position + 1, recognised(row)) if has_header else Layout(None, position, 0)
     return Layout(None, len(rows), 0)
 
 

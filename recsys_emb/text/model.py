@@ -87,9 +87,8 @@ class TextModel:
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
-        tokenizers.splitter(
-            tokenizers.checked(state["tokenizer"])
-        )  # a missing extra is reported now, not at the first request
+        # A missing extra is reported now, not at the first request.
+        tokenizers.splitter(tokenizers.checked(state["tokenizer"]))
         fields: dict[str, Field] = {
             name: (TokenField if name == "tokens" else NgramField).from_state(saved)
             for name, saved in state["fields"].items()

@@ -54,8 +54,12 @@ def models():
         yield f"TextClassifier-{tower}", model.fit(TEXTS, [1, 1, 1, 0, 0, 0])
 
 
+def kind_of(path):
+    return path.stem.partition("-")[0]
+
+
 def load(path):
-    return getattr(recsys_emb, path.stem.partition("-")[0]).load(path, device="cpu")
+    return getattr(recsys_emb, kind_of(path)).load(path, device="cpu")
 
 
 def answers(model):

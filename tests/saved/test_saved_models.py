@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from saved_models import FOLDER, LATER, answers, load
+from saved_models import FOLDER, LATER, answers, kind_of, load
 
 from recsys_emb import ModelFileError, RecsysError
 from recsys_emb.files.model_file import FORMAT_VERSION, reading_model, write_model
@@ -16,25 +16,22 @@ LATEST = FOLDER / f"version_{FORMAT_VERSION}"
 KINDS = {"Recommender", "RatingModel", "CategoryEmbedder", "TableClassifier", "TableRegressor", "TextClassifier"}
 
 
-def kind_of(path):
-    return path.stem.partition("-")[0]
-
-
 def nearly(value):
     return pytest.approx(value, rel=1e-3, abs=1e-5) if isinstance(value, float) else value
 
 
 def forged(name, place, change, folder):
     """A file whose checksum is right, with one value of its state changed."""
-    with reading_model(LATEST / f"{name}.model", kind := name.partition("-")[0]) as state:
+    path = LATEST / f"{name}.model"
+    with reading_model(path, kind_of(path)) as state:
         pass
     *steps, last = place.split("/")
     node = state
     for step in steps:
         node = node[step]
     node[last] = change(node[last]) if callable(change) else change
-    write_model(folder / f"{name}.model", kind, state)
-    return folder / f"{name}.model"
+    write_model(folder / path.name, kind_of(path), state)
+    return folder / path.name
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
