@@ -14,7 +14,7 @@ from recsys_emb.files.id_columns import is_blank, parse_ids
 from recsys_emb.files.limits import LARGEST_NUMBER
 from recsys_emb.files.numbers import parse_numbers
 from recsys_emb.files.tables import Source, Table, read_table
-from recsys_emb.files.times import parse_times, with_clocks
+from recsys_emb.files.times import parse_event_times
 from recsys_emb.terminal import inert
 
 FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
@@ -137,8 +137,7 @@ def parse_interactions(
         rows = without(rows["weight"] <= 0, "weight", "weight of zero or less")
     columns = {FIELDS[role]: _parse(table, role, cells(role)) for role in found if role != "time"}
     if "time" in found:
-        times = cells("time") if time_format else with_clocks(table, cells("time"))
-        columns[FIELDS["time"]], style = parse_times(table, times, time_format, form.time_style)
+        columns[FIELDS["time"]], style = parse_event_times(table, cells("time"), time_format, form.time_style)
         form = replace(form, time_style=style)
     frame = pd.DataFrame(columns, copy=False)
     if table.header is None:

@@ -12,7 +12,7 @@ from recsys_emb.files.frames import is_frame
 from recsys_emb.files.id_columns import is_blank
 from recsys_emb.files.numbers import parse_numbers
 from recsys_emb.files.tables import Source, Table, read_table
-from recsys_emb.files.times import parse_times
+from recsys_emb.files.times import parse_event_times
 from recsys_emb.files.vocabulary import spelling
 
 FittedColumns = Mapping[str, str | int]  # what the interactions called each role
@@ -20,7 +20,9 @@ Known = Mapping[str, pd.Index]  # the fitted IDs of each role
 _PLAIN: FittedColumns = {"user": "user_id", "item": "item_id"}
 
 
-def read_pairs_at_times(source: Source, fitted: FittedColumns, known: Known, time_format: str | None) -> pd.DataFrame:
+def read_pairs_at_times(
+    source: Source, fitted: FittedColumns, known: Known, time_format: str | None, time_style: str | None
+) -> pd.DataFrame:
     """As `read_pairs`, with a `timestamp` if the fitted data had times and the table has too. A blank one is NaT."""
     table = _read(source, fitted)
     pairs = _pairs(table, fitted, known)
@@ -30,7 +32,7 @@ def read_pairs_at_times(source: Source, fitted: FittedColumns, known: Known, tim
     column = named_column(table, "time", fitted) if table.header else by_position
     if column is None or column >= table.width or (blank := is_blank(table.cells[column])).all():
         return pairs
-    return pairs.assign(timestamp=parse_times(table, table.cells[column][~blank], time_format).values)
+    return pairs.assign(timestamp=parse_event_times(table, table.cells[column][~blank], time_format, time_style).values)
 
 
 def read_pairs(source: Source, fitted: FittedColumns, known: Known) -> pd.DataFrame:

@@ -74,7 +74,12 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: 
     return Times(first.values) if others else first
 
 
-def with_clocks(table: Table, dates: pd.Series) -> pd.Series:
+def parse_event_times(table: Table, cells: pd.Series, time_format: str | None, style: str | None) -> Times:
+    """As `parse_times`, for a log, which may keep the time of day in a column of its own."""
+    return parse_times(table, cells if time_format else _with_clocks(table, cells), time_format, style)
+
+
+def _with_clocks(table: Table, dates: pd.Series) -> pd.Series:
     """The `dates`, joined to the next column if that holds their times of day."""
     if not table.is_text or dates.name + 1 == table.width or ":" in dates.iloc[0] or dates.iloc[0].isdigit():
         return dates

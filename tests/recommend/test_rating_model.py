@@ -94,6 +94,22 @@ def test_times_catch_moods_and_may_be_left_out_of_the_question(write):
     assert model.predict(gap).tolist() == [model.predict(test[PAIR])[0], from_file[1]]
 
 
+def test_the_times_of_a_question_are_read_as_those_of_the_fit_were(write, tmp_path):
+    rows, random = pairs(100, 60, 40), np.random.default_rng(2)
+    sittings = rows.user_id * 4 + rows.index % 4
+    rows["rating"] += random.normal(0, 0.7, 400)[sittings]
+    rows["date"] = pd.Timestamp("2024-03-04") + pd.to_timedelta(random.integers(20 * 24, size=400)[sittings], "h")
+
+    def day_first_with_a_clock(frame):
+        return write(frame.assign(time=frame.date.dt.strftime("%H:%M")).to_csv(index=False, date_format="%d/%m/%Y"))
+
+    RatingModel().fit(day_first_with_a_clock(rows)).save(tmp_path / "stars.model")
+    model, either_order = RatingModel.load(tmp_path / "stars.model"), rows[rows.date.dt.day < 13]
+    assert model.predict(day_first_with_a_clock(either_order)).tolist() == model.predict(either_order).tolist()
+    at_midnight = either_order.assign(date=either_order.date.dt.normalize())
+    assert model.predict(at_midnight).tolist() != model.predict(either_order).tolist()
+
+
 def test_features_rate_cold_items_for_cold_users_and_noise_does_no_harm(model, tastes, noise):
     (train, test), items, users = tastes, noise(range(60)), noise(range(150))
     assert (

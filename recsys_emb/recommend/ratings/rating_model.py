@@ -41,6 +41,7 @@ class RatingModel:
         self._seed, self._device, self._progress = checks.seed_number(seed), resolve_device(device), progress
         self._fitted: Fitted | None = None
         self._time_format: str | None = None
+        self._time_style: str | None = None
 
     def fit(
         self, data: Source | Interactions, *, items: Source | None = None, users: Source | None = None, **columns: Any
@@ -48,7 +49,7 @@ class RatingModel:
         """Learn from a path, a DataFrame or `Interactions`. The arguments are as for `Recommender.fit`."""
         interactions, sources = as_interactions(data, columns), {"item": items, "user": users}
         self._fitted = Fitted.of(interactions, sources, self._dim, self._seed, self._device, self._progress)
-        self._time_format = columns.get("time_format")
+        self._time_format, self._time_style = columns.get("time_format"), interactions._form.time_style
         return self
 
     def predict(self, pairs: Source, *, time_format: str | None = None) -> np.ndarray:
@@ -58,21 +59,24 @@ class RatingModel:
         """
         columns = self._model.facts["data"]["columns"]
         known = {role: encoder.categories for role, encoder in self._model.encoders.items()}
-        return self._model.predict(read_pairs_at_times(pairs, columns, known, time_format or self._time_format))
+        asked = read_pairs_at_times(pairs, columns, known, time_format or self._time_format, self._time_style)
+        return self._model.predict(asked)
 
     def summary(self) -> RatingSummary:
         """The data that was read, and what became of the side tables."""
         return RatingSummary(self._model.facts)
 
     def save(self, path: PathLike) -> None:
-        write_model(path, _KIND, {"dim": self._dim, "time_format": self._time_format, **self._model.state()})
+        times = {"time_format": self._time_format, "time_style": self._time_style}
+        write_model(path, _KIND, {"dim": self._dim, **times, **self._model.state()})
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
         place = resolve_device(device)
         with reading_model(path, _KIND) as state:
             model = cls(dim=state["dim"], seed=state["facts"]["seed"], device=place)
-            model._fitted, model._time_format = Fitted.from_state(state, place), state["time_format"]
+            model._fitted = Fitted.from_state(state, place)
+            model._time_format, model._time_style = state["time_format"], state["time_style"]
             repr(model.summary())
         return model
 
