@@ -31,4 +31,5 @@ class Network(nn.Module):
         outputs = self.head(self.towers(rows), rows)
         if not rows.pairs.shape[1]:
             return outputs
-        return outputs + torch.einsum("rpmo,p->mro", self.pairs(rows.pairs), self.pair_gates())
+        weights, gates = self.pairs(rows.pairs).to(outputs), self.pair_gates().to(outputs)  # in the head's precision
+        return outputs + torch.einsum("rpmo,p->mro", weights, gates)

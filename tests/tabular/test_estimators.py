@@ -100,6 +100,14 @@ def test_a_rows_answer_does_not_depend_on_the_others(model, people):
     assert answers(model, people[0][:0]).shape == (0, *whole.shape[1:])
 
 
+@pytest.mark.parametrize("kind", ["classes", "number"])
+def test_nor_does_it_where_many_pairs_of_columns_are_summed(kind):
+    table = pd.DataFrame(np.random.default_rng(0).choice(list("abc"), (300, 6)), columns=list("uvwxyz"))
+    model = fit(kind, table, (table.u == table.v).astype(int))
+    singly = np.concatenate([answers(model, table[row : row + 1]) for row in range(30)])
+    assert_allclose(singly, answers(model, table)[:30], rtol=0, atol=1e-12)
+
+
 def test_a_saved_or_pickled_model_gives_the_same(model, people, tmp_path):
     model.save(tmp_path / "model")
     joblib.dump(model, tmp_path / "pickle")
