@@ -12,7 +12,8 @@ from statistics import mean, median
 from unittest import mock
 
 import pandas as pd
-from reference import SEEDS, films, splits, timed
+from reference import SEEDS, films, splits
+from stopwatch import timed
 
 from recsys_emb import Recommender
 from recsys_emb.core.encoder import CategoryEncoder

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 from lightfm import LightFM
-from reference import SAMPLE, SEEDS, films, splits, timed
+from reference import SAMPLE, SEEDS, films, splits
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
+from stopwatch import timed
 
 from recsys_emb import Recommender
 from recsys_emb.evaluation.judging import by_user

@@ -14,7 +14,8 @@ from itertools import product
 from typing import NamedTuple
 
 from peers import Ease, Implicit
-from reference import SAMPLE, SEEDS, splits, timed
+from reference import SAMPLE, SEEDS, splits
+from stopwatch import timed
 
 from recsys_emb import Recommender
 

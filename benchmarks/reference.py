@@ -1,8 +1,7 @@
-"""What the benchmarks share: the frozen splits of the reference data, and a stopwatch."""
+"""What the benchmarks share: the frozen splits of the reference data."""
 
 import os
 import runpy
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,10 +19,3 @@ def films(name):
     if name == "movielens":
         return pd.read_csv(splits.DATA / "movielens-small/movies.csv", names=columns, header=0)
     return pd.read_csv(splits.DATA / "movietweetings/movies.dat", sep="::", engine="python", names=columns)
-
-
-def timed(function):
-    time.sleep(0.3)  # lets the spinning threads of whatever ran last go to sleep
-    start = time.perf_counter()
-    result = function()
-    return time.perf_counter() - start, result

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from peers import Implicit
-from reference import SAMPLE, SEEDS, splits, timed
+from reference import SAMPLE, SEEDS, splits
+from stopwatch import timed
 
 from recsys_emb import Recommender
 

@@ -10,7 +10,8 @@ from functools import cache, partial
 import numpy as np
 import torch
 from peers import Implicit
-from reference import SEEDS, splits, timed
+from reference import SEEDS, splits
+from stopwatch import timed
 from threadpoolctl import threadpool_info
 
 from recsys_emb import Recommender, Trainer

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import surprise
-from reference import SAMPLE, SEEDS, films, splits, timed
+from reference import SAMPLE, SEEDS, films, splits
+from stopwatch import timed
 
 from recsys_emb import RatingModel
 

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import torch
 from gensim.models import Word2Vec
-from reference import FOLDER, SEEDS, splits, timed
+from reference import FOLDER, SEEDS, splits
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
+from stopwatch import timed
 
 from recsys_emb import TextClassifier, WordVectors
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from recsys_emb.evaluation.judging import ranking_metrics
     from recsys_emb.evaluation.result import Evaluation
     from recsys_emb.evaluation.stars import RatingEvaluation
+    from recsys_emb.files.checkpoint import Checkpoint
     from recsys_emb.files.interactions import Interactions, read_interactions
     from recsys_emb.recommend.ratings.rating_model import RatingModel
     from recsys_emb.recommend.recommender import Recommender
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "CategoryEmbedder": "tabular.embedder",
     "CategoryEncoder": "core",
+    "Checkpoint": "files.checkpoint",
     "Evaluation": "evaluation.result",
     "Interactions": "files.interactions",
     "NotFittedError": "unfitted",
@@ -55,6 +57,7 @@ _HOMES = {
 __all__ = [
     "CategoryEmbedder",
     "CategoryEncoder",
+    "Checkpoint",
     "DataError",
     "Evaluation",
     "FileError",

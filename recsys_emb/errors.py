@@ -40,7 +40,7 @@ class TooLargeError(RecsysError, MemoryError):
 
 
 class TrainingError(RecsysError):
-    """Training diverged."""
+    """Training diverged, or lost contact with another process."""
 
 
 class UnknownIdError(RecsysError, KeyError):

@@ -7,13 +7,16 @@ import torch
 
 from recsys_emb import memory
 from recsys_emb.errors import SettingError
+from recsys_emb.launch import launch
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """`auto` is CUDA when there is one, otherwise the CPU."""
+    """`auto` is CUDA when there is one, otherwise the CPU. Under torchrun, each process takes a card of its own."""
     name = str(device)
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     present = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    if name in ("auto", "cuda") and gpus and launch().processes > 1:
+        return torch.device("cuda", launch().local_rank % gpus)
     if name == "auto":
         return torch.device("cuda" if gpus else "cpu")
     if name not in present:

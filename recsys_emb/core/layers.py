@@ -100,6 +100,11 @@ class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
             raise SettingError("Weights cannot be used with mode='max'. Use 'sum' or 'mean'.")
         indices, starts, weights = self._flat(_indices(input), offsets, per_sample_weights)
         self._cap_norms(indices)
+        pooled = self._pooled(indices, starts, weights)
+        # Torch's modes disagree on the indices past a last offset, so they are pooled as one more bag.
+        return pooled[:-1] if self.include_last_offset and offsets is not None else pooled
+
+    def _pooled(self, indices: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
         if self.mode == "max":
             return self._maxima(indices, starts)
         weights = self.weight.new_ones(len(indices)) if weights is None else weights.to(self.weight.dtype)
@@ -119,12 +124,9 @@ class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
             raise DataError(f"The weights have the shape {tuple(weights.shape)}, the indices {tuple(input.shape)}.")
         if input.ndim != (2 if offsets is None else 1):
             raise DataError("Bags are a 2-D padded batch with no offsets, or 1-D indices with offsets.")
-        stop = None
         if offsets is None:
             offsets = torch.arange(len(input), device=input.device) * input.shape[1]
-        elif self.include_last_offset:  # torch's modes disagree on the indices past it
-            offsets, stop = offsets[:-1], int(offsets[-1])
-        return input.flatten()[:stop].long(), offsets.long(), None if weights is None else weights.flatten()[:stop]
+        return input.flatten().long(), offsets.long(), None if weights is None else weights.flatten()
 
     def _sums(self, indices: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
         if self.row_gradients is None and not self.scale_grad_by_freq:

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from recsys_emb.core.ops.rows import RowGradient, adagrad_rows, add_to_rows
+from recsys_emb.core.ops.row_steps import FIRST_DECAY, SECOND_DECAY, adagrad_rows, adam_rows
+from recsys_emb.core.ops.rows import RowGradient, add_to_rows
 
 
 class RowOptimizer(ABC):
@@ -46,25 +47,15 @@ class RowAdam(RowOptimizer):
     """The arithmetic of `torch.optim.SparseAdam`. Its state is twice the table."""
 
     default_rate = 0.01
-    decays = (0.9, 0.999)
 
     def _initial_state(self, table: Tensor) -> dict[str, Tensor]:
-        return {
-            "means": torch.zeros_like(table),
-            "squares": torch.zeros_like(table),
-            "steps": table.new_zeros(()),
-        }
+        steps = torch.zeros((), dtype=torch.int64, device="cpu")  # where it is read, so that no GPU is waited for
+        return {"means": torch.zeros_like(table), "squares": torch.zeros_like(table), "steps": steps}
 
     def step(self, gradient: RowGradient) -> None:
-        (rows, values), (first, second) = gradient, self.decays
-        steps = self.state["steps"].add_(1)
-        means = self.state["means"].index_select(0, rows).lerp_(values, 1 - first)
-        squares = self.state["squares"].index_select(0, rows).lerp_(values.square(), 1 - second)
-        self.state["means"].index_copy_(0, rows, means)
-        self.state["squares"].index_copy_(0, rows, squares)
-        unbiased = (1 - second**steps).sqrt() / (1 - first**steps)
-        change = means.div_(squares.sqrt_().add_(1e-8)).mul_(unbiased)
-        add_to_rows(self.table.detach(), RowGradient(rows, change), -self.learning_rate)
+        steps = int(self.state["steps"].add_(1))
+        rate = self.learning_rate * (1 - SECOND_DECAY**steps) ** 0.5 / (1 - FIRST_DECAY**steps)
+        adam_rows(self.table.detach(), self.state["means"], self.state["squares"], gradient, rate)
 
 
 OPTIMIZERS: dict[str, type[RowOptimizer]] = {"adagrad": RowAdagrad, "sparse-adam": RowAdam, "sgd": RowSGD}

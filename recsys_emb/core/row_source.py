@@ -75,7 +75,7 @@ class RowSource(nn.Module):
         rows, positions = flat.unique(return_inverse=True) if self.row_gradients is None else distinct(flat)
         vectors = self._look_up(rows)
         if self.scale_grad_by_freq and vectors.requires_grad:
-            counts = positions.bincount(minlength=len(rows))[:, None]
+            counts = torch.zeros_like(rows).index_add_(0, positions, torch.ones_like(positions)).clamp_(min=1)[:, None]
             vectors.register_hook(lambda gradient: gradient / counts)
         return vectors, positions.view(indices.shape)
 

@@ -10,11 +10,14 @@ import torch
 @contextmanager
 def seeded(entropy: Sequence[int], device: torch.device) -> Iterator[None]:
     """Dropout, shuffling and torch's own layers draw on the global generators: seed them, then restore."""
-    seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus, device_type="cuda"):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
+    with torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda"):
+        reseed(entropy, device)
         yield
+
+
+def reseed(entropy: Sequence[int], device: torch.device) -> None:
+    seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)

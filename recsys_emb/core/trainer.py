@@ -1,20 +1,26 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from recsys_emb import checks
+from recsys_emb.core.course import Course, Store
+from recsys_emb.core.dealing import dealt
 from recsys_emb.core.devices import move, resolve_device
+from recsys_emb.core.exchange import exchanged
 from recsys_emb.core.freezing import FreezeSchedule
 from recsys_emb.core.gradients import clip_, sparse_tables
+from recsys_emb.core.ops.rows import RowGradient
 from recsys_emb.core.optim import OPTIMIZERS
 from recsys_emb.core.progress import progress_bar
-from recsys_emb.core.seeding import seeded
+from recsys_emb.core.ranks import joined
+from recsys_emb.core.seeding import reseed, seeded
 from recsys_emb.errors import SettingError, TrainingError
 
 
@@ -27,6 +33,7 @@ class Trainer:
     `loss(model, batch)` gives the number to lower; left out, it is `model(batch)`. The rows given to
     `from_pretrained(..., freeze=n)` stand still for n epochs, and then move at `fine_tune_factor` times the rate.
     Under `average`, each epoch ends with the dense parameters at a mean of its later steps, which is steadier.
+    Under torchrun the processes train one model, the first's, and take turns at the batches, unless not `distributed`.
 
     >>> from recsys_emb.core import Embedding
     >>> layer = Embedding(1000, 2)
@@ -52,6 +59,7 @@ class Trainer:
         seed: int = 0,
         device: str | torch.device = "auto",
         progress: bool | None = None,
+        distributed: bool = True,
     ) -> None:
         row_optimizer = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)]
         rate = None if learning_rate is None else checks.positive_number("learning_rate", learning_rate)
@@ -66,6 +74,8 @@ class Trainer:
         self.progress = progress
         self.model = model.to(self.device)
         self.history: list[dict[str, float]] = []
+        self._ranks = joined(checks.flag("distributed", distributed))
+        self._take_first_ranks_weights()
         self._loss = loss
         self._schedule = FreezeSchedule(model, checks.positive_number("fine_tune_factor", fine_tune_factor))
         self._tables = sparse_tables(model)
@@ -73,7 +83,10 @@ class Trainer:
         for table in self._optimizers.values() if damping else ():
             table.state["sums"].fill_(damping)
         self._dense = [weight for name, weight in model.named_parameters() if name not in self._tables]
-        self._adamw = torch.optim.AdamW(self._dense, dense_rate, weight_decay=decay) if self._dense else None
+        fused = self.device.type == "cuda" and all(weight.is_floating_point() for weight in self._dense)
+        self._adamw = (
+            torch.optim.AdamW(self._dense, dense_rate, weight_decay=decay, fused=fused) if self._dense else None
+        )
 
     def fit(
         self,
@@ -82,58 +95,40 @@ class Trainer:
         epochs: int = 10,
         validate: Callable[[Any], float | Tensor] | None = None,
         patience: int = 3,
+        checkpoint: Store | None = None,
     ) -> Self:
         """Train on `batches`: a list, a DataLoader, or a function that gives one epoch's batches.
 
         `validate(model)` gives a score, higher being better. With it, training stops after `patience` epochs
         with no gain, though not while rows wait to be fine-tuned, and the best epoch's weights are put back.
-        The model is left in evaluation mode.
+        The model is left in evaluation mode. A `Checkpoint` is written after each epoch; if it has been already, the
+        fit goes on from there to the same end. Under torchrun, only the first process validates and has that file.
         """
         epochs, patience = checks.whole_number("epochs", epochs), checks.whole_number("patience", patience)
-        best_score, best_weights, waited = -math.inf, None, 0
-        last_thaw = self._schedule.last_thaw(before=len(self.history) + epochs)
-        with progress_bar("Training", epochs, self.progress) as advance:
-            for _ in range(epochs):
-                record = self._epoch(batches, validate)
-                self.history.append(record)
+        course = self._resumed(checkpoint)
+        end = course.first_epoch + epochs
+        last_thaw, shown = self._schedule.last_thaw(before=end), self.progress if self._ranks.leads else False
+        with progress_bar("Training", end - len(self.history), shown) as advance:
+            while len(self.history) < end and course.waited < patience:
+                self.history.append(record := self._epoch(batches, validate))
+                if "score" in record:
+                    course.note(record["score"], self.model, counts=len(self.history) > last_thaw)
+                if checkpoint is not None and self._ranks.leads:
+                    checkpoint.save({**self.state_dict(), "course": vars(course)})
                 advance("  ".join(f"{name} {value:.4g}" for name, value in record.items()))
-                if validate is None:
-                    continue
-                if record["score"] > best_score:
-                    best_score, waited = record["score"], 0
-                    best_weights = {name: value.clone() for name, value in self.model.state_dict().items()}
-                elif len(self.history) > last_thaw and (waited := waited + 1) == patience:
-                    break
-        if best_weights is not None:
-            self.model.load_state_dict(best_weights)
+        if course.best_weights is not None:
+            self.model.load_state_dict(course.best_weights)
+        self.model.eval()
+        self._take_first_ranks_weights()  # buffers, and rows capped by `max_norm`, go by each rank's own batches
         if not all(weight.detach().sum().isfinite() for weight in self.model.parameters()):
             raise self._diverged("a weight")
         return self
 
     def step(self, batch: Any) -> Tensor:
         """One update. The loss comes back as a tensor, so that a GPU is not made to wait."""
-        batch = move(batch, self.device)
-        for weight in self._dense:
-            weight.grad = None
-        with ExitStack() as stack, torch.enable_grad():
-            for table in self._tables.values():
-                stack.enter_context(table.collecting())
-            loss = self.model(batch) if self._loss is None else self._loss(self.model, batch)
-            loss.backward()
-        taken = {name: table.take_gradient() for name, table in self._tables.items()}
-        by_row = {name: gradient for name, gradient in taken.items() if gradient is not None}
-        for weight in self._dense:
-            if weight.grad is not None and weight.grad.is_sparse:  # from a sparse lookup outside any layer
-                weight.grad = weight.grad.to_dense()
-        if self.clip_norm is not None:
-            dense = [weight.grad for weight in self._dense if weight.grad is not None]
-            clip_([*dense, *(gradient.values for gradient in by_row.values())], self.clip_norm)
-        with self._schedule.restraining(len(self.history), by_row):
-            for name, gradient in by_row.items():
-                self._optimizers[name].step(gradient)
-            if self._adamw is not None:
-                self._adamw.step()
-        return loss.detach()
+        loss, by_row = self._gradients(move(batch, self.device))
+        self._update(by_row)
+        return loss
 
     def state_dict(self) -> dict[str, Any]:
         """All that is needed to go on from the end of an epoch. As in torch, the tensors are not copied."""
@@ -150,23 +145,52 @@ class Trainer:
             for key, tensor in optimizer.state.items():
                 tensor.copy_(state["tables"][name][key])
         if self._adamw is not None:
-            self._adamw.load_state_dict(state["dense"])
+            settings = self._adamw.state_dict()["param_groups"]  # some of which depend on the device
+            self._adamw.load_state_dict({"state": state["dense"]["state"], "param_groups": settings})
         self.history = list(state["history"])
 
+    def _resumed(self, checkpoint: Store | None) -> Course:
+        if checkpoint is not None and not isinstance(checkpoint, Store):
+            raise SettingError(f"checkpoint must be a recsys_emb.Checkpoint(path), not {type(checkpoint).__name__}.")
+        saved = self._ranks.shared(checkpoint.load() if checkpoint and self._ranks.leads else None, self.device)
+        if saved is None:
+            return Course(len(self.history))
+        try:
+            if _shapes(saved) == _shapes(self.state_dict()):
+                course = Course(**saved["course"])
+                self.load_state_dict(saved)
+                return course
+        except (AttributeError, LookupError, TypeError):
+            pass
+        raise SettingError(
+            f"{checkpoint} is of another model or optimizer. Give another name, or delete it to start over."
+        )
+
+    def _take_first_ranks_weights(self) -> None:
+        if self._ranks.count > 1:
+            self.model.load_state_dict(self._ranks.shared(self.model.state_dict(), self.device))
+
     def _epoch(self, batches: Any, validate: Callable[[Any], float | Tensor] | None) -> dict[str, float]:
-        with seeded([self.seed, len(self.history)], self.device):
+        epoch = len(self.history)
+        with seeded([self.seed, epoch], self.device):
             self.model.train()
-            losses = self._steps(batches() if callable(batches) else batches)
+            own = dealt(batches() if callable(batches) else batches, self._ranks, epoch)
+            if not self._ranks.leads:
+                reseed([self.seed, epoch, self._ranks.own], self.device)
+            losses = self._steps(own)
             self.model.eval()
-            if not losses:
+            totals = torch.tensor([float(torch.stack(losses).sum()) if losses else 0.0, len(losses)], device="cpu")
+            total, count = self._ranks.gathered(totals).sum(0).tolist()
+            if not count:
                 raise SettingError(
-                    f"Epoch {len(self.history) + 1} has no batches. A generator runs out after one epoch: "
+                    f"Epoch {epoch + 1} has no batches. A generator runs out after one epoch: "
                     "pass a list, a DataLoader, or the function that makes the generator."
                 )
-            record = {"loss": float(torch.stack(losses).mean())}
-            if validate is not None:
+            record = {"loss": total / count}
+            if validate is not None and self._ranks.leads:
                 with torch.no_grad():
                     record["score"] = float(validate(self.model))
+        record = self._ranks.shared(record, self.device)
         if not math.isfinite(record["loss"]):
             raise self._diverged("the loss")
         if math.isnan(record.get("score", 0)):
@@ -176,14 +200,56 @@ class Trainer:
     def _steps(self, batches: Iterable[Any]) -> list[Tensor]:
         weights = [weight.detach() for weight in self._dense if self.average]
         means, losses = [weight.clone() for weight in weights], []
-        for batch in batches:
-            losses.append(self.step(batch))
+        for count, loss in enumerate(chain(map(self.step, batches), self._others_steps()), 1):
+            losses += [] if loss is None else [loss]
             for mean, weight in zip(means, weights, strict=True):
-                mean.lerp_(weight, 3 / (len(losses) + 2))  # step n counts about n² times
+                mean.lerp_(weight, 3 / (count + 2))  # step n counts about n² times
         for mean, weight in zip(means, weights, strict=True):
             weight.copy_(mean)
         return losses
 
+    def _others_steps(self) -> Iterator[None]:
+        """Out of batches, a rank goes on taking the updates of those that have some left."""
+        while self._ranks.count > 1:
+            self.model.zero_grad()
+            if not self._update(None):
+                return
+            yield
+
+    def _gradients(self, batch: Any) -> tuple[Tensor, dict[str, RowGradient]]:
+        for weight in self._dense:
+            weight.grad = None
+        # On this thread, since handing the backward pass to a GPU's own takes as long as a small step's kernels.
+        with ExitStack() as stack, torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
+            for table in self._tables.values():
+                stack.enter_context(table.collecting())
+            loss = self.model(batch) if self._loss is None else self._loss(self.model, batch)
+            loss.backward()
+        for weight in self._dense:
+            if weight.grad is not None and weight.grad.is_sparse:  # from a sparse lookup outside any layer
+                weight.grad = weight.grad.to_dense()
+        taken = {name: table.take_gradient() for name, table in self._tables.items()}
+        return loss.detach(), {name: gradient for name, gradient in taken.items() if gradient is not None}
+
+    def _update(self, own: dict[str, RowGradient] | None) -> bool:
+        """False if no rank had a batch."""
+        by_row = exchanged(self._ranks, self._tables, self._dense, own) if self._ranks.count > 1 else own
+        if by_row is None:
+            return False
+        if self.clip_norm is not None:
+            dense = [weight.grad for weight in self._dense if weight.grad is not None]
+            clip_([*dense, *(gradient.values for gradient in by_row.values())], self.clip_norm)
+        with self._schedule.restraining(len(self.history), by_row):
+            for name, gradient in by_row.items():
+                self._optimizers[name].step(gradient)
+            if self._adamw is not None:
+                self._adamw.step()
+        return True
+
     @staticmethod
     def _diverged(what: str) -> TrainingError:
         return TrainingError(f"Training diverged: {what} is no longer a finite number. Lower learning_rate.")
+
+
+def _shapes(state: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{name: each.shape for name, each in part.items()} for part in (state["model"], *state["tables"].values())]

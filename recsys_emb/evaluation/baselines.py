@@ -28,7 +28,8 @@ def baseline_lists(
     """Each baseline's name and lists. One that runs short is filled from the one before it."""
 
     def popular_in(rows: pd.DataFrame) -> pd.DataFrame:
-        model = Recommender("popular", repeats=True, liked=liked, device="cpu", progress=False).fit(rows)
+        model = Recommender("popular", repeats=True, liked=liked, device="cpu", progress=False, distributed=False)
+        model.fit(rows)
         return model.recommend(users, k, exclude=None if repeats else train[PAIR])[PAIR]
 
     def filled(first: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:

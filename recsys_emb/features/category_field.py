@@ -26,6 +26,9 @@ class Values(NamedTuple):
     spellings: Bags
     given: Tensor  # its pretrained vector, or zeros
 
+    def take(self, places: Tensor) -> "Values":
+        return Values(self.rows[places], self.counts[places], self.spellings.take(places), self.given[places])
+
 
 @dataclass(frozen=True)
 class CategoryField:

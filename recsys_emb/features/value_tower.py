@@ -75,7 +75,14 @@ class Cells:
 
     def take(self, rows: Tensor) -> Self:
         cells = rows[:, None] * self.column_count + torch.arange(self.column_count, device=rows.device)
-        return replace(self, bags=self.bags.take(cells.flatten()))
+        return self.holding(self.bags.take(cells.flatten()))
+
+    def holding(self, bags: Bags) -> Self:
+        """Other bags of its values, with only the values that they use."""
+        used, places = distinct(bags.indices)
+        return replace(
+            self, bags=replace(bags, indices=places), values=self.values.take(used), columns=self.columns[used]
+        )
 
     def to(self, device: torch.device) -> "Cells":
         values = Values._make(each.to(device) for each in self.values)
@@ -98,23 +105,22 @@ class ValueTower(nn.Module):
 
     def forward(self, cells: Cells) -> Tensor:
         """By row, column, member and dimension."""
-        (places, positions), values = distinct(cells.bags.indices), cells.values
-        columns, kept = cells.columns[places], torch.ones_like(cells.bags.weights)
+        places, values, kept = cells.bags.indices, cells.values, torch.ones_like(cells.bags.weights)
         if self.training:
-            kept = (torch.rand(len(kept)) >= HIDDEN_SHARE).to(kept)
-        own_scales, spelling_scales = self.gates()[columns, :, None].unbind(1)
-        own = self.own(values.rows[places]) * own_scales
-        outer = values.given[places][:, None].expand_as(own)
-        if len((spellings := values.spellings.take(places)).indices):
+            kept = (torch.rand_like(kept) >= HIDDEN_SHARE).to(kept)
+        own_scales, spelling_scales = self.gates()[cells.columns, :, None].unbind(1)
+        own = self.own(values.rows) * own_scales
+        outer = values.given[:, None].expand_as(own)
+        if len((spellings := values.spellings).indices):
             ngrams, ngram_positions = distinct(spellings.indices)
             spelled = bag_sums(self.spelling(ngrams).flatten(1), replace(spellings, indices=ngram_positions))
             outer = outer + spelled.view_as(own) * spelling_scales
         offsets, weights = cells.bags.offsets, cells.bags.weights
-        bags = Bags(2 * offsets, _woven(positions, positions + len(places)), _woven(weights * kept, weights))
+        bags = Bags(2 * offsets, _woven(places, places + len(own)), _woven(weights * kept, weights))
         shape = (len(cells.bags) // cells.column_count, cells.column_count, *own.shape[1:])
         vectors = bag_sums(torch.cat([own, outer]).flatten(1), bags).view(shape)
         entries = replace(cells.bags, indices=torch.arange(len(kept), device=kept.device))
-        rarities = bag_sums(rarity(values.counts[cells.bags.indices] * kept), entries)
+        rarities = bag_sums(rarity(values.counts[places] * kept), entries)
         unseen = self.unseen(torch.arange(cells.column_count, device=kept.device)).chunk(len(RARITY_POWERS), -1)
         for measure, vector in zip(rarities.T, unseen, strict=True):
             vectors = vectors.addcmul(measure.reshape(*shape[:2], 1, 1), vector)

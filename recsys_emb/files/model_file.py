@@ -35,6 +35,12 @@ def write_model(path: PathLike, kind: str, state: State) -> None:
         temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
 
 
+def as_read(state: State) -> State:
+    """As it would come back from a file."""
+    tensors: dict[str, np.ndarray] = {}
+    return _unpack(json.loads(json.dumps(_pack(state, "", tensors))), tensors)
+
+
 @contextmanager
 def reading_model(path: PathLike, kind: str) -> Iterator[State]:
     """Gives the state. Whatever goes wrong as a model is built from it is the fault of the file."""

@@ -19,6 +19,7 @@ from recsys_emb.recommend.given_vectors import GivenVectors
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job
+from recsys_emb.recommend.parts.training import Crew
 from recsys_emb.recommend.screening import Features
 from recsys_emb.recommend.search.choosing import choose
 from recsys_emb.recommend.side import Side
@@ -35,7 +36,7 @@ class Extras:
 
 
 def fit_model(
-    data: Interactions, extras: Extras, options: Options, device: torch.device, progress: bool | None
+    data: Interactions, extras: Extras, options: Options, device: torch.device, progress: bool | None, crew: Crew
 ) -> Model:
     if extras.users is not None and not options.takes_features:
         raise SettingError(
@@ -66,7 +67,7 @@ def fit_model(
     )
     dim = options.dim if vectors is None else vectors.table.shape[1]
     check_room(options, dim, log.user_count - RESERVED, log.item_count - RESERVED, len(log), device)
-    job = Job(log.item_count, options.dim, options.budget, options.seed, device, progress, vectors)
+    job = Job(log.item_count, options.dim, options.budget, options.seed, device, progress, vectors, crew=crew)
     features = _screened(sides, log, job) if options.takes_features and sides else {}
     encoders |= {role: side.encoder for role, side in sides.items()}
     cold = torch.arange(len(encoders["item"]), device=device) >= log.item_count if "item" in features else None

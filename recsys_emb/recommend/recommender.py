@@ -1,6 +1,7 @@
 """The public face of recommendation: raw IDs in, DataFrames out."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -12,15 +13,17 @@ from torch import Tensor
 from recsys_emb import checks, ids
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
-from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ranks import joined
 from recsys_emb.core.similarity import nearest_by_cosine, nearest_by_weight
 from recsys_emb.errors import SettingError
 from recsys_emb.files.exports import write_export
 from recsys_emb.files.interactions import Interactions, as_interactions
 from recsys_emb.files.item_tables import read_ids, read_pairs
-from recsys_emb.files.model_file import reading_model, write_model
-from recsys_emb.files.paths import PathLike
+from recsys_emb.files.model_file import as_read, reading_model, write_model
+from recsys_emb.files.output import part_path
+from recsys_emb.files.paths import PathLike, made_folder
 from recsys_emb.files.tables import Source, is_table
+from recsys_emb.launch import launch
 from recsys_emb.recommend import answers, vectors
 from recsys_emb.recommend.asking import Asked, filters
 from recsys_emb.recommend.events import Histories
@@ -29,6 +32,8 @@ from recsys_emb.recommend.forgetting import without_users
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import SparsePart
+from recsys_emb.recommend.parts.training import Crew, follow
+from recsys_emb.recommend.request import Request
 from recsys_emb.recommend.summary import ModelSummary
 from recsys_emb.recommend.updating import updated
 
@@ -41,7 +46,8 @@ class Recommender:
     `method` is `auto` (a blend, tuned on held-out rows), `two-tower`, `sequence`, `als`, `neighbours` or `popular`.
     `dim` is the width of the vectors. `effort` is how much the search tries: `quick`, `normal` or `thorough`.
     `repeats` lets seen items be recommended again. `liked` is the least rating that counts as a like, by default the
-    mean. `settings` are the method's own; those left out are searched.
+    mean. `settings` are the method's own; those left out are searched. Under torchrun, all processes get the model
+    of the first one's data and settings, and share its training, unless not `distributed`.
 
     >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
     >>> Recommender("neighbours").fit(bought).recommend(3).drop(columns="score")
@@ -60,11 +66,13 @@ class Recommender:
         seed: int = 0,
         device: str | torch.device = "auto",
         progress: bool | None = None,
+        distributed: bool = True,
         **settings: Any,
     ) -> None:
         self._options = Options.checked(method, dim, effort, repeats, liked, seed, settings)
         self._device = resolve_device(device)
         self._progress = progress
+        self._distributed = checks.flag("distributed", distributed)
         self._fitted: Model | None = None
 
     def fit(
@@ -75,16 +83,26 @@ class Recommender:
         users: Source | None = None,
         item_vectors: Any = None,
         freeze: bool | int | str = "auto",
+        checkpoint: PathLike | None = None,
         **columns: Any,
     ) -> Self:
         """Learn from a path, a table or `Interactions`. `columns` are `read_interactions`' keywords.
 
         `items` and `users` are tables of IDs and features, through which those with no interactions are served too.
         With item names, results gain a `name` column. `item_vectors`, a DataFrame indexed by ID, starts the item
-        table; `freeze` holds them still for good, never, or for a number of epochs.
+        table; `freeze` holds them still for good, never, or for a number of epochs. `checkpoint` is a folder in which
+        `two-tower` and `sequence` keep their latest epoch, and from which the same fit goes on if it is run again.
         """
+        ranks = joined(self._distributed)
+        if not ranks.leads:
+            self._fitted = Model.from_state(follow(ranks, self._device), self._device)
+            return self
         interactions, extras = as_interactions(data, columns), Extras(items, users, item_vectors, freeze)
-        self._fitted = fit_model(interactions, extras, self._options, self._device, self._progress)
+        crew = Crew(ranks, None if checkpoint is None else made_folder(checkpoint))
+        model = fit_model(interactions, extras, self._options, self._device, self._progress, crew)
+        if ranks.count > 1:
+            ranks.shared(as_read(model.state()), self._device)
+        self._fitted = model
         return self
 
     def update(
@@ -134,19 +152,25 @@ class Recommender:
         `diversity`, from 0 to 1, re-ranks against near-duplicates. `explain` adds `because`: up to three items of
         the history, those that did most for the score.
         """
-        model = self._model
-        wanted = answers.Wanted.checked(k, diversity, explain, model)
-        asked = Asked.everyone(model.users) if users is None else Asked.about(users, model.users)
-        if checks.one_of("unknown", unknown, ("popular", "raise")) == "raise":
-            asked.all_known("user")
-        allowed, excluded = filters(model, only, exclude, asked)
-        histories = model.histories.take(self._rows(asked))
-        repeats = self._options.repeats if repeats is None else checks.flag("repeats", repeats)
-        banned = Bags.empty(len(histories), model.device) if repeats else histories
-        if excluded is not None:
-            banned = banned.joined(excluded)
-        owners, columns = answers.recommendations(model, histories, wanted, allowed, banned)
-        return pd.DataFrame({"user_id": asked.labels.take(owners), **columns}, copy=False)
+        return self._request(users, k, only, exclude, repeats, diversity, explain, unknown).table()
+
+    def iter_recommendations(self, users: Any = None, k: int = 10, **options: Any) -> Iterator[pd.DataFrame]:
+        """The rows of `recommend`, whose `options` it takes, for a few thousand users at a time."""
+        return self._request(users, k, **options).runs(self._progress)
+
+    def write_recommendations(
+        self, path: PathLike, users: Any = None, k: int = 10, *, raw: bool = False, **options: Any
+    ) -> dict[str, int]:
+        """Write those rows as they are made, to `.csv`, `.parquet`, `.jsonl` or `.xlsx`, and count them by `source`.
+
+        In a `.csv`, text that a spreadsheet would run as a formula gets a leading apostrophe, unless `raw`. Under
+        torchrun, `path` is a folder, into which each process writes a Parquet part for its share of the users.
+        """
+        request, progress = self._request(users, k, **options), self._progress
+        if self._distributed and (share := launch()).processes > 1:
+            path, request = part_path(path, share.rank, share.processes), request.share(share.rank, share.processes)
+            progress = False if share.rank else progress
+        return request.write(path, checks.flag("raw", raw), progress)
 
     def recommend_for(
         self,
@@ -225,8 +249,15 @@ class Recommender:
         write_model(path, _KIND, {"options": asdict(self._options), **self._model.state()})
 
     @classmethod
-    def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
-        recommender = cls(device=device)
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        device: str | torch.device = "auto",
+        progress: bool | None = None,
+        distributed: bool = True,
+    ) -> Self:
+        recommender = cls(device=device, progress=progress, distributed=distributed)
         with reading_model(path, _KIND) as state:
             recommender._options = Options.checked(**state["options"])
             recommender._fitted = model = Model.from_state(state, recommender._device)
@@ -244,6 +275,9 @@ class Recommender:
     @property
     def _model(self) -> Model:
         return checks.fitted(self, self._fitted)
+
+    def _request(self, *arguments: Any, **options: Any) -> Request:
+        return Request.checked(self._model, self._options.repeats, *arguments, **options)
 
     def _rows(self, asked: Asked) -> Tensor:
         return torch.from_numpy(asked.rows).to(self._device)

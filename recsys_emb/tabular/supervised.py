@@ -3,6 +3,7 @@
 Those rows set the gates and say when to stop, and their vectors know nothing of their own targets.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,8 +42,12 @@ def train(schema: Schema, rows: Rows, target: Target, truth: Tensor, options: Op
     folds = torch.from_numpy(stratified_folds(target.strata(truth), MEMBERS, options.seed) % MEMBERS)
     rows, truth, folds, members = move((rows, truth, folds, torch.arange(MEMBERS)[:, None]), options.device)
 
-    def loss(network: Network, batch: Tensor) -> Tensor:
-        losses, held = target.losses(network(rows.take(batch)), truth[batch]), folds[batch] == members
+    def batches() -> Iterator[tuple[Rows, Tensor, Tensor]]:
+        for some in torch.randperm(rows.size).to(options.device).split(size):
+            yield rows.take(some), truth[some], folds[some] == members
+
+    def loss(network: Network, batch: tuple[Rows, Tensor, Tensor]) -> Tensor:
+        losses, held = target.losses(network(batch[0]), batch[1]), batch[2]
         steer(network, (losses * held).sum())
         return (losses * ~held).sum()
 
@@ -61,10 +66,11 @@ def train(schema: Schema, rows: Rows, target: Target, truth: Tensor, options: Op
         seed=options.seed,
         device=options.device,
         progress=options.progress,
+        distributed=False,
     )
     size = _batch_size(rows.size)
     trainer.fit(
-        lambda: torch.randperm(rows.size).split(size),
+        batches,
         epochs=options.epochs or MOST_EPOCHS,
         validate=None if options.epochs else score,
         patience=max(2, PATIENT_STEPS * size // rows.size),

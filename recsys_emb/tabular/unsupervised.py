@@ -1,7 +1,7 @@
 """Training with no target: a random half of each row's values must predict the other half, and the numbers."""
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -33,16 +33,15 @@ def is_alone(rows: Rows) -> bool:
 class Cooccurrence(nn.Module):
     """A column's query, made from the shown values, must pick its hidden ones out of those of the whole batch."""
 
-    def __init__(self, schema: Schema, alone: bool) -> None:
+    def __init__(self, schema: Schema) -> None:
         super().__init__()
-        self.towers, self.alone = Towers(schema, members=1), alone
+        self.towers = Towers(schema, members=1)
         self.queries = nn.Linear(self.towers.width, self.towers.width)
         self.numbers = nn.Parameter(torch.zeros(self.towers.width, len(schema.numbers) * NUMBER_TERMS))
 
-    def forward(self, rows: Rows) -> Tensor:
-        shown = [torch.rand(len(cells.bags.indices)).to(rows.readings.device) < 0.5 for cells in rows.cells]
-        context = self.towers(rows._replace(cells=list(map(_part, rows.cells, shown))))[0]
-        wanted = [_part(cells, mask if self.alone else ~mask) for cells, mask in zip(rows.cells, shown, strict=True)]
+    def forward(self, batch: tuple[Rows, list[Cells]]) -> Tensor:
+        rows, wanted = batch
+        context = self.towers(rows)[0]
         loss = (context @ self.numbers - terms(rows.readings)[..., :NUMBER_TERMS].flatten(1)).square().sum() / 2
         queries, start = self.queries(context), 0
         for tower, cells in zip(self.towers.groups, wanted, strict=True):
@@ -59,7 +58,7 @@ class Cooccurrence(nn.Module):
 def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, int]:
     """The towers, and their number of epochs."""
     with seeded([options.seed], torch.device("cpu")):
-        model = for_training(lambda: Cooccurrence(schema, is_alone(rows)), options.device)
+        model = for_training(lambda: Cooccurrence(schema), options.device)
         for tower, names in zip(model.towers.groups, schema.groups.values(), strict=True):
             seen = torch.cat([schema.categories[name].counts > 0 for name in names])
             tower.get_parameter("own.table.weight").detach().normal_(std=SPREAD).mul_(seen[:, None])
@@ -69,17 +68,26 @@ def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, int]:
     epochs = options.epochs or min(math.ceil(STEPS / batches), MOST_EPOCHS)
     Trainer(
         model,
-        lambda model, batch: model(rows.take(batch)),
         learning_rate=0.1,
         damping=1e-4,
         dense_learning_rate=0.01,
         seed=options.seed,
         device=options.device,
         progress=options.progress,
-    ).fit(lambda: torch.randperm(rows.size).tensor_split(batches), epochs=epochs)
+        distributed=False,
+    ).fit(lambda: _batches(rows, batches), epochs=epochs)
     return model.towers.requires_grad_(False), epochs
+
+
+def _batches(rows: Rows, count: int) -> Iterator[tuple[Rows, list[Cells]]]:
+    """Rows with the values that are shown, and the values that are wanted."""
+    alone = is_alone(rows)
+    for batch in map(rows.take, torch.randperm(rows.size).to(rows.readings.device).tensor_split(count)):
+        shown = [torch.rand_like(cells.bags.weights) < 0.5 for cells in batch.cells]
+        wanted = [_part(cells, mask if alone else ~mask) for cells, mask in zip(batch.cells, shown, strict=True)]
+        yield batch._replace(cells=list(map(_part, batch.cells, shown))), wanted
 
 
 def _part(cells: Cells, keep: Tensor) -> Cells:
     """The same cells, weighted for the mean of these values."""
-    return replace(cells, bags=averaged(cells.bags.where(keep)))
+    return cells.holding(averaged(cells.bags.where(keep)))

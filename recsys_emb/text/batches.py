@@ -9,12 +9,17 @@ from torch import Tensor
 from recsys_emb.core.devices import move
 from recsys_emb.core.padding import by_length
 
-Texts = Mapping[str, Any]  # by field, the `Bags` or `Sequences` that it gave
+Texts = Mapping[str, Any]  # by field, the `Bags` or `Sequences` that it gave, or a batch of them
 BATCH_TOKENS = 4096
 
 
 def take(texts: Texts, rows: Tensor) -> Texts:
     return {name: field.take(rows) for name, field in texts.items()}
+
+
+def batch(texts: Texts, rows: Tensor) -> Texts:
+    """As a network takes them."""
+    return {name: field.padded() if name == "tokens" else field for name, field in take(texts, rows).items()}
 
 
 def shuffled(texts: Texts, rows: Tensor, size: int) -> list[Tensor]:
@@ -26,9 +31,10 @@ def shuffled(texts: Texts, rows: Tensor, size: int) -> list[Tensor]:
 def in_batches(function: Callable[[Texts], Tensor], texts: Texts, device: torch.device) -> Tensor:
     """The function's row for each text, on the CPU."""
     batches = by_length(_lengths(texts) + 4, BATCH_TOKENS) or [torch.arange(0)]
+    texts = move(texts, device)
     with torch.no_grad():
-        results = [function(move(take(texts, rows), device)).cpu() for rows in batches]
-    return torch.cat(results)[torch.cat(batches).argsort()]
+        results = [function(batch(texts, rows.to(device))) for rows in batches]
+    return torch.cat(results).cpu()[torch.cat(batches).argsort()]
 
 
 def _lengths(texts: Texts) -> Tensor:

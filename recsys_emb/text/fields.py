@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from torch import Tensor
 from recsys_emb import checks
 from recsys_emb.core.encoder import PADDING, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.padding import pad_bags
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngram_field import NgramField
 from recsys_emb.features.tokenizers import Tokenizer
@@ -19,6 +20,15 @@ from recsys_emb.features.tokens import Tokens
 from recsys_emb.files.model_file import State
 
 LONGEST_SPELLING = 50  # characters
+
+
+class PaddedSequences(NamedTuple):
+    """A batch of `Sequences`, with the rows and spellings of its own tokens alone."""
+
+    places: Tensor
+    mask: Tensor
+    rows: Tensor
+    spellings: Bags
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,11 @@ class Sequences:
 
     def take(self, texts: Tensor) -> Self:
         return replace(self, texts=self.texts.take(texts))
+
+    def padded(self) -> PaddedSequences:
+        places, mask = pad_bags(self.texts)
+        used, places = places.unique(return_inverse=True)
+        return PaddedSequences(places, mask, self.rows[used], self.spellings.take(used))
 
     def to(self, device: torch.device) -> "Sequences":
         return Sequences(self.texts.to(device), self.rows.to(device), self.spellings.to(device))

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from recsys_emb.core.devices import move
 from recsys_emb.core.seeding import seeded
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.text.batches import Texts, in_batches, shuffled, take
+from recsys_emb.text.batches import Texts, batch, in_batches, shuffled, take
 from recsys_emb.text.calibration import Calibration, calibrate
 from recsys_emb.text.network import Network
 from recsys_emb.validation.splits import stratified_folds
@@ -98,7 +99,7 @@ class Fitting:
         haste = min(6, math.log2(first.head.out_features)) ** self.recipe.haste
         trainer = Trainer(
             networks,
-            lambda networks, batch: cross_entropy(networks[batch[0]](batch[1]), batch[2], reduction="sum"),
+            lambda networks, given: cross_entropy(networks[given[0]](given[1]), given[2], reduction="sum"),
             learning_rate=self.recipe.learning_rate * (32 / dim) ** 0.5 * haste,
             damping=self.recipe.damping / dim,
             dense_learning_rate=self.recipe.dense_learning_rate * haste,
@@ -107,11 +108,13 @@ class Fitting:
             seed=self.seed,
             device=self.device,
             progress=self.progress,
+            distributed=False,
         )
         return trainer, lambda: self._batches(subsets)
 
     def _batches(self, subsets: Sequence[Tensor]) -> Iterator[tuple[int, Texts, Tensor]]:
         size = min(self.recipe.batch_size, len(self.labels) // 50 + 2)
+        texts, labels = move((self.texts, self.labels), self.device)
         for network, subset in enumerate(subsets):
-            for rows in shuffled(self.texts, subset, size):
-                yield network, take(self.texts, rows), self.labels[rows]
+            for rows in move(shuffled(self.texts, subset, size), self.device):
+                yield network, batch(texts, rows), labels[rows]

@@ -11,10 +11,9 @@ from recsys_emb.core.encoder import PADDING, UNKNOWN
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.quotient import quotient
-from recsys_emb.core.padding import pad_bags
 from recsys_emb.core.sequences import GRUTower, LSTMTower, PoolingTower, TransformerTower
 from recsys_emb.text.batches import Texts
-from recsys_emb.text.fields import Field, Sequences, TokenField
+from recsys_emb.text.fields import Field, PaddedSequences, TokenField
 
 DROPOUT, TRANSFORMER_DROPOUT, WORD_DROPOUT = 0.3, 0.1, 0.2
 SPELLING_WEIGHT = 0.5
@@ -96,15 +95,13 @@ class TokenTower(nn.Module):
     def table(self) -> Embedding:
         return cast(Embedding, self.tower.table)
 
-    def forward(self, sequences: Sequences) -> Tensor:
-        places, mask = pad_bags(sequences.texts)
-        distinct, positions = places.unique(return_inverse=True)
-        rows, spellings = sequences.rows[distinct], sequences.spellings.take(distinct)
+    def forward(self, sequences: PaddedSequences) -> Tensor:
+        places, mask, rows, spellings = sequences
         added = _weighted(self.spelling, spellings, spellings.weights) * self.spelled[rows][:, None]
-        rows = rows[positions]
+        rows = rows[places]
         if self.training:
             rows = rows.masked_fill(torch.rand(rows.shape, device=rows.device) < WORD_DROPOUT, UNKNOWN)
-        return self.tower(rows, mask, functional.embedding(positions, added))
+        return self.tower(rows, mask, functional.embedding(places, added))
 
 
 def _weighted(table: EmbeddingBag, bags: Bags, weights: Tensor) -> Tensor:

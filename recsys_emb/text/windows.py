@@ -17,6 +17,10 @@ class Window(NamedTuple):
     words: Tensor
     near: Tensor  # by word: which of the places `around` it are its context
     noise: Tensor  # the negatives of word n start at place n
+    contexts: Tensor | None = None  # the words that are `near`, one context after another
+
+    def with_contexts(self) -> "Window":
+        return self._replace(contexts=around(self.words, self.near.shape[1] // 2).masked_select(self.near))
 
 
 class Windows:

@@ -66,7 +66,12 @@ def learn(tokens: Tokens, settings: Settings, device: torch.device, progress: bo
     model = for_training(lambda: _Word2Vec(len(encoder), settings), device)
     rate = LEARNING_RATE * (100 / settings.dim) ** 0.5
     windows = Windows(sentences.to(device), settings.window, settings.negatives, settings.subsample)
-    Trainer(model, learning_rate=rate, seed=settings.seed, device=device, progress=progress).fit(windows, epochs=epochs)
+    trainer = Trainer(
+        model, learning_rate=rate, seed=settings.seed, device=device, progress=progress, distributed=False
+    )
+    trainer.fit(
+        windows if settings.method == "skip-gram" else lambda: map(Window.with_contexts, windows), epochs=epochs
+    )
     return pd.DataFrame(model.inputs.weight.detach()[RESERVED:].cpu().numpy(), encoder.categories)
 
 
@@ -84,13 +89,13 @@ class _Word2Vec(nn.Module):
         self.window, self.negatives = settings.window, settings.negatives
 
     def forward(self, batch: Window) -> Tensor:
-        words, near, noise = batch
+        words, near, noise, contexts = batch
         rows, places = distinct(torch.cat([words, noise]))
         own, counts = places[: len(words)], near.sum(1, keepdim=True)
         if isinstance(self.inputs, Embedding):
             queries, wanted, signs = self.inputs(words), around(own, self.window), near.float()
         else:
-            queries = self.inputs(around(words, self.window).masked_select(near), (counts.cumsum(0) - counts)[:, 0])
+            queries = self.inputs(contexts, (counts.cumsum(0) - counts)[:, 0])
             counts = counts.clamp(max=1)
             wanted, signs = own[:, None], counts.float()
         unwanted = places[len(words) :].unfold(0, self.negatives, 1)

@@ -16,7 +16,8 @@ from recsys_emb.core.ops.least_squares import solve_bags
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.ops.pruning import prune
 from recsys_emb.core.ops.ridge import Ridge
-from recsys_emb.core.ops.rows import RowGradient, adagrad_rows, coalesce
+from recsys_emb.core.ops.row_steps import adagrad_rows
+from recsys_emb.core.ops.rows import RowGradient, coalesce
 from recsys_emb.core.ops.sparse_product import add_sparse_product
 from recsys_emb.core.ops.spectrum import leading_patterns
 from recsys_emb.core.ops.tally import tallied
@@ -152,9 +153,10 @@ def test_bags_behave_as_their_matrix(device):
 def test_coalescing_sums_repeated_rows(device):
     rows, values = torch.randint(50, (300,)) * 2**20, torch.randn(300, 3)
     pieces = [RowGradient(rows[part].to(device), values[part].to(device)) for part in (slice(100), slice(100, None))]
-    merged = coalesce(pieces)
-    assert sorted(merged.rows.tolist()) == rows.unique().tolist()
-    assert_close(merged.values.cpu(), (merged.rows.cpu()[:, None] == rows).float() @ values)
+    found, sums = (each.cpu() for each in coalesce(pieces))
+    is_first = found.diff(prepend=found[:1] - 1) != 0
+    assert sorted(found[is_first].tolist()) == rows.unique().tolist()
+    assert_close(sums, (found[:, None] == rows).float() @ values * is_first[:, None])
 
 
 def test_row_wise_adagrad(device):

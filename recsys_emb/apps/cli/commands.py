@@ -1,6 +1,7 @@
 """The commands. The library is imported only once one of them runs."""
 
 import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,11 +12,12 @@ import recsys_emb
 from recsys_emb import checks
 from recsys_emb.apps.cli import flags, upkeep
 from recsys_emb.apps.cli.outputs import check_model, check_results
-from recsys_emb.apps.cli.showing import note, show, show_facts, with_reasons_by_name
+from recsys_emb.apps.cli.showing import note, print_runs, show, show_facts, with_reasons_by_name
 from recsys_emb.errors import SettingError
+from recsys_emb.launch import launch
 
 if TYPE_CHECKING:
-    from recsys_emb.recommend.recommender import Recommender
+    import pandas as pd
 
 app = typer.Typer(
     help="From a ratings file to top-k recommendations.",
@@ -23,6 +25,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+@app.callback()
+def refuse_to_repeat_work(context: typer.Context) -> None:
+    if launch().processes > 1 and context.invoked_subcommand not in ("fit", "recommend"):
+        raise SettingError(
+            f"Only fit and recommend share out their work. Run {context.invoked_subcommand} without torchrun."
+        )
 
 
 @app.command()
@@ -54,12 +64,22 @@ def fit(
     epochs: flags.Epochs = None,
     learning_rate: flags.LearningRate = None,
     loss: flags.Loss = None,
+    checkpoint: flags.Checkpoint = None,
 ) -> None:
     """Learn from a file and save the model."""
-    check_model(output, data, items, users)
+    from recsys_emb.files.checkpoint import remove_checkpoints
+
+    if is_first := launch().rank == 0:
+        check_model(output, data, items, users)
+    if checkpoint is None and launch().processes > 1:
+        checkpoint = Path(f"{output}.checkpoints")
     model = recsys_emb.Recommender(**flags.model_keywords(context.params))
-    model.fit(data, items=items, users=users, **flags.reading_keywords(context.params)).save(output)
-    note(f"{model.summary()}\nSaved {output}")
+    model.fit(data, items=items, users=users, checkpoint=checkpoint, **flags.reading_keywords(context.params))
+    if is_first:
+        model.save(output)
+        if checkpoint is not None:
+            remove_checkpoints(checkpoint)
+        note(f"{model.summary()}\nSaved {output}")
 
 
 @app.command()
@@ -133,18 +153,32 @@ def recommend(
     output: flags.Output = None,
     raw: flags.Raw = False,
     device: flags.Device = "auto",
+    progress: flags.Progress = None,
 ) -> None:
     """Top-k lists for users, or for one anonymous basket."""
     if basket and users:
         raise SettingError("Give users or --basket, not both.")
-    recommender = _load(model, device, output, only, exclude)
-    wanted: dict[str, Any] = {"only": only, "exclude": exclude, "diversity": diversity, "explain": explain}
+    if launch().processes > 1 and (basket or output is None):
+        raise SettingError("Under torchrun, each process writes lists for its share of the users. Give -o FOLDER.")
+    check_results(output if launch().processes == 1 else None, model, only, exclude)
+    # A bar would be drawn over a table in the same terminal.
+    progress = False if output is None and sys.stdout.isatty() else progress
+    recommender = recsys_emb.Recommender.load(model, device=device, progress=progress)
+    wanted: dict[str, Any] = {"k": k, "only": only, "exclude": exclude, "diversity": diversity, "explain": explain}
+    for_users, sources = {"users": users or None, "repeats": repeats, "unknown": unknown, **wanted}, set[str]()
+
+    def noted(run: "pd.DataFrame") -> "pd.DataFrame":
+        sources.update(run["source"].unique())
+        return run
+
     if basket:
-        results = recommender.recommend_for(basket, k, **wanted)
+        show(noted(recommender.recommend_for(basket, **wanted)), output, raw, with_reasons_by_name)
+    elif output is None:
+        print_runs(map(noted, recommender.iter_recommendations(**for_users)), with_reasons_by_name)
     else:
-        results = recommender.recommend(users or None, k, repeats=repeats, unknown=unknown, **wanted)
-    show(results, output, raw, for_people=with_reasons_by_name)
-    if (results["source"] == "popular").any():
+        sources.update(counts := recommender.write_recommendations(output, raw=raw, **for_users))
+        note(f"Wrote {sum(counts.values()):,} rows to {output}")
+    if "popular" in sources:
         note("Rows whose source is 'popular' are not personal: the model knows nothing of that user or basket.")
 
 
@@ -160,7 +194,8 @@ def similar(
     device: flags.Device = "auto",
 ) -> None:
     """The items most like each of these."""
-    recommender = _load(model, device, output, only, exclude)
+    check_results(output, model, only, exclude)
+    recommender = recsys_emb.Recommender.load(model, device=device)
     show(recommender.similar_items(items, k, only=only, exclude=exclude), output, raw)
 
 
@@ -217,8 +252,3 @@ def embed(
 def info(model: flags.ModelPath, as_json: flags.AsJson = False) -> None:
     """What a model was fitted on, and what it is made of."""
     show_facts(recsys_emb.Recommender.load(model, device="cpu").summary(), as_json)
-
-
-def _load(model: Path, device: str, output: Path | None, *inputs: Path | None) -> "Recommender":
-    check_results(output, model, *inputs)
-    return recsys_emb.Recommender.load(model, device=device)

@@ -29,6 +29,9 @@ Output = Annotated[
     Option("-o", "--output", metavar="FILE", help="Write a .csv, .parquet, .jsonl or .xlsx file."),
 ]
 Raw = Annotated[bool, Option("--raw", help="In a .csv file, do not escape text that looks like a formula.")]
+Checkpoint = Annotated[
+    Path | None, Option(metavar="FOLDER", help="Keep each epoch here, so that the same command goes on after a crash.")
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 AsJson = Annotated[bool, Option("--json", help="The same facts, as JSON.")]
 

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,19 +27,35 @@ def note(text: object) -> None:
 
 
 def show(results: "pd.DataFrame", output: Path | None, raw: bool, for_people: Callable = lambda table: table) -> None:
-    """A terminal gets a table, as `for_people` makes it, and a pipe exact CSV; a file goes by its extension."""
-    from recsys_emb.files.output import as_csv, write_table
+    """A file goes by its extension. With none, it is as `print_runs`."""
+    from recsys_emb.files.output import write_table
 
-    if output is not None:
+    if output is None:
+        print_runs([results], for_people)
+    else:
         write_table(results, output, raw)
         note(f"Wrote {len(results):,} rows to {output}")
-    elif sys.stdout.isatty():
-        Console().print(_as_table(for_people(results.head(TERMINAL_ROWS))))
-        if len(results) > TERMINAL_ROWS:
-            note(f"These are the first {TERMINAL_ROWS:,} of {len(results):,} rows. Use -o FILE for all of them.")
-    else:
+
+
+def print_runs(runs: "Iterable[pd.DataFrame]", for_people: Callable) -> None:
+    """A terminal gets the start of the table, as `for_people` makes it, and a pipe all of it as exact CSV."""
+    import pandas as pd
+
+    from recsys_emb.files.output import as_csv
+
+    if not sys.stdout.isatty():
         with _delivered():
-            sys.stdout.buffer.write(as_csv(results))
+            sys.stdout.buffer.writelines(as_csv(runs))
+        return
+    held = []
+    for run in runs:
+        held.append(run)
+        if sum(map(len, held)) > TERMINAL_ROWS:
+            break
+    results = pd.concat(held, ignore_index=True)
+    Console().print(_as_table(for_people(results.head(TERMINAL_ROWS))))
+    if len(results) > TERMINAL_ROWS:
+        note(f"These are the first {TERMINAL_ROWS:,} rows. Use -o FILE for all of them.")
 
 
 def with_reasons_by_name(lists: "pd.DataFrame") -> "pd.DataFrame":

@@ -1,4 +1,4 @@
-"""The gradient of some rows of a table, and the steps that touch only those rows."""
+"""The gradient of some rows of a table."""
 
 from typing import NamedTuple
 
@@ -17,15 +17,20 @@ class RowGradient(NamedTuple):
 
 
 def distinct(indices: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct values of a vector of indices, and the position of each index among them."""
+    """The distinct values of a vector of indices, and the position of each index among them.
+
+    To learn how many there are, the host would have to wait for a GPU. So there the values are only sorted, and
+    no position points to a repeat.
+    """
     if jit.fused(indices):
         rows, positions = _distinct(indices.numpy())
         return torch.from_numpy(rows), torch.from_numpy(positions)
-    return torch.unique(indices, return_inverse=True)
+    rows = indices.sort().values
+    return rows, torch.searchsorted(rows, indices)
 
 
 def coalesce(pieces: list[RowGradient]) -> RowGradient:
-    """Add the pieces up, so that each row occurs once."""
+    """Add the pieces up, so that a row's whole gradient is in one place. Any repeats follow it, with zeros."""
     rows, positions = distinct(torch.cat([piece.rows for piece in pieces]))
     total = pieces[0].values.new_zeros(len(rows), pieces[0].values.shape[1])
     for piece, targets in zip(pieces, positions.split([len(piece.rows) for piece in pieces]), strict=True):
@@ -39,16 +44,6 @@ def add_to_rows(table: Tensor, gradient: RowGradient, factor: float) -> None:
         _add(gradient.rows.contiguous().numpy(), gradient.values.contiguous().numpy(), factor, table.numpy())
     else:
         table.index_add_(0, gradient.rows, gradient.values, alpha=factor)
-
-
-def adagrad_rows(table: Tensor, sums: Tensor, gradient: RowGradient, rate: float, epsilon: float) -> None:
-    """One step of Adagrad with one running sum a row. No row may repeat."""
-    rows, values = gradient
-    if jit.fused(table):
-        jit.run(_adagrad, len(rows), 2**18 // table.shape[1] + 1, rows, values, rate, epsilon, sums, table)
-        return
-    sums.index_add_(0, rows, values.square().mean(1))
-    table.index_add_(0, rows, values * (-rate / (sums[rows].sqrt() + epsilon))[:, None])
 
 
 @jit.kernel
@@ -75,31 +70,3 @@ def _add(rows: np.ndarray, values: np.ndarray, factor: float, table: np.ndarray)
         row = np.uint64(rows[place])
         for j in range(table.shape[1]):
             table[row, j] += scale * values[place, j]
-
-
-@jit.kernel
-def _adagrad(
-    start: int,
-    stop: int,
-    rows: np.ndarray,
-    values: np.ndarray,
-    rate: float,
-    epsilon: float,
-    sums: np.ndarray,
-    table: np.ndarray,
-) -> None:
-    dim = table.shape[1]
-    # Short loops apart from each other, so that the cache misses of a large table overlap.
-    scales = np.empty(stop - start, np.float32)
-    for place in range(start, stop):
-        square = np.float32(0)
-        for j in range(dim):
-            square += values[place, j] * values[place, j]
-        scales[place - start] = square / dim
-    for place in range(start, stop):
-        sums[rows[place]] += scales[place - start]
-        scales[place - start] = rate / (np.sqrt(sums[rows[place]]) + epsilon)
-    for place in range(start, stop):
-        row, scale = np.uint64(rows[place]), scales[place - start]
-        for j in range(dim):
-            table[row, j] -= scale * values[place, j]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from recsys_emb.recommend.effort import Effort
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.given_vectors import GivenVectors
+from recsys_emb.recommend.parts.training import Crew
 
 if TYPE_CHECKING:
     from recsys_emb.recommend.screening import Features
@@ -36,6 +37,7 @@ class Job:
     user_features: "Features | None" = None
     cold: Tensor | None = None  # by item, and with rows past `item_count` for those that only a table has
     validate: "Callable[[Part], float] | None" = None  # in a search: the score of a part on the held-out rows
+    crew: Crew = field(default_factory=Crew)
 
     @property
     def has_features(self) -> bool:

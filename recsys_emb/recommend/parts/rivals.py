@@ -16,7 +16,8 @@ class Rivals:
         self.corrections = -(chances / chances.mean()).log().float()
         self._cumulative = chances.cumsum(0) / chances.sum()
 
-    def drawn(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
-        """One for each number from 0 to 1: the distinct items, and their corrections."""
+    def drawn(self, count: int) -> tuple[Tensor, Tensor]:
+        """The distinct items among so many draws, and their corrections."""
+        uniform = torch.rand(count, dtype=torch.float64, device=self._cumulative.device)
         items, repeats = torch.searchsorted(self._cumulative[:-1], uniform).unique(return_counts=True)
         return items, self.corrections[items] + repeats.log()

@@ -19,10 +19,11 @@ from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings
 from recsys_emb.recommend.parts.sequence_batches import SequenceBatches
 from recsys_emb.recommend.parts.sequence_towers import ROWS, SequenceTowers
 from recsys_emb.recommend.parts.tower_rows import first_rows, given_rows, held, moved_rows, random_rows
-from recsys_emb.recommend.parts.trained import TrainedPart, trainer_for
+from recsys_emb.recommend.parts.trained import TrainedPart
+from recsys_emb.recommend.parts.training import PATIENCE, Training
 from recsys_emb.recommend.parts.transitions import transitions
 
-FEWEST_EPOCHS, MOST_EPOCHS, PATIENCE = 3, 20, 3
+FEWEST_EPOCHS, MOST_EPOCHS = 3, 20
 AS_GOOD = 0.985  # of the best validation score. A level run hides small gains, so its last epoch is taken
 FAINT = 0.1  # of the strongest event of a history
 
@@ -80,9 +81,7 @@ class Sequence(TrainedPart):
         towers = SequenceTowers.of(kept, table, self.settings)
         epochs = math.ceil(passes := change.work * self.settings["epochs"])
         batches = SequenceBatches(steps, self.settings, job, change, passes / epochs)
-        trainer, sums = trainer_for(towers, ROWS, self.settings, job, kept["sums"] * ~fresh[:, 0])
-        if len(batches.shown):
-            trainer.fit(batches, epochs=epochs)
+        sums, _ = Training(towers, ROWS, batches, epochs, job.seed, kept["sums"] * ~fresh[:, 0]).lead(job)
         return kept | towers.state_dict() | {"sums": sums}
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
@@ -119,17 +118,14 @@ def _learned(steps: Bags, settings: Settings, job: Job, stops_early: bool) -> tu
         table, kept = Embedding.from_pretrained(rows, freeze=False), {"patterns": patterns}
     with seeded([job.seed], job.device):
         towers = SequenceTowers(table, settings)
-    batches = SequenceBatches(steps, settings, job)
-    trainer, sums = trainer_for(towers, ROWS, settings, job, None)
+    training = Training(towers, ROWS, SequenceBatches(steps, settings, job), settings["epochs"], job.seed)
 
     def validate(towers: SequenceTowers) -> float:
         assert job.validate is not None
         return job.validate(Sequence(settings, towers.state_dict()))
 
-    if len(batches.shown):
-        trainer.fit(batches, epochs=settings["epochs"], validate=validate if stops_early else None, patience=PATIENCE)
-    scores = [record.get("score", 0) for record in trainer.history] or [0]
-    epochs = max(epoch for epoch, score in enumerate(scores, 1) if score >= AS_GOOD * max(scores))
+    sums, scores = training.lead(job, validate if stops_early else None)
+    epochs = max((epoch for epoch, score in enumerate(scores, 1) if score >= AS_GOOD * max(scores)), default=1)
     return kept | towers.state_dict() | {"sums": sums}, epochs
 
 

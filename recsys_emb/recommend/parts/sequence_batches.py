@@ -1,8 +1,9 @@
 """What a sequence model is trained on: windows of a history, the item after each place, and rivals."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -18,7 +19,8 @@ from recsys_emb.recommend.parts.rivals import Rivals
 
 class SequenceBatch(NamedTuple):
     shown: Padded
-    following: Bags  # for each real place of `shown`, the next item
+    places: Tensor  # its real ones, in flat order
+    following: Bags  # for each of those, the next item
     following_corrections: Tensor
     negatives: Tensor
     negative_corrections: Tensor
@@ -39,25 +41,36 @@ class SequenceBatches:
         self.shown = replace(places, offsets=pad(ends.nonzero()[:, 0] + 1, (1, 0)))
         self.following = replace(following, offsets=self.shown.offsets)
         self.settings, self.share = settings, share
-        self.urgent = torch.zeros(len(self.shown), dtype=torch.bool)
+        self.urgent = torch.zeros(len(self.shown), dtype=torch.bool, device=job.device)
         if change is not None:
-            self.urgent = (torch.isin(places.owners, change.users) & (places.later == 0))[ends].cpu()
+            self.urgent = (torch.isin(places.owners, change.users) & (places.later == 0))[ends]
+        self.size = job.crew.share_of(settings["batch_events"])
         self.rivals = Rivals(steps.indices, job)
+        self.warm_items = self.rivals.corrections[RESERVED:].isfinite().nonzero()[:, 0] + RESERVED
 
-    def __iter__(self) -> Iterator[SequenceBatch]:
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.shown)
+
+    @property
+    def contents(self) -> Iterable[Tensor]:
+        return *vars(self.shown).values(), self.following.indices, self.following.weights
+
+    def __iter__(self) -> Iterator[Callable[[], SequenceBatch]]:
         """It draws on torch's global generator, which the Trainer seeds."""
-        chosen = (torch.rand(len(self.shown)) - self.urgent.float()).argsort()
+        chosen = (torch.rand(len(self.shown)) - self.urgent.float().cpu()).argsort()
         chosen = chosen[: math.ceil(self.share * len(chosen))]
         chosen = chosen[torch.randperm(len(chosen))]
-        groups = by_length(self.shown.lengths.cpu()[chosen], self.settings["batch_events"])
-        for place in torch.randperm(len(groups)).tolist():
-            rows = chosen[groups[place]].to(self.shown.offsets.device)
-            yield self._batch(pad_bags(self.shown.take(rows)), self.following.take(rows))
+        groups = by_length(self.shown.lengths.cpu()[chosen], self.size)
+        batches = chosen[torch.cat(groups)].to(self.urgent.device).split([len(group) for group in groups])
+        return (partial(self._batch, batches[place]) for place in torch.randperm(len(groups)).tolist())
 
-    def _batch(self, shown: Padded, following: Bags) -> SequenceBatch:
+    def _batch(self, windows: Tensor) -> SequenceBatch:
+        shown, following = pad_bags(self.shown.take(windows)), self.following.take(windows)
+        known = shown, shown.mask.flatten().nonzero()[:, 0], following
         corrections, count = self.rivals.corrections, self.settings["negatives"]
         if len(corrections) > count:
-            drawn = self.rivals.drawn(torch.rand(count, dtype=torch.float64).to(corrections.device))
-            return SequenceBatch(shown, following, corrections[following.indices], *drawn)
-        every = corrections[RESERVED:].isfinite().nonzero()[:, 0] + RESERVED  # a full softmax, less the cold items
-        return SequenceBatch(shown, following, corrections.new_zeros(1), every, corrections.new_zeros(1))
+            return SequenceBatch(*known, corrections[following.indices], *self.rivals.drawn(count))
+        return SequenceBatch(
+            *known, corrections.new_zeros(1), self.warm_items, corrections.new_zeros(1)
+        )  # a full softmax

@@ -55,9 +55,8 @@ class SequenceTowers(nn.Module):
         return towers
 
     def forward(self, batch: SequenceBatch) -> Tensor:
-        states = self.tower.states(*batch.shown).flatten(0, 1)
-        places, wanted = batch.shown.mask.flatten().nonzero()[:, 0], batch.following.indices
-        queries = directions(states.index_select(0, places)) / self.settings["temperature"]
+        states, wanted = self.tower.states(*batch.shown).flatten(0, 1), batch.following.indices
+        queries = directions(states.index_select(0, batch.places)) / self.settings["temperature"]
         positives = (queries * directions(self.tower.table(wanted))).sum(1) + batch.following_corrections
         negatives = torch.addmm(batch.negative_corrections, queries, directions(self.tower.table(batch.negatives)).T)
         nearest = torch.searchsorted(batch.negatives[:-1], wanted)[:, None]

@@ -3,15 +3,11 @@
 from functools import partial
 from typing import Any, ClassVar
 
-from torch import Tensor, nn
-
 from recsys_emb import checks
 from recsys_emb.core.losses import LOSSES
-from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.parts.base import Job, Ladders, Settings, VectorPart, rungs
 
 FROZEN_EPOCHS = 2
-FINE_TUNE_FACTOR = 0.5
 
 
 class TrainedPart(VectorPart):
@@ -43,20 +39,3 @@ class TrainedPart(VectorPart):
             "dim": [dim] if self.is_pretrained else rungs(dim, 32, 64, 128, 256),
             "loss": tuple(LOSSES),
         }
-
-
-def trainer_for(
-    towers: nn.Module, table: str, settings: Settings, job: Job, earlier: Tensor | None
-) -> tuple[Trainer, Tensor]:
-    """And Adagrad's sums for the item `table`, which go on from any `earlier` ones."""
-    trainer = Trainer(
-        towers,
-        learning_rate=settings["learning_rate"],
-        dense_learning_rate=2e-3,
-        fine_tune_factor=FINE_TUNE_FACTOR,
-        seed=job.seed,
-        device=job.device,
-        progress=job.progress,
-    )
-    sums = trainer.state_dict()["tables"][table]["sums"]
-    return trainer, sums if earlier is None else sums.copy_(earlier)

@@ -15,7 +15,8 @@ from recsys_emb.core.towers import BagTower, EmbeddingTower
 from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, padded
 from recsys_emb.recommend.parts.tower_rows import first_rows, given_rows, held, moved_rows, random_rows
-from recsys_emb.recommend.parts.trained import TrainedPart, trainer_for
+from recsys_emb.recommend.parts.trained import TrainedPart
+from recsys_emb.recommend.parts.training import Training
 from recsys_emb.recommend.parts.user_batches import UserBatch, UserBatches
 
 FIRST_WORK = 6e11  # what the default number of epochs may cost
@@ -50,7 +51,7 @@ class TwoTower(TrainedPart):
         else:
             rows, patterns = first_rows(histories, settings["dim"], job)
             tables, kept = _tied(rows), {"patterns": patterns}
-        batches = UserBatches(histories, settings, job, seed=job.seed ^ epochs)
+        batches = UserBatches(histories, settings, job)
         return kept | _trained(_Towers(*tables, settings), batches, epochs, kept.get("sums"), job)
 
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
@@ -66,7 +67,7 @@ class TwoTower(TrainedPart):
             rows, kept["patterns"] = moved_rows(kept["history_table"] * ~fresh, earlier, histories, job)
             tables = _tied(rows)
         epochs = math.ceil(passes := change.work * self.settings["epochs"])
-        batches = UserBatches(histories, self.settings, job, job.seed, change, passes / epochs)
+        batches = UserBatches(histories, self.settings, job, change, passes / epochs)
         return kept | _trained(_Towers(*tables, self.settings), batches, epochs, kept["sums"] * ~fresh[:, 0], job)
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
@@ -107,9 +108,8 @@ def _tied(rows: Tensor) -> tuple[Embedding, EmbeddingBag]:
 
 def _trained(towers: "_Towers", batches: UserBatches, epochs: int, sums: Tensor | None, job: Job) -> dict[str, Tensor]:
     """`sums` are Adagrad's, from an earlier fit."""
-    trainer, sums = trainer_for(towers, "item.table.weight", batches.settings, job, sums)
-    if len(batches.users):
-        trainer.fit(batches, epochs=epochs)
+    # A fit that goes on from another runs for another number of epochs, and so draws other batches.
+    sums, _ = Training(towers, "item.table.weight", batches, epochs, job.seed ^ epochs, sums).lead(job)
     with torch.no_grad():
         table = towers.item(torch.arange(job.item_count, device=job.device))
     table[:RESERVED] = 0
@@ -140,7 +140,7 @@ class _Towers(nn.Module):
         queries, owners = self.user(batch.shown) / self.temperature, batch.hidden.owners
         positives = (queries.index_select(0, owners) * self.item(batch.hidden.indices)).sum(1)
         negatives = torch.addmm(batch.negative_corrections, queries, self.item(batch.negatives).T)
-        negatives.detach()[batch.own] = -torch.inf  # these get no gradient anyway, so autograd need not know
+        negatives.detach().view(-1).index_fill_(0, batch.own, -torch.inf)  # these get no gradient anyway
         # A long history counts for more than a short one, but not in proportion.
         weights = batch.hidden.weights * (batch.shown.lengths > 0)[owners] * batch.hidden.lengths[owners].rsqrt()
         return self.loss(positives + batch.hidden_corrections, negatives, owners=owners, weights=weights)

@@ -1,8 +1,8 @@
 """What a two-tower model is trained on: half of a history, the other half, and sampled rivals."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -20,7 +20,7 @@ class UserBatch(NamedTuple):
     hidden_corrections: Tensor  # added to scores, to undo the uneven drawing of negatives
     negatives: Tensor
     negative_corrections: Tensor
-    own: tuple[Tensor, Tensor]  # (user, negative) where the negative is in that user's history
+    own: Tensor  # the cells of (user, negative), in flat order, where the negative is in that user's history
 
 
 class UserBatches:
@@ -30,46 +30,43 @@ class UserBatches:
     """
 
     def __init__(
-        self,
-        histories: Histories,
-        settings: Settings,
-        job: Job,
-        seed: int,
-        change: Change | None = None,
-        share: float = 1,
+        self, histories: Histories, settings: Settings, job: Job, change: Change | None = None, share: float = 1
     ) -> None:
         self.bags = Bags(histories.offsets, histories.indices, histories.weights)
         self.users = (histories.lengths > 1).nonzero()[:, 0]
         self.settings, self.change, self.share = settings, change, share
-        self.generator = torch.Generator(job.device).manual_seed(seed)
+        self.size = job.crew.share_of(settings["batch_users"])
         self.rivals = Rivals(histories.indices, job)
         self.places = torch.full((job.item_count,), -1, device=job.device)  # of each item among a step's negatives
 
-    def __iter__(self) -> Iterator[UserBatch]:
-        for users in self._shuffled().split(self.settings["batch_users"]):
-            bags = self.bags.take(users)
-            hide = self._uniform(len(bags.indices)) < 0.5
-            hidden = bags.where(hide)
-            negatives, corrections = self.rivals.drawn(self._uniform(self.settings["negatives"]))
-            self.places[negatives] = torch.arange(len(negatives), device=negatives.device)
-            own = replace(bags, indices=self.places[bags.indices])
-            own = own.where(own.indices >= 0)
-            self.places[negatives] = -1
-            yield UserBatch(
-                bags.where(~hide),
-                hidden,
-                self.rivals.corrections[hidden.indices],
-                negatives,
-                corrections,
-                (own.owners, own.indices),
-            )
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.users)
+
+    @property
+    def contents(self) -> Iterable[Tensor]:
+        return vars(self.bags).values()
+
+    def __iter__(self) -> Iterator[Callable[[], UserBatch]]:
+        """It draws on torch's global generator, which the Trainer seeds."""
+        return (partial(self._batch, users) for users in self._shuffled().split(self.size))
+
+    def _batch(self, users: Tensor) -> UserBatch:
+        bags = self.bags.take(users)
+        hide = torch.rand_like(bags.weights) < 0.5
+        hidden = bags.where(hide)
+        negatives, corrections = self.rivals.drawn(self.settings["negatives"])
+        self.places[negatives] = torch.arange(len(negatives), device=negatives.device)
+        places = self.places[bags.indices]
+        self.places.index_fill_(0, negatives, -1)
+        own = (bags.owners * len(negatives) + places)[places >= 0]
+        return UserBatch(
+            bags.where(~hide), hidden, self.rivals.corrections[hidden.indices], negatives, corrections, own
+        )
 
     def _shuffled(self) -> Tensor:
-        users = self.users[self._uniform(len(self.users)).argsort()]
+        users = self.users[torch.randperm(len(self.users)).to(self.users.device)]  # alike on any rank's device
         if self.change is None:
             return users
         places = (~torch.isin(users, self.change.users)).int().argsort(stable=True)
         return users[places[: math.ceil(self.share * len(users))].sort().values]
-
-    def _uniform(self, count: int) -> Tensor:
-        return torch.rand(count, generator=self.generator, dtype=torch.float64, device=self.generator.device)

@@ -1,0 +1,119 @@
+"""Short runs through every method and estimator, on any device. Each gives a list of arrays."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+
+from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, WordVectors
+from recsys_emb.recommend import effort
+from recsys_emb.recommend.options import METHODS
+from recsys_emb.recommend.parts import neighbours, sequence
+from recsys_emb.recommend.ratings import sampler
+from recsys_emb.tabular import supervised
+from recsys_emb.text import fitting
+
+SAMPLE = Path(__file__).resolve().parents[1] / "data"
+TODAY = pd.DataFrame({"user_id": [1, 2, 400], "item_id": [170, 101, 102], "rating": 5, "date": "2026-01-01"})
+
+
+def shorten(patch):
+    """The same code, less often."""
+    patch.setitem(effort.EFFORTS, "normal", replace(effort.EFFORTS["normal"], rescorings=3, refits=2, size=0.5))
+    patch.setattr(effort, "FEW_PAIRS", 3000)
+    for module, epochs in ((fitting, 1), (supervised, 1), (sequence, 2)):
+        patch.setattr(module, "MOST_EPOCHS", epochs)
+    for name in ("FEWEST_SWEEPS", "MOST_SWEEPS"):
+        patch.setattr(sampler, name, 5)
+
+
+def answers(method, device, folder):
+    model = Recommender(method, dim=8, repeats=method == "auto", device=device)
+    model.fit(SAMPLE / "ratings.csv").update(TODAY).forget(3)
+    model.save(folder / "model")
+    model = Recommender.load(folder / "model", device=device)
+    lists = model.recommend([1, "new", 2], only=range(101, 150), exclude=pd.DataFrame({"user": [1], "item": [127]}))
+    found = [lists.score, model.score(lists), model.recommend(repeats=True).score, model.recommend_for([101]).score]
+    found.append(model.recommend([1, 2], k=3, diversity=0.3, explain=True).because.map(sum))
+    if method != "popular":
+        found.append(model.similar_items(101).score)
+    if method not in ("popular", "neighbours"):
+        found += [model.similar_users(1).score, model.user_vectors(), model.item_vectors()]
+    return found
+
+
+def with_features(device, folder):
+    items = pd.concat([pd.read_csv(SAMPLE / "items.csv"), pd.DataFrame({"item_id": [200], "shelf": "tea"})])
+    favourites = pd.read_csv(SAMPLE / "ratings.csv").merge(items).sort_values("rating").groupby("user_id").shelf.last()
+    tables = {"items": items, "users": favourites.reindex(range(1, 303), fill_value="tea").reset_index()}
+    Recommender(dim=8, effort="quick", device=device).fit(SAMPLE / "ratings.csv", **tables).save(folder / "model")
+    model, pairs = Recommender.load(folder / "model", device=device), pd.DataFrame({"user": [1, 302], "item": 200})
+    found = [model.recommend([1, 302]).score, model.score(pairs), model.recommend_for([200]).score]
+    model.update(TODAY, items=items[-1:]).forget(3)
+    found += [model.recommend([1, 302]).score, model.recommend_for([200, 131], k=3, explain=True).because.map(sum)]
+    RatingModel(dim=2, device=device).fit(SAMPLE / "ratings.csv", **tables).save(folder / "model")
+    return [*found, RatingModel.load(folder / "model", device=device).predict(pairs)]
+
+
+def with_item_vectors(method, device, folder):
+    vectors = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 8)), range(101, 141))
+    model = Recommender(method, effort="quick", device=device)
+    return [model.fit(SAMPLE / "ratings.csv", item_vectors=vectors, freeze=1).update(TODAY).item_vectors()]
+
+
+def with_sampled_rivals_and_repeats(device, folder):
+    plays = pd.DataFrame({"user": np.arange(900) // 10, "item": np.arange(900) // 3 * 2 + np.arange(900) % 3 % 2})
+    model = Recommender("sequence", dim=4, epochs=1, learning_rate=0.02, loss="softmax", device=device)
+    return [model.fit(plays.assign(time=1_700_000_000 + plays.index)).recommend_for([1, 2, 1]).score]
+
+
+def with_renewed_rows(device, folder):
+    with mock.patch.object(neighbours, "FEWEST_ROWS", 5):
+        model = Recommender("neighbours", penalty=100, device=device).fit(SAMPLE / "ratings.csv")
+        return [model.update(TODAY).recommend().score]
+
+
+TEXTS = [f"a {word} text" + " of some length" * (place % 3) for place, word in enumerate(["good", "bad"] * 25)]
+
+
+def classified(tower, device, folder):
+    vectors = WordVectors({"good": [1.0, 0, 2, 0], "text": [0, 1.0, 0, 0]})
+    model = TextClassifier(tower, vectors=vectors, random_state=0, device=device).fit(TEXTS, [1, 0] * 25)
+    model.save(folder / "model")
+    model = TextClassifier.load(folder / "model", device=device)
+    return [model.predict_proba(["good", ""]), model.transform(["bad news"])]
+
+
+def words(method, device, folder):
+    vectors = WordVectors.train(TEXTS, method=method, dim=4, epochs=1, device=device)
+    return [vectors.to_frame(), vectors.analogy("good", "bad", "text").score]
+
+
+TABLE = pd.DataFrame({"text": TEXTS, "tags": ["a|b", None] * 25, "code": list("vwxyz") * 10, "number": range(50)})
+TAGS = {"tags": {"a": [1.0, 0], "b": [0, 1.0]}}
+
+
+def predicted(device, folder):
+    TableClassifier(vectors=TAGS, random_state=0, device=device).fit(TABLE, [1, 0] * 25).save(folder / "model")
+    return [TableClassifier.load(folder / "model", device=device).predict_proba(TABLE.assign(text="good news"))]
+
+
+def embedded(y, epochs, device, folder):
+    model = CategoryEmbedder(vectors=TAGS, epochs=epochs, random_state=0, device=device)
+    vectors = model.fit_transform(TABLE, y)
+    model.save(folder / "model")
+    return [vectors, CategoryEmbedder.load(folder / "model", device=device).transform(TABLE.assign(text="good news"))]
+
+
+JOBS = {
+    **{method: partial(answers, method) for method in METHODS},
+    **{f"{method} with vectors": partial(with_item_vectors, method) for method in ("als", "two-tower")},
+    **{tower: partial(classified, tower) for tower in ("bag", "lstm", "transformer")},
+    **{method: partial(words, method) for method in ("skip-gram", "cbow")},
+    **{job.__name__: job for job in (with_sampled_rivals_and_repeats, with_renewed_rows, predicted, with_features)},
+    "embedded for y": partial(embedded, range(50), 1),
+    "embedded": partial(embedded, None, 2),
+}
