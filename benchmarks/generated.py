@@ -34,6 +34,6 @@ def ratings(rows, users, items, seed=0):
     )
 
 
-def split(frame, held_out=20_000):
+def split(frame, held_out):
     """The latest rows are held out."""
     return frame[:-held_out], frame[-held_out:]

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from implicit.cpu.als import AlternatingLeastSquares
+from lightfm import LightFM
 from scipy import linalg, sparse
 from threadpoolctl import threadpool_limits
 
@@ -37,6 +38,27 @@ class Implicit(Peer):
         with threadpool_limits(blas_threads, "blas"):
             everyone = np.arange(len(self.users))
             return self.model.recommend(everyone, self.seen, N=k, filter_already_liked_items=not repeats)[0]
+
+
+class Warp(Peer):
+    """LightFM, an epoch at a time."""
+
+    def __init__(self, frame, seed):
+        super().__init__(frame)
+        self.model, self.pairs = LightFM(no_components=64, loss="warp", random_state=seed), self.matrix.tocoo()
+
+    def epoch(self, threads):
+        self.model.fit_partial(self.pairs, num_threads=threads)
+
+    def top(self, k, repeats=False):
+        """By implicit's ranking, which is faster than LightFM's own."""
+        ranker = AlternatingLeastSquares.__new__(AlternatingLeastSquares)
+        ranker.num_threads, ranker.user_factors = (
+            0,
+            np.pad(self.model.user_embeddings, ((0, 0), (0, 1)), constant_values=1),
+        )
+        ranker.item_factors = np.c_[self.model.item_embeddings, self.model.item_biases]
+        return ranker.recommend(np.arange(len(self.users)), self.seen, N=k)[0]
 
 
 class Ease(Peer):

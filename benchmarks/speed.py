@@ -1,26 +1,30 @@
-"""Speed beside implicit on Gowalla, in one process, and the cost of a Trainer step.
+"""Speed beside implicit, LightFM and torch's own layers, in one run.
 
-python benchmarks/speed.py [als] [top-k] [two-tower] [step]
+python benchmarks/speed.py [als] [top-k] [two-tower] [searched-two-tower] [step] [lists] [start] [growth] [extremes]
 """
 
 import statistics
+import subprocess
 import sys
+import time
 from functools import cache, partial
 
 import numpy as np
+import scale
+import steps
 import torch
-from peers import Implicit
+from peers import Implicit, Warp
 from reference import SEEDS, splits
-from stopwatch import timed
+from stopwatch import peak_memory, race, timed
 from threadpoolctl import threadpool_info
 
-from recsys_emb import Recommender, Trainer
-from recsys_emb.core import Embedding
+from recsys_emb import Recommender
 
 K = 20
 DIMS = (64, 256)
 PENALTY, CONFIDENCE = 60, 20
 CONVERGED_SWEEPS = 15  # implicit's default
+WARP_EPOCHS = 30
 
 
 @cache
@@ -35,12 +39,6 @@ def their_als(frame, dim, sweeps, seed):
 def our_als(frame, dim, sweeps, seed):
     settings = {"penalty": PENALTY, "confidence": CONFIDENCE, "epochs": sweeps}
     return Recommender("als", dim=dim, seed=seed, device="cpu", progress=False, **settings).fit(frame)
-
-
-def race(*functions, rounds=5):
-    """The median seconds of each, run by turns so that they meet the same noise."""
-    times = [[timed(function)[0] for function in functions] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def mean_ndcg(fit, dim, sweeps):
@@ -62,51 +60,128 @@ def als():
         their_sweeps, their_ndcg = first_sweep_to_reach(goal, their_als, dim)
         our_sweeps, our_ndcg = first_sweep_to_reach(goal, our_als, dim)
         fit = partial(our_als, train, dim, our_sweeps, 0)
-        theirs, ours, with_users = race(
-            partial(their_als, train, dim, their_sweeps, 0), fit, lambda fit=fit: fit().user_vectors()
-        )
+        their_fit = partial(their_als, train, dim, their_sweeps, 0)
+        theirs, ours, with_users = race(their_fit, fit, lambda fit=fit: fit().user_vectors())
         print(
             f"als, {dim} dimensions, to NDCG@{K} {goal:.4f}: "
             f"implicit {theirs:.2f} s ({their_sweeps} sweeps, {their_ndcg:.4f}), "
             f"ours {ours:.2f} s ({our_sweeps} sweeps, {our_ndcg:.4f}): {theirs / ours:.1f}x; "
-            f"with every user's vector {with_users:.2f} s: {theirs / with_users:.1f}x"
+            f"with every user's vector {with_users:.2f} s: {theirs / with_users:.1f}x; "
+            f"peak memory {peak_memory(their_fit):.0f} MB and {peak_memory(fit):.0f} MB"
         )
+
+
+def bare_product(users, items, dim):
+    """The same multiply-adds by torch's BLAS, a block at a time into one buffer: with the best height of block."""
+    left, right = torch.randn(users, dim), torch.randn(items, dim)
+
+    def in_blocks(height):
+        buffer = torch.empty(height, items)
+        for block in left.split(height):
+            torch.mm(block, right.T, out=buffer[: len(block)])
+
+    return min((partial(in_blocks, height) for height in (128, 256, 1024)), key=lambda each: timed(each)[0])
 
 
 def top_k():
     train, _ = gowalla()
     for dim in DIMS:
         peer, model = their_als(train, dim, 4, 0), our_als(train, dim, 4, 0)
-        *theirs, ours = race(partial(peer.top, K), partial(peer.top, K, blas_threads=1), partial(model.recommend, k=K))
+        calls = partial(peer.top, K), partial(peer.top, K, blas_threads=1), partial(model.recommend, k=K)
+        *theirs, ours, product = race(*calls, bare_product(*peer.seen.shape, dim))
         print(
-            f"top-{K} for all users, {dim} dimensions: "
-            f"implicit {min(theirs):.2f} s, ours {ours:.2f} s: {min(theirs) / ours:.1f}x"
+            f"top-{K} for all users, {dim} dimensions: implicit {min(theirs):.2f} s, ours {ours:.2f} s: "
+            f"{min(theirs) / ours:.1f}x; the bare product {product:.2f} s: {product / ours:.0%} of its rate; "
+            f"peak memory {peak_memory(calls[0]):.0f} MB and {peak_memory(calls[2]):.0f} MB"
         )
 
 
-def two_tower():
+def warp_curve(seed):
+    """After each epoch, the seconds of fitting so far and the NDCG. The early ones, which are far off, go unjudged."""
     train, test = gowalla()
-    runs = [timed(partial(Recommender("two-tower", seed=seed, progress=False).fit, train)) for seed in SEEDS]
+    seconds, peer = timed(partial(Warp, train, seed))
+    for epoch in range(1, WARP_EPOCHS + 1):
+        seconds += timed(partial(peer.epoch, torch.get_num_threads()))[0]
+        yield seconds, splits.judge(peer.recommend(K), test)[1] if epoch > WARP_EPOCHS // 2 else 0
+
+
+def our_two_tower(frame, dim, epochs, seed):
+    """With every public setting given, there is no search."""
+    settings = {"epochs": epochs, "learning_rate": 0.028, "loss": "softmax"}  # the usual ones at 64 dimensions
+    return Recommender("two-tower", dim=dim, seed=seed, device="cpu", progress=False, **settings).fit(frame)
+
+
+def two_tower():
+    train, _ = gowalla()
+    seconds, curve = np.mean([list(warp_curve(seed)) for seed in SEEDS], axis=0).T
+    first = int(np.argmax(curve >= curve[-1]))
+    epochs, ndcg = first_sweep_to_reach(curve[-1], our_two_tower, 64)
+    (ours,) = race(fit := partial(our_two_tower, train, 64, epochs, 0))
+    print(
+        f"two-tower, 64 dimensions, to NDCG@{K} {curve[-1]:.4f}: LightFM {seconds[first]:.1f} s ({first + 1} epochs; "
+        f"{curve[WARP_EPOCHS // 2]:.4f} after {WARP_EPOCHS // 2 + 1}), ours {ours:.1f} s ({epochs} epochs, {ndcg:.4f}): "
+        f"{seconds[first] / ours:.1f}x; peak memory {peak_memory(lambda: Warp(train, 0).epoch(1)):.0f} MB "
+        f"and {peak_memory(fit):.0f} MB"
+    )
+
+
+def searched_two_tower():
+    train, test = gowalla()
+    runs = [
+        timed(partial(Recommender("two-tower", seed=seed, device="cpu", progress=False).fit, train)) for seed in SEEDS
+    ]
     recall, ndcg = np.mean([splits.judge(model.recommend(k=K), test) for _, model in runs], axis=0)
     slowest = max(seconds for seconds, _ in runs)
     print(f"two-tower, default settings: Recall@{K} {recall:.4f}, NDCG@{K} {ndcg:.4f}, slowest fit {slowest:.0f} s")
 
 
-def pull_together(table, pairs):
-    return -(table(pairs[0]) * table(pairs[1])).sum()
+def step():
+    for size in (1024, 4096):
+        steps.compare("cpu", size)
 
 
-def step(steps=300, batch=4096):
-    def steps_on(rows):
-        """Each batch is drawn afresh from the whole table, so that the large one gets no help from the cache."""
-        trainer = Trainer(Embedding(rows, 64), pull_together, device="cpu")
-        return lambda: [trainer.step(torch.randint(rows, (2, batch // 2))) for _ in range(steps)]
+def median_wait(ask, users):
+    """In milliseconds."""
+    moments = [time.perf_counter()]
+    for user in users:
+        ask(user)
+        moments.append(time.perf_counter())
+    return 1000 * np.median(np.diff(moments))
 
-    small, large = (seconds * 1000 / steps for seconds in race(steps_on(100_000), steps_on(10_000_000)))
-    print(f"Trainer step, {batch} rows x 64: 100k table {small:.2f} ms, 10M table {large:.2f} ms: {large / small:.2f}x")
+
+def lists():
+    for name in ("movielens", "gowalla"):
+        train, _ = splits.top_k(name)
+        model, peer = Recommender(device="cpu", progress=False).fit(train), their_als(train, 256, 4, 0)
+        everyone, theirs = race(partial(model.recommend, k=K), partial(peer.recommend, K), rounds=3)
+        rows = np.random.default_rng(0).permutation(len(peer.users))[:500]
+        one = median_wait(model.recommend, peer.users[rows].tolist())
+        their_one = median_wait(lambda row, peer=peer: peer.model.recommend(row, peer.seen[row]), rows)
+        print(
+            f"{name}, the default model ({', '.join(model.summary().to_dict()['parts'])}) beside implicit at 256 "
+            f"dimensions: all lists {everyone:.2f} s and {theirs:.2f} s; one list {one:.2f} ms and {their_one:.2f} ms"
+        )
 
 
-BENCHMARKS = {"als": als, "top-k": top_k, "two-tower": two_tower, "step": step}
+def start():
+    commands = ["-m", "recsys_emb", "--help"], ["-c", "import torch"]
+    ours, theirs = race(
+        *(partial(subprocess.run, [sys.executable, *each], capture_output=True, check=True) for each in commands)
+    )
+    print(f"--help {ours:.2f} s; importing torch {theirs:.2f} s")
+
+
+BENCHMARKS = {
+    "als": als,
+    "top-k": top_k,
+    "two-tower": two_tower,
+    "searched-two-tower": searched_two_tower,
+    "step": step,
+    "lists": lists,
+    "start": start,
+    "growth": scale.growth,
+    "extremes": scale.extremes,
+}
 
 if __name__ == "__main__":
     kernels = {library.get("architecture") for library in threadpool_info() if library["user_api"] == "blas"}

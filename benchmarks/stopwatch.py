@@ -1,7 +1,11 @@
-"""Timing."""
+"""Time and memory."""
 
+import ctypes
+import gc
+import re
 import statistics
 import time
+from pathlib import Path
 
 import torch
 
@@ -20,3 +24,18 @@ def race(*functions, rounds=5):
     """The median seconds of each, run by turns so that they meet the same noise."""
     times = [[timed(function)[0] for function in functions] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def peak_memory(function):
+    """The most megabytes that the process held during the call, above what it held before. It needs Linux."""
+    gc.collect()
+    ctypes.CDLL("libc.so.6").malloc_trim(0)  # or the call would reuse, unseen, what an earlier one freed
+    Path("/proc/self/clear_refs").write_text("5")
+    before = highest_memory()
+    function()
+    return highest_memory() - before
+
+
+def highest_memory():
+    """In megabytes."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from recsys_emb import checks
 from recsys_emb.core.initial import Init, fill_
+from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bag_sums import bag_sums
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.quotient import quotient
@@ -156,7 +157,7 @@ def _first_weight(
     rows: int, dim: int, padding: int | None, init: Init, generator: torch.Generator | None, given: Tensor | None
 ) -> Tensor:
     shape = checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim)
-    weight = fill_(torch.empty(shape), init, generator) if given is None else given
+    weight = fill_(jit.roomy(torch.empty(shape)), init, generator) if given is None else given
     if padding is not None:
         weight[checks.whole_number("padding_idx", padding, least=-rows, most=rows - 1)] = 0
     return weight

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.row_steps import FIRST_DECAY, SECOND_DECAY, adagrad_rows, adam_rows
 from recsys_emb.core.ops.rows import RowGradient, add_to_rows
 
@@ -50,7 +51,7 @@ class RowAdam(RowOptimizer):
 
     def _initial_state(self, table: Tensor) -> dict[str, Tensor]:
         steps = torch.zeros((), dtype=torch.int64, device="cpu")  # where it is read, so that no GPU is waited for
-        return {"means": torch.zeros_like(table), "squares": torch.zeros_like(table), "steps": steps}
+        return {"steps": steps, **{name: jit.roomy(torch.empty_like(table)).zero_() for name in ("means", "squares")}}
 
     def step(self, gradient: RowGradient) -> None:
         steps = int(self.state["steps"].add_(1))

@@ -4,6 +4,7 @@ Kernels index with `np.uint64` in their inner loops: that spares the test for a 
 keep the loop from vectorising.
 """
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -31,8 +32,15 @@ def fused(tensor: torch.Tensor) -> bool:
 
 
 def empty(*shape: int) -> torch.Tensor:
-    """Memory for a kernel's result. NumPy asks for huge pages, which saves most of the page faults."""
-    return torch.from_numpy(np.empty(shape, np.float32))
+    """Memory for a kernel's result, from the start of a cache line. NumPy asks for huge pages, which saves faults."""
+    size = math.prod(shape)
+    spare = np.empty(size + 16, np.float32)
+    return torch.from_numpy(spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape))
+
+
+def roomy(blank: torch.Tensor) -> torch.Tensor:
+    """In place of a tensor that is yet to be filled. On huge pages, a large table's rows are found sooner."""
+    return empty(*blank.shape) if fused(blank) else blank
 
 
 def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) -> None:

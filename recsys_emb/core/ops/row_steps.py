@@ -6,9 +6,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from recsys_emb.core.ops import jit
+from recsys_emb.core.ops.prefetch import prefetch_ahead
 from recsys_emb.core.ops.rows import RowGradient
 
-VALUES_PER_THREAD = 2**18
+VALUES_PER_THREAD = (
+    2**20
+)  # on less, a second thread only competes with torch's, which spin for a while after their work
 FIRST_DECAY, SECOND_DECAY, ADAM_EPSILON = 0.9, 0.999, 1e-8
 
 
@@ -26,7 +29,7 @@ def adam_rows(table: Tensor, means: Tensor, squares: Tensor, gradient: RowGradie
     """One step of Adam, at a `rate` that is already corrected for the bias of early steps."""
     rows, values = gradient
     if jit.fused(table):
-        jit.run(_adam, len(rows), VALUES_PER_THREAD // 8 // table.shape[1] + 1, *gradient, rate, means, squares, table)
+        jit.run(_adam, len(rows), VALUES_PER_THREAD // table.shape[1] + 1, *gradient, rate, means, squares, table)
         return
     is_first = pad(rows[1:] != rows[:-1], (1, 0), value=True)[: len(rows), None]
     for moments, target, decay in ((means, values, FIRST_DECAY), (squares, values.square(), SECOND_DECAY)):
@@ -46,19 +49,15 @@ def _adagrad(
     sums: np.ndarray,
     table: np.ndarray,
 ) -> None:
-    dim = table.shape[1]
-    # Short loops apart from each other, so that the cache misses of a large table overlap.
-    scales = np.empty(stop - start, np.float32)
+    dim, by_row = table.shape[1], sums.reshape(-1, 1)
     for place in range(start, stop):
-        square = np.float32(0)
+        prefetch_ahead(by_row, rows, place)
+        prefetch_ahead(table, rows, place)
+        row, square = np.uint64(rows[place]), np.float32(0)
         for j in range(dim):
             square += values[place, j] * values[place, j]
-        scales[place - start] = square / dim
-    for place in range(start, stop):
-        sums[rows[place]] += scales[place - start]
-        scales[place - start] = rate / (np.sqrt(sums[rows[place]]) + epsilon)
-    for place in range(start, stop):
-        row, scale = np.uint64(rows[place]), scales[place - start]
+        sums[row] += square / np.float32(dim)
+        scale = np.float32(rate) / (np.sqrt(sums[row]) + np.float32(epsilon))
         for j in range(dim):
             table[row, j] -= scale * values[place, j]
 
@@ -77,6 +76,9 @@ def _adam(
     first, second = np.float32(1 - FIRST_DECAY), np.float32(1 - SECOND_DECAY)
     scale, epsilon = np.float32(rate), np.float32(ADAM_EPSILON)
     for place in range(start, stop):
+        prefetch_ahead(means, rows, place)
+        prefetch_ahead(squares, rows, place)
+        prefetch_ahead(table, rows, place)
         row = np.uint64(rows[place])
         for j in range(table.shape[1]):
             mean = means[row, j] + first * (values[place, j] - means[row, j])

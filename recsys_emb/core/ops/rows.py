@@ -32,9 +32,15 @@ def distinct(indices: Tensor) -> tuple[Tensor, Tensor]:
 def coalesce(pieces: list[RowGradient]) -> RowGradient:
     """Add the pieces up, so that a row's whole gradient is in one place. Any repeats follow it, with zeros."""
     rows, positions = distinct(torch.cat([piece.rows for piece in pieces]))
-    total = pieces[0].values.new_zeros(len(rows), pieces[0].values.shape[1])
-    for piece, targets in zip(pieces, positions.split([len(piece.rows) for piece in pieces]), strict=True):
-        add_to_rows(total, RowGradient(targets, piece.values), 1.0)
+    total = pieces[0].values.new_empty(len(rows), pieces[0].values.shape[1])
+    by_piece, filled = zip(pieces, positions.split([len(piece.rows) for piece in pieces]), strict=True), 0
+    if jit.fused(total):
+        for piece, targets in by_piece:
+            filled = _gather_up(targets.numpy(), piece.values.contiguous().numpy(), filled, total.numpy())
+        return RowGradient(rows, total)
+    total.zero_()
+    for piece, targets in by_piece:
+        total.index_add_(0, targets, piece.values)
     return RowGradient(rows, total)
 
 
@@ -70,3 +76,18 @@ def _add(rows: np.ndarray, values: np.ndarray, factor: float, table: np.ndarray)
         row = np.uint64(rows[place])
         for j in range(table.shape[1]):
             table[row, j] += scale * values[place, j]
+
+
+@jit.kernel
+def _gather_up(positions: np.ndarray, values: np.ndarray, filled: int, total: np.ndarray) -> int:
+    """`_distinct` numbers rows as they first come, so a row past the `filled` ones is new, and needs no zeros."""
+    for place in range(len(positions)):
+        row = np.uint64(positions[place])
+        if positions[place] == filled:
+            filled += 1
+            for j in range(total.shape[1]):
+                total[row, j] = values[place, j]
+        else:
+            for j in range(total.shape[1]):
+                total[row, j] += values[place, j]
+    return filled
