@@ -84,11 +84,13 @@ class CategoryEncoder:
         return self._rows(distinct)[codes]
 
     def row(self, value: Any) -> int:
-        """The row of one value. Text is looked up directly, without the arrays that `transform` makes."""
-        if not isinstance(value, str):
+        """The row of one value. It is looked up directly if it can be, without the arrays that `transform` makes."""
+        is_integer = type(value) in (int, np.int64) and ids.is_integer(self.categories)
+        if not is_integer and not isinstance(value, str):
             return int(self.transform([value])[0])
         with _LOOKUP:
-            return self._as_text().get_loc(value) + RESERVED if value in self._as_text() else UNKNOWN
+            known = self.categories if is_integer else self._as_text()
+            return known.get_loc(value) + RESERVED if value in known else UNKNOWN
 
     def inverse_transform(self, rows: Any) -> np.ndarray:
         """The value of each row, in its fitted form. The reserved rows give None."""

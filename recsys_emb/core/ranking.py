@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb import memory
+from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import ROWS_PER_THREAD, DotTable
 from recsys_emb.core.ops.sparse_product import add_sparse_product
@@ -80,7 +81,7 @@ class Scores:
         height = max(1, BUFFER_SCORES // self.width)
         if self.device.type == "cpu":
             height = min(height, ROWS_PER_THREAD * torch.get_num_threads())
-        buffer = torch.empty(min(height, len(self)), self.width, dtype=torch.float32, device=self.device)
+        buffer = jit.roomy(torch.empty(min(height, len(self)), self.width, dtype=torch.float32, device=self.device))
         for start in range(0, len(self), height):
             stop = min(start + height, len(self))
             block = buffer[: stop - start]

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from recsys_emb import checks
 from recsys_emb.errors import DataError, SettingError, option
@@ -108,6 +109,8 @@ def read_interactions(
     guessed = [role for role in form.places if given[role] is None]
     interactions = parse_interactions(table, form, time_format, guessed)
     check_points(table, interactions.frame, form.places)
+    del table
+    pa.default_memory_pool().release_unused()  # or Arrow would keep what the cells took, twice the rows' own size
     return interactions
 
 

@@ -50,9 +50,12 @@ def recommendations(
     personal = torch.zeros(len(histories), dtype=torch.int64, device=model.device)
     because = torch.full((len(histories) * wanted.explain, wanted.k, reasons.MOST), -1, device=model.device)
     for chosen, blend in _by_source(model, histories):
-        some, personal[chosen] = histories.take(chosen), int(blend is not model.fallback)
+        some, barred = (
+            (histories, banned) if len(chosen) == len(histories) else (histories.take(chosen), banned.take(chosen))
+        )
+        personal[chosen] = int(blend is not model.fallback)
         count = variety.candidates_for(wanted.k) if wanted.diversity else wanted.k
-        found = blend.scores(some).top(count, allowed, banned.take(chosen))
+        found = blend.scores(some).top(count, allowed, barred)
         if wanted.diversity:
             found = variety.varied(found, model.likeness, wanted.k, wanted.diversity)
         lists.items[chosen], lists.scores[chosen] = found

@@ -30,6 +30,8 @@ class Asked:
 
     @classmethod
     def about(cls, values: Any, encoder: CategoryEncoder) -> Self:
+        if isinstance(values, str | int | np.integer) and (row := encoder.row(values)) != UNKNOWN:
+            return cls(encoder.categories[row - RESERVED :][:1], np.array([row]))  # the usual question, so it is quick
         column = ids.as_column(values)
         codes, distinct = ids.factorize(column)
         if (codes < 0).any():

@@ -60,6 +60,8 @@ class Histories(Bags):
         return self._with_bags(super().span(start, stop), lambda bags: bags.span(start, stop))
 
     def _with_bags(self, chosen: Self, choose: Callable[[Bags], Bags]) -> Self:
+        if self.features is self.steps is None:
+            return chosen
         features, steps = (None if bags is None else choose(bags) for bags in (self.features, self.steps))
         return replace(chosen, features=features, steps=steps)
 

@@ -6,6 +6,7 @@ from recsys_emb.recommend.events import Histories
 
 DAY = 86_400e6  # microseconds
 RECENT_SHARES = (0.3, 0.1, 0.03, 0.01)
+ENOUGH_AGES = 2**20  # to find those shares to two digits
 USUAL = 1  # the place of the default among them
 
 
@@ -26,13 +27,13 @@ def days_before_last(histories: Histories) -> Tensor:
 
 def recent_popularity(histories: Histories, half_life: float, item_count: int) -> Tensor:
     """Each item's total strength, halved for every `half_life` days before the latest event of all."""
-    faded = histories.weights * (_days_old(histories) / -half_life).exp2()
+    faded = _days_old(histories).div_(-half_life).exp2_().mul_(histories.weights)
     return histories.indices.bincount(faded, item_count).float()
 
 
 def half_lives(histories: Histories) -> list[float]:
     """Days that hold the latest 30%, 10%, ... of events: a half-life suits the pace of the data, not the calendar."""
-    ages = _days_old(histories)
+    ages = _days_old(histories, every=len(histories.times) // ENOUGH_AGES + 1)
     ages = ages[ages > 0] if ages.any() else ages.new_ones(1)
     return [rounded(ages.kthvalue(int(share * len(ages)) + 1).values) for share in RECENT_SHARES]
 
@@ -41,8 +42,9 @@ def rounded(days: Tensor | float) -> float:
     return float(f"{float(days):.2g}")
 
 
-def _days_old(histories: Histories) -> Tensor:
-    return (histories.times.max() - histories.times if len(histories.times) else histories.times).double() / DAY
+def _days_old(histories: Histories, every: int = 1) -> Tensor:
+    times = histories.times
+    return (times.max() - times[::every] if len(times) else times).double().div_(DAY)
 
 
 def _below_last(histories: Histories, values: Tensor) -> Tensor:

@@ -61,7 +61,10 @@ class Request:
 
     def table(self) -> pd.DataFrame:
         model, start, stop = self.model, self.places.start, self.places.stop
-        histories = model.histories.take(torch.from_numpy(self.asked.rows[start:stop]).to(model.device))
+        if len(rows := self.asked.rows[start:stop]) == 1:  # which needs no copy
+            histories = model.histories.span(int(rows[0]), int(rows[0]) + 1)
+        else:
+            histories = model.histories.take(torch.from_numpy(rows).to(model.device))
         banned = Bags.empty(len(histories), model.device) if self.repeats else histories
         if self.excluded is not None:
             banned = banned.joined(self.excluded.span(start, stop))

@@ -79,6 +79,8 @@ class Bags:
 
     def span(self, start: int, stop: int) -> Self:
         """A run of bags, sharing this memory."""
+        if start == 0 and stop >= len(self):
+            return self
         offsets = self.offsets[start : stop + 1]
         return self._select(offsets - offsets[0], slice(int(offsets[0]), int(offsets[-1])))
 

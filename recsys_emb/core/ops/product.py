@@ -23,6 +23,7 @@ _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 ROWS = 6
 LANES = 64 if "+avx512f" in _FEATURES else 16
 ROWS_PER_THREAD = 32 * ROWS
+VALUES_PER_THREAD = 2**19  # of the table; on less, waking a thread takes longer than it saves
 
 
 class DotTable:
@@ -41,23 +42,30 @@ class DotTable:
         # The kernel checks no bounds.
         assert left.shape[1] == self.table.shape[1] and out.shape == (len(left), len(self.table))
         assert out.is_contiguous() and left.dtype == out.dtype == torch.float32
-        jit.run(_multiply, len(left), ROWS_PER_THREAD, left.contiguous(), self._panels, out)
+        # The table is cut too, so that even a single row is work for every thread.
+        stretches = self._panels.numel() // VALUES_PER_THREAD + 1
+        jit.run(
+            _multiply, -(-len(left) // ROWS_PER_THREAD) * stretches, 1, stretches, left.contiguous(), self._panels, out
+        )
         return out
 
 
 def _as_panels(table: Tensor) -> Tensor:
     """(panel, dimension, lane): LANES rows of the table side by side, padded with zeros."""
     padded = torch.nn.functional.pad(table, (0, 0, 0, -len(table) % LANES))
-    return padded.view(-1, LANES, table.shape[1]).transpose(1, 2).contiguous()
+    panels = padded.view(-1, LANES, table.shape[1]).transpose(1, 2)
+    return jit.empty(*panels.shape).copy_(panels)
 
 
 @jit.kernel
-def _multiply(start: int, stop: int, left: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
+def _multiply(task: int, _: int, stretches: int, left: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
+    start, stretch = task // stretches * ROWS_PER_THREAD, task % stretches
+    stop = min(start + ROWS_PER_THREAD, len(left))
     whole = stop - (stop - start) % ROWS
     last_rows = np.zeros((ROWS, left.shape[1]), np.float32)
     last_rows[: stop - whole] = left[whole:stop]
     edge = np.empty((ROWS, LANES), np.float32)
-    for panel in range(len(panels)):
+    for panel in range(len(panels) * stretch // stretches, len(panels) * (stretch + 1) // stretches):
         column = panel * LANES
         width = min(LANES, out.shape[1] - column)
         for row in range(start, stop, ROWS):

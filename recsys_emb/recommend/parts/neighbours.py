@@ -16,6 +16,7 @@ from recsys_emb.recommend.parts.sparse import ItemToItemPart
 from recsys_emb.recommend.recency import rounded
 
 LARGEST_TABLE = 2**24  # weights
+LONGEST_HISTORY = 5000  # every two items of one meet, so the time goes by the square of its length
 FEWEST_ROWS = 200  # that an update forms again
 OVERFULL = 1.5  # times the limit: a row that updates have made longer is formed again
 
@@ -34,6 +35,7 @@ class Neighbours(ItemToItemPart):
 
     @staticmethod
     def defaults(histories: Histories, given: Settings, job: Job) -> Settings:
+        histories = _latest(histories)
         pairs, lengths, counts = len(histories.indices), histories.lengths, histories.indices.bincount()
         # The larger the groups that an ordinary pair is in, the larger the eigenvalues that the penalty must meet.
         crowding = math.sqrt(float(lengths.square().sum()) * float(counts.square().sum())) / max(1, pairs)
@@ -55,7 +57,7 @@ class Neighbours(ItemToItemPart):
         if start is not None and start.changes(settings) == {"sharpness"}:
             power = settings["sharpness"] / start.settings["sharpness"]
             return {**start.tensors, "weights": sharpened(start.tensors["weights"], power)}
-        weights = Weights(histories, settings, job)
+        weights = Weights(_latest(histories), settings, job)
         return {**vars(weights.table()), "patterns": weights.patterns, "totals": _totals(histories, job)}
 
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
@@ -68,7 +70,9 @@ class Neighbours(ItemToItemPart):
         overfull = padded(self.table.lengths, count) > OVERFULL * self.settings["neighbours"]
         stale = (change.unlearned & (now > 0)) | overfull
         stale[((now - then).abs() / (then + 1)).topk(budget).indices] = True
-        weights = Weights(histories, self.settings, job, Earlier(padded(self.tensors["patterns"], count), change.work))
+        weights = Weights(
+            _latest(histories), self.settings, job, Earlier(padded(self.tensors["patterns"], count), change.work)
+        )
         table = weights.renewed(self.table, stale)
         return {**vars(table), "patterns": weights.patterns, "totals": torch.where(stale, now, then)}
 
@@ -85,9 +89,14 @@ class Neighbours(ItemToItemPart):
         if set(change) == {"sharpness"}:
             return table
         spectrum = rank * (100 * len(histories.indices) + 20 * rank * len(histories))
-        return (
-            6 * table + spectrum + 60 * float(histories.lengths.square().sum()) + self.item_count**2 * (rank / 2 + 50)
-        )
+        meetings = float(histories.lengths.clamp(max=LONGEST_HISTORY).square().sum())
+        return 6 * table + spectrum + 60 * meetings + self.item_count**2 * (rank / 2 + 50)
+
+
+def _latest(histories: Histories) -> Histories:
+    return (
+        histories.where(histories.later < LONGEST_HISTORY) if (histories.lengths > LONGEST_HISTORY).any() else histories
+    )
 
 
 def _totals(histories: Histories, job: Job) -> Tensor:
