@@ -1,5 +1,6 @@
 """The kernels and the plain torch path, each against a slow and obvious answer."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from recsys_emb.core.ops import jit, least_squares, posterior
+from recsys_emb.core.ops import jit, least_squares, posterior, product
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.grouping import group
 from recsys_emb.core.ops.least_squares import solve_bags
@@ -186,3 +187,28 @@ def test_a_tally_keeps_the_largest_totals_and_their_ties(device, k):
     np.add.at(found, (kept.owners.numpy(), kept.indices.numpy()), kept.weights.numpy())
     np.testing.assert_array_equal(found, dense * (dense >= np.sort(dense)[:, -min(k, 20), None]))
     assert len(kept.indices) == np.count_nonzero(found)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the user's cache is elsewhere")
+@pytest.mark.parametrize("has_home", [True, False])
+def test_kernels_work_from_a_read_only_install_and_are_cached_where_they_can_be(has_home, tmp_path, monkeypatch):
+    (blocked := tmp_path / "__pycache__").touch()  # which stops even root from making the folder
+    (tmp_path / "doubling.py").write_text("from recsys_emb.core.ops import jit\ndouble = jit.kernel(lambda x: 2 * x)")
+    monkeypatch.setenv("XDG_CACHE_HOME", str((tmp_path if has_home else blocked) / "cache"))
+    monkeypatch.syspath_prepend(tmp_path)
+    hits = []
+    for _ in range(2):
+        monkeypatch.delitem(sys.modules, "doubling", raising=False)
+        double = importlib.import_module("doubling").double
+        assert double(21) == 42
+        hits.append(sum(double.stats.cache_hits.values()))
+    assert hits == [0, has_home]
+
+
+def test_a_table_cut_into_stretches_gives_the_same_product(set_threads, monkeypatch):
+    set_threads(2)
+    table, left = DotTable(torch.randn(333, 7)), torch.randn(product.ROWS_PER_THREAD + 5, 7)
+    whole = table.dot(left)
+    for values in (100, 900):
+        monkeypatch.setattr(product, "VALUES_PER_THREAD", values)
+        assert torch.equal(table.dot(left, torch.full_like(whole, torch.nan)), whole)

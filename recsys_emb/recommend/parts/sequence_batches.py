@@ -63,14 +63,15 @@ class SequenceBatches:
         chosen = chosen[torch.randperm(len(chosen))]
         groups = by_length(self.shown.lengths.cpu()[chosen], self.size)
         batches = chosen[torch.cat(groups)].to(self.urgent.device).split([len(group) for group in groups])
-        return (partial(self._batch, batches[place]) for place in torch.randperm(len(groups)).tolist())
+        order = zip(torch.randperm(len(groups)).tolist(), self.rivals.seeds(), strict=False)
+        return (partial(self._batch, batches[place], seed) for place, seed in order)
 
-    def _batch(self, windows: Tensor) -> SequenceBatch:
+    def _batch(self, windows: Tensor, seed: int) -> SequenceBatch:
         shown, following = pad_bags(self.shown.take(windows)), self.following.take(windows)
         known = shown, shown.mask.flatten().nonzero()[:, 0], following
         corrections, count = self.rivals.corrections, self.settings["negatives"]
         if len(corrections) > count:
-            return SequenceBatch(*known, corrections[following.indices], *self.rivals.drawn(count))
+            return SequenceBatch(*known, corrections[following.indices], *self.rivals.drawn(count, seed))
         return SequenceBatch(
             *known, corrections.new_zeros(1), self.warm_items, corrections.new_zeros(1)
         )  # a full softmax

@@ -49,13 +49,14 @@ class UserBatches:
 
     def __iter__(self) -> Iterator[Callable[[], UserBatch]]:
         """It draws on torch's global generator, which the Trainer seeds."""
-        return (partial(self._batch, users) for users in self._shuffled().split(self.size))
+        batches = zip(self._shuffled().split(self.size), self.rivals.seeds(), strict=False)
+        return (partial(self._batch, users, seed) for users, seed in batches)
 
-    def _batch(self, users: Tensor) -> UserBatch:
+    def _batch(self, users: Tensor, seed: int) -> UserBatch:
         bags = self.bags.take(users)
         hide = torch.rand_like(bags.weights) < 0.5
         hidden = bags.where(hide)
-        negatives, corrections = self.rivals.drawn(self.settings["negatives"])
+        negatives, corrections = self.rivals.drawn(self.settings["negatives"], seed)
         self.places[negatives] = torch.arange(len(negatives), device=negatives.device)
         places = self.places[bags.indices]
         self.places.index_fill_(0, negatives, -1)

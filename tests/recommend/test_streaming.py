@@ -1,0 +1,83 @@
+import io
+import tracemalloc
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from recsys_emb import Recommender, SettingError, UnknownIdError
+from recsys_emb.files import sheet_output
+from recsys_emb.files.output import write_table
+from recsys_emb.recommend import answers, request
+
+USERS = ["new", 999, *range(12), "other"]  # the first run has no reasons, and the second only integers
+
+
+@pytest.fixture(autouse=True)
+def short_runs(monkeypatch):
+    monkeypatch.setattr(request, "USERS_AT_ONCE", 2)
+
+
+@pytest.fixture
+def model(fitted):
+    return fitted("als")
+
+
+@pytest.mark.parametrize("users", [USERS, [], 3])
+def test_the_runs_are_the_rows_of_recommend(model, users):
+    options = {"exclude": pd.DataFrame({"user": [5, 9, 9], "item": [10, 11, 12]}), "repeats": True, "explain": True}
+    runs = list(model.iter_recommendations(users, 9, **options))
+    assert max(run.user_id.nunique() for run in runs) <= 2
+    pd.testing.assert_frame_equal(pd.concat(runs, ignore_index=True), model.recommend(users, 9, **options))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet", ".xlsx"])
+@pytest.mark.parametrize("names", [False, True])
+def test_a_file_written_in_runs_holds_the_whole_table(clubs, suffix, names, tmp_path):
+    items = pd.DataFrame({"item_id": range(40), "name": [f"=茶 {item}" for item in range(40)]}) if names else None
+    model = Recommender("neighbours", penalty=10).fit(clubs, items=items)
+    counts = model.write_recommendations(found := tmp_path / f"found{suffix}", USERS, 2, explain=True)
+    write_table(model.recommend(USERS, 2, explain=True), whole := tmp_path / f"whole{suffix}")
+    assert counts == {"popular": 6, "personal": 24}
+    read = {
+        ".parquet": lambda path: pa.parquet.read_table(path).to_pydict(),
+        ".xlsx": lambda path: pd.read_excel(path, engine="calamine").to_dict(),
+    }.get(suffix, lambda path: path.read_bytes())
+    assert read(found) == read(whole)
+
+
+def test_memory_does_not_grow_with_the_number_of_lists(model, monkeypatch, tmp_path):
+    monkeypatch.setattr(request, "USERS_AT_ONCE", 500)
+
+    def peak(count):
+        users = pd.RangeIndex(count)
+        tracemalloc.start()
+        model.write_recommendations(tmp_path / "lists.parquet", users, 40)
+        return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+
+    assert peak(1000)[0] * 3 > peak(10_000)[0]
+
+
+def test_a_failure_halfway_leaves_the_earlier_file(model, monkeypatch, tmp_path):
+    model.write_recommendations(path := tmp_path / "lists.csv", [1])
+    before, results = path.read_bytes(), [answers.recommendations, None]
+    monkeypatch.setattr(answers, "recommendations", lambda *given: results.pop(0)(*given))
+    with pytest.raises(TypeError):
+        model.write_recommendations(path)
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_mistakes_show_before_the_first_run(model, monkeypatch, tmp_path):
+    with pytest.raises(UnknownIdError):
+        model.iter_recommendations(USERS, unknown="raise")
+    monkeypatch.setattr(sheet_output, "SHEET_ROWS", 50)
+    with pytest.raises(SettingError, match="holds 50 rows"):
+        model.write_recommendations(tmp_path / "lists.xlsx")
+
+
+def test_the_command_streams_with_a_bar(model, command):
+    model.save("m")
+    printed = command("recommend m --progress")
+    assert "Ranking" in printed.err and "120 users" in printed.err
+    assert pd.read_csv(io.StringIO(printed.out)).item_id.tolist() == model.recommend().item_id.tolist()
