@@ -72,7 +72,7 @@ def dispatch(function, arguments, keywords):
     if target and lands_on_device:
         inner_keywords["device"] = torch.device("cpu")
     result = function(*inner_arguments, **inner_keywords)
-    if function._schema.name.endswith("_"):
+    if function._schema.is_mutable and function._schema.name.endswith("_"):
         return arguments[0]
     return keywords.get("out", tree_map_only(torch.Tensor, OnDevice, result) if lands_on_device else result)
 
