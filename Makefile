@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test bench
+.PHONY: demo test test-gpu bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/recsys-emb fit data/ratings.csv --items data/items.csv -o demo.model
@@ -14,6 +14,13 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-gpu: .venv/installed
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('There is no GPU that this torch can use.')"
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 4 --dist worksteal -k cuda
+
+bench-gpu: .venv/installed
+	$(BIN)/python benchmarks/gpu.py
 
 bench: .venv/installed
 	$(INSTALL) --editable '.[bench]'

@@ -28,10 +28,11 @@ def _measured(function, *arguments):
     return timed(lambda: function(*arguments))[0], highest_memory() / 1000
 
 
-def fit(folder, method="auto", **settings):
-    Recommender(method, effort="quick", device="cpu", progress=False, **settings).fit(folder / "rows.csv").save(
-        folder / "model"
-    )
+def fit(folder, method="auto"):
+    """A trained method runs for one epoch, with no search."""
+    settings = {} if method == "auto" else {"epochs": 1, "learning_rate": 0.02, "loss": "softmax"}
+    model = Recommender(method, effort="quick", device="cpu", progress=False, **settings)
+    model.fit(folder / "rows.csv").save(folder / "model")
 
 
 def write_lists(folder, users=None, explain=False):
@@ -53,14 +54,12 @@ def growth():
             train, test = generated.split(generated.ratings(rows + HELD_OUT, users, items), HELD_OUT)
             write_rows(folder := Path(name), train)
             fitting, listing = apart(fit, folder), apart(write_lists, folder)
-            models = (
-                Recommender.load(folder / "model", device="cpu"),
-                Recommender("popular", effort="quick").fit(train.iloc[:, :2]),
-            )
+            model, popular = Recommender.load(folder / "model"), Recommender("popular").fit(train.iloc[:, :2])
             print(
                 f"{rows:,} rows, {users:,} users, {items:,} items: fit {fitting[0]:.0f} s, {fitting[1]:.2f} GB; "
-                f"file {(folder / 'model').stat().st_size / 1e6:.0f} MB; all lists {listing[0]:.0f} s, {listing[1]:.2f} GB; "
-                f"NDCG@20 {ndcg(models[0], test):.4f}, of popular items {ndcg(models[1], test):.4f}"
+                f"file {(folder / 'model').stat().st_size / 1e6:.0f} MB; "
+                f"all lists {listing[0]:.0f} s, {listing[1]:.2f} GB; "
+                f"NDCG@20 {ndcg(model, test):.4f}, of popular items {ndcg(popular, test):.4f}"
             )
 
 

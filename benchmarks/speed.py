@@ -9,6 +9,7 @@ import sys
 import time
 from functools import cache, partial
 
+import generated
 import numpy as np
 import scale
 import steps
@@ -119,7 +120,8 @@ def two_tower():
     (ours,) = race(fit := partial(our_two_tower, train, 64, epochs, 0))
     print(
         f"two-tower, 64 dimensions, to NDCG@{K} {curve[-1]:.4f}: LightFM {seconds[first]:.1f} s ({first + 1} epochs; "
-        f"{curve[WARP_EPOCHS // 2]:.4f} after {WARP_EPOCHS // 2 + 1}), ours {ours:.1f} s ({epochs} epochs, {ndcg:.4f}): "
+        f"{curve[WARP_EPOCHS // 2]:.4f} after {WARP_EPOCHS // 2 + 1}), "
+        f"ours {ours:.1f} s ({epochs} epochs, {ndcg:.4f}): "
         f"{seconds[first] / ours:.1f}x; peak memory {peak_memory(lambda: Warp(train, 0).epoch(1)):.0f} MB "
         f"and {peak_memory(fit):.0f} MB"
     )
@@ -186,7 +188,7 @@ BENCHMARKS = {
 if __name__ == "__main__":
     kernels = {library.get("architecture") for library in threadpool_info() if library["user_api"] == "blas"}
     print(f"{torch.get_num_threads()} threads; the peer's BLAS kernels: {', '.join(map(str, kernels))}")
-    for method in ("als", "two-tower"):  # compiles our kernels, which happens once after installing
-        Recommender(method, progress=False).fit(gowalla()[0].head(5000)).recommend()
+    for method in ("auto", "sequence"):  # compiles our kernels, which happens once after installing
+        Recommender(method, progress=False).fit(generated.ratings(3000, 200, 500)).recommend(explain=True)
     for name in sys.argv[1:] or BENCHMARKS:
         BENCHMARKS[name]()
