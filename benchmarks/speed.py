@@ -1,6 +1,6 @@
 """Speed beside implicit, LightFM and torch's own layers, in one run.
 
-python benchmarks/speed.py [als] [top-k] [two-tower] [searched-two-tower] [step] [lists] [start] [growth] [extremes]
+python benchmarks/speed.py [als] [top-k] [two-tower] [searched-two-tower] [step] [lists] [start] [growth] [extremes] [ranks]
 """
 
 import statistics
@@ -183,6 +183,7 @@ BENCHMARKS = {
     "start": start,
     "growth": scale.growth,
     "extremes": scale.extremes,
+    "ranks": scale.ranks,
 }
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", ["building-blocks.md", "daily-use.md", "next-item.md", "tables.md", "text.md"])
+@pytest.mark.parametrize(
+    "page", ["building-blocks.md", "daily-use.md", "next-item.md", "scaling.md", "tables.md", "text.md"]
+)
 def test_the_code_on_a_page_runs(page, monkeypatch, tmp_path, sample):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(sample, "data")

@@ -8,6 +8,7 @@ import duckdb
 import pandas as pd
 
 from recsys_emb.errors import DataError, FileError, option
+from recsys_emb.files import duck
 from recsys_emb.files.layout import Layout, data_width
 from recsys_emb.files.limits import LONGEST_LINE, check_width
 from recsys_emb.files.paths import scratch_file
@@ -30,8 +31,7 @@ def read_delimited(path: Path, split: Splitting, sample: list[list[str]], layout
 
 def _parse(split: Splitting, first_line: int, width: int) -> pd.DataFrame:
     # The dialect is given in full: left to guess, DuckDB can drop rows without a word.
-    config: dict = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    with scratch_file(tempfile.gettempdir(), ".csv", 0o600) as copy, duckdb.connect(config=config) as connection:
+    with scratch_file(tempfile.gettempdir(), ".csv", 0o600) as copy, duck.connect() as connection:
         copy.write_bytes(split.text.split("\n", first_line - 1)[-1].encode())
         cells = connection.read_csv(
             glob.escape(str(copy)),

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.files import duck
 from recsys_emb.files.numbers import distinct_text, parse_numbers
 from recsys_emb.files.tables import Table
 from recsys_emb.files.vocabulary import plain_name
@@ -112,7 +112,7 @@ def _readings(text: pd.Series) -> Iterator[Times]:
     hours, minutes = (zones["sign"].fillna("") + zones[unit] for unit in ("hours", "minutes"))
     offsets = pd.to_timedelta(60 * hours.astype(int) + minutes.astype(int), "min").astype("timedelta64[us]")
     slashed = zones["time"].str.replace(r"^(\d+)[.-](\w+)[.-]", r"\1/\2/", regex=True)
-    with duckdb.connect() as connection:
+    with duck.connect() as connection:
         connection.register("cells", pa.table({"cell": pa.array(slashed, pa.string())}))
         for order, dates in _DATE_ORDERS.items():
             formats = [date + clock for date in (*dates, *_UNMISTAKABLE) for clock in _CLOCKS]

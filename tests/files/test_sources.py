@@ -3,6 +3,8 @@ import gzip
 import json
 import lzma
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -140,3 +142,10 @@ def test_a_file_that_is_not_what_its_name_says(write, name):
 def test_a_packed_file_that_is_cut_short_is_not_read_in_part(write):
     with pytest.raises(DataError, match="Cannot unpack"):
         read_interactions(write(gzip.compress(CLEAN.to_csv().encode())[:-9], "a.csv.gz"))
+
+
+def test_duckdb_draws_no_bar_among_the_results():
+    """It would where there is no script, as in a notebook."""
+    question = "SELECT current_setting('enable_progress_bar')"
+    code = f"from recsys_emb.files import duck; print(duck.connect().sql({question!r}).fetchone())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "(False,)\n"

@@ -15,7 +15,7 @@ from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.effort import EFFORTS
 from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.feedback import Feedback
-from recsys_emb.recommend.parts import Job
+from recsys_emb.recommend.parts import Job, neighbours
 from recsys_emb.recommend.search.plan import Recipe
 from recsys_emb.validation.splits import hold_out_random
 
@@ -139,3 +139,11 @@ def test_every_method_gives_the_cpus_answers_on_a_simulated_gpu():
     script = Path(__file__).resolve().parents[1] / "simulated_gpu.py"
     run = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
+
+
+def test_neighbours_learns_from_only_the_end_of_a_very_long_history(clubs, monkeypatch):
+    monkeypatch.setattr(neighbours, "LONGEST_HISTORY", 10)
+    everything = pd.DataFrame({"user_id": 999, "item_id": range(40)})
+    model = Recommender("neighbours", penalty=10, device="cpu").fit(pd.concat([clubs, everything]))
+    assert set(model.similar_items(0, 40).similar_id) == set(range(1, 10))
+    assert len(model.recommend(999, 40, repeats=True)) == 40
