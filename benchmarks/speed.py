@@ -1,6 +1,6 @@
 """Speed beside implicit, LightFM and torch's own layers, in one run.
 
-python benchmarks/speed.py [als] [top-k] [two-tower] [searched-two-tower] [step] [lists] [start] [growth] [extremes] [ranks]
+python benchmarks/speed.py [NAME]..., from those in BENCHMARKS
 """
 
 import statistics

@@ -89,6 +89,8 @@ def test_evaluate_takes_every_flag_of_fit():
         ("fit a.model -o b.model", "a.model"),
         ("fit clubs.csv -o b.model --user who", "no column 'who'"),
         ("fit clubs.csv -o b.model --method svd", "Unknown method 'svd'"),
+        ("fit clubs.csv -o b.model --checkpoint b.model", "a name of its own"),
+        ("fit clubs.csv -o b.model --checkpoint clubs.csv", "it is a file"),
         ("fit clubs.csv -o b.model --device cuda:99", "not available"),
         ("fit clubs.csv -o absent/b.model", "no folder absent"),
         ("fit clubs.csv -o ./clubs.csv", "also an input"),

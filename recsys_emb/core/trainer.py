@@ -163,7 +163,7 @@ class Trainer:
         except (AttributeError, LookupError, TypeError):
             pass
         raise SettingError(
-            f"{checkpoint} is of another model or optimizer. Give another name, or delete it to start over."
+            f"{checkpoint or 'The checkpoint'} is of another model or optimizer. Give another name, or delete it to start over."
         )
 
     def _take_first_ranks_weights(self) -> None:

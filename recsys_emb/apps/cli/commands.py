@@ -71,6 +71,8 @@ def fit(
 
     if is_first := launch().rank == 0:
         check_model(output, data, items, users)
+    if checkpoint is not None and checkpoint.resolve() == output.resolve():
+        raise SettingError(f"--checkpoint and -o are both {output}. Give each a name of its own.")
     if checkpoint is None and launch().processes > 1:
         checkpoint = Path(f"{output}.checkpoints")
     model = recsys_emb.Recommender(**flags.model_keywords(context.params))
