@@ -2,6 +2,7 @@
 
 import atexit
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -104,7 +105,8 @@ def _in_contact() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        detail = re.sub(r"^\[.*?\] ", "", str(error))  # less the place in gloo's source
         raise TrainingError(
             "Contact with another process is lost; if it failed, its own message says why. Start again to go on from "
-            f"a checkpoint, or let torchrun do so with --max-restarts. ({error!s:.200})"
+            f"a checkpoint, or let torchrun do so with --max-restarts. ({detail:.120})"
         ) from error

@@ -155,16 +155,9 @@ class Trainer:
         saved = self._ranks.shared(checkpoint.load() if checkpoint and self._ranks.leads else None, self.device)
         if saved is None:
             return Course(len(self.history))
-        try:
-            if _shapes(saved) == _shapes(self.state_dict()):
-                course = Course(**saved["course"])
-                self.load_state_dict(saved)
-                return course
-        except (AttributeError, LookupError, TypeError):
-            pass
-        raise SettingError(
-            f"{checkpoint or 'The checkpoint'} is of another model or optimizer. Give another name, or delete it to start over."
-        )
+        course = Course.saved_in(saved, self.state_dict(), str(checkpoint or "The checkpoint"))
+        self.load_state_dict(saved)
+        return course
 
     def _take_first_ranks_weights(self) -> None:
         if self._ranks.count > 1:
@@ -249,7 +242,3 @@ class Trainer:
     @staticmethod
     def _diverged(what: str) -> TrainingError:
         return TrainingError(f"Training diverged: {what} is no longer a finite number. Lower learning_rate.")
-
-
-def _shapes(state: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [{name: each.shape for name, each in part.items()} for part in (state["model"], *state["tables"].values())]

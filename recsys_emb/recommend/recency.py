@@ -34,8 +34,8 @@ def recent_popularity(histories: Histories, half_life: float, item_count: int) -
 
 def half_lives(histories: Histories) -> list[float]:
     """Days that hold the latest 30%, 10%, ... of events: a half-life suits the pace of the data, not the calendar."""
-    ages = _days_old(histories, every=len(histories.times) // ENOUGH_AGES + 1)
-    ages = ages[ages > 0].cpu().numpy() if ages.any() else np.ones(1)
+    ages = _days_old(histories, every=len(histories.times) // ENOUGH_AGES + 1).cpu().numpy()
+    ages = ages[ages > 0] if ages.any() else np.ones(1)
     places = [int(share * len(ages)) for share in RECENT_SHARES]
     return list(map(rounded, np.partition(ages, places)[places]))  # torch's kthvalue is quadratic on a long history
 

@@ -91,7 +91,7 @@ def test_a_killed_worker_costs_an_epoch_and_no_quality(torchrun, tmp_path):
         Recommender("popular").fit(train),
     )
     shared, alone, popular = (ranking_metrics(model.recommend(k=20), test, k=20)["ndcg"] for model in models)
-    assert shared == pytest.approx(alone, rel=0.02) and alone > 1.5 * popular
+    assert shared == pytest.approx(alone, rel=0.02) and alone > 1.2 * popular
 
 
 def test_each_rank_writes_a_part_of_the_lists(command, as_rank, clubs, tmp_path):

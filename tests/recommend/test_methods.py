@@ -144,6 +144,9 @@ def test_every_method_gives_the_cpus_answers_on_a_simulated_gpu():
 def test_neighbours_learns_from_only_the_end_of_a_very_long_history(clubs, monkeypatch):
     monkeypatch.setattr(neighbours, "LONGEST_HISTORY", 10)
     everything = pd.DataFrame({"user_id": 999, "item_id": range(40)})
-    model = Recommender("neighbours", penalty=10, device="cpu").fit(pd.concat([clubs, everything]))
-    assert set(model.similar_items(0, 40).similar_id) == set(range(1, 10))
-    assert len(model.recommend(999, 40, repeats=True)) == 40
+    whole, cut = (
+        Recommender("neighbours", penalty=10).fit(pd.concat([clubs, rows])) for rows in (everything, everything[30:])
+    )
+    pairs = clubs.assign(item_id=clubs.item_id // 10 * 10)
+    np.testing.assert_allclose(whole.score(pairs), cut.score(pairs), atol=1e-4)
+    assert whole.recommend(999).empty and set(whole.recommend(999, 40, repeats=True).item_id // 10) == {0, 1, 2, 3}

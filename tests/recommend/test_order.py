@@ -166,7 +166,8 @@ def test_every_step_of_a_long_history_is_trained_on_once_and_little_is_padding()
     lengths = np.random.default_rng(0).geometric(0.03, 1000) - 1
     histories = np.split(np.arange(2, 2 + lengths.sum()), lengths.cumsum()[:-1])
     job = Job(2 + lengths.sum(), None, EFFORTS["normal"], 0, torch.device("cpu"), False)
-    batches = list(SequenceBatches(bags(histories), {"window": 50, "batch_events": 1024, "negatives": 8}, job))
+    settings = {"window": 50, "batch_events": 1024, "negatives": 8}
+    batches = [make() for make in SequenceBatches(bags(histories), settings, job)]
     shown = torch.cat([batch.shown.indices[batch.shown.mask] for batch in batches])
     assert torch.equal(torch.cat([batch.following.indices for batch in batches]), shown + 1)
     assert sorted(shown.tolist()) == [item for history in histories for item in history[:-1]]
@@ -218,7 +219,7 @@ def test_where_order_says_nothing_only_thorough_tries_the_transformer(sample, mo
 
 
 def test_on_real_purchases_order_beats_what_goes_together(real_data):
-    lines = (real_data / "amazon-beauty/sequences.txt").read_text().splitlines()[:5000]
+    lines = (real_data / "amazon-beauty/sequences.txt").read_text().splitlines()[:10_000]
     frame = timed([line.split()[1:] for line in lines])
     models = (
         Recommender("sequence", **FIXED | {"dim": 64, "epochs": 4, "learning_rate": 0.03}),

@@ -125,8 +125,8 @@ def test_bad_options_are_named(options):
 def test_a_context_stays_in_its_sentence_and_near_words_count_more():
     sentences = Bags.from_pairs(torch.arange(10_000) // 10, torch.arange(10_000), 1000)
     batches = list(Windows(sentences, 2, 5, None))
-    gaps = torch.cat([(around(words, 2) % 10 - words[:, None] % 10)[near] for words, near, _ in batches])
-    assert all(((around(words, 2) // 10 == words[:, None] // 10) | ~near).all() for words, near, _ in batches)
+    gaps = torch.cat([(around(words, 2) % 10 - words[:, None] % 10)[near] for words, near, *_ in batches])
+    assert all(((around(words, 2) // 10 == words[:, None] // 10) | ~near).all() for words, near, *_ in batches)
     assert ((gaps + 2).bincount() / 1000).tolist() == pytest.approx([4, 9, 0, 9, 4], abs=0.3)
 
 
