@@ -13,7 +13,7 @@ from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import ROWS_PER_THREAD, DotTable
 from recsys_emb.core.ops.sparse_product import add_sparse_product
-from recsys_emb.core.ops.top_k import top_k
+from recsys_emb.core.ops.top_k import top_k, top_k_of_product
 
 BUFFER_SCORES = 2**26  # 256 MB
 BYTES_PER_PLACE = 64  # of a list, on its way to a row of results
@@ -63,6 +63,10 @@ class Scores:
         """The best k of the items that are `allowed`, not `banned` for that query, and above `floor`."""
         k = min(k, self.width)
         lists = Lists.blank(len(self), k, self.device)
+        # A few queries go by blocks too, since there the threads share out the table.
+        if self.dense and not self.sparse and jit.fused(self.dense.table.table) and len(self) > ROWS_PER_THREAD:
+            lists.items[:], lists.scores[:] = top_k_of_product(*self.dense, k, allowed, banned, floor)
+            return lists
         for start, stop, block in self.blocks():
             found = top_k(block, k, allowed, banned.span(start, stop), floor)
             lists.items[start:stop], lists.scores[start:stop] = found

@@ -22,7 +22,7 @@ from recsys_emb.core.ops.rows import RowGradient, coalesce
 from recsys_emb.core.ops.sparse_product import add_sparse_product
 from recsys_emb.core.ops.spectrum import leading_patterns
 from recsys_emb.core.ops.tally import tallied
-from recsys_emb.core.ops.top_k import top_k
+from recsys_emb.core.ops.top_k import top_k, top_k_of_product
 
 
 @pytest.fixture(autouse=True)
@@ -54,8 +54,10 @@ def test_a_row_of_the_product_does_not_depend_on_its_batch():
 
 def test_the_product_for_processors_with_narrow_vectors(tmp_path):
     code = (
-        "import torch; from recsys_emb.core.ops.product import DotTable, LANES; assert LANES == 16;"
-        "a, b = torch.randn(13, 9), torch.randn(41, 9); torch.testing.assert_close(DotTable(b).dot(a), a @ b.T)"
+        "import torch; from recsys_emb.core.ops.top_k import *; assert LANES == 16;"
+        "a, b = torch.randn(13, 9), torch.randn(41, 9); torch.testing.assert_close(DotTable(b).dot(a), a @ b.T);"
+        "found = top_k_of_product(a, DotTable(b), 5, torch.ones(41, dtype=bool), Bags.empty(13, 'cpu'))[1];"
+        "torch.testing.assert_close(found, (a @ b.T).topk(5).values)"
     )
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True)
@@ -212,3 +214,16 @@ def test_a_table_cut_into_stretches_gives_the_same_product(set_threads, monkeypa
     for values in (100, 900):
         monkeypatch.setattr(product, "VALUES_PER_THREAD", values)
         assert torch.equal(table.dot(left, torch.full_like(whole, torch.nan)), whole)
+
+
+@pytest.mark.parametrize(
+    ("width", "k", "floor"), [(333, 7, -np.inf), (128, 128, -np.inf), (70, 20, 1.0), (1, 1, -np.inf)]
+)
+def test_ranking_within_the_product_gives_the_same_lists(width, k, floor, set_threads):
+    set_threads(2)
+    count, random = product.ROWS_PER_THREAD + 5, torch.Generator().manual_seed(0)
+    left, table = (torch.randint(-2, 3, (rows, 3), generator=random).float() for rows in (count, width))  # many ties
+    owners, items = (torch.randint(most, (9 * count,), generator=random) for most in (count, width))
+    filters = torch.rand(width, generator=random) < 0.8, Bags.from_pairs(owners, items, count)
+    found = top_k_of_product(left, DotTable(table), k, *filters, floor)
+    assert all(map(torch.equal, found, top_k(left @ table.T, k, *filters, floor)))
