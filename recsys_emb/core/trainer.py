@@ -212,7 +212,7 @@ class Trainer:
     def _gradients(self, batch: Any) -> tuple[Tensor, dict[str, RowGradient]]:
         for weight in self._dense:
             weight.grad = None
-        # On this thread, since handing the backward pass to a GPU's own takes as long as a small step's kernels.
+        # The backward pass stays on this thread, which spares a GPU's step the hand-over to another.
         with ExitStack() as stack, torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
             for table in self._tables.values():
                 stack.enter_context(table.collecting())
