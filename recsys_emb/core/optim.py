@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops import jit
-from recsys_emb.core.ops.row_steps import FIRST_DECAY, SECOND_DECAY, adagrad_rows, adam_rows
-from recsys_emb.core.ops.rows import RowGradient, add_to_rows
+from recsys_emb.core.ops.row_steps import FIRST_DECAY, SECOND_DECAY, adagrad_rows, adam_rows, add_to_rows
+from recsys_emb.core.ops.rows import RowGradient
 
 
 class RowOptimizer(ABC):

@@ -110,11 +110,11 @@ class Fitting:
             progress=self.progress,
             distributed=False,
         )
-        return trainer, lambda: self._batches(subsets)
-
-    def _batches(self, subsets: Sequence[Tensor]) -> Iterator[tuple[int, Texts, Tensor]]:
-        size = min(self.recipe.batch_size, len(self.labels) // 50 + 2)
         texts, labels = move((self.texts, self.labels), self.device)
+        return trainer, lambda: self._batches(texts, labels, subsets)
+
+    def _batches(self, texts: Texts, labels: Tensor, subsets: Sequence[Tensor]) -> Iterator[tuple[int, Texts, Tensor]]:
+        size = min(self.recipe.batch_size, len(self.labels) // 50 + 2)
         for network, subset in enumerate(subsets):
             for rows in move(shuffled(self.texts, subset, size), self.device):
                 yield network, batch(texts, rows), labels[rows]

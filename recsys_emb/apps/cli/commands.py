@@ -67,8 +67,6 @@ def fit(
     checkpoint: flags.Checkpoint = None,
 ) -> None:
     """Learn from a file and save the model."""
-    from recsys_emb.files.checkpoint import remove_checkpoints
-
     if is_first := launch().rank == 0:
         check_model(output, data, items, users)
     if checkpoint is not None and checkpoint.resolve() == output.resolve():
@@ -80,6 +78,8 @@ def fit(
     if is_first:
         model.save(output)
         if checkpoint is not None:
+            from recsys_emb.files.checkpoint import remove_checkpoints
+
             remove_checkpoints(checkpoint)
         note(f"{model.summary()}\nSaved {output}")
 

@@ -9,10 +9,16 @@ from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.prefetch import prefetch_ahead
 from recsys_emb.core.ops.rows import RowGradient
 
-VALUES_PER_THREAD = (
-    2**20
-)  # on less, a second thread only competes with torch's, which spin for a while after their work
+# On less, a second thread only competes with torch's, which spin for a while after their work.
+VALUES_PER_THREAD = 2**20
 FIRST_DECAY, SECOND_DECAY, ADAM_EPSILON = 0.9, 0.999, 1e-8
+
+
+def add_to_rows(table: Tensor, gradient: RowGradient, factor: float) -> None:
+    if jit.fused(table):
+        _add(gradient.rows.contiguous().numpy(), gradient.values.contiguous().numpy(), factor, table.numpy())
+    else:
+        table.index_add_(0, gradient.rows, gradient.values, alpha=factor)
 
 
 def adagrad_rows(table: Tensor, sums: Tensor, gradient: RowGradient, rate: float, epsilon: float) -> None:
@@ -36,6 +42,15 @@ def adam_rows(table: Tensor, means: Tensor, squares: Tensor, gradient: RowGradie
         moments.index_add_(0, rows, (target - moments.index_select(0, rows)).mul_(is_first), alpha=1 - decay)
     change = means.index_select(0, rows).div_(squares.index_select(0, rows).sqrt_().add_(ADAM_EPSILON))
     table.index_add_(0, rows, change.mul_(is_first), alpha=-rate)
+
+
+@jit.kernel
+def _add(rows: np.ndarray, values: np.ndarray, factor: float, table: np.ndarray) -> None:
+    scale = np.float32(factor)
+    for place in range(len(rows)):
+        row = np.uint64(rows[place])
+        for j in range(table.shape[1]):
+            table[row, j] += scale * values[place, j]
 
 
 @jit.kernel

@@ -44,14 +44,6 @@ def coalesce(pieces: list[RowGradient]) -> RowGradient:
     return RowGradient(rows, total)
 
 
-def add_to_rows(table: Tensor, gradient: RowGradient, factor: float) -> None:
-    if jit.fused(table):
-        # On one thread, since a row may repeat.
-        _add(gradient.rows.contiguous().numpy(), gradient.values.contiguous().numpy(), factor, table.numpy())
-    else:
-        table.index_add_(0, gradient.rows, gradient.values, alpha=factor)
-
-
 @jit.kernel
 def _distinct(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """By a hash table as large as the batch needs, whatever the size of the embedding table."""
@@ -67,15 +59,6 @@ def _distinct(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             count += 1
         positions[place] = slots[slot]
     return rows[:count], positions
-
-
-@jit.kernel
-def _add(rows: np.ndarray, values: np.ndarray, factor: float, table: np.ndarray) -> None:
-    scale = np.float32(factor)
-    for place in range(len(rows)):
-        row = np.uint64(rows[place])
-        for j in range(table.shape[1]):
-            table[row, j] += scale * values[place, j]
 
 
 @jit.kernel

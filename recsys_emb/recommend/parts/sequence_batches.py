@@ -72,6 +72,5 @@ class SequenceBatches:
         corrections, count = self.rivals.corrections, self.settings["negatives"]
         if len(corrections) > count:
             return SequenceBatch(*known, corrections[following.indices], *self.rivals.drawn(count, seed))
-        return SequenceBatch(
-            *known, corrections.new_zeros(1), self.warm_items, corrections.new_zeros(1)
-        )  # a full softmax
+        none = corrections.new_zeros(1)  # a full softmax needs no corrections
+        return SequenceBatch(*known, none, self.warm_items, none)
