@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,10 @@ class Coverage:
 
     total: int
     missing: tuple  # in row order
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        return cls(state["total"], tuple(state["missing"]))
 
     @property
     def found(self) -> int:

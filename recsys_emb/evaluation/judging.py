@@ -6,7 +6,7 @@ import pandas as pd
 from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.errors import DataError
-from recsys_emb.files.item_tables import read_lists, read_truth
+from recsys_emb.files.id_lists import read_lists, read_truth
 from recsys_emb.files.tables import Source
 from recsys_emb.validation.metrics import all_metrics
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from recsys_emb.core.encoder import PADDING, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.features.given_vectors import GivenVectors
+from recsys_emb.features.given_values import GivenValues
 from recsys_emb.features.spelling import Spelling
-from recsys_emb.files.model_file import State
+from recsys_emb.files.states import State
 
 MISSING = PADDING  # a column has no padding, so that row serves its empty cells
 
@@ -35,7 +35,7 @@ class CategoryField:
     encoder: CategoryEncoder
     counts: Tensor  # by row
     spelling: Spelling | None
-    given: GivenVectors | None
+    given: GivenValues | None
 
     @classmethod
     def fit(cls, values: pd.Index, cells: Bags, vectors: Any = None) -> Self:
@@ -44,7 +44,7 @@ class CategoryField:
         rows = torch.from_numpy(encoder.fit_transform(values))
         counts = rows[cells.indices].bincount(minlength=len(encoder))
         counts[MISSING] = (cells.lengths == 0).sum()
-        given = None if vectors is None else GivenVectors.of(vectors, encoder)
+        given = None if vectors is None else GivenValues.of(vectors, encoder)
         return cls(encoder, counts, Spelling.fit(encoder.categories), given)
 
     def describe(self, values: pd.Index, width: int, training: bool) -> Values:
@@ -75,7 +75,7 @@ class CategoryField:
             CategoryEncoder.from_categories(state["values"]),
             torch.from_numpy(state["counts"]),
             state["spelling"] and Spelling.from_state(state["spelling"]),
-            state["given"] and GivenVectors.from_state(state["given"]),
+            state["given"] and GivenValues.from_state(state["given"]),
         )
 
     def _rows(self, values: pd.Index) -> Tensor:

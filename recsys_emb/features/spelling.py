@@ -11,7 +11,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.quotient import quotient
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngram_field import NgramField
-from recsys_emb.files.model_file import State
+from recsys_emb.files.states import State
 
 LONGEST = 100  # characters of a value
 LEAST_KNOWN = 0.1  # of a value's n-grams; fewer are a coincidence

@@ -6,16 +6,14 @@ import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from recsys_emb import checks
-from recsys_emb.errors import MissingExtraError, SettingError
+from recsys_emb import checks, extras
+from recsys_emb.errors import SettingError
 
 Tokenizer = str | Callable[[str], Iterable[Any]]
 NAMES = ("words", "characters", "ja")
-INSTALL_JA = 'pip install ".[ja]" in a clone of recsys_emb, or pip install fugashi unidic-lite'
 _KANA = "\u3040-\u30ff"
 # With kana: Thai and Lao, Myanmar, Khmer, and Han.
 _UNSPACED = f"{_KANA}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3400-\u9fff\U00020000-\U0003ffff"
@@ -45,9 +43,12 @@ def resolved(tokenizer: Tokenizer, texts: Sequence[str], *, needs_words: bool = 
     if unspaced <= 0.01 * len(sample) or breaks > 0.2 * unspaced:
         return "words"
     japanese = _count(f"[{_KANA}]", sample) > 0.05 * unspaced
-    if japanese and needs_words and not _has_ja():
-        warnings.warn(f"Japanese is cut into characters, not words. For words, run: {INSTALL_JA}.", stacklevel=4)
-    return "ja" if japanese and _has_ja() else "characters"
+    if japanese and extras.is_installed("ja"):
+        return "ja"
+    if japanese and needs_words:
+        remedy = extras.how_to_install("ja")
+        warnings.warn(f"Japanese is cut into characters, not words. For words, run: {remedy}.", stacklevel=4)
+    return "characters"
 
 
 def has_large_alphabet(texts: Sequence[str]) -> bool:
@@ -91,13 +92,8 @@ def _pattern(by_character: bool) -> re.Pattern[str]:
     return re.compile(rf"n't\b|'(?:s|re|ve|ll|d|m)\b|{letter}(?:(?!n't\b)-?{letter})*|\.\.\.|--|\S")
 
 
-def _has_ja() -> bool:
-    return all(map(find_spec, ("fugashi", "unidic_lite")))
-
-
 def _japanese_splitter() -> Callable[[str], list[str]]:
-    if not _has_ja():
-        raise MissingExtraError(f"The tokenizer 'ja' needs the ja extra. Run: {INSTALL_JA}.")
+    extras.require("ja", "The tokenizer 'ja'")
     tagger = _tagger()
 
     def pieces(text: str) -> Iterator[str]:

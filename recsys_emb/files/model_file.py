@@ -1,8 +1,4 @@
-"""The one model file: safetensors, with a JSON header and a checksum, and no pickle.
-
-A model's state is a tree of dicts. Its arrays become tensors named by their path, and its other leaves stay
-in the header.
-"""
+"""The one model file: safetensors, with a JSON header and a checksum, and no pickle."""
 
 import hashlib
 import json
@@ -12,33 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 import safetensors
 import safetensors.numpy
 
 from recsys_emb import checks, memory
 from recsys_emb.errors import MissingExtraError, ModelFileError, TooLargeError
 from recsys_emb.files.paths import PathLike, model_path, readable, replacing
+from recsys_emb.files.states import State, pack, unpack
 
 FORMAT_VERSION = 1
 _KEY = "recsys_emb"
 _REMEDY = "Copy it again, or fit the model again."
-State = dict[str, Any]
 
 
 def write_model(path: PathLike, kind: str, state: State) -> None:
     tensors: dict[str, np.ndarray] = {}
-    header = {"version": FORMAT_VERSION, "kind": kind, "state": _pack(state, "", tensors)}
+    header = {"version": FORMAT_VERSION, "kind": kind, "state": pack(state, "", tensors)}
     metadata = {_KEY: json.dumps({**header, "checksum": _checksum(header, tensors)})}
     with replacing(model_path(path)) as temporary:
         temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
-
-
-def as_read(state: State) -> State:
-    """As it would come back from a file."""
-    tensors: dict[str, np.ndarray] = {}
-    return _unpack(json.loads(json.dumps(_pack(state, "", tensors))), tensors)
 
 
 @contextmanager
@@ -51,7 +39,7 @@ def reading_model(path: PathLike, kind: str) -> Iterator[State]:
     if header["kind"] != kind:
         raise ModelFileError(f"{file} holds a {header['kind']!s:.40}, not a {kind}.")
     with _blamed(f"{file} is damaged: its contents do not fit together"):
-        yield _unpack(header["state"], tensors)
+        yield unpack(header["state"], tensors)
 
 
 def _contents(file: Path) -> tuple[State, dict[str, np.ndarray]]:
@@ -77,34 +65,6 @@ def _blamed(fault: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ModelFileError(f"{fault} ({error!s:.200}). {_REMEDY}") from error
-
-
-def _pack(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
-    if isinstance(node, Mapping):
-        return {key: _pack(value, f"{name}/{key}".lstrip("/"), tensors) for key, value in node.items()}
-    if isinstance(node, pd.Index) and not pd.api.types.is_numeric_dtype(node):
-        encoded = [text.encode() for text in node]
-        tensors[f"{name}/bytes"] = np.frombuffer(b"".join(encoded), np.uint8)
-        tensors[f"{name}/offsets"] = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-        return {"$text": name}
-    if hasattr(node, "__array__"):
-        tensors[name] = np.ascontiguousarray(np.asarray(node))
-        return {"$tensor": name}
-    return node
-
-
-def _unpack(node: Any, tensors: dict[str, np.ndarray]) -> Any:
-    """A tensor serves once, or a short header could have it copied without end."""
-    if not isinstance(node, dict):
-        return node
-    if "$tensor" in node:
-        return tensors.pop(node["$tensor"])
-    if "$text" in node:
-        offsets, data = (tensors.pop(f"{node['$text']}/{piece}") for piece in ("offsets", "bytes"))
-        text = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
-        text.validate(full=True)
-        return pd.Index(text.to_pandas(), dtype=str)
-    return {key: _unpack(value, tensors) for key, value in node.items()}
 
 
 def _checksum(header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> str:

@@ -11,7 +11,7 @@ from recsys_emb.errors import DataError
 from recsys_emb.files.columns import by_usual_name
 from recsys_emb.files.feature_tables import typed
 from recsys_emb.files.id_columns import is_blank, parse_ids
-from recsys_emb.files.item_tables import FittedColumns, named_column
+from recsys_emb.files.id_lists import FittedColumns, named_column
 from recsys_emb.files.measures import as_measure
 from recsys_emb.files.tables import Source, Table, read_table
 from recsys_emb.files.vocabulary import USUAL_NAMES, spelling

@@ -17,7 +17,7 @@ from recsys_emb.core.ranking import Lists
 from recsys_emb.errors import SettingError
 from recsys_emb.recommend import reasons, variety
 from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
 
 HISTORIES_AT_ONCE = 2**16

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
-from recsys_emb.files.model_file import State
-from recsys_emb.recommend.events import Histories
+from recsys_emb.files.states import State
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.parts import DensePart, SparsePart
 

@@ -9,7 +9,7 @@ from typing import Self
 from torch import Tensor
 
 from recsys_emb.recommend import recency
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts.base import Ladders, Part, Settings
 
 NEUTRAL: Settings = {

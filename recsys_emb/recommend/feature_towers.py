@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from recsys_emb.core.ops.bag_sums import bag_sums
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.ridge import Ridge
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts import Job
 from recsys_emb.recommend.parts.base import Settings, padded
 from recsys_emb.recommend.parts.features import PENALTY

@@ -11,8 +11,6 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.pretrained import match
 from recsys_emb.errors import DataError, SettingError
 
-_TAKERS = {"auto": "two-tower", "two-tower": "two-tower", "sequence": "sequence", "als": "als"}
-
 
 @dataclass(frozen=True)
 class GivenVectors:
@@ -32,7 +30,7 @@ class GivenVectors:
             if freeze:
                 raise SettingError("There is nothing to freeze. Pass item_vectors= too.")
             return None
-        if method not in _TAKERS:
+        if method in ("neighbours", "popular"):
             raise SettingError(f"The method {method!r} has no vectors to start. Fit auto, als, two-tower or sequence.")
         table, found, _ = match(vectors, items, torch.Generator().manual_seed(seed))
         width = checks.whole_number("The width of item_vectors", table.shape[1], most=checks.LARGEST_DIM)
@@ -40,4 +38,4 @@ class GivenVectors:
             raise SettingError(f"dim is {dim}, but item_vectors are {width} wide. Leave dim out: it follows them.")
         if not table.any():
             raise DataError("item_vectors are all zeros, which gives nothing to start from.")
-        return cls(_TAKERS[method], table, found, freeze)
+        return cls("two-tower" if method == "auto" else method, table, found, freeze)

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.files.model_file import State
+from recsys_emb.files.states import State
 from recsys_emb.recommend.emphasis import Emphasis
-from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.feature_towers import FeatureTowers
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts import PARTS, DensePart, Job, LinearPart, Part, SparsePart, VectorPart
-from recsys_emb.recommend.parts.base import Change, Settings, padded
+from recsys_emb.recommend.parts.base import Settings, padded
+from recsys_emb.recommend.parts.job import Change
 
 P = TypeVar("P", bound=Part, covariant=True)
 

@@ -16,11 +16,12 @@ from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.similarity import directions_of
 from recsys_emb.errors import TrainingError
 from recsys_emb.files.interactions import DataSummary, Form
-from recsys_emb.files.model_file import State
+from recsys_emb.files.states import State
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.descriptions import Descriptions
-from recsys_emb.recommend.events import EventLog, Histories
+from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.member import Member, for_vectors
 from recsys_emb.recommend.parts import VectorPart
 from recsys_emb.recommend.parts.balance import item_patterns

@@ -6,7 +6,7 @@ from torch import Tensor
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.parts import LinearPart, SparsePart
 

@@ -3,9 +3,9 @@
 import numpy as np
 from torch import Tensor
 
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.histories import Histories
 
-DAY = 86_400e6  # microseconds
+DAY = 86_400_000_000  # microseconds
 RECENT_SHARES = (0.3, 0.1, 0.03, 0.01)
 ENOUGH_AGES = 2**20  # to find those shares to two digits
 USUAL = 1  # the place of the default among them

@@ -17,18 +17,20 @@ from recsys_emb.core.ranks import joined
 from recsys_emb.core.similarity import nearest_by_cosine, nearest_by_weight
 from recsys_emb.errors import SettingError
 from recsys_emb.files.exports import write_export
+from recsys_emb.files.id_lists import read_ids, read_pairs
 from recsys_emb.files.interactions import Interactions, as_interactions
-from recsys_emb.files.item_tables import read_ids, read_pairs
-from recsys_emb.files.model_file import as_read, reading_model, write_model
+from recsys_emb.files.model_file import reading_model, write_model
 from recsys_emb.files.output import part_path
 from recsys_emb.files.paths import PathLike, made_folder
+from recsys_emb.files.states import as_read
 from recsys_emb.files.tables import Source, is_table
 from recsys_emb.launch import launch
 from recsys_emb.recommend import answers, vectors
-from recsys_emb.recommend.asking import Asked, filters
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.asking import Asked
+from recsys_emb.recommend.filters import filters
 from recsys_emb.recommend.fitting import Extras, fit_model
 from recsys_emb.recommend.forgetting import without_users
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import SparsePart

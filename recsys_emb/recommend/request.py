@@ -12,11 +12,12 @@ from torch import Tensor
 
 from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.progress import progress_bar
 from recsys_emb.files.output import write_runs
 from recsys_emb.files.paths import PathLike
+from recsys_emb.progress import progress_bar
 from recsys_emb.recommend import answers
-from recsys_emb.recommend.asking import Asked, filters
+from recsys_emb.recommend.asking import Asked
+from recsys_emb.recommend.filters import filters
 from recsys_emb.recommend.model import Model
 
 USERS_AT_ONCE, ROWS_AT_ONCE = 2**12, 2**18

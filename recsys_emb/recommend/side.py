@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,9 +17,10 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import DataError
 from recsys_emb.features.column_bags import ColumnBags, column_bags
 from recsys_emb.files.id_columns import is_blank
-from recsys_emb.files.item_tables import FittedColumns
+from recsys_emb.files.id_lists import FittedColumns
 from recsys_emb.files.side_tables import SideTable, read_side_table
 from recsys_emb.files.tables import Source
+from recsys_emb.recommend.side_summary import table_facts
 
 
 @dataclass(frozen=True)
@@ -108,27 +109,3 @@ def extended(encoder: CategoryEncoder, values: Any, role: str, origin: str) -> C
         odd = next(name for name in new if not ids.is_integer(ids.as_integers_if_plain(pd.Index([name]))))
         warnings.warn(f"{origin} has the ID {odd!r}, so all {role} IDs are now text.", stacklevel=2)
     return encoder
-
-
-def table_facts(warm: int, matched: int, cold: int, verdicts: Mapping[str, float] | None) -> dict[str, Any]:
-    share = matched / max(1, warm)
-    return {"in_data": warm, "matched": matched, "matched_share": share, "cold": cold, "columns": verdicts}
-
-
-def tables_in_words(tables: Mapping[str, Any]) -> Iterator[str]:
-    for role, table in tables.items():
-        yield (
-            f"Table of {role}: it has {table['matched']:,} of the {table['in_data']:,} {role} in the data "
-            f"({table['matched_share']:.1%})" + f", and {table['cold']:,} cold ones" * (table["cold"] > 0)
-        )
-        if table["columns"] is None:
-            yield "  Only its names are used: features are for the methods auto, two-tower and sequence"
-            continue
-        used = [label for label, scale in table["columns"].items() if scale]
-        unused = [label for label in table["columns"] if label not in used]
-        if used:
-            yield f"  Features: {', '.join(used)}"
-        if unused:
-            yield f"  No better than chance: {', '.join(unused)}"
-        if not table["columns"]:
-            yield f"  No two {role} have a feature in common, so it says nothing of them"

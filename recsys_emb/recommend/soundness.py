@@ -52,6 +52,8 @@ def check_member(member: Member, warm_count: int, item_count: int) -> None:
 
 def _fits(name: str, tensor: Tensor, member: Member) -> bool:
     rows, dim = member.part.item_count, member.part.settings.get("dim", 1)
+    if name == "losses":
+        return tensor.ndim == 1
     if name == "patterns":
         return tensor.ndim == 2 and len(tensor) == rows
     shapes = {"table": (rows, dim), "history_table": (rows, dim), "whitener": (dim, dim)}

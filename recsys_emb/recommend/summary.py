@@ -10,7 +10,7 @@ from recsys_emb.files.interactions import DataSummary
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.search.judge import FEWEST_USERS, HOLDOUT
-from recsys_emb.recommend.side import tables_in_words
+from recsys_emb.recommend.side_summary import tables_in_words
 from recsys_emb.terminal import inert
 
 Facts = dict[str, Any]
@@ -62,6 +62,7 @@ class ModelSummary:
                     "cold_weight": member.cold_weight,
                     "settings": {**member.part.settings, **(member.towers.settings if member.towers else {})},
                     "emphasis": member.emphasis.settings,
+                    "losses": member.part.losses,
                 }
                 for member in model.blend.members
             },

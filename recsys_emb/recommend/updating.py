@@ -21,7 +21,7 @@ from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job
-from recsys_emb.recommend.parts.base import Change
+from recsys_emb.recommend.parts.job import Change
 from recsys_emb.recommend.side import Side, extended
 
 ALREADY_HELD = "already in the model"

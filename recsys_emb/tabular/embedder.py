@@ -12,8 +12,9 @@ from sklearn.base import TransformerMixin
 from torch import Tensor, nn
 
 from recsys_emb.errors import DataError, SettingError
+from recsys_emb.estimators.history import History
 from recsys_emb.tabular import supervised, unsupervised
-from recsys_emb.tabular.estimator import Fitted, TableEstimator
+from recsys_emb.tabular.estimator import TableEstimator, TableModel
 from recsys_emb.tabular.inputs import is_labelled, listed, locate
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import Classes, fit_target
@@ -112,16 +113,17 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
         vectors = None
         if not schema.categories:
             warnings.warn("No column is categorical, so none is embedded. Name integer codes in columns.", stacklevel=3)
-            towers, epochs = Towers(schema, members=1), 0
+            towers, epochs, history = Towers(schema, members=1), 0, History()
         elif target is None or truth is None:
             if unsupervised.is_alone(rows):
                 warnings.warn("With one column and no y, vectors can only tell values apart. Give more.", stacklevel=3)
-            towers, epochs = unsupervised.train(schema, rows, options)
+            towers, history = unsupervised.train(schema, rows, options)
+            epochs = len(history)
         else:
-            network, folds, epochs = supervised.train(schema, rows, target, truth, options, one_head=True)
+            network, folds, epochs, history = supervised.train(schema, rows, target, truth, options, one_head=True)
             vectors = rows.answers(network.towers, folds)
             towers = network.towers.merged()
-        self._adopt(Fitted(schema, is_labelled(X), target, towers, epochs))
+        self._adopt(TableModel(schema, is_labelled(X), target, towers, epochs, history))
         return frame, vectors
 
     def _column(self, name: str, vectors: Tensor) -> np.ndarray:

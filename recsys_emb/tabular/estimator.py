@@ -13,6 +13,7 @@ from recsys_emb import checks
 from recsys_emb.core.building import restored
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.errors import DataError
+from recsys_emb.estimators.history import History
 from recsys_emb.estimators.saving import pack_parameters, unpack_parameters
 from recsys_emb.files.model_file import reading_model, write_model
 from recsys_emb.files.paths import PathLike
@@ -22,12 +23,13 @@ from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import Target, target_from_state
 
 
-class Fitted(NamedTuple):
+class TableModel(NamedTuple):
     schema: Schema
     labelled: bool  # whether the table had names for its columns, and not just positions
     target: Target | None
     module: nn.Module
     epochs: int
+    history: History
 
 
 class TableEstimator(BaseEstimator):  # type: ignore[misc]
@@ -62,6 +64,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             "target": model.target and model.target.state(),
             "weights": {name: tensor.cpu() for name, tensor in model.module.state_dict().items()},
             "epochs": model.epochs,
+            "history": model.history,
         }
         write_model(path, self._kind, state)
 
@@ -71,7 +74,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         with reading_model(path, cls._kind) as state:
             schema, target = Schema.from_state(state["schema"]), state["target"] and target_from_state(state["target"])
             module = restored(lambda: cls._blank(schema, target), state["weights"])
-            fitted = Fitted(schema, state["labelled"], target, module.to(place), state["epochs"])
+            fitted = TableModel(schema, state["labelled"], target, module.to(place), state["epochs"], state["history"])
             estimator = cls(**unpack_parameters(state["parameters"]), device=device)._adopt(fitted)
             answers = estimator._answers(schema.example())  # what is wrong shows now, and not at some later request
             if not np.isfinite(answers.numpy()).all():
@@ -89,7 +92,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
     @property
-    def _model(self) -> Fitted:
+    def _model(self) -> TableModel:
         return checks.fitted(self, vars(self).get("_fitted"))
 
     def _begin(self, X: Any) -> tuple[pd.DataFrame, Options]:
@@ -98,11 +101,11 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             raise DataError(f"The table has {len(frame)} rows and {frame.shape[1]} columns. It needs some of each.")
         return frame, Options.checked(self.get_params(deep=False), frame)
 
-    def _adopt(self, model: Fitted) -> Self:
+    def _adopt(self, model: TableModel) -> Self:
         schema = model.schema
         model.module.eval().requires_grad_(False)
         self._fitted, self.epochs_, self.n_features_in_ = model, model.epochs, len(schema.names)
-        self.dims_ = dict(schema.widths)
+        self.dims_, self.history_ = dict(schema.widths), model.history
         self.coverage_ = {name: field.given.coverage for name, field in schema.categories.items() if field.given}
         self.__dict__.pop("feature_names_in_", None)
         if model.labelled and schema.names != [f"x{place}" for place in range(len(schema.names))]:

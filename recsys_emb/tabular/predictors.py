@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from torch import nn
 
 from recsys_emb.tabular import supervised
-from recsys_emb.tabular.estimator import Fitted, TableEstimator
+from recsys_emb.tabular.estimator import TableEstimator, TableModel
 from recsys_emb.tabular.inputs import is_labelled, listed
 from recsys_emb.tabular.network import Network
 from recsys_emb.tabular.schema import Schema
@@ -27,8 +27,8 @@ class TablePredictor(TableEstimator):
         schema, rows = Schema.fit(frame, options, target.outputs, LEAST_WIDTH, paired=True)
         if unused := [name for name in schema.names if name not in {*schema.categories, *schema.numbers}]:
             warnings.warn(f"Not used, being neither numbers nor among columns: {listed(unused)}.", stacklevel=2)
-        network, _, epochs = supervised.train(schema, rows, target, truth, options, one_head=False)
-        return self._adopt(Fitted(schema, is_labelled(X), target, _exact(network), epochs))
+        network, _, epochs, history = supervised.train(schema, rows, target, truth, options, one_head=False)
+        return self._adopt(TableModel(schema, is_labelled(X), target, _exact(network), epochs, history))
 
     @classmethod
     def _blank(cls, schema: Schema, target: Any) -> nn.Module:

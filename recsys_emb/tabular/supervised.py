@@ -3,6 +3,7 @@
 Those rows set the gates and say when to stop, and their vectors know nothing of their own targets.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from recsys_emb.core.building import for_training
 from recsys_emb.core.devices import move
 from recsys_emb.core.seeding import seeded
 from recsys_emb.core.trainer import Trainer
+from recsys_emb.estimators.history import History, history_of
 from recsys_emb.features.gates import steer
 from recsys_emb.tabular.network import Network
 from recsys_emb.tabular.options import Options
@@ -33,6 +35,7 @@ class Trained(NamedTuple):
     network: Network
     folds: Tensor  # by row: the member that did not learn from it
     epochs: int
+    history: History
 
 
 def train(schema: Schema, rows: Rows, target: Target, truth: Tensor, options: Options, one_head: bool) -> Trained:
@@ -51,9 +54,15 @@ def train(schema: Schema, rows: Rows, target: Target, truth: Tensor, options: Op
         steer(network, (losses * held).sum())
         return (losses * ~held).sum()
 
+    held_out: list[float] = []
+
     def score(network: Network) -> float:
-        error = target.losses(rows.answers(network, folds), truth.cpu()).mean().clamp(min=NEGLIGIBLE_LOSS)
-        return -float(error.log()) - len(trainer.history) * TOLL * max(1, rows.size / TOLL_ROWS) ** 0.5
+        error = target.losses(rows.answers(network, folds), truth.cpu()).mean()
+        held_out.append(float(error))
+        return (
+            -float(error.clamp(min=NEGLIGIBLE_LOSS).log())
+            - len(trainer.history) * TOLL * max(1, rows.size / TOLL_ROWS) ** 0.5
+        )
 
     trainer = Trainer(
         network,
@@ -76,7 +85,8 @@ def train(schema: Schema, rows: Rows, target: Target, truth: Tensor, options: Op
         patience=max(2, PATIENT_STEPS * size // rows.size),
     )
     epochs = options.epochs or 1 + int(np.argmax([epoch["score"] for epoch in trainer.history]))
-    return Trained(network.requires_grad_(False), folds, epochs)
+    history = history_of(trainer, (MEMBERS - 1) * rows.size / math.ceil(rows.size / size), held_out)
+    return Trained(network.requires_grad_(False), folds, epochs, history)
 
 
 def _batch_size(row_count: int) -> int:

@@ -11,6 +11,7 @@ from recsys_emb.core.devices import move
 from recsys_emb.core.losses import sampled_softmax_loss
 from recsys_emb.core.seeding import seeded
 from recsys_emb.core.trainer import Trainer
+from recsys_emb.estimators.history import History, history_of
 from recsys_emb.features.category_field import averaged
 from recsys_emb.features.number_field import terms
 from recsys_emb.features.value_tower import Cells
@@ -55,8 +56,7 @@ class Cooccurrence(nn.Module):
         return loss
 
 
-def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, int]:
-    """The towers, and their number of epochs."""
+def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, History]:
     with seeded([options.seed], torch.device("cpu")):
         model = for_training(lambda: Cooccurrence(schema), options.device)
         for tower, names in zip(model.towers.groups, schema.groups.values(), strict=True):
@@ -66,7 +66,7 @@ def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, int]:
             tower.get_submodule("gates").requires_grad_(False)
     rows, batches = move(rows, options.device), math.ceil(rows.size / BATCH_SIZE)
     epochs = options.epochs or min(math.ceil(STEPS / batches), MOST_EPOCHS)
-    Trainer(
+    trainer = Trainer(
         model,
         learning_rate=0.1,
         damping=1e-4,
@@ -76,7 +76,7 @@ def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, int]:
         progress=options.progress,
         distributed=False,
     ).fit(lambda: _batches(rows, batches), epochs=epochs)
-    return model.towers.requires_grad_(False), epochs
+    return model.towers.requires_grad_(False), history_of(trainer, rows.size / batches)
 
 
 def _batches(rows: Rows, count: int) -> Iterator[tuple[Rows, list[Cells]]]:

@@ -117,7 +117,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
         return checks.fitted(self, vars(self).get("_fitted"))
 
     def _adopt(self, model: TextModel, classes: np.ndarray) -> Self:
-        self._fitted, self.classes_ = model, classes
+        self._fitted, self.classes_, self.history_ = model, classes, model.history
         self.tokenizer_, self.dim_, self.epochs_ = model.tokenizer, model.network.dim, model.epochs
         self.coverage_: Coverage | None = model.coverage
         return self

@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy
 from recsys_emb.core.devices import move
 from recsys_emb.core.seeding import seeded
 from recsys_emb.core.trainer import Trainer
+from recsys_emb.estimators.history import History, history_of
 from recsys_emb.text.batches import Texts, batch, in_batches, shuffled, take
 from recsys_emb.text.calibration import Calibration, calibrate
 from recsys_emb.text.network import Network
@@ -55,18 +56,18 @@ class Fitting:
     device: torch.device
     progress: bool | None
 
-    def run(self, epochs: int | None) -> tuple[Network, int]:
-        """The network, and its number of epochs. If that is given, no text is held out."""
-        calibration = None
+    def run(self, epochs: int | None) -> tuple[Network, int, History]:
+        """The network, its number of epochs, and the curve that chose it. If it is given, no text is held out."""
+        calibration, history = None, None
         if epochs is None and (held := self._held_out()):
-            epochs, calibration = self._trial(held)
-        trainer, batches = self._trainer([torch.arange(len(self.labels))])
+            epochs, calibration, history = self._trial(held)
+        trainer, batches = self._trainer(subsets := [torch.arange(len(self.labels))])
         (network,) = trainer.fit(batches, epochs=epochs or MOST_EPOCHS).model.children()
         assert isinstance(network, Network)
         if calibration is not None:
             network.head.weight.detach().mul_(calibration.scale)
             network.head.bias.detach().mul_(calibration.scale).add_(calibration.shifts.to(self.device))
-        return network.requires_grad_(False), len(trainer.history)
+        return network.requires_grad_(False), len(trainer.history), history or self._history(trainer, subsets)
 
     def _held_out(self) -> list[Tensor]:
         """Masks of the texts; none if there are too few to spare."""
@@ -76,9 +77,9 @@ class Fitting:
         held = [folds == fold for fold in range(min(5, affordable, math.ceil(5 * wanted / count)))]
         return held if int(held[-1].sum()) >= FEWEST_HELD else []
 
-    def _trial(self, held: Sequence[Tensor]) -> tuple[int, Calibration]:
+    def _trial(self, held: Sequence[Tensor]) -> tuple[int, Calibration, History]:
         """One network for each fold, trained side by side so that all stop at the epoch that is best for all."""
-        trainer, batches = self._trainer([(~mask).nonzero()[:, 0] for mask in held])
+        trainer, batches = self._trainer(subsets := [(~mask).nonzero()[:, 0] for mask in held])
         tests = [mask.nonzero()[:, 0] for mask in held]
         log_shares = (self.labels.bincount() / len(self.labels)).log()
 
@@ -89,7 +90,16 @@ class Fitting:
 
         # Rounded, so that training stops once the gains are too small to matter.
         trainer.fit(batches, epochs=MOST_EPOCHS, validate=lambda each: -round(calibrated(each).loss, 3), patience=2)
-        return 1 + int(np.argmax([epoch["score"] for epoch in trainer.history])), calibrated(trainer.model)
+        losses = [-epoch["score"] for epoch in trainer.history]
+        return 1 + int(np.argmin(losses)), calibrated(trainer.model), self._history(trainer, subsets, losses)
+
+    def _history(self, trainer: Trainer, subsets: Sequence[Tensor], held_out: Sequence[float] = ()) -> History:
+        batches = sum(math.ceil(len(subset) / self._batch_size) for subset in subsets)
+        return history_of(trainer, sum(map(len, subsets)) / batches, held_out)
+
+    @property
+    def _batch_size(self) -> int:
+        return min(self.recipe.batch_size, len(self.labels) // 50 + 2)
 
     def _trainer(self, subsets: Sequence[Tensor]) -> tuple[Trainer, Callable[[], Iterator]]:
         with seeded([self.seed], torch.device("cpu")):
@@ -114,7 +124,6 @@ class Fitting:
         return trainer, lambda: self._batches(texts, labels, subsets)
 
     def _batches(self, texts: Texts, labels: Tensor, subsets: Sequence[Tensor]) -> Iterator[tuple[int, Texts, Tensor]]:
-        size = min(self.recipe.batch_size, len(self.labels) // 50 + 2)
         for network, subset in enumerate(subsets):
-            for rows in move(shuffled(self.texts, subset, size), self.device):
+            for rows in move(shuffled(self.texts, subset, self._batch_size), self.device):
                 yield network, batch(texts, rows), labels[rows]

@@ -11,10 +11,11 @@ from recsys_emb.core.building import for_training, restored
 from recsys_emb.core.initial import suggest_dim
 from recsys_emb.core.pretrained import Coverage
 from recsys_emb.errors import SettingError
+from recsys_emb.estimators.history import History
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngram_field import NgramField
 from recsys_emb.features.tokenizers import Tokenizer
-from recsys_emb.files.model_file import State
+from recsys_emb.files.states import State
 from recsys_emb.text.batches import Texts, in_batches
 from recsys_emb.text.fields import Field, TokenField
 from recsys_emb.text.fitting import RECIPES, Fitting
@@ -30,6 +31,7 @@ class TextModel:
     fields: Mapping[str, Field]
     network: Network
     epochs: int
+    history: History
     coverage: Coverage | None
 
     @classmethod
@@ -82,6 +84,7 @@ class TextModel:
             "dim": self.network.dim,
             "weights": {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()},
             "epochs": self.epochs,
+            "history": self.history,
             "coverage": self.coverage and asdict(self.coverage),
         }
 
@@ -95,8 +98,8 @@ class TextModel:
         }
         class_count = len(state["classes"]["values"])
         network = restored(lambda: Network(state["tower"], fields, state["dim"], class_count), state["weights"])
-        coverage = state["coverage"] and Coverage(state["coverage"]["total"], tuple(state["coverage"]["missing"]))
-        return cls(state["tokenizer"], fields, network.to(device).eval(), state["epochs"], coverage)
+        coverage = state["coverage"] and Coverage.from_state(state["coverage"])
+        return cls(state["tokenizer"], fields, network.to(device).eval(), state["epochs"], state["history"], coverage)
 
 
 def _read(texts: Sequence[str], fields: Mapping[str, Field], tokenizer: Tokenizer) -> Texts:

@@ -16,6 +16,7 @@ from recsys_emb.core.ops.pair_loss import pair_loss
 from recsys_emb.core.ops.rows import distinct
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.errors import DataError
+from recsys_emb.estimators.history import History
 from recsys_emb.features.tokens import Tokens
 from recsys_emb.text.windows import Window, Windows, around
 
@@ -25,7 +26,7 @@ FEWEST_TOKENS_READ = 1_000_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class Options:
     method: str
     dim: int
     window: int
@@ -51,9 +52,11 @@ class Settings:
         )
 
 
-def learn(tokens: Tokens, settings: Settings, device: torch.device, progress: bool | None) -> pd.DataFrame:
-    """Vectors indexed by word, commonest first."""
-    min_count = settings.min_count or min(5, 1 + len(tokens.values) // TOKENS_PER_COUNT)
+def learn(
+    tokens: Tokens, options: Options, device: torch.device, progress: bool | None
+) -> tuple[pd.DataFrame, History]:
+    """Vectors indexed by word, commonest first, and each epoch's loss."""
+    min_count = options.min_count or min(5, 1 + len(tokens.values) // TOKENS_PER_COUNT)
     encoder = CategoryEncoder(min_count, by_frequency=True)
     sentences = tokens.as_bags(encoder.fit_transform(tokens.values))
     sentences = sentences.where(sentences.indices >= RESERVED)
@@ -62,17 +65,13 @@ def learn(tokens: Tokens, settings: Settings, device: torch.device, progress: bo
             f"There is nothing to learn from: no sentence has two words that occur at least min_count={min_count} "
             "times. Pass whole sentences, each a string or a list of tokens."
         )
-    epochs = settings.epochs or int(np.clip(FEWEST_TOKENS_READ // len(sentences.indices), 5, 50))
-    model = for_training(lambda: _Word2Vec(len(encoder), settings), device)
-    rate = LEARNING_RATE * (100 / settings.dim) ** 0.5
-    windows = Windows(sentences.to(device), settings.window, settings.negatives, settings.subsample)
-    trainer = Trainer(
-        model, learning_rate=rate, seed=settings.seed, device=device, progress=progress, distributed=False
-    )
-    trainer.fit(
-        windows if settings.method == "skip-gram" else lambda: map(Window.with_contexts, windows), epochs=epochs
-    )
-    return pd.DataFrame(model.inputs.weight.detach()[RESERVED:].cpu().numpy(), encoder.categories)
+    epochs = options.epochs or int(np.clip(FEWEST_TOKENS_READ // len(sentences.indices), 5, 50))
+    model = for_training(lambda: _Word2Vec(len(encoder), options), device)
+    rate = LEARNING_RATE * (100 / options.dim) ** 0.5
+    windows = Windows(sentences.to(device), options.window, options.negatives, options.subsample)
+    trainer = Trainer(model, learning_rate=rate, seed=options.seed, device=device, progress=progress, distributed=False)
+    trainer.fit(windows if options.method == "skip-gram" else lambda: map(Window.with_contexts, windows), epochs=epochs)
+    return pd.DataFrame(model.inputs.weight.detach()[RESERVED:].cpu().numpy(), encoder.categories), trainer.history
 
 
 class _Word2Vec(nn.Module):
@@ -81,12 +80,12 @@ class _Word2Vec(nn.Module):
     All the contexts of a word share its negatives, which count once for each. That saves most of skip-gram's work.
     """
 
-    def __init__(self, row_count: int, settings: Settings) -> None:
+    def __init__(self, row_count: int, options: Options) -> None:
         super().__init__()
-        kind, generator = Embedding if settings.method == "skip-gram" else EmbeddingBag, torch.Generator()
-        self.inputs = kind(row_count, settings.dim, init="uniform", generator=generator.manual_seed(settings.seed))
-        self.outputs = Embedding(row_count, settings.dim, init="zeros")
-        self.window, self.negatives = settings.window, settings.negatives
+        kind, generator = Embedding if options.method == "skip-gram" else EmbeddingBag, torch.Generator()
+        self.inputs = kind(row_count, options.dim, init="uniform", generator=generator.manual_seed(options.seed))
+        self.outputs = Embedding(row_count, options.dim, init="zeros")
+        self.window, self.negatives = options.window, options.negatives
 
     def forward(self, batch: Window) -> Tensor:
         words, near, noise, contexts = batch

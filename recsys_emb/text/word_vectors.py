@@ -18,6 +18,7 @@ from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.pretrained import keyed
 from recsys_emb.core.similarity import directions_of, nearest_to
 from recsys_emb.errors import DataError, UnknownIdError
+from recsys_emb.estimators.history import History
 from recsys_emb.features import tokenizers
 from recsys_emb.features.tokenizers import Tokenizer
 from recsys_emb.files.paths import PathLike
@@ -41,6 +42,7 @@ class WordVectors:
         self._device = resolve_device(device)
         self._words, matrix = keyed(vectors)
         self._matrix = matrix.numpy()
+        self.history: History = []  # of `train`
 
     @classmethod
     def load(
@@ -85,9 +87,12 @@ class WordVectors:
         `method` is `skip-gram` or `cbow`. Words commoner than the share `subsample` are often skipped. Left out,
         `min_count` and `epochs` are 5, but a small text keeps rarer words and is read more often.
         """
-        settings = word2vec.Settings.checked(method, dim, window, negatives, subsample, min_count, epochs, seed)
+        options = word2vec.Options.checked(method, dim, window, negatives, subsample, min_count, epochs, seed)
         tokenizer, place = tokenizers.checked(tokenizer), resolve_device(device)
-        return cls(word2vec.learn(as_tokens(sentences, tokenizer), settings, place, progress), device=device)
+        frame, history = word2vec.learn(as_tokens(sentences, tokenizer), options, place, progress)
+        vectors = cls(frame, device=device)
+        vectors.history = history
+        return vectors
 
     def save(self, path: PathLike, *, binary: bool | None = None) -> None:
         """In word2vec's format: binary if the name ends in `.bin`, otherwise text. Add `.gz` to compress it."""

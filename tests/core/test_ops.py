@@ -121,8 +121,9 @@ def test_least_squares_matches_a_direct_solve(device, monkeypatch):
     confidences = 20 * matrix
     systems = torch.eye(11) + torch.einsum("ui,ia,ib->uab", (confidences - 1) * (matrix > 0), table, table)
     bags = Bags(bags.offsets, bags.indices, bags.weights * 20).to(device)
-    solved = solve_bags(bags, table.to(device), tolerance=1e-6, steps=50)
+    solved, gains = solve_bags(bags, table.to(device), tolerance=1e-6, steps=50)
     assert_close(solved.cpu(), torch.linalg.solve(systems, confidences @ table), atol=1e-4, rtol=1e-4)
+    assert_close(gains.cpu(), (solved.cpu() * (confidences @ table)).sum(1), atol=1e-3, rtol=1e-4)
 
 
 def test_posterior_matches_a_direct_solve_and_draws_have_its_covariance(device, monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 
 from recsys_emb import RatingModel, Recommender
 from recsys_emb.files.feature_tables import read_features
-from recsys_emb.files.item_tables import read_ids
+from recsys_emb.files.id_lists import read_ids
 
 COLUMNS = {"user": "user_id", "item": "item_id"}
 

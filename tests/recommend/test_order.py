@@ -12,7 +12,7 @@ from recsys_emb import Recommender, evaluate
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.effort import EFFORTS
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts import Job, Sequence, transitions
 from recsys_emb.recommend.parts.sequence_batches import SequenceBatches
 

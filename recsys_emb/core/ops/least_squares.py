@@ -1,5 +1,7 @@
 """One small least-squares problem for each bag, by conjugate gradients."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,35 +14,29 @@ ENTRIES_AT_ONCE = 2**19
 _TINY = 1e-30
 
 
-def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int, sides: Tensor | None = None) -> Tensor:
+class Solved(NamedTuple):
+    x: Tensor
+    gains: Tensor  # by how much each x lowers its bag's sum of squares, from that of zeros
+
+
+def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int, sides: Tensor | None = None) -> Solved:
     """For each bag, the x of (I + Σ (c - 1) y yᵀ) x = Σ c y, or = its row of `sides`.
 
     The sums run over the bag's entries: y is the entry's row of `table` and c its weight. A bag stops once
     its residual has shrunk by the factor `tolerance`, or after `steps`.
     """
     if jit.fused(table):
-        solutions = jit.empty(len(bags), table.shape[1])
-        jit.run(
-            _solve,
-            len(bags),
-            128,
-            bags.offsets,
-            bags.indices,
-            bags.weights,
-            table,
-            table[:0] if sides is None else sides,
-            tolerance,
-            steps,
-            solutions,
-        )
-        return solutions
+        result = Solved(jit.empty(len(bags), table.shape[1]), jit.empty(len(bags)))
+        given = bags.offsets, bags.indices, bags.weights, table, table[:0] if sides is None else sides
+        jit.run(_solve, len(bags), 128, *given, tolerance, steps, *result)
+        return result
     runs = bags.runs(ENTRIES_AT_ONCE)  # since each entry expands to a vector
     sides = bag_sums(table, bags) if sides is None else sides
     solved = [_solve_together(bags.span(a, b), table, sides[a:b], tolerance, steps) for a, b in runs]
-    return torch.cat([table[:0], *solved])
+    return Solved(*map(torch.cat, zip((table[:0], table[:0, 0]), *solved, strict=True)))
 
 
-def _solve_together(bags: Bags, table: Tensor, sides: Tensor, tolerance: float, steps: int) -> Tensor:
+def _solve_together(bags: Bags, table: Tensor, sides: Tensor, tolerance: float, steps: int) -> Solved:
     owners, rows = bags.owners, table[bags.indices]
     x, residual, direction = torch.zeros_like(sides), sides.clone(), sides.clone()
     square = residual.square().sum(1, keepdim=True)
@@ -56,7 +52,7 @@ def _solve_together(bags: Bags, table: Tensor, sides: Tensor, tolerance: float, 
         residual.addcmul_(rate, image, value=-1)
         previous, square = square, residual.square().sum(1, keepdim=True)
         direction = residual + torch.where(active, square / previous, 0) * direction
-    return x
+    return Solved(x, (x * sides).sum(1))
 
 
 @jit.kernel
@@ -71,13 +67,10 @@ def _solve(
     tolerance: float,
     steps: int,
     x: np.ndarray,
+    gains: np.ndarray,
 ) -> None:
     dim = table.shape[1]
-    residual, direction, image = (
-        np.empty(dim, np.float32),
-        np.empty(dim, np.float32),
-        np.empty(dim, np.float32),
-    )
+    residual, direction, image = np.empty(dim, np.float32), np.empty(dim, np.float32), np.empty(dim, np.float32)
     for bag in range(start, stop):
         first, last = offsets[bag], offsets[bag + 1]
         for j in range(dim):
@@ -89,7 +82,7 @@ def _solve(
                 row, weight = np.uint64(indices[entry]), weights[entry]
                 for j in range(dim):
                     residual[j] += weight * table[row, j]
-        square = np.float32(0)
+        square = gains[bag] = np.float32(0)
         for j in range(dim):
             direction[j] = residual[j]
             square += residual[j] * residual[j]
@@ -104,6 +97,7 @@ def _solve(
             if curvature <= 0:  # only by rounding, once the answer is reached
                 break
             rate, previous, square = square / curvature, square, np.float32(0)
+            gains[bag] += rate * previous
             for j in range(dim):
                 x[bag, j] += rate * direction[j]
                 residual[j] -= rate * image[j]

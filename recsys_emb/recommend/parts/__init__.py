@@ -2,9 +2,10 @@
 
 from recsys_emb.recommend.parts.again import Again
 from recsys_emb.recommend.parts.als import Als
-from recsys_emb.recommend.parts.base import DensePart, Job, LinearPart, Part, VectorPart
+from recsys_emb.recommend.parts.base import DensePart, LinearPart, Part, VectorPart
 from recsys_emb.recommend.parts.features import SharedFeatures
 from recsys_emb.recommend.parts.follows import Follows
+from recsys_emb.recommend.parts.job import Job
 from recsys_emb.recommend.parts.neighbours import Neighbours
 from recsys_emb.recommend.parts.popular import Popular, Recent
 from recsys_emb.recommend.parts.sequence import Sequence

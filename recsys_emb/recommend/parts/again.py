@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.parts.base import Ladders, Part, Settings
+from recsys_emb.recommend.parts.job import Job
 from recsys_emb.recommend.parts.sparse import ItemToItemPart
 
 PRIOR_USERS = 5  # an item with fewer is taken to be repeated much as any other is

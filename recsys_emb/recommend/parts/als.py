@@ -13,11 +13,13 @@ from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.least_squares import solve_bags
 from recsys_emb.core.ops.product import DotTable
+from recsys_emb.core.ops.quotient import quotient
 from recsys_emb.core.ops.spectrum import rotation
-from recsys_emb.core.progress import progress_bar
 from recsys_emb.errors import TrainingError
-from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Change, Job, Ladders, LinearPart, Part, Settings, VectorPart, padded, rungs
+from recsys_emb.progress import progress_bar
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.parts.base import Ladders, LinearPart, Part, Settings, VectorPart, going_on, padded, rungs
+from recsys_emb.recommend.parts.job import Change, Job
 
 FIRST_TOLERANCE, LAST_TOLERANCE = 0.1, 1e-3  # it halves with each sweep: early precision would be wasted
 UPDATE_TOLERANCE, QUERY_TOLERANCE = 0.02, 1e-4
@@ -60,8 +62,8 @@ class Als(VectorPart, LinearPart):
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
         # The noise stays under an earlier table, to revive any pattern that the earlier penalty had erased.
         table, sweeps = _noise(job.item_count, settings, job), range(settings["epochs"])
-        vectors = job.vectors_for(Als.name)
-        if start is not None and "dim" not in start.changes(settings):
+        vectors, start = job.vectors_for(Als.name), start if start and "dim" not in start.changes(settings) else None
+        if start is not None:
             table, sweeps = table.add_(start.tensors["table"], alpha=1 / NOISE), sweeps[len(sweeps) // 2 :]
         elif vectors:
             table = table.add_(vectors.table.to(job.device), alpha=1 / NOISE)
@@ -70,7 +72,7 @@ class Als(VectorPart, LinearPart):
         if vectors:
             frozen = settings["epochs"] if settings["freeze"] is True else settings["freeze"]
             held = _Held(vectors.table.to(job.device), vectors.found.to(job.device), frozen - sweeps[0])
-        return _swept(table, histories, settings, job, tolerances, held)
+        return going_on(start, _swept(table, histories, settings, job, tolerances, held))
 
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
         earlier, sweeps = padded(self.table, job.item_count), math.ceil(change.work * self.settings["epochs"])
@@ -105,14 +107,14 @@ class Als(VectorPart, LinearPart):
     def queries(self, histories: Histories) -> Tensor:
         whitened, back = self._solver
         bags = _confidences(histories, self.settings, self.tensors["scales"])
-        return back.dot(solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS))
+        return back.dot(solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS).x)
 
     def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
         """The score of y is y · A⁻¹ Σ c y', over the history's rows y'. So each adds c y' · A⁻¹ y."""
         whitened, bags = self._solver[0], _confidences(histories, self.settings, self.tensors["scales"])
         rows, owners = whitened[bags.indices], bags.owners
         solved = (solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS, whitened[target]) for target in targets.T)
-        return torch.stack([each[owners].mul_(rows).sum(1) for each in solved], 1) * bags.weights[:, None]
+        return torch.stack([each.x[owners].mul_(rows).sum(1) for each in solved], 1) * bags.weights[:, None]
 
     @cached_property
     def _solver(self) -> tuple[Tensor, DotTable]:
@@ -154,17 +156,21 @@ def _swept(
     basis = torch.eye(settings["dim"], dtype=torch.float64, device=job.device) * NOISE
     if held and held.sweeps > 0:
         solved, basis = held.restored(solved, basis)
+    losses = []
     with progress_bar("als", len(tolerances), job.progress) as advance:
         for sweep, tolerance in enumerate(tolerances):
             for bags in (by_user, by_item):
-                whitener = _whitener(solved, basis, settings["penalty"])
+                whitener, size = _whitener(solved, basis, settings["penalty"])
                 whitened = DotTable((whitener.T @ basis).float()).dot(solved)
-                solved, basis = solve_bags(bags, whitened, tolerance, SWEEP_STEPS), whitener
+                (solved, gains), basis = solve_bags(bags, whitened, tolerance, SWEEP_STEPS), whitener
+                if bags is by_user:  # as a share of the loss that vectors of zeros have
+                    losses.append(1 + quotient(settings["penalty"] * size - gains.sum(), bags.weights.sum()))
             if held and sweep < held.sweeps:
                 solved, basis = held.restored(solved, basis)
             advance("")
-    whitener = _whitener(solved, basis, settings["penalty"])
+    whitener, _ = _whitener(solved, basis, settings["penalty"])
     tensors = {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float(), "scales": scales}
+    tensors["losses"] = torch.stack(losses).float()
     return tensors if held is None else tensors | {"given": held.rows}
 
 
@@ -181,11 +187,11 @@ def _confidences(histories: Histories, settings: Settings, scales: Tensor) -> Ba
     return Bags(histories.offsets, histories.indices, weights)
 
 
-def _whitener(solved: Tensor, basis: Tensor, penalty: float) -> Tensor:
-    """W such that Wᵀ (YᵀY + penalty) W is the identity, where Y is `solved @ basis.T`."""
+def _whitener(solved: Tensor, basis: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """W such that Wᵀ (YᵀY + penalty) W is the identity, where Y is `solved @ basis.T`; and Y's sum of squares."""
     gram = basis @ (solved.T @ solved).double() @ basis.T
     if not gram.isfinite().all():
         raise TrainingError("als diverged. Raise penalty, or lower confidence.")
     # Not Cholesky, which fails when a small penalty meets the rounding of a table of low rank.
     values, vectors = torch.linalg.eigh(gram)
-    return vectors * (values.clamp(min=0) + (1e-6 * values[-1]).clamp(min=penalty)).rsqrt()
+    return vectors * (values.clamp(min=0) + (1e-6 * values[-1]).clamp(min=penalty)).rsqrt(), values.sum()

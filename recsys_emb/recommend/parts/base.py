@@ -2,66 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from recsys_emb.recommend.effort import Effort
-from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.given_vectors import GivenVectors
-from recsys_emb.recommend.parts.training import Crew
-
-if TYPE_CHECKING:
-    from recsys_emb.recommend.screening import Features
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.parts.job import Change, Job
 
 Settings = Mapping[str, Any]
 Ladders = Mapping[str, Sequence[Any]]  # for each setting, the values worth trying, in order
-LEAST_WORK = 0.1
-
-
-@dataclass(frozen=True)
-class Job:
-    """What all the parts of one fit share."""
-
-    item_count: int
-    dim: int | None
-    effort: Effort
-    seed: int
-    device: torch.device
-    progress: bool | None
-    vectors: GivenVectors | None = None
-    item_features: "Features | None" = None
-    user_features: "Features | None" = None
-    cold: Tensor | None = None  # by item, and with rows past `item_count` for those that only a table has
-    validate: "Callable[[Part], float] | None" = None  # in a search: the score of a part on the held-out rows
-    crew: Crew = field(default_factory=Crew)
-
-    @property
-    def has_features(self) -> bool:
-        return self.item_features is not None or self.user_features is not None
-
-    def described(self, histories: Histories) -> Histories:
-        return histories.described(self.user_features.bags if self.user_features else None)
-
-    def vectors_for(self, part: str) -> GivenVectors | None:
-        return self.vectors if self.vectors and self.vectors.part == part else None
-
-
-@dataclass(frozen=True)
-class Change:
-    """What an update brought."""
-
-    users: Tensor  # who have new events
-    unlearned: Tensor  # by item: whether its row is new, or someone has only now an interest in it
-    share: float  # of all rows, those that are new
-
-    @property
-    def work(self) -> float:
-        """The share of a whole fit's work that it deserves."""
-        return max(LEAST_WORK, self.share**0.5)
 
 
 class Part(ABC):
@@ -96,7 +47,7 @@ class Part(ABC):
     def learn(histories: Histories, settings: Settings, job: Job, start: "Part | None") -> Mapping[str, Tensor]: ...
 
     def updated(self, histories: Histories, change: Change, job: Job) -> Self:
-        return type(self)(self.settings, self.relearn(histories.interests(), change, job))
+        return type(self)(self.settings, going_on(self, self.relearn(histories.interests(), change, job)))
 
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
         """Its tensors after a `change`. A costly part goes on from those it has, which it must leave as they are."""
@@ -117,6 +68,11 @@ class Part(ABC):
     def changes(self, settings: Settings) -> set[str]:
         """The names of those that are not as its own."""
         return {name for name, value in settings.items() if value != self.settings[name]}
+
+    @property
+    def losses(self) -> list[float]:
+        """Of each epoch that went into its table, if it is fitted by epochs."""
+        return self.tensors["losses"].cpu().tolist() if "losses" in self.tensors else []
 
     @property
     def is_pretrained(self) -> bool:
@@ -158,6 +114,13 @@ class LinearPart(Part):
     @abstractmethod
     def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
         """(entry, target): those terms. `targets` has a row of items for each history."""
+
+
+def going_on(start: Part | None, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """The `tensors` of a run, with the losses of the fit that it went on from before its own."""
+    if start is None or "losses" not in tensors:
+        return tensors
+    return {**tensors, "losses": torch.cat([start.tensors["losses"], tensors["losses"]])}
 
 
 def padded(table: Tensor, row_count: int) -> Tensor:

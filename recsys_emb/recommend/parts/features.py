@@ -9,8 +9,9 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores, SparseTerm
-from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Job, LinearPart, Part, Settings
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.parts.base import LinearPart, Part, Settings
+from recsys_emb.recommend.parts.job import Job
 from recsys_emb.recommend.parts.sparse import SparsePart, strongest
 
 PENALTY = 1.5

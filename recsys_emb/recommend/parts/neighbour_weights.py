@@ -12,9 +12,10 @@ from recsys_emb.core.ops.pruning import prune
 from recsys_emb.core.ops.spectrum import Earlier, leading_patterns
 from recsys_emb.core.ops.splicing import spliced
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts.balance import balanced
-from recsys_emb.recommend.parts.base import Job, Settings, padded
+from recsys_emb.recommend.parts.base import Settings, padded
+from recsys_emb.recommend.parts.job import Job
 
 ROUNDING = 1e-4  # of an item's weight for itself: anything less is no true neighbour
 

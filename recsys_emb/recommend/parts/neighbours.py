@@ -9,13 +9,13 @@ from torch import Tensor
 
 from recsys_emb import checks
 from recsys_emb.core.ops.spectrum import Earlier
-from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, padded
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.parts.base import Ladders, Part, Settings, padded
+from recsys_emb.recommend.parts.job import Change, Job
 from recsys_emb.recommend.parts.neighbour_weights import Weights, sharpened
-from recsys_emb.recommend.parts.sparse import ItemToItemPart
+from recsys_emb.recommend.parts.sparse import ItemToItemPart, row_length
 from recsys_emb.recommend.recency import rounded
 
-LARGEST_TABLE = 2**24  # weights
 LONGEST_HISTORY = 5000  # every two items of one meet, so the time goes by the square of its length
 FEWEST_ROWS = 200  # that an update forms again
 OVERFULL = 1.5  # times the limit: a row that updates have made longer is formed again
@@ -49,7 +49,7 @@ class Neighbours(ItemToItemPart):
             "user_power": 0.2,
             "sharpness": 1.2,
             "rank": int(job.effort.size * min(max(32, affordable_rank), max(128, min(256, pairs // 800 // 32 * 32)))),
-            "neighbours": min(max(400, wanted), max(50, LARGEST_TABLE // job.item_count)),
+            "neighbours": row_length(max(400, wanted), job.item_count),
         }
 
     @staticmethod

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from recsys_emb.recommend import recency
-from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import DensePart, Job, Ladders, Part, Settings
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.parts.base import DensePart, Ladders, Part, Settings
+from recsys_emb.recommend.parts.job import Job
 
 
 class Popular(DensePart):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from recsys_emb.recommend.parts.base import Job
+from recsys_emb.recommend.parts.job import Job
 
 
 class Rivals:

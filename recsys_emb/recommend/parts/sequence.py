@@ -14,8 +14,9 @@ from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.spectrum import Earlier
 from recsys_emb.core.seeding import seeded
-from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, padded
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.parts.base import Ladders, Part, Settings, padded
+from recsys_emb.recommend.parts.job import Change, Job
 from recsys_emb.recommend.parts.sequence_batches import SequenceBatches
 from recsys_emb.recommend.parts.sequence_towers import ROWS, SequenceTowers
 from recsys_emb.recommend.parts.tower_rows import first_rows, given_rows, held, moved_rows, random_rows
@@ -81,8 +82,8 @@ class Sequence(TrainedPart):
         towers = SequenceTowers.of(kept, table, self.settings)
         epochs = math.ceil(passes := change.work * self.settings["epochs"])
         batches = SequenceBatches(steps, self.settings, job, change, passes / epochs)
-        sums, _ = Training(towers, ROWS, batches, epochs, job.seed, kept["sums"] * ~fresh[:, 0]).lead(job)
-        return kept | towers.state_dict() | {"sums": sums}
+        run, _ = Training(towers, ROWS, batches, epochs, job.seed, kept["sums"] * ~fresh[:, 0]).lead(job)
+        return kept | towers.state_dict() | run
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         own = {"temperature": (0.07, 0.1, 0.14, 0.2), "layers": (1, 2), "dropout": (0.5, 0.3, 0.1)}
@@ -124,9 +125,9 @@ def _learned(steps: Bags, settings: Settings, job: Job, stops_early: bool) -> tu
         assert job.validate is not None
         return job.validate(Sequence(settings, towers.state_dict()))
 
-    sums, scores = training.lead(job, validate if stops_early else None)
+    run, scores = training.lead(job, validate if stops_early else None)
     epochs = max((epoch for epoch, score in enumerate(scores, 1) if score >= AS_GOOD * max(scores)), default=1)
-    return kept | towers.state_dict() | {"sums": sums}, epochs
+    return kept | towers.state_dict() | run, epochs
 
 
 def _steps(histories: Histories) -> Bags:

@@ -13,7 +13,8 @@ from torch.nn.functional import pad
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.padding import Padded, by_length, pad_bags
-from recsys_emb.recommend.parts.base import Change, Job, Settings
+from recsys_emb.recommend.parts.base import Settings
+from recsys_emb.recommend.parts.job import Change, Job
 from recsys_emb.recommend.parts.rivals import Rivals
 
 

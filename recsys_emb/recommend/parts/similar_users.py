@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts.balance import balanced
-from recsys_emb.recommend.parts.base import Job, Ladders, Part, Settings
+from recsys_emb.recommend.parts.base import Ladders, Part, Settings
+from recsys_emb.recommend.parts.job import Job
 from recsys_emb.recommend.parts.sparse import SparsePart, strongest
 
 LARGEST_QUERY = 300_000  # additions

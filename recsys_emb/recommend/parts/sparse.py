@@ -11,8 +11,10 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.grouping import group
 from recsys_emb.core.ops.pruning import prune
 from recsys_emb.core.ranking import Scores, SparseTerm
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts.base import LinearPart, Part
+
+LARGEST_TABLE, SHORTEST_ROW = 2**24, 50  # weights
 
 
 class SparsePart(Part):
@@ -45,6 +47,11 @@ class ItemToItemPart(SparsePart, LinearPart):
     @property
     def item_count(self) -> int:
         return len(self.table)
+
+
+def row_length(wanted: int, item_count: int) -> int:
+    """Less than is `wanted` where a table of such rows would be too large."""
+    return min(wanted, max(SHORTEST_ROW, LARGEST_TABLE // item_count))
 
 
 def strongest(bags: Bags, table: Bags, width: int, count: int) -> Bags:

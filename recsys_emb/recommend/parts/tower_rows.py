@@ -9,7 +9,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.spectrum import Earlier, rotation
 from recsys_emb.recommend.given_vectors import GivenVectors
 from recsys_emb.recommend.parts.balance import item_patterns
-from recsys_emb.recommend.parts.base import Job
+from recsys_emb.recommend.parts.job import Job
 
 NOISE = 0.1
 FOR_GOOD = 10**9  # epochs

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 from recsys_emb import checks
 from recsys_emb.core.losses import LOSSES
-from recsys_emb.recommend.parts.base import Job, Ladders, Settings, VectorPart, rungs
+from recsys_emb.recommend.parts.base import Ladders, Settings, VectorPart, rungs
+from recsys_emb.recommend.parts.job import Job
 
 FROZEN_EPOCHS = 2
 

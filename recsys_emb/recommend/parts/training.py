@@ -15,7 +15,8 @@ from recsys_emb.core.trainer import Trainer
 from recsys_emb.files.checkpoint import Checkpoint, checkpoint_in
 
 if TYPE_CHECKING:
-    from recsys_emb.recommend.parts.base import Job, Settings
+    from recsys_emb.recommend.parts.base import Settings
+    from recsys_emb.recommend.parts.job import Job
 
 FINE_TUNE_FACTOR = 0.5
 PATIENCE = 3
@@ -64,14 +65,17 @@ class Training:
     seed: int
     sums: Tensor | None = None  # Adagrad's for that table, from an earlier fit
 
-    def lead(self, job: "Job", validate: Callable[[Any], float] | None = None) -> tuple[Tensor, list[float]]:
-        """Adagrad's sums, and each epoch's score."""
+    def lead(self, job: "Job", validate: Callable[[Any], float] | None = None) -> tuple[dict[str, Tensor], list[float]]:
+        """Adagrad's `sums` and each epoch's `losses`, for the part to keep; and each epoch's score."""
         facts = sorted(self.batches.settings.items()), self.epochs, self.seed, validate is None
         given = job.vectors.table if job.vectors else None
         checkpoint = job.crew.checkpoint(facts, [*self.batches.contents, job.cold, given])
         job.crew.ranks.shared(self, job.device)
         trainer = self.run(job.crew.ranks, job.device, job.progress, validate=validate, checkpoint=checkpoint)
-        return self._sums_of(trainer), [record.get("score", 0) for record in trainer.history]
+        losses = torch.tensor([record["loss"] for record in trainer.history]).to(job.device)
+        return {"sums": self._sums_of(trainer), "losses": losses}, [
+            record.get("score", 0) for record in trainer.history
+        ]
 
     def run(self, ranks: Ranks, device: torch.device, progress: bool | None = False, **options: Any) -> Trainer:
         trainer = Trainer(

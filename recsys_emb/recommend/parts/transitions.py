@@ -5,10 +5,11 @@ from torch.nn.functional import pad
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.tally import tallied
+from recsys_emb.recommend.parts.sparse import row_length
 
 FADED = 0.125  # what an item would count for, one step past the window
 CELLS_AT_ONCE = 2**19
-LONGEST_ROW, SHORTEST_ROW, LARGEST_TABLE = 400, 50, 2**24
+LONGEST_ROW = 400
 
 
 def transitions(
@@ -28,7 +29,7 @@ def transitions(
         pad(each, (window, window + 1)).unfold(0, len(distances), 1) for each in (steps.indices, steps.owners, targets)
     ]
     by_item = Bags.from_pairs(steps.indices, places, item_count, sources)
-    longest = min(LONGEST_ROW, max(SHORTEST_ROW, LARGEST_TABLE // item_count))
+    longest = row_length(LONGEST_ROW, item_count)
 
     def rows(events: Bags) -> Bags:
         others, users, weights = (each.index_select(0, events.indices) for each in around)

@@ -12,8 +12,9 @@ from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.losses import LOSSES
 from recsys_emb.core.ops.spectrum import Earlier
 from recsys_emb.core.towers import BagTower, EmbeddingTower
-from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Change, Job, Ladders, Part, Settings, padded
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.parts.base import Ladders, Part, Settings, going_on, padded
+from recsys_emb.recommend.parts.job import Change, Job
 from recsys_emb.recommend.parts.tower_rows import first_rows, given_rows, held, moved_rows, random_rows
 from recsys_emb.recommend.parts.trained import TrainedPart
 from recsys_emb.recommend.parts.training import Training
@@ -52,11 +53,11 @@ class TwoTower(TrainedPart):
             rows, patterns = first_rows(histories, settings["dim"], job)
             tables, kept = _tied(rows), {"patterns": patterns}
         batches = UserBatches(histories, settings, job)
-        return kept | _trained(_Towers(*tables, settings), batches, epochs, kept.get("sums"), job)
+        return going_on(start, kept | _trained(_Towers(*tables, settings), batches, epochs, kept.get("sums"), job))
 
     def relearn(self, histories: Histories, change: Change, job: Job) -> Mapping[str, Tensor]:
         """Rows first follow the patterns of the data, which gradients alone would take many epochs to do."""
-        kept = {name: padded(tensor, job.item_count) for name, tensor in self.tensors.items()}
+        kept = {name: padded(tensor, job.item_count) for name, tensor in self.tensors.items() if name != "losses"}
         fresh = (change.unlearned & ~kept["given"] if self.is_pretrained else change.unlearned)[:, None]
         if self.is_pretrained:
             starts = random_rows(self.settings["dim"], job)
@@ -109,11 +110,11 @@ def _tied(rows: Tensor) -> tuple[Embedding, EmbeddingBag]:
 def _trained(towers: "_Towers", batches: UserBatches, epochs: int, sums: Tensor | None, job: Job) -> dict[str, Tensor]:
     """`sums` are Adagrad's, from an earlier fit."""
     # A fit that goes on from another runs for another number of epochs, and so draws other batches.
-    sums, _ = Training(towers, "item.table.weight", batches, epochs, job.seed ^ epochs, sums).lead(job)
+    kept, _ = Training(towers, "item.table.weight", batches, epochs, job.seed ^ epochs, sums).lead(job)
     with torch.no_grad():
         table = towers.item(torch.arange(job.item_count, device=job.device))
     table[:RESERVED] = 0
-    return {"table": table, "history_table": towers.user.table.weight.detach(), "sums": sums}
+    return kept | {"table": table, "history_table": towers.user.table.weight.detach()}
 
 
 def _epochs_left(settings: Settings, start: Part | None) -> int:

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.recommend.events import Histories
-from recsys_emb.recommend.parts.base import Change, Job, Settings
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.parts.base import Settings
+from recsys_emb.recommend.parts.job import Change, Job
 from recsys_emb.recommend.parts.rivals import Rivals
 
 

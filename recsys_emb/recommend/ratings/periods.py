@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from recsys_emb.recommend.ratings.chance import Average, Chance
+from recsys_emb.recommend.recency import DAY
 
-MINUTE, DAY = 60_000_000, 86_400_000_000  # microseconds
+MINUTE = DAY // (24 * 60)
 # Each of a user's lengths comes twice, the second shifted by half, so that no boundary parts two close ratings.
 KINDS = [
     *(("user", length, shift) for length in (10 * MINUTE, DAY, 30 * DAY) for shift in (0, length // 2)),

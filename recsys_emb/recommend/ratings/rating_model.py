@@ -7,8 +7,8 @@ import torch
 
 from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
+from recsys_emb.files.id_lists import read_pairs_at_times
 from recsys_emb.files.interactions import Interactions, as_interactions
-from recsys_emb.files.item_tables import read_pairs_at_times
 from recsys_emb.files.model_file import reading_model, write_model
 from recsys_emb.files.paths import PathLike
 from recsys_emb.files.tables import Source

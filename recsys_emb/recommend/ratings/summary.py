@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from recsys_emb.files.interactions import DataSummary
-from recsys_emb.recommend.side import tables_in_words
+from recsys_emb.recommend.side_summary import tables_in_words
 from recsys_emb.terminal import inert
 
 

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from recsys_emb.core.progress import progress_bar
+from recsys_emb.progress import progress_bar
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.emphasis import first_guess
-from recsys_emb.recommend.events import EventLog, Histories
+from recsys_emb.recommend.events import EventLog
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.member import Member, for_vectors
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import Job

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from recsys_emb.recommend.emphasis import Emphasis
-from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.parts import PARTS, Job, Part
 from recsys_emb.recommend.parts.base import Settings

@@ -8,8 +8,8 @@ import torch
 
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.emphasis import Emphasis
-from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import PARTS, Job

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.events import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.search.judge import Judge, K
 from recsys_emb.validation.metrics import ndcg

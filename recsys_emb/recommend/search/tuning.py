@@ -8,8 +8,8 @@ import numpy as np
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.effort import Purse
 from recsys_emb.recommend.emphasis import Emphasis, emphasis_ladders
-from recsys_emb.recommend.events import Histories
 from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import PARTS, Job, Part

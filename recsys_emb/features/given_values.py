@@ -9,13 +9,13 @@ from torch import Tensor
 
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.pretrained import Coverage, keyed, match
-from recsys_emb.files.model_file import State
+from recsys_emb.files.states import State
 
 LENGTH = 3.0  # of the usual vector, as a network sees it
 
 
 @dataclass(frozen=True)
-class GivenVectors:
+class GivenValues:
     """A network sees them centred and at one scale, and `restore` takes its vectors back to theirs."""
 
     keys: CategoryEncoder
@@ -51,5 +51,5 @@ class GivenVectors:
         matrix, centre = torch.from_numpy(state["matrix"]), torch.from_numpy(state["centre"])
         if matrix.shape != (len(state["keys"]), len(centre)):
             raise ValueError("the given vectors do not match their keys")
-        coverage = Coverage(state["coverage"]["total"], tuple(state["coverage"]["missing"]))
+        coverage = Coverage.from_state(state["coverage"])
         return cls(CategoryEncoder.from_categories(state["keys"]), matrix, centre, state["scale"], coverage)
