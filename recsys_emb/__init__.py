@@ -17,13 +17,18 @@ from recsys_emb.errors import (
 )
 
 if TYPE_CHECKING:
+    from recsys_emb.apps.plots.cosines import plot_cosines
+    from recsys_emb.apps.plots.curves import plot_training
+    from recsys_emb.apps.plots.maps import plot_map
+    from recsys_emb.apps.report.writing import write_report
     from recsys_emb.core import CategoryEncoder, Trainer, suggest_dim
     from recsys_emb.evaluation.evaluate import evaluate
     from recsys_emb.evaluation.judging import ranking_metrics
-    from recsys_emb.evaluation.result import Evaluation
+    from recsys_emb.evaluation.lists import Evaluation
     from recsys_emb.evaluation.stars import RatingEvaluation
     from recsys_emb.files.checkpoint import Checkpoint
     from recsys_emb.files.interactions import Interactions, read_interactions
+    from recsys_emb.files.movielens import load_movielens
     from recsys_emb.recommend.ratings.rating_model import RatingModel
     from recsys_emb.recommend.recommender import Recommender
     from recsys_emb.tabular.embedder import CategoryEmbedder
@@ -37,7 +42,7 @@ _HOMES = {
     "CategoryEmbedder": "tabular.embedder",
     "CategoryEncoder": "core",
     "Checkpoint": "files.checkpoint",
-    "Evaluation": "evaluation.result",
+    "Evaluation": "evaluation.lists",
     "Interactions": "files.interactions",
     "NotFittedError": "unfitted",
     "RatingEvaluation": "evaluation.stars",
@@ -49,9 +54,14 @@ _HOMES = {
     "Trainer": "core",
     "WordVectors": "text.word_vectors",
     "evaluate": "evaluation.evaluate",
+    "load_movielens": "files.movielens",
+    "plot_cosines": "apps.plots.cosines",
+    "plot_map": "apps.plots.maps",
+    "plot_training": "apps.plots.curves",
     "ranking_metrics": "evaluation.judging",
     "read_interactions": "files.interactions",
     "suggest_dim": "core",
+    "write_report": "apps.report.writing",
 }
 
 __all__ = [
@@ -80,9 +90,14 @@ __all__ = [
     "UnknownIdError",
     "WordVectors",
     "evaluate",
+    "load_movielens",
+    "plot_cosines",
+    "plot_map",
+    "plot_training",
     "ranking_metrics",
     "read_interactions",
     "suggest_dim",
+    "write_report",
 ]
 
 

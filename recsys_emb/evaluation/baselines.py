@@ -10,11 +10,6 @@ from recsys_emb.validation.splits import hold_out_after
 
 PAIR = ["user_id", "item_id"]
 RECENT_SHARE = 0.1
-IN_WORDS = {
-    "popular": "the most popular items",
-    "recent": "recently popular items",
-    "buy-again": "each user's own past items",
-}
 
 
 def is_among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:

@@ -14,6 +14,7 @@ from recsys_emb.validation import splits
 
 SPLITS = ("auto", "random", "latest", "date", "last")
 SHARE = 0.2
+HELD_OUT = "held out for the test"  # why rows are missing from the summary of the model under test
 _HOURS = {"h": 1, "hour": 1, "時間": 1, "d": 24, "day": 24, "日": 24, "w": 168, "week": 168, "週間": 168}
 Holdout: TypeAlias = float | pd.Timedelta | pd.Timestamp | None
 

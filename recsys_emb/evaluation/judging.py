@@ -30,7 +30,7 @@ def ranking_metrics(recommendations: Source, truth: Source, k: int = 10) -> dict
 
 
 def by_user(lists: pd.DataFrame, truth: pd.DataFrame, k: int) -> pd.DataFrame:
-    """Every metric for every user in `truth`, always in the same order. Each user's rows of `lists` are best first."""
+    """Every metric, indexed by the users in `truth` in a fixed order. Each user's rows of `lists` are best first."""
     users, items = CategoryEncoder().fit(truth["user_id"]), CategoryEncoder().fit(truth["item_id"])
 
     def pair_keys(frame: pd.DataFrame) -> np.ndarray:
@@ -42,7 +42,7 @@ def by_user(lists: pd.DataFrame, truth: pd.DataFrame, k: int) -> pd.DataFrame:
     found = listed.isin(wanted) & ~listed.duplicated() & (places < k)
     hits = np.zeros((len(users), places[found].to_numpy().max(initial=-1) + 1), bool)
     hits[owners[found], places[found]] = True
-    return pd.DataFrame(all_metrics(hits[RESERVED:], np.bincount(wanted // len(items))[RESERVED:], k))
+    return pd.DataFrame(all_metrics(hits[RESERVED:], np.bincount(wanted // len(items))[RESERVED:], k), users.categories)
 
 
 def means(scores: pd.DataFrame) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """A RatingModel beside the mean and the biases, on ratings that it was not fitted on."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,36 +13,36 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.ridge import Ridge
 from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import PAIR, is_among
-from recsys_emb.evaluation.holdout import Split
-from recsys_emb.evaluation.result import FEWEST_USERS, Gain, as_plain, resampled_gain
-from recsys_emb.files.interactions import DataSummary, Interactions
-from recsys_emb.files.tables import Source
+from recsys_emb.evaluation.breakdowns import breakdown
+from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
+from recsys_emb.evaluation.intervals import FEWEST_USERS, estimates, resampled_gain
+from recsys_emb.evaluation.result import Measure, Result, Rows
+from recsys_emb.files.interactions import Interactions
 from recsys_emb.recommend.ratings.fitted import latest_ratings
 from recsys_emb.recommend.ratings.rating_model import RatingModel
 
 BIAS_PENALTY, BIAS_STEPS = 5.0, 30
-IN_WORDS = {"mean": "the mean rating", "biases": "the mean with a bias for each user and item"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class RatingEvaluation:
+class RatingEvaluation(Result):
     """Print it, take the figures from `table`, or all the facts from `to_dict()`."""
 
-    table: pd.DataFrame
-    split: str
-    baseline: str
-    gain: Gain
-    data: DataSummary
-    held_out: str
+    rules: ClassVar = {"mean": "the mean rating", "biases": "the mean with a bias for each user and item"}
+    measures: ClassVar = {
+        "rmse": Measure("RMSE", ".3f", "Large errors count more; lower is better"),
+        "mae": Measure("MAE", ".3f", "The mean error; lower is better"),
+    }
+
+    model: RatingModel
     users: int
 
     @property
     def verdict(self) -> str:
-        """One sentence for someone who will not read the table."""
         ours, theirs = self.table.loc["model"], self.table.loc[self.baseline]
         opening = (
             f"The model's predictions were off by {ours.mae:.2f} on average, against {theirs.mae:.2f} for the best "
-            f"simple rule, {IN_WORDS[self.baseline]}"
+            f"simple rule, {self.rules[self.baseline]}"
         )
         if self.users < FEWEST_USERS:
             return f"{opening}, but {self.users} is too few users to tell which is better."
@@ -51,47 +51,57 @@ class RatingEvaluation:
         size = f"{abs(self.gain.mean) / theirs.rmse:.1%} " if theirs.rmse else ""
         return f"{opening}, and its RMSE is {size}{'lower' if self.gain.mean > 0 else 'higher'}, beyond chance."
 
-    def to_dict(self) -> dict[str, Any]:
-        return as_plain(self)
+    def test_in_words(self) -> list[str]:
+        return [f"Held out: {self.held_out} ({self.table['ratings'].iloc[0]:,} ratings by {self.users:,} users)"]
 
-    def __repr__(self) -> str:
-        lines = [
-            str(self.data),
-            f"Held out: {self.held_out} ({self.table['ratings'].iloc[0]:,} ratings by {self.users:,} users)\n",
-            self.table.to_string(float_format="{:.4f}".format),
-            f"\nRMSE of {self.baseline} less the model's: {self.gain}",
-            self.verdict,
-        ]
-        return "\n".join(lines)
+    def gain_in_words(self) -> str:
+        return f"RMSE of {self.baseline} less the model's: {self.gain}"
 
 
 def evaluate_stars(
-    data: Interactions, chosen: Split, model: RatingModel, items: Source | None, users: Source | None, seed: int
+    data: Interactions, model: RatingModel, extras: dict[str, Any], split: str, holdout: Holdout, seed: int
 ) -> RatingEvaluation:
-    train, test = (latest_ratings(data.frame[rows]) for rows in (~chosen.held, chosen.held))
+    """This fits `model`, with the keywords in `extras`."""
+    chosen = split_rows(data.frame, split, holdout, False, seed)
+    shown, held = data.without(chosen.held, HELD_OUT), data.frame[chosen.held]
+    train, test = latest_ratings(shown.frame), latest_ratings(held)
     test = test[~is_among(test, train)]
     if test.empty:
         raise DataError(
             f"There is nothing to judge: of {chosen.in_words}, none rates an item that is new to its user. "
             f"Try another {option('split')} or more data."
         )
-    model.fit(Interactions(train, data.summary(), data._form), items=items, users=users)
+    model.fit(shown, **extras)
     predicted = {
         "model": model.predict(test[[column for column in (*PAIR, "timestamp") if column in test]]),
         "mean": train["rating"].mean(),
         "biases": _by_biases(train, test),
     }
     errors = pd.DataFrame({name: test["rating"] - each for name, each in predicted.items()})
-    table = pd.DataFrame({"rmse": errors.pow(2).mean() ** 0.5, "mae": errors.abs().mean(), "ratings": len(test)})
+    errors = errors.abs().set_axis(test["user_id"])
+    table = pd.DataFrame({"rmse": errors.pow(2).mean() ** 0.5, "mae": errors.mean(), "ratings": len(test)})
     best = table["rmse"].drop("model").idxmin()
-    sums = errors[[best, "model"]].pow(2).assign(ratings=1).groupby(test["user_id"]).sum().to_numpy()
+    sums = errors[[best, "model"]].pow(2).assign(ratings=1).groupby(level=0).sum().to_numpy()
 
     def gain(by_user: np.ndarray) -> float:
         theirs, ours, count = by_user.sum(0)
         return (theirs / count) ** 0.5 - (ours / count) ** 0.5
 
-    gained = resampled_gain(sums, gain, seed)
-    return RatingEvaluation(table, chosen.name, best, gained, data.summary(), chosen.in_words, len(sums))
+    intervals = {"rmse": estimates(errors.pow(2)) ** 0.5, "mae": estimates(errors)}
+    return RatingEvaluation(
+        table=table,
+        intervals=pd.concat(intervals, names=["metric", "name"]),
+        by_history=breakdown(errors, test["user_id"], train["user_id"]),
+        by_popularity=breakdown(errors, test["item_id"], train["item_id"]),
+        split=chosen.name,
+        baseline=best,
+        gain=resampled_gain(sums, gain, seed),
+        data=data.summary(),
+        held_out=chosen.in_words,
+        model=model,
+        rows=Rows(shown.frame, held, test),
+        users=len(sums),
+    )
 
 
 def _by_biases(train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:

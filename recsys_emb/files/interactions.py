@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -16,13 +17,14 @@ from recsys_emb.files.limits import LARGEST_NUMBER
 from recsys_emb.files.numbers import parse_numbers
 from recsys_emb.files.tables import Source, Table, read_table
 from recsys_emb.files.times import parse_event_times
+from recsys_emb.markup import Displayed
 from recsys_emb.terminal import inert
 
 FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
 
 
 @dataclass(frozen=True, repr=False)
-class DataSummary:
+class DataSummary(Displayed):
     """Which column became what, and what became of the rows: read = kept + dropped."""
 
     columns: dict[str, str | int]
@@ -33,6 +35,9 @@ class DataSummary:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    def less(self, count: int, reason: str) -> "DataSummary":
+        return replace(self, rows_kept=self.rows_kept - count, dropped=self.dropped | {reason: count})
 
     def __repr__(self) -> str:
         columns = ", ".join(
@@ -56,7 +61,7 @@ class Form:
     given: dict[str, Any]  # `sep`, `encoding` and `header`, each None unless it was given
 
 
-class Interactions:
+class Interactions(Displayed):
     """What `read_interactions` gives.
 
     `frame` has one row for each event, in file order: `user_id`, `item_id`, and those of `rating`, `weight`
@@ -64,17 +69,23 @@ class Interactions:
     """
 
     def __init__(self, frame: pd.DataFrame, summary: DataSummary, form: Form) -> None:
-        self.frame = frame
-        self._summary, self._form = summary, form
+        self.frame, self.form, self._summary = frame, form, summary
 
     def summary(self) -> DataSummary:
         return self._summary
+
+    def without(self, rows: np.ndarray, reason: str) -> "Interactions":
+        """`rows` is a mask."""
+        return Interactions(self.frame[~rows], self._summary.less(int(rows.sum()), reason), self.form)
 
     def __len__(self) -> int:
         return len(self.frame)
 
     def __repr__(self) -> str:
         return f"Interactions\n{self._summary}"
+
+    def __html__(self) -> str:
+        return self._summary.__html__()
 
 
 def read_interactions(
@@ -150,6 +161,13 @@ def parse_interactions(
     names = {role: table.header[column] if table.header else column for role, column in found.items()}
     summary = DataSummary(names, len(table.cells), len(frame), dropped, table.guessed_encoding)
     return Interactions(frame.reset_index(drop=True), summary, form)
+
+
+def latest_of_pairs(frame: pd.DataFrame) -> pd.DataFrame:
+    """One row for each pair of a user and an item."""
+    if "timestamp" in frame:
+        frame = frame.sort_values("timestamp", kind="stable")
+    return frame.drop_duplicates(["user_id", "item_id"], keep="last")
 
 
 def as_interactions(data: Source | Interactions, columns: Mapping[str, Any]) -> Interactions:

@@ -43,7 +43,8 @@ def reading_model(path: PathLike, kind: str) -> Iterator[State]:
 
 
 def _contents(file: Path) -> tuple[State, dict[str, np.ndarray]]:
-    with safetensors.safe_open(file, "numpy") as opened:
+    # Not mapped into memory, or a file that is written over meanwhile would end the process.
+    with safetensors.safe_open(file, "numpy", backend="pread") as opened:
         saved = json.loads((opened.metadata() or {})[_KEY])
         if checks.whole_number("version", saved["version"]) > FORMAT_VERSION:
             raise ModelFileError(

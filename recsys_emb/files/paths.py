@@ -40,6 +40,13 @@ def model_path(path: PathLike) -> Path:
     return file
 
 
+def page_path(path: PathLike) -> Path:
+    file = writable(path)
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise SettingError(f"A report is a web page, so it cannot be called {file}. End its name with .html.")
+    return file
+
+
 def made_folder(path: PathLike) -> Path:
     folder = _as_path(path)
     with _reported("write", folder):

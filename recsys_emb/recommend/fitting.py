@@ -89,7 +89,7 @@ def fit_model(
         fallback=Blend([plan.fallback.fit(histories, job)]),
         fallback_weight=plan.fallback_weight,
         data=data.summary(),
-        form=data._form,
+        form=data.form,
         validation=plan.validation,
     ).converged()
 

@@ -25,7 +25,7 @@ from recsys_emb.files.paths import PathLike, made_folder
 from recsys_emb.files.states import as_read
 from recsys_emb.files.tables import Source, is_table
 from recsys_emb.launch import launch
-from recsys_emb.recommend import answers, vectors
+from recsys_emb.recommend import answers, frames
 from recsys_emb.recommend.asking import Asked
 from recsys_emb.recommend.filters import filters
 from recsys_emb.recommend.fitting import Extras, fit_model
@@ -225,13 +225,17 @@ class Recommender:
         users, items = model.users.transform(table["user_id"]), model.items.transform(table["item_id"])
         return answers.pair_scores(model, users, items)
 
+    def catalogue(self) -> pd.DataFrame:
+        """Indexed by item ID, most popular first: the number of `users` who have each, and any `name`."""
+        return frames.catalogue(self._model)
+
     def user_vectors(self) -> pd.DataFrame:
         """Indexed by user ID."""
-        return vectors.of_users(self._having("vectors"))
+        return frames.user_vectors(self._having("vectors"))
 
     def item_vectors(self) -> pd.DataFrame:
         """Indexed by item ID."""
-        return vectors.of_items(self._having("vectors"))
+        return frames.item_vectors(self._having("vectors"))
 
     def export(self, folder: PathLike, *, raw: bool = False) -> None:
         """Write IDs, names and vectors into `folder`: as Parquet, and as the TSV files of TensorBoard's projector.
@@ -240,7 +244,7 @@ class Recommender:
         """
         model = self._having("vectors")
         names = None if model.names is None else model.names[RESERVED:]
-        write_export(folder, vectors.of_items(model), names, vectors.of_users(model), checks.flag("raw", raw))
+        write_export(folder, frames.item_vectors(model), names, frames.user_vectors(model), checks.flag("raw", raw))
 
     def summary(self) -> ModelSummary:
         """The data that was read, and the parts, settings and validation scores of the model."""
@@ -273,6 +277,9 @@ class Recommender:
             return f"<Recommender {self._options.method!r}, not fitted>"
         users, items = len(self._fitted.users.categories), len(self._fitted.items.categories)
         return f"<Recommender {self._options.method!r}, {users:,} users, {items:,} items>"
+
+    def _repr_html_(self) -> str | None:
+        return None if self._fitted is None else self.summary()._repr_html_()
 
     @property
     def _model(self) -> Model:

@@ -4,9 +4,10 @@ import copy
 import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from recsys_emb.files.interactions import DataSummary
+from recsys_emb.markup import Displayed, render
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.search.judge import FEWEST_USERS, HOLDOUT
@@ -33,7 +34,19 @@ _SPLITS = {
 }
 
 
-class ModelSummary:
+class PartInWords(NamedTuple):
+    name: str
+    purpose: str
+    weight: float
+    remark: str  # on its weight
+    details: list[str]
+
+    def __str__(self) -> str:
+        weight = ", ".join(filter(None, [f"weight {self.weight:.2f}", self.remark]))
+        return "\n    ".join([f"  {self.name}, {weight}: {self.purpose}", *self.details])
+
+
+class ModelSummary(Displayed):
     """Print it, or take the same facts from `to_dict()`."""
 
     def __init__(self, model: Model, options: Options) -> None:
@@ -74,6 +87,13 @@ class ModelSummary:
         return copy.deepcopy(self._facts)
 
     def __repr__(self) -> str:
+        return inert("\n".join([*self._inputs(), "Parts:", *map(str, _parts(self._facts)), *self._choices()]))
+
+    def __html__(self) -> str:
+        lines = "\n".join([*self._choices(), *self._inputs()]).split("\n")
+        return render("recommend/summary.html", parts=_parts(self._facts), lines=lines)
+
+    def _inputs(self) -> list[str]:
         facts = self._facts
         lines = [
             f"Method: {facts['method']}" + ", with seen items recommended too" * facts["repeats"],
@@ -85,22 +105,22 @@ class ModelSummary:
             lines.append(f"Names: {facts['named_items']:,} of {facts['items']:,} items have one")
         if facts["given_vectors"] is not None:
             lines.append(f"Given vectors: {facts['given_vectors']:,} of {facts['items']:,} items have one")
-        lines += [
+        return [
+            *lines,
             *tables_in_words(facts["tables"]),
             *_feedback(facts),
             *["Order: that of the file, since there are no times to go by"] * facts["file_order"],
-            "Parts:",
-            *_parts(facts),
-            f"Unknown users get: {_PARTS[facts['fallback']]}",
         ]
-        if facts["validation"]:
-            lines += _validation(facts)
+
+    def _choices(self) -> Iterator[str]:
+        yield f"Unknown users get: {_PARTS[self._facts['fallback']]}"
+        if self._facts["validation"]:
+            yield from _validation(self._facts)
         elif self._searched:
-            lines.append(
+            yield (
                 f"Validation: there is too little data to hold any out (it takes {FEWEST_USERS} users with "
                 "something to find), so the settings are fixed ones"
             )
-        return inert("\n".join(lines))
 
 
 def upkeep_in_words(facts: Facts) -> Iterator[str]:
@@ -127,18 +147,14 @@ def _feedback(facts: Facts) -> Iterator[str]:
         yield f"Amounts: {used if feedback['use_amounts'] else 'they made the lists worse, so each row counts once'}"
 
 
-def _parts(facts: Facts) -> Iterator[str]:
+def _parts(facts: Facts) -> Iterator[PartInWords]:
     for name, part in facts["parts"].items():
-        weight = f"weight {part['weight']:.2f}"
+        remark = "" if part["weight"] else "kept for vectors and similarity"
         if part["cold_weight"]:
-            weight += f", and {part['cold_weight']:.2f} for cold items"
-        elif not part["weight"]:
-            weight = "no weight, kept for vectors and similarity"
-        yield f"  {name}, {weight}: {_PARTS[name]}"
-        if part["settings"]:
-            yield "    " + ", ".join(f"{key}={value}" for key, value in part["settings"].items())
-        if leanings := list(_emphasis(part["emphasis"])):
-            yield "    " + "; ".join(leanings)
+            remark = f"and {part['cold_weight']:.2f} for cold items"
+        settings = ", ".join(f"{key}={value}" for key, value in part["settings"].items())
+        details = list(filter(None, [settings, "; ".join(_emphasis(part["emphasis"]))]))
+        yield PartInWords(name, _PARTS[name], part["weight"], remark, details)
 
 
 def _emphasis(settings: Facts) -> Iterator[str]:

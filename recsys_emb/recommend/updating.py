@@ -98,8 +98,7 @@ def _unheld(later: EventLog, read: DataSummary, log: EventLog) -> tuple[EventLog
         return replace(later, times=np.full(len(later), log.times.max() if len(log) else 0)), read
     if not (held := log.holds(later)).any():
         return later, read
-    dropped = read.dropped | {ALREADY_HELD: int(held.sum())}
-    return later.where(~held), replace(read, rows_kept=int((~held).sum()), dropped=dropped)
+    return later.where(~held), read.less(int(held.sum()), ALREADY_HELD)
 
 
 def _side(source: Source, role: str, encoder: CategoryEncoder, model: Model) -> Side:

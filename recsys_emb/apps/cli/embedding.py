@@ -1,59 +1,58 @@
-"""The work of `recsys-emb embed`."""
+"""The command for a table's categorical columns."""
 
+import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-import numpy as np
-import pandas as pd
+from typer import Argument, Option
 
-from recsys_emb.apps.cli.showing import note
-from recsys_emb.errors import DataError, SettingError
-from recsys_emb.files.feature_tables import read_features
-from recsys_emb.tabular.embedder import CategoryEmbedder
-from recsys_emb.tabular.inputs import listed, locate
-
-
-def fit(embedder: CategoryEmbedder, path: Path, target: str | None, **reading: Any) -> pd.DataFrame:
-    """The embedded table. Rows whose target is blank are embedded, but not learned from."""
-    codes = list(embedder.columns or ())
-    if target in codes:
-        raise SettingError(f"{target!r} is the target, so it cannot be embedded. Take it out of --columns.")
-    table = read_features(path, [*codes, *([target] if target else [])], codes, **reading)
-    embedder.set_output(transform="pandas")
-    if target is None:
-        vectors = embedder.fit_transform(table)
-    else:
-        features, known = table.drop(columns=locate(target, list(table), "--target")), table[target].notna()
-        if not known.any():
-            raise DataError(f"{path}: the target {target!r} is blank in every row.")
-        vectors = embedder.fit_transform(features[known], table[target][known])
-        note(f"Learned for {target!r}, as {'classes' if embedder.target_type_ == 'classes' else 'a number'}.")
-        if not known.all():
-            vectors = pd.concat([vectors, embedder.transform(features[~known])]).sort_index()
-            note(f"Rows with no target: {(~known).sum():,}. They are embedded, but were not learned from.")
-    passed = table.drop(columns=[*embedder.dims_, target], errors="ignore")
-    if integers := [name for name in passed if pd.api.types.is_integer_dtype(passed[name])]:
-        note(f"Left as numbers: {listed(integers)}. If some are codes, name all the columns to embed in --columns.")
-    return _replaced(table, vectors, embedder.dims_)
+import recsys_emb
+from recsys_emb import checks
+from recsys_emb.apps.cli import flags
+from recsys_emb.apps.cli.outputs import check_model, check_results
+from recsys_emb.apps.cli.showing import note, show
+from recsys_emb.errors import SettingError
 
 
-def apply(embedder: CategoryEmbedder, path: Path, **reading: Any) -> pd.DataFrame:
-    table = read_features(path, getattr(embedder, "feature_names_in_", []), embedder.dims_, **reading)
-    return _replaced(table, embedder.set_output(transform="pandas").transform(table), embedder.dims_)
+def embed(
+    table: Annotated[Path, Argument(metavar="TABLE", help="A table with a header.")],
+    output: flags.Output = None,
+    target: Annotated[str | None, Option(metavar="COL", help="Learn the vectors for this column.")] = None,
+    target_type: Annotated[str | None, Option(help="classes or number, where the target leaves a doubt.")] = None,
+    columns: Annotated[str | None, Option(metavar="A,B", help="Embed just these; by default, all text.")] = None,
+    dim: flags.Dim = None,
+    save: Annotated[Path | None, Option(metavar="MODEL", help="Save the embedder.")] = None,
+    model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Apply a saved embedder.")] = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    progress: flags.Progress = None,
+    sep: flags.Sep = None,
+    encoding: flags.Encoding = None,
+    header: Annotated[bool, Option("--header", help="The first row is one, though it looks like data.")] = False,
+    raw: flags.Raw = False,
+) -> None:
+    """Replace a table's categorical columns by vectors."""
+    from recsys_emb.apps.cli import embedded_table
 
-
-def _replaced(table: pd.DataFrame, vectors: pd.DataFrame, dims: dict[str, int]) -> pd.DataFrame:
-    """Every other column stays as it was read, whether or not the embedder knows it."""
-    if missing := [name for name in dims if name not in table]:
-        raise DataError(f"The table lacks {listed(missing)}, which the embedder was fitted on.")
-    note("Embedded: " + (", ".join(f"{name!r} in {width}" for name, width in dims.items()) or "nothing") + ".")
-    pieces = [
-        vectors[[f"{name}_{place}" for place in range(dims[name])]].astype(np.float32) if name in dims else table[name]
-        for name in table
-    ]
-    result = pd.concat(pieces, axis=1)
-    if result.columns.has_duplicates:
-        raise DataError(
-            f"The table already has a column {result.columns[result.columns.duplicated()][0]!r}. Rename it."
-        )
-    return result
+    check_results(output, table, model)
+    reading = {"sep": sep, "encoding": encoding, "header": header or None}
+    names = None if columns is None else [name.strip() for name in re.split("[,，、]", columns) if name.strip()]
+    given = {"target_type": target_type, "columns": names, "dim": dim}
+    given = {name: value for name, value in given.items() if value is not None}
+    if model is not None:
+        if given or target or save:
+            raise SettingError("A saved embedder is applied as it is. Leave out --model, or the flags for fitting.")
+        embedder = recsys_emb.CategoryEmbedder.load(model, device=device)
+        show(embedded_table.apply(embedder, table, **reading), output, raw)
+        return
+    if save is not None:
+        check_model(save, table)
+        if output is not None and save.resolve() == output.resolve():
+            raise SettingError(f"--save and -o are both {save}. Give each a name of its own.")
+    state = checks.state_number("seed", seed)
+    embedder = recsys_emb.CategoryEmbedder(random_state=state, device=device, progress=progress).set_params(**given)
+    results = embedded_table.fit(embedder, table, target, **reading)
+    if save is not None:
+        embedder.save(save)
+        note(f"Saved {save}")
+    show(results, output, raw)

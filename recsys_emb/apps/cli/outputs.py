@@ -20,6 +20,13 @@ def check_model(output: Path, *inputs: Path | None) -> None:
     model_path(output)
 
 
+def check_report(output: Path | None, *inputs: Path | None) -> None:
+    from recsys_emb.files.paths import page_path
+
+    if output is not None:
+        check_output(page_path(output), *inputs)
+
+
 def check_results(output: Path | None, *inputs: Path | None) -> None:
     from recsys_emb.files.output import output_path
 

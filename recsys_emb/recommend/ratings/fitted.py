@@ -13,7 +13,7 @@ from recsys_emb import memory
 from recsys_emb.core.devices import free_memory
 from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.errors import DataError, TrainingError, option
-from recsys_emb.files.interactions import Interactions
+from recsys_emb.files.interactions import Interactions, latest_of_pairs
 from recsys_emb.files.states import State
 from recsys_emb.files.tables import Source
 from recsys_emb.recommend.ratings.periods import Periods
@@ -123,9 +123,7 @@ def latest_ratings(frame: pd.DataFrame) -> pd.DataFrame:
     """One row for each pair, since its latest rating stands."""
     if "rating" not in frame:
         raise DataError(f"There are no ratings to predict. Name their column with {option('rating')}.")
-    if "timestamp" in frame:
-        frame = frame.sort_values("timestamp", kind="stable")
-    return frame.drop_duplicates(["user_id", "item_id"], keep="last")
+    return latest_of_pairs(frame)
 
 
 def _times(frame: pd.DataFrame) -> np.ndarray:

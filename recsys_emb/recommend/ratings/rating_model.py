@@ -49,7 +49,7 @@ class RatingModel:
         """Learn from a path, a DataFrame or `Interactions`. The arguments are as for `Recommender.fit`."""
         interactions, sources = as_interactions(data, columns), {"item": items, "user": users}
         self._fitted = Fitted.of(interactions, sources, self._dim, self._seed, self._device, self._progress)
-        self._time_format, self._time_style = columns.get("time_format"), interactions._form.time_style
+        self._time_format, self._time_style = columns.get("time_format"), interactions.form.time_style
         return self
 
     def predict(self, pairs: Source, *, time_format: str | None = None) -> np.ndarray:
@@ -84,6 +84,9 @@ class RatingModel:
         if self._fitted is None:
             return "<RatingModel, not fitted>"
         return f"<RatingModel, {self._fitted.facts['users']:,} users, {self._fitted.facts['items']:,} items>"
+
+    def _repr_html_(self) -> str | None:
+        return None if self._fitted is None else self.summary()._repr_html_()
 
     @property
     def _model(self) -> Fitted:

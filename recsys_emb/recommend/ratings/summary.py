@@ -4,11 +4,12 @@ import copy
 from typing import Any
 
 from recsys_emb.files.interactions import DataSummary
+from recsys_emb.markup import Displayed
 from recsys_emb.recommend.side_summary import tables_in_words
 from recsys_emb.terminal import inert
 
 
-class RatingSummary:
+class RatingSummary(Displayed):
     """Print it, or take the same facts from `to_dict()`."""
 
     def __init__(self, facts: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""A model's vectors, by raw ID."""
+"""A model's items and vectors, as DataFrames indexed by raw ID."""
 
 import pandas as pd
 from torch import Tensor
@@ -7,12 +7,19 @@ from recsys_emb.core.encoder import RESERVED
 from recsys_emb.recommend.model import Model
 
 
-def of_users(model: Model) -> pd.DataFrame:
+def catalogue(model: Model) -> pd.DataFrame:
+    users = model.histories.indices.bincount(minlength=len(model.items))[RESERVED:].cpu().numpy()
+    names = {} if model.names is None else {"name": model.names[RESERVED:]}
+    items = pd.DataFrame({"users": users, **names}, model.items.categories.rename("item_id"))
+    return items.sort_values("users", ascending=False, kind="stable")
+
+
+def user_vectors(model: Model) -> pd.DataFrame:
     assert model.vector_member is not None
     return _as_frame(model.vector_member.queries(model.histories), model.users.categories.rename("user_id"))
 
 
-def of_items(model: Model) -> pd.DataFrame:
+def item_vectors(model: Model) -> pd.DataFrame:
     member = model.vector_member
     assert member is not None
     factors = member.factors() if member.weight is None else member.emphasis.targets

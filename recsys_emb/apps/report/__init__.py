@@ -1,0 +1,1 @@
+"""An evaluation as one page, which needs no other file and no network."""

@@ -1,0 +1,40 @@
+const map = document.querySelector("#map");
+if (map) {
+  const [plane, tip, finder] = ["svg", "output", "input"].map((tag) => map.querySelector(tag));
+  const dots = [...plane.children];
+  const plain = (text) => text.normalize("NFKC").toLowerCase();
+  const REACH = 24; // pixels: a finger cannot hit a dot exactly
+  let shown = dots;
+  let marked;
+
+  function mark(dot) {
+    marked?.classList.remove("marked");
+    marked = dot;
+    tip.hidden = !dot;
+    if (!dot) return;
+    dot.classList.add("marked");
+    tip.textContent = dot.dataset.name;
+    const across = (100 * dot.cx.baseVal.value) / plane.viewBox.baseVal.width;
+    const down = (100 * dot.cy.baseVal.value) / plane.viewBox.baseVal.height;
+    const translate = `${-across}% ${down < 15 ? "1rem" : "calc(-100% - 1rem)"}`; // so that it stays within the map
+    Object.assign(tip.style, { left: `${across}%`, top: `${down}%`, translate });
+  }
+
+  function markNearest({ clientX, clientY }) {
+    const toScreen = plane.getScreenCTM();
+    const distances = shown.map((dot) => {
+      const { x, y } = new DOMPoint(dot.cx.baseVal.value, dot.cy.baseVal.value).matrixTransform(toScreen);
+      return Math.hypot(x - clientX, y - clientY);
+    });
+    mark(shown[distances.indexOf(Math.min(REACH, ...distances))]);
+  }
+
+  plane.addEventListener("pointermove", markNearest);
+  plane.addEventListener("pointerdown", markNearest);
+  plane.addEventListener("mouseleave", () => mark());
+  finder.addEventListener("input", () => {
+    const wanted = plain(finder.value.trim());
+    shown = dots.filter((dot) => !dot.classList.toggle("faded", !plain(dot.dataset.name).includes(wanted)));
+    mark(wanted ? shown[0] : undefined);
+  });
+}

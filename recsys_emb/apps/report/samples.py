@@ -1,0 +1,51 @@
+"""A few users, with what they had and what they were offered."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from recsys_emb.apps.items import labelled_items
+from recsys_emb.evaluation.lists import Evaluation
+
+PLACES = (0.1, 0.37, 0.63, 0.9)  # among the scored users, by the length of their history
+SHOWN = 10
+
+
+class Had(NamedTuple):
+    label: str
+    rating: float | None
+
+
+class Offered(NamedTuple):
+    label: str
+    because: list[str]
+    is_hit: bool
+
+
+class Sample(NamedTuple):
+    user: Any
+    rows: int
+    latest: list[Had]
+    offered: list[Offered]
+    relevant: int
+
+
+def sample_users(result: Evaluation) -> list[Sample]:
+    """They are chosen by their histories alone, so that good lists are not favoured."""
+    train, judged = result.rows.train, result.rows.judged
+    lengths = train["user_id"].value_counts().reindex(judged["user_id"].unique()).sort_values(kind="stable")
+    labels = labelled_items(result.model)["label"].rename(str)
+
+    def sample(user: Any) -> Sample:
+        history, wanted = train[train["user_id"] == user], judged["item_id"][judged["user_id"] == user].astype(str)
+        latest = (history.sort_values("timestamp", kind="stable") if "timestamp" in train else history)[::-1][:SHOWN]
+        lists: pd.DataFrame = result.model.recommend([user], min(result.k, SHOWN), explain=True)
+        offered = [
+            Offered(labels[item], [labels[str(each)] for each in because], item in set(wanted))
+            for item, because in zip(lists["item_id"].astype(str), lists["because"], strict=True)
+        ]
+        had = map(Had, labels[latest["item_id"].astype(str)], latest.get("rating", [None] * len(latest)))
+        return Sample(user, len(history), list(had), offered, len(wanted))
+
+    return [sample(user) for user in lengths.index[np.unique(np.multiply(PLACES, len(lengths)).astype(int))]]

@@ -1,0 +1,88 @@
+"""What a request may hold, and what an answer does. The OpenAPI description is made from these."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from recsys_emb.files.limits import LONGEST_ID
+
+LONGEST_LIST, LONGEST_BASKET, LONGEST_SEARCH = 1000, 1000, 200
+
+# As everywhere, the number 42 and the text "42" are one ID.
+Id = Annotated[
+    str,
+    Field(max_length=LONGEST_ID),
+    BeforeValidator(lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int),
+]
+
+
+class Question(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt filter must not be passed over
+
+    k: int = Field(10, ge=1, le=LONGEST_LIST, description="The length of the list.")
+
+
+class Search(Question):
+    q: str = Field("", max_length=LONGEST_SEARCH, description="Words that the item's name or ID must hold.")
+
+
+class Filtered(Question):
+    only: list[Id] | None = Field(None, description="Offer only these items.")
+    exclude: list[Id] | None = Field(None, description="Leave these items out.")
+
+
+class Personal(Filtered):
+    diversity: float = Field(0, ge=0, le=1, description="How hard to re-rank against near-duplicates.")
+    explain: bool = Field(False, description="Add the items of the history that did most for each.")
+
+
+class ForUser(Personal):
+    repeats: bool | None = Field(None, description="Offer seen items too; by default, as fitted.")
+    unknown: Literal["popular", "raise"] = Field("popular", description="An unknown user gets popular items, or 404.")
+
+
+class ForBasket(Personal):
+    items: list[Id] = Field(max_length=LONGEST_BASKET, description="Oldest first. Unknown items are ignored.")
+
+
+class Item(BaseModel):
+    item_id: str
+    name: str = Field("", description="Present if the model has names.")
+
+
+class RankedItem(Item):
+    rank: int
+    score: float = Field(description="Scores compare within one list only.")
+
+
+class RecommendedItem(RankedItem):
+    source: Literal["personal", "popular"]
+    because: list[str] = Field([], description="Present with explain.")
+    because_names: list[str] = Field([], description="Present with explain, if the model has names.")
+
+
+class Items(BaseModel):
+    items: list[Item]
+
+
+class SimilarItems(BaseModel):
+    items: list[RankedItem]
+
+
+class Recommendations(BaseModel):
+    items: list[RecommendedItem]
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+    saved: str = Field(description="When the file of the model that answers was written, in ISO 8601.")
+    stale: bool = Field(description="Whether that file has since been removed, or replaced by one that cannot be used.")
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+def described(**problems: str) -> dict[int | str, dict[str, Any]]:
+    """For a route's `responses`, from keywords such as `status_404`."""
+    return {int(name[-3:]): {"model": Problem, "description": text} for name, text in problems.items()}

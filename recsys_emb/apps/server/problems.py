@@ -1,0 +1,34 @@
+"""Whatever a client got wrong, as a status and one sentence."""
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from recsys_emb.errors import RecsysError, TooLargeError, UnknownIdError
+
+
+async def refused(request: Request, error: RecsysError) -> JSONResponse:
+    return _problem(
+        404 if isinstance(error, UnknownIdError) else 503 if isinstance(error, TooLargeError) else 422, error
+    )
+
+
+async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+    """FastAPI's own answer repeats the input, and fails on what JSON cannot hold, such as NaN."""
+    first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return _problem(422, f"The body is not JSON: {first['ctx']['error']}, at character {first['loc'][1]}.")
+    if first["loc"] == ("body",):
+        return _problem(422, "The body must be a JSON object, sent with the header 'Content-Type: application/json'.")
+    name = ".".join(map(str, first["loc"][1:]))[:100]
+    if first["type"] == "extra_forbidden":
+        return _problem(422, f"There is no parameter {name!r}. /docs lists them.")
+    value = f" It is {first['input']!r:.100}." * (first["type"] not in ("missing", "too_long"))
+    return _problem(422, f"{name}: {first['msg']}.{value}")
+
+
+def _problem(status: int, message: object) -> JSONResponse:
+    return JSONResponse({"detail": str(message).encode(errors="backslashreplace").decode()}, status)
+
+
+HANDLERS = {RecsysError: refused, RequestValidationError: invalid}
