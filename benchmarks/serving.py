@@ -22,7 +22,7 @@ from reference import films, splits
 
 from recsys_emb import Recommender
 
-CLIENTS, REQUESTS = 16, 4000
+CLIENTS, REQUESTS = 16, 3200
 
 
 class Call(NamedTuple):
@@ -113,15 +113,9 @@ def measure(name, port, path, ratings):
 if __name__ == "__main__":
     ratings, _ = splits.top_k("movielens")
     with tempfile.TemporaryDirectory() as folder:
-        import os
-
-        if os.environ.get("M"):
-            shutil.copy(os.environ["M"], path := Path(folder, "films.model"))
-        else:
-            model = Recommender(device="cpu", progress=False).fit(ratings, items=films("movielens"))
-            model.save(path := Path(folder, "films.model"))
-            model.save("/tmp/w/serve.model")
-            print(f"The model blends {', '.join(model.summary().to_dict()['parts'])}")
+        model = Recommender(device="cpu", progress=False).fit(ratings, items=films("movielens"))
+        model.save(path := Path(folder, "films.model"))
+        print(f"The model blends {', '.join(model.summary().to_dict()['parts'])}")
         command = [sys.executable, "-m", "recsys_emb", "serve", path, "--port", "0", "--device", "cpu"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
             try:

@@ -4,16 +4,13 @@ from itertools import product
 
 import pandas as pd
 import torch
-from matplotlib import font_manager, rc_context
 from matplotlib.figure import Figure
-from sklearn.decomposition import PCA
 from torch.nn.functional import cosine_embedding_loss
 
-from recsys_emb import CategoryEncoder, Trainer, WordVectors
+from recsys_emb import CategoryEncoder, Trainer, WordVectors, plot_cosines, plot_map
 from recsys_emb.core import Embedding
 
-ENGLISH = {"王": "king", "女王": "queen", "男": "man", "女": "woman", "犬": "dog", "猫": "cat"}
-WORDS = list(ENGLISH)
+WORDS = ["王", "女王", "男", "女", "犬", "猫"]  # king, queen, man, woman, dog, cat
 ALIKE = [("王", "女王"), ("男", "女"), ("犬", "猫")]
 UNLIKE = [*product(WORDS[:4], WORDS[4:]), ("王", "女"), ("女王", "男")]
 
@@ -41,29 +38,9 @@ print(f"Cosines before:\n{before.cosines(WORDS).round(2)}\nand after:\n{cosines.
 assert all(before.cosines(WORDS).loc[pair] < 0.9 < cosines.loc[pair] for pair in ALIKE)
 assert all(cosines.loc[pair] < 0 for pair in UNLIKE)
 
-JAPANESE_FONTS = {
-    "Hiragino Sans",
-    "Yu Gothic",
-    "Meiryo",
-    "Noto Sans CJK JP",
-    "Noto Sans JP",
-    "IPAexGothic",
-    "IPAGothic",
-}
-fonts = sorted(JAPANESE_FONTS.intersection(font_manager.get_font_names()))
-labels = WORDS if fonts else list(ENGLISH.values())
-if not fonts:
-    print("The labels are in English, for want of a Japanese font such as Noto Sans CJK JP.")
-
-with rc_context({"font.family": ["DejaVu Sans", *fonts]}):
-    figure = Figure(figsize=(10, 9), layout="constrained")
-    for (heat, plane), vectors, when in zip(figure.subplots(2, 2), (before, after), ("before", "after"), strict=True):
-        figure.colorbar(heat.imshow(vectors.cosines(WORDS), cmap="RdBu_r", vmin=-1, vmax=1))
-        heat.set(xticks=range(6), yticks=range(6), xticklabels=labels, yticklabels=labels, title=f"Cosines {when}")
-        points = PCA(2).fit_transform(torch.nn.functional.normalize(torch.from_numpy(vectors[WORDS])))
-        plane.scatter(*points.T, c=["C0", "C0", "C1", "C1", "C2", "C2"])
-        plane.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3), aspect="equal", title=f"Map {when}")
-        for place, (label, point) in enumerate(zip(labels, points, strict=True)):
-            plane.annotate(label, point, (0, -16 if place % 2 else 8), textcoords="offset points", ha="center")
-    figure.savefig("six_words.png")
+figure = Figure(figsize=(10, 9), layout="constrained")
+for (left, right), vectors, when in zip(figure.subplots(2, 2), (before, after), ("before", "after"), strict=True):
+    plot_cosines(vectors, ax=left).set_title(f"Cosines {when}")
+    plot_map(vectors, ax=right).set_title(f"Map {when}")
+figure.savefig("six_words.png")
 print("Drew six_words.png.")

@@ -14,7 +14,7 @@ def breakdown(scores: pd.DataFrame, ids: pd.Series, trained: pd.Series, most: fl
     There are up to four groups of about one size, and one more for IDs that training never saw.
     """
     rows = trained.value_counts().reindex(ids, fill_value=0).to_numpy()
-    cuts = np.quantile(rows[rows > 0], QUARTILES, method="lower") if rows.any() else []
+    cuts = np.quantile(rows[rows > 0] if rows.any() else rows, QUARTILES, method="lower")
     places, groups = np.searchsorted([0, *cuts], rows), {}
     for chosen in (places == place for place in np.unique(places)):
         label = span_in_words(rows[chosen].min(), rows[chosen].max())

@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import urllib.error
 import urllib.request
 import zipfile
 from pathlib import Path
@@ -52,6 +53,8 @@ def _download(url: str, archive: Path, progress: bool | None) -> bytes:
                 content += response.read(1000)
                 advance("")
     except (OSError, ValueError, http.client.HTTPException) as error:
+        if isinstance(error, urllib.error.HTTPError):
+            error.close()  # it holds the connection
         raise FileError(f"Cannot download {url}: {error}. {remedy}") from None
     if not _is_sound(content):
         raise DataError(f"What came from {url} has the wrong checksum: it is cut short, or is another file. {remedy}")

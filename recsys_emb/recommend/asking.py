@@ -10,6 +10,8 @@ from recsys_emb import ids
 from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.errors import DataError, UnknownIdError
 
+FEW = 100  # IDs, which are found sooner one by one
+
 
 @dataclass(frozen=True)
 class Asked:
@@ -24,8 +26,11 @@ class Asked:
 
     @classmethod
     def about(cls, values: Any, encoder: CategoryEncoder) -> Self:
-        if isinstance(values, str | int | np.integer) and (row := encoder.row(values)) != UNKNOWN:
-            return cls(encoder.categories[row - RESERVED :][:1], np.array([row]))  # the usual question, so it is quick
+        few = values if isinstance(values, list) else [values]
+        if 0 < len(few) <= FEW and all(isinstance(each, str | int | np.integer) for each in few):
+            rows = np.array(list(dict.fromkeys(map(encoder.row, few))))  # the usual question, so it is quick
+            if UNKNOWN not in rows:
+                return cls(encoder.categories.take(rows - RESERVED), rows)
         column = ids.as_column(values)
         codes, distinct = ids.factorize(column)
         if (codes < 0).any():

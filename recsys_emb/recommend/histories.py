@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -21,10 +21,12 @@ class Histories(Bags):
     steps: Bags | None = None  # if any pair is repeated: the item of each of a user's rows, oldest first
 
     @classmethod
-    def of_basket(cls, items: np.ndarray) -> Self:
-        latest = torch.tensor(list(dict.fromkeys(items[::-1].tolist()))[::-1], dtype=torch.int64)
-        ones, steps = torch.ones(len(latest)), Bags.of_rows(torch.tensor(items, dtype=torch.int64)[None])
-        return cls(torch.tensor([0, len(latest)]), latest, ones, torch.arange(len(latest)), ones, steps=steps)
+    def of_baskets(cls, steps: Bags) -> Self:
+        """From each basket's items in order, on the CPU. Each counts once, and is a visit of its own."""
+        pairs = pd.Index(steps.owners.numpy() << 32 | steps.indices.numpy())
+        latest = steps.where(torch.from_numpy(~pairs.duplicated(keep="last")))
+        places = torch.arange(len(latest.indices)) - latest.offsets[latest.owners]
+        return cls(latest.offsets, latest.indices, latest.weights, places, latest.weights, steps=steps)
 
     def interests(self) -> Self:
         """Without the items that were seen but say nothing of interest."""

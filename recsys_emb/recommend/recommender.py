@@ -27,10 +27,10 @@ from recsys_emb.files.tables import Source, is_table
 from recsys_emb.launch import launch
 from recsys_emb.recommend import answers, frames
 from recsys_emb.recommend.asking import Asked
+from recsys_emb.recommend.baskets import for_baskets, labelled
 from recsys_emb.recommend.filters import filters
 from recsys_emb.recommend.fitting import Extras, fit_model
 from recsys_emb.recommend.forgetting import without_users
-from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.parts import SparsePart
@@ -189,11 +189,25 @@ class Recommender:
         The basket's own items never come back, and unknown ones are ignored.
         """
         model = self._model
-        wanted = answers.Wanted.checked(k, diversity, explain, model)
-        rows = model.items.transform(items)
-        basket = Histories.of_basket(rows[rows != UNKNOWN]).to(model.device)
-        _, columns = answers.recommendations(model, basket, wanted, filters(model, only, exclude)[0], basket)
+        _, columns = for_baskets(model, [items], answers.Wanted.checked(k, diversity, explain, model), only, exclude)
         return pd.DataFrame(columns, copy=False)
+
+    def recommend_for_each(
+        self,
+        baskets: Any,
+        k: int = 10,
+        *,
+        only: Any = None,
+        exclude: Any = None,
+        diversity: float = 0.0,
+        explain: bool = False,
+    ) -> pd.DataFrame:
+        """As `recommend_for`, for a list, dict or Series of baskets. The column `basket` has their places or keys."""
+        model, (keys, baskets) = self._model, labelled(baskets)
+        owners, columns = for_baskets(
+            model, baskets, answers.Wanted.checked(k, diversity, explain, model), only, exclude
+        )
+        return pd.DataFrame({"basket": keys.take(owners), **columns}, copy=False)
 
     def similar_items(self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None) -> pd.DataFrame:
         """`item_id, similar_id, rank, score`: the cosine of the item vectors, or under `neighbours` its weights."""

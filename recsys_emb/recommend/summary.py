@@ -158,7 +158,7 @@ def _parts(facts: Facts) -> Iterator[PartInWords]:
 
 
 def _emphasis(settings: Facts) -> Iterator[str]:
-    ages = [f"{settings[f'fade_{unit}']:g} {unit}" for unit in ("visits", "days") if settings[f"fade_{unit}"]]
+    ages = [f"{age:g} {unit}{'s' * (age != 1)}" for unit in ("visit", "day") if (age := settings[f"fade_{unit}s"])]
     if ages:
         yield f"an event counts half after {' or '.join(ages)}"
     if settings["rarity"]:

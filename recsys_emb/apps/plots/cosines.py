@@ -27,8 +27,8 @@ def plot_cosines(vectors: Any, keys: Any = None, *, ax: "Axes | None" = None) ->
     ax = axes_for(ax, (side + 1, side))
     labels, style = lettering(points.labels)
     ax.figure.colorbar(ax.imshow(cosines, cmap="RdBu_r", vmin=-1, vmax=1), ax=ax, shrink=0.7)
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, labels)) > 2 else {}
-    ax.set_xticks(range(len(labels)), labels, **slant, **style)
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(labels)), labels, **(slant if max(map(len, labels)) > 2 else {}), **style)
     ax.set_yticks(range(len(labels)), labels, **style)
     ax.set_title(title_for("Cosines", points))
     ax.grid(False)

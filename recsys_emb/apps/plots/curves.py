@@ -52,6 +52,5 @@ def _curves(model: Any) -> pd.DataFrame:
         return pd.DataFrame(checks.fitted(model, vars(model).get("history_")))
     if isinstance(model, Trainer | WordVectors):
         return pd.DataFrame(model.history)
-    raise SettingError(
-        f"Expected a Recommender, an estimator of tables or text, WordVectors or a Trainer, not a {type(model).__name__}."
-    )
+    kinds = "a Recommender, an estimator of tables or text, WordVectors or a Trainer"
+    raise SettingError(f"Expected {kinds}, not a {type(model).__name__}.")

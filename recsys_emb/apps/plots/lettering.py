@@ -48,7 +48,7 @@ def _shortened(label: str) -> str:
 def _missing(letters: str, families: list[str]) -> str:
     from matplotlib.font_manager import FontProperties, findfont, get_font
 
-    fonts = [get_font(findfont(FontProperties([family]))) for family in families]
+    fonts = [get_font(findfont(FontProperties(family=[family]))) for family in families]
     return "".join(each for each in dict.fromkeys(letters) if not any(font.get_char_index(ord(each)) for font in fonts))
 
 

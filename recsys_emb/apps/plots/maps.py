@@ -34,25 +34,28 @@ def plot_map(
     points, named = points_of(vectors, keys, MOST_POINTS, MOST_KEYS), checks.whole_number("labels", labels, least=0)
     plane = on_a_plane(points.vectors, method)
     ax = axes_for(ax, (8, 6))
-    ax.scatter(*plane.T, s=np.clip(4000 / len(plane), 8, 36), alpha=0.7, linewidths=0)
+    size = np.clip(4000 / len(plane), 12, 36)
+    ax.scatter(plane[:, 0], plane[:, 1], size, "C0", alpha=0.35, linewidths=0)
     ax.margins(0.12)
     ax.set_aspect("equal", "datalim")
     ax.set(xticks=[], yticks=[], title=title_for("Map", points))
-    _name(ax, plane, lettering(points.labels[:named]))
+    chosen = plane[_name(ax, plane, lettering(points.labels[:named]))]
+    ax.scatter(chosen[:, 0], chosen[:, 1], size, "C0", linewidths=0)
     return ax
 
 
-def _name(ax: "Axes", plane: np.ndarray, names: Lettering) -> None:
-    """Each label takes the first place round its point that is free, or else is left out."""
+def _name(ax: "Axes", plane: np.ndarray, names: Lettering) -> list[int]:
+    """Each label takes the first place round its point that is free, or else is left out. It gives those that stay."""
     ax.autoscale_view()
     ax.apply_aspect()
-    taken: list[Any] = []
+    taken: dict[int, Any] = {}
     style = {"textcoords": "offset points", "fontsize": "small", "in_layout": False, **names.style}
-    for label, point in zip(names.labels, plane, strict=False):
+    for row, label in enumerate(names.labels):
         for offset, across, up in PLACES:
-            text = ax.annotate(label, point, offset, ha=across, va=up, **style)
+            text = ax.annotate(label, plane[row], offset, ha=across, va=up, **style)
             box = text.get_window_extent()
-            if not box.count_overlaps(taken) and ax.bbox.containsx(box.x0) and ax.bbox.containsx(box.x1):
-                taken.append(box)
+            if not box.count_overlaps(taken.values()) and ax.bbox.containsx(box.x0) and ax.bbox.containsx(box.x1):
+                taken[row] = box
                 break
             text.remove()
+    return list(taken)

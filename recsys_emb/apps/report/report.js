@@ -31,7 +31,7 @@ if (map) {
 
   plane.addEventListener("pointermove", markNearest);
   plane.addEventListener("pointerdown", markNearest);
-  plane.addEventListener("mouseleave", () => mark());
+  plane.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && mark());
   finder.addEventListener("input", () => {
     const wanted = plain(finder.value.trim());
     shown = dots.filter((dot) => !dot.classList.toggle("faded", !plain(dot.dataset.name).includes(wanted)));

@@ -1,5 +1,7 @@
 """The page as a whole."""
 
+from typing import Any
+
 from recsys_emb.apps.report.item_map import item_map
 from recsys_emb.apps.report.samples import sample_users
 from recsys_emb.apps.report.shape import shape_of
@@ -15,9 +17,9 @@ def write_report(evaluation: Evaluation | RatingEvaluation, path: PathLike, *, t
     if not isinstance(evaluation, Evaluation | RatingEvaluation):
         raise SettingError(f"A report is of what evaluate gives, not of a {type(evaluation).__name__}.")
     file = page_path(path)
-    facts = {"title": str(title), "result": evaluation, "shape": shape_of(evaluation.rows), "of_lists": False}
+    facts: dict[str, Any] = {"title": title, "result": evaluation, "shape": shape_of(evaluation.rows)}
     if isinstance(evaluation, Evaluation):
-        facts |= {"of_lists": True, "map": item_map(evaluation.model), "users": sample_users(evaluation)}
-    page = render_page("apps/report/report.html", **facts)
+        facts |= {"map": item_map(evaluation.model), "users": sample_users(evaluation)}
+    page = render_page("apps/report/report.html", of_lists="map" in facts, **facts)
     with replacing(file) as temporary:
         temporary.write_bytes(page.encode(errors="backslashreplace"))

@@ -35,7 +35,7 @@ function element(tag, properties, ...children) {
 }
 
 function entry(item, onclick, { remark = "", className = "" } = {}) {
-  const text = element("span", {}, label(item), element("small", {}, remark));
+  const text = element("span", {}, label(item), element("small", { title: remark }, remark));
   return element("li", { className }, element("button", { onclick, title: `ID ${item.item_id}` }, text));
 }
 

@@ -1,12 +1,13 @@
 """What a request may hold, and what an answer does. The OpenAPI description is made from these."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from recsys_emb.files.limits import LONGEST_ID
 
-LONGEST_LIST, LONGEST_BASKET, LONGEST_SEARCH = 1000, 1000, 200
+# One request must not keep the others waiting for seconds.
+LONGEST_LIST, LONGEST_EXPLAINED_LIST, LONGEST_BASKET, LONGEST_SEARCH = 1000, 100, 1000, 200
 
 # As everywhere, the number 42 and the text "42" are one ID.
 Id = Annotated[
@@ -19,7 +20,9 @@ Id = Annotated[
 class Question(BaseModel):
     model_config = ConfigDict(extra="forbid")  # a misspelt filter must not be passed over
 
-    k: int = Field(10, ge=1, le=LONGEST_LIST, description="The length of the list.")
+    k: Annotated[int, BeforeValidator(lambda k: str(k) if isinstance(k, bool) else k)] = Field(
+        10, ge=1, le=LONGEST_LIST, description="The length of the list."
+    )
 
 
 class Search(Question):
@@ -34,6 +37,13 @@ class Filtered(Question):
 class Personal(Filtered):
     diversity: float = Field(0, ge=0, le=1, description="How hard to re-rank against near-duplicates.")
     explain: bool = Field(False, description="Add the items of the history that did most for each.")
+
+    @field_validator("explain")
+    @classmethod
+    def _is_affordable(cls, explain: bool, given: ValidationInfo) -> bool:
+        if explain and given.data.get("k", 0) > LONGEST_EXPLAINED_LIST:
+            raise ValueError(f"k must then be at most {LONGEST_EXPLAINED_LIST}")
+        return explain
 
 
 class ForUser(Personal):
@@ -81,8 +91,3 @@ class Health(BaseModel):
 
 class Problem(BaseModel):
     detail: str
-
-
-def described(**problems: str) -> dict[int | str, dict[str, Any]]:
-    """For a route's `responses`, from keywords such as `status_404`."""
-    return {int(name[-3:]): {"model": Problem, "description": text} for name, text in problems.items()}

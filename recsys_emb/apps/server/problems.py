@@ -1,9 +1,12 @@
 """Whatever a client got wrong, as a status and one sentence."""
 
+from typing import Any
+
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
+from recsys_emb.apps.server.messages import Problem
 from recsys_emb.errors import RecsysError, TooLargeError, UnknownIdError
 
 
@@ -24,11 +27,27 @@ async def invalid(request: Request, error: RequestValidationError) -> JSONRespon
     if first["type"] == "extra_forbidden":
         return _problem(422, f"There is no parameter {name!r}. /docs lists them.")
     value = f" It is {first['input']!r:.100}." * (first["type"] not in ("missing", "too_long"))
-    return _problem(422, f"{name}: {first['msg']}.{value}")
+    return _problem(422, f"{name}: {first['msg'].removeprefix('Value error, ')}.{value}")
+
+
+async def unreadable(request: Request, error: Exception) -> JSONResponse:
+    return _problem(422, "The body is not JSON in UTF-8, or is nested too deeply.")
+
+
+async def unrouted(request: Request, error: Exception) -> JSONResponse:
+    return _problem(404, "There is no such route. /docs lists them.")
 
 
 def _problem(status: int, message: object) -> JSONResponse:
     return JSONResponse({"detail": str(message).encode(errors="backslashreplace").decode()}, status)
 
 
-HANDLERS = {RecsysError: refused, RequestValidationError: invalid}
+HANDLERS: dict[Any, Any] = {RecsysError: refused, RequestValidationError: invalid, 400: unreadable, 404: unrouted}
+_MEANINGS = {
+    401: "The token is missing or wrong",
+    403: "The host's name is not local",
+    404: "An unknown ID",
+    413: "The body is too large",
+    422: "A bad parameter",
+}
+RESPONSES: dict[Any, Any] = {status: {"model": Problem, "description": text} for status, text in _MEANINGS.items()}

@@ -1,19 +1,17 @@
 """The routes. Each hands its question to the library, and none writes or takes a path."""
 
-import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Annotated, Any
 
-import pandas as pd
 from fastapi import APIRouter, Depends, FastAPI, Query
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from recsys_emb.apps.server import messages
+from recsys_emb.apps.server import asking, messages
+from recsys_emb.apps.server.batching import Ask, Batcher
 from recsys_emb.apps.server.guards import BodyLimit
-from recsys_emb.apps.server.problems import HANDLERS
+from recsys_emb.apps.server.problems import HANDLERS, RESPONSES
 from recsys_emb.apps.server.watching import WatchedModel
 from recsys_emb.markup import render_page
 
@@ -23,10 +21,6 @@ class _AnyText(PathConvertor):
 
 
 register_url_convertor("id", _AnyText())
-import os
-
-MODE = os.environ.get("MODE", "thread")
-_worker = ThreadPoolExecutor(int(os.environ.get("W", 1)))
 
 
 def application(watched: WatchedModel, guard: Callable[..., Any] | None) -> FastAPI:
@@ -37,10 +31,11 @@ def application(watched: WatchedModel, guard: Callable[..., Any] | None) -> Fast
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers=HANDLERS,
+        generate_unique_id_function=lambda route: route.name,
     )
     app.add_middleware(BodyLimit)
+    app.include_router(_questions(Batcher(watched)), dependencies=[Depends(guard)] if guard else [])
     page = render_page("apps/server/basket.html", title="Try the recommender")
-    api = APIRouter(dependencies=[Depends(guard)] if guard else [])
 
     @app.get("/", include_in_schema=False)
     async def basket_page() -> HTMLResponse:
@@ -50,38 +45,39 @@ def application(watched: WatchedModel, guard: Callable[..., Any] | None) -> Fast
     async def health() -> messages.Health:
         return messages.Health(status="ok", saved=watched.served.saved, stale=watched.is_stale)
 
-    @api.get("/users/{user_id:id}/recommendations", response_model=messages.Recommendations)
-    async def recommend(user_id: str, question: Annotated[messages.ForUser, Query()]) -> JSONResponse:
-        return await _answer(lambda: watched.served.model.recommend(user_id, **vars(question)))
-
-    @api.post("/recommendations", response_model=messages.Recommendations)
-    async def recommend_for(question: messages.ForBasket) -> JSONResponse:
-        return await _answer(lambda: watched.served.model.recommend_for(**vars(question)))
-
-    @api.get("/items/{item_id:id}/similar", response_model=messages.SimilarItems)
-    async def similar_items(item_id: str, question: Annotated[messages.Filtered, Query()]) -> JSONResponse:
-        return await _answer(lambda: watched.served.model.similar_items(item_id, **vars(question)))
-
-    @api.get("/items", response_model=messages.Items)
-    async def find_items(question: Annotated[messages.Search, Query()]) -> JSONResponse:
-        return await _answer(lambda: watched.served.finder.find(question.q, question.k))
-
-    app.include_router(api)
     return app
 
 
-async def _answer(ask: Callable[[], pd.DataFrame]) -> JSONResponse:
-    if MODE == "loop":
-        return _as_json(ask())
-    return await asyncio.get_running_loop().run_in_executor(_worker, lambda: _as_json(ask()))
+def _questions(batcher: Batcher) -> APIRouter:
+    router = APIRouter(responses=RESPONSES)
 
+    async def answer(ask: Ask, subject: Any, question: messages.Question) -> JSONResponse:
+        options = question.model_dump(exclude={"items", "q"})
+        return JSONResponse({"items": await batcher.answer(ask, subject, options)})
 
-def _as_json(table: pd.DataFrame) -> JSONResponse:
-    columns = dict(zip(table.columns, table.to_numpy(object).T.tolist(), strict=True))
-    columns.pop("user_id", None)
-    columns["item_id"] = list(map(str, columns.pop("similar_id", columns["item_id"])))
-    if "because" in columns:
-        columns["because"] = [list(map(str, items)) for items in columns["because"]]
-    return JSONResponse(
-        {"items": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]}
-    )
+    @router.get("/users/{user_id:id}/recommendations", response_model=messages.Recommendations)
+    async def recommend(user_id: str, question: Annotated[messages.ForUser, Query()]) -> JSONResponse:
+        """A user's list."""
+        return await answer(asking.for_users, user_id, question)
+
+    @router.post("/users/{user_id:id}/recommendations", response_model=messages.Recommendations)
+    async def recommend_with_long_filters(user_id: str, question: messages.ForUser) -> JSONResponse:
+        """The same, for filters that do not fit in a URL."""
+        return await answer(asking.for_users, user_id, question)
+
+    @router.post("/recommendations", response_model=messages.Recommendations)
+    async def recommend_for_basket(question: messages.ForBasket) -> JSONResponse:
+        """The list for an anonymous basket."""
+        return await answer(asking.for_baskets, question.items, question)
+
+    @router.get("/items/{item_id:id}/similar", response_model=messages.SimilarItems)
+    async def similar_items(item_id: str, question: Annotated[messages.Filtered, Query()]) -> JSONResponse:
+        """The items most like this one."""
+        return await answer(asking.similar_to, item_id, question)
+
+    @router.get("/items", response_model=messages.Items)
+    async def find_items(question: Annotated[messages.Search, Query()]) -> JSONResponse:
+        """Items by name or ID, most popular first."""
+        return await answer(asking.matching, question.q, question)
+
+    return router

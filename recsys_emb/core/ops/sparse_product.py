@@ -18,7 +18,8 @@ def add_sparse_product(
     if jit.fused(out):
         left, right = ((each.offsets, each.indices, each.weights) for each in (bags, table))
         by_column = (out.new_zeros(0) if each is None else each for each in (factors, gauge))
-        jit.run(_add_rows, len(bags), 16, *left, *right, *by_column, out)
+        chunk = min(16, len(bags) // 8 + 1)  # so that a few bags are shared among the threads too
+        jit.run(_add_rows, len(bags), chunk, *left, *right, *by_column, out)
         return
     product = out if factors is None else torch.zeros_like(out)
     # Every entry expands to a whole row of the table, so the entries go a bounded number at a time.

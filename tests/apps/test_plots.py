@@ -1,0 +1,190 @@
+import io
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from matplotlib import font_manager, pyplot
+from matplotlib.figure import Figure
+
+from recsys_emb import (
+    CategoryEmbedder,
+    MissingExtraError,
+    NotFittedError,
+    Recommender,
+    RecsysError,
+    TableRegressor,
+    TextClassifier,
+    Trainer,
+    WordVectors,
+    plot_cosines,
+    plot_map,
+    plot_training,
+)
+from recsys_emb.apps.plots import lettering
+from recsys_emb.core import Embedding
+
+WORDS = WordVectors({"king": [9, 1, 0], "queen": [1, 0, 0.1], "dog": [0, 1, 0], "cat": [0, 8, 1]})
+JAPANESE = {"東京都": [1, 0], "沖縄県": [0, 1], "ほっかいドウ": [1, 1]}
+
+
+@pytest.fixture
+def ax():
+    """They are drawn afterwards, since that is when matplotlib warns of letters and fails on mathematics."""
+    yield (axes := Figure().subplots())
+    axes.figure.savefig(io.BytesIO(), dpi=20)
+
+
+def texts(labels):
+    return [label.get_text() for label in labels]
+
+
+def places(ax):
+    return np.asarray(ax.collections[0].get_offsets())
+
+
+def test_the_heat_map_of_items_has_their_names_and_the_cosines_of_similar_items(ax, model):
+    assert plot_cosines(model, ["n12", "007", "n30"], ax=ax) is ax
+    assert texts(ax.get_xticklabels()) == texts(ax.get_yticklabels()) == ["Thing 12", "007", "Thing 30"]
+    expected = model.similar_items("n12", only=["n30"]).score[0]
+    assert ax.images[0].get_array()[0, 2] == pytest.approx(expected, abs=1e-5) and ax.texts[0].get_text() == "1.00"
+
+
+def test_the_heat_map_of_words(ax):
+    assert np.allclose(plot_cosines(WORDS, ax=ax).images[0].get_array(), WORDS.cosines(list(WORDS)), atol=1e-6)
+
+
+def test_with_no_keys_the_most_popular_items_are_drawn_and_the_title_says_so(ax, clubs):
+    model = Recommender("neighbours", penalty=9).fit(clubs)
+    assert plot_cosines(model, ax=ax).get_title() == "Cosines of the first 20 of 40"
+    counts = clubs.item_id.value_counts()
+    assert counts[list(map(int, texts(ax.get_yticklabels())))].tolist() == counts.tolist()[:20]
+
+
+def test_words_are_mapped_by_direction_and_a_dataframe_as_it_is(ax):
+    king, queen, dog, _ = places(plot_map(WORDS, ax=ax))
+    assert 5 * np.linalg.norm(king - queen) < np.linalg.norm(king - dog) and texts(ax.texts) == list(WORDS)
+    ax.clear()
+    line = places(plot_map(pd.DataFrame({"x": [1, 2, 5]}), ax=ax))[:, 0]
+    assert np.diff(line)[1] / np.diff(line)[0] == pytest.approx(3)
+
+
+def test_a_crowded_map_keeps_groups_together_and_no_two_labels_meet(ax):
+    groups = np.arange(90) % 3
+    vectors = pd.DataFrame(np.eye(3)[groups] + np.random.default_rng(0).normal(0, 0.1, (90, 3))).rename("row {}".format)
+    plane = places(plot_map(vectors, ax=ax))
+    distances = np.linalg.norm(plane[:, None] - plane, axis=2) + np.diag([np.inf] * 90)
+    assert (groups[distances.argmin(1)] == groups).all()
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert 3 < len(boxes) < 50 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+@pytest.mark.parametrize("method", ["pca", "tsne"])
+@pytest.mark.parametrize("vectors", [[[1.0]], [[0, 0], [0, 0]], [[1e30, 0], [0, 1e30]]])
+def test_the_fewest_and_oddest_vectors_can_be_drawn(ax, vectors, method):
+    assert np.isfinite(places(plot_map(pd.DataFrame(vectors), method=method, ax=ax))).all()
+    assert np.isfinite(plot_cosines(pd.DataFrame(vectors), ax=ax).images[0].get_array()).all()
+
+
+@pytest.mark.parametrize("plot", [plot_cosines, plot_map])
+def test_a_label_is_never_mathematics_and_a_long_one_is_cut(ax, plot):
+    plot({r"$\frac$": [1, 0], "tab\t\x1b": [0, 1], "a" * 500: [-1, 0]}, ax=ax)
+    assert texts(ax.get_yticklabels() or ax.texts) == [r"$\frac$", r"tab \x1b", "a" * 31 + "…"]
+
+
+@pytest.mark.parametrize("plot", [plot_cosines, plot_map])
+def test_japanese_is_drawn_in_a_font_that_matplotlib_has_not_listed_yet(ax, plot, monkeypatch):
+    if not lettering._japanese_font():
+        pytest.skip("there is no Japanese font")
+    listed = [font for font in font_manager.fontManager.ttflist if font.name not in lettering.JAPANESE_FONTS]
+    files = {font.fname for font in font_manager.fontManager.ttflist if font.name in lettering.JAPANESE_FONTS}
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", [font for font in listed if font.fname not in files])
+    lettering._japanese_font.cache_clear()
+    plot(JAPANESE, ax=ax)
+    assert texts(ax.get_yticklabels() or ax.texts) == list(JAPANESE)
+
+
+@pytest.mark.parametrize("plot", [plot_cosines, plot_map])
+def test_with_no_such_font_one_warning_names_it(ax, plot, monkeypatch):
+    monkeypatch.setattr(lettering, "_japanese_font", list)
+    with pytest.warns(UserWarning, match="'東京都'.*fonts-noto-cjk") as caught:
+        plot(JAPANESE, ax=ax).figure.savefig(io.BytesIO())
+    assert len(caught) == 1 and caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: plot_map(WORDS, ["king", "knig"]), "no vector for 'knig'"),
+        (lambda: plot_map(WORDS, []), "from 1 to 20,000 keys"),
+        (lambda: plot_map(WORDS, method="umap"), "auto, pca, tsne"),
+        (lambda: plot_map(WORDS, ax=Figure()), "not a Figure"),
+        (lambda: plot_map(Recommender()), "not fitted"),
+        (lambda: plot_cosines(CategoryEmbedder()), "column_vectors"),
+        (lambda: plot_cosines(pd.DataFrame(np.eye(201)), range(201)), "from 1 to 200 keys"),
+        (lambda: plot_cosines({"a": [np.nan]}), "NaN"),
+        (lambda: plot_training(WORDS), "no training curve"),
+        (lambda: plot_training("a.model"), "not a str"),
+    ],
+)
+def test_what_cannot_be_drawn_is_refused_and_leaves_no_figure(call, message):
+    with pytest.raises(RecsysError, match=message):
+        call()
+    assert not pyplot.get_fignums()
+
+
+def test_without_axes_there_is_a_new_figure_and_without_the_extra_its_command(monkeypatch):
+    pyplot.switch_backend("agg")
+    assert plot_map(WORDS).figure is pyplot.gcf()
+    pyplot.close()
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(MissingExtraError, match="pip install matplotlib"):
+        plot_map(WORDS)
+
+
+def curves(ax):
+    return {line.get_label(): list(line.get_ydata()) for side in ax.figure.axes for line in side.lines}
+
+
+@pytest.mark.parametrize("method", ["als", "two-tower", "sequence"])
+def test_a_recommenders_curve_falls_is_saved_and_goes_on_in_an_update(ax, clubs, method, tmp_path):
+    settings = {"penalty": 9, "confidence": 9} if method == "als" else {"learning_rate": 0.1, "loss": "softmax"}
+    Recommender(method, dim=2, epochs=5, **settings).fit(clubs).save(tmp_path / "a.model")
+    model = Recommender.load(tmp_path / "a.model")
+    losses = curves(plot_training(model, ax=ax))[method]
+    assert ax.lines[0].get_xdata().tolist() == [1, 2, 3, 4, 5] and 0 < losses[-1] < losses[0]
+    later = model.update(clubs[:5].assign(user_id=999)).summary().to_dict()["parts"][method]["losses"]
+    assert later[:-1] == losses
+
+
+def test_the_loss_of_als_is_its_objective(clubs):
+    model = Recommender("als", dim=3, penalty=5, confidence=9, epochs=40).fit(clubs)
+    users, items = model.user_vectors(), model.item_vectors()
+    seen = pd.crosstab(clubs.user_id, clubs.item_id).loc[users.index, items.index].to_numpy()
+    squares = ((1 + 8 * seen) * (seen - users @ items.T) ** 2).sum(axis=None)
+    objective = squares + 5 * ((users**2).sum(axis=None) + (items**2).sum(axis=None))
+    assert model.summary().to_dict()["parts"]["als"]["losses"][-1] == pytest.approx(objective / 9 / 840, rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", [TableRegressor, CategoryEmbedder, TextClassifier])
+def test_an_estimators_losses_are_for_one_row_and_are_saved(ax, kind, tmp_path):
+    with pytest.raises(NotFittedError):
+        plot_training(kind())
+    random = np.random.default_rng(0)
+    table, y = pd.DataFrame({"word": random.choice(["tea", "pot"], 200)}), random.integers(2, size=200)
+    kind(random_state=0).fit(table, y).save(tmp_path / "a.model")
+    found = curves(plot_training(kind.load(tmp_path / "a.model"), ax=ax))
+    chance = 0.5 if kind is TableRegressor else np.log(2)  # there is nothing to learn
+    assert [found["training"][-1], found["held out"][-1]] == pytest.approx([chance] * 2, rel=0.1)
+
+
+def test_the_curves_of_word_vectors_and_of_a_trainer(ax):
+    vectors = WordVectors.train(["a b c d"] * 20, dim=4, epochs=3)
+    assert curves(plot_training(vectors, ax=ax)) == {"training": [record["loss"] for record in vectors.history]}
+    assert len(vectors.history) == 3
+    ax.clear()
+    trainer = Trainer(Embedding(3, 2), lambda table, rows: table(rows).square().sum())
+    trainer.fit([torch.tensor([1])], epochs=3, validate=lambda _: len(trainer.history))
+    assert curves(plot_training(trainer, ax=ax))["score"] == [0, 1, 2]
+    assert [side.get_ylabel() for side in ax.figure.axes] == ["Loss", "Validation score"]

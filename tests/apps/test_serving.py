@@ -1,0 +1,158 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+from odd_text import MARKUP
+from servers import Client, serving
+
+from recsys_emb import RatingModel, Recommender
+from recsys_emb.apps.server import watching
+from recsys_emb.apps.server.guards import TOKEN_VARIABLE
+
+NEWCOMER = "/users/new/recommendations"
+
+
+def updated(path):
+    Recommender.load(path).update(pd.DataFrame({"user_id": ["new"], MARKUP: ["n11"]})).save(path)
+
+
+def soon(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_an_update_is_taken_up_with_no_failed_request(own_file, monkeypatch):
+    monkeypatch.setattr(watching, "PAUSE", 0.02)
+    done = threading.Event()
+    with serving(own_file) as server, ThreadPoolExecutor(4) as pool:
+
+        def ask_until_done():
+            sources = []
+            while not done.is_set():
+                sources.append(server.items(NEWCOMER)[0]["source"])
+            return [*sources, server.items(NEWCOMER)[0]["source"]]
+
+        assert server.items(NEWCOMER)[0]["source"] == "popular"
+        clients = [pool.submit(ask_until_done) for _ in range(4)]
+        try:
+            updated(own_file)
+            soon(lambda: server.notes[-1].startswith("Now serving"))
+        finally:
+            done.set()
+        for sources in (client.result() for client in clients):
+            assert sources == sorted(sources, reverse=True) and sources[-1] == "personal"
+
+
+def of_another_kind(path):
+    RatingModel(dim=1).fit(pd.DataFrame({"user": [1, 2], "item": [1, 2], "rating": [1, 5]})).save(path)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-9]), "damaged"),
+        (lambda path: path.write_bytes(b""), "not a recsys_emb model"),
+        (lambda path: path.unlink(), "no such file"),
+        (of_another_kind, "holds a RatingModel"),
+    ],
+)
+def test_a_bad_file_leaves_the_old_model_until_a_good_one_comes(own_file, model, spoil, cause):
+    watched, expected = watching.WatchedModel(own_file, "cpu", (notes := []).append), model.recommend("7")
+    spoil(own_file)
+    for _ in range(4):
+        watched.look()
+    assert watched.is_stale and watched.served.model.recommend("7").equals(expected)
+    assert len(notes) == 1 and "still serving" in notes[0] and cause in notes[0]
+    model.save(own_file)
+    updated(own_file)
+    watched.look(), watched.look()
+    assert not watched.is_stale and watched.served.model.recommend("new").source[0] == "personal"
+
+
+def test_a_file_that_is_still_being_copied_is_not_tried(own_file):
+    watched, whole = watching.WatchedModel(own_file, "cpu", (notes := []).append), own_file.read_bytes()
+    for size in (100, 200, len(whole)):
+        own_file.write_bytes(whole[:size])
+        watched.look()
+    assert not notes
+    watched.look()
+    assert len(notes) == 1 and notes[0].startswith("Now serving")
+
+
+def test_health_says_which_file_answers_and_whether_it_is_stale(own_file, monkeypatch):
+    monkeypatch.setattr(watching, "PAUSE", 0.02)
+    os.utime(own_file, (0, 1_700_000_000))
+    with serving(own_file) as server:
+        assert server.send("/health") == (200, {"status": "ok", "saved": "2023-11-14T22:13:20+00:00", "stale": False})
+        own_file.write_text("oops")
+        soon(lambda: server.send("/health")[1]["stale"])
+        assert server.send("/health")[1]["saved"].startswith("2023") and server.items("/users/7/recommendations")
+
+
+def test_a_token_guards_every_route_but_health(model_file, monkeypatch):
+    monkeypatch.setenv(TOKEN_VARIABLE, "s3cret\n")
+    with serving(model_file) as server:
+        routes = server.send("/openapi.json")[1]["paths"]
+        assert server.send("/health")[0] == 200 and routes.pop("/health") and len(routes) == 4
+        for route, method in ((each, method) for each in routes for method in routes[each]):
+            path, body = route.format(user_id=7, item_id=7), None
+            if method == "post":
+                body = {"items": []} if path == "/recommendations" else {}
+            assert server.items(path, body, Authorization="bearer s3cret", Host="shop.example")
+            for wrong in ("", "s3cret", "Bearer s3cre", "Basic s3cret", "Bearer é"):
+                status, answer = server.send(path, body, Authorization=wrong)
+                assert status == 401 and "Bearer TOKEN" in answer["detail"]
+
+
+def test_with_no_token_only_local_names_are_answered(server):
+    for host in ("localhost:8000", "LOCALHOST", "shop.localhost", "[::1]:8000", "127.0.0.1"):
+        assert server.items("/items", Host=host)
+    for host in ("shop.example", "localhost.example:80", "127.0.0.1.example"):
+        status, answer = server.send("/items", Host=host)
+        assert status == 403 and TOKEN_VARIABLE in answer["detail"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "token", "message"),
+    [
+        ("--port 70000", None, "port must be at most 65,535"),
+        ("--port {taken}", None, "Choose another --host or --port"),
+        ("--host ''", None, "--host is empty"),
+        ("--port 0", "", "is empty"),
+        ("--port 0", "合言葉", "ASCII"),
+        ("--port 0", None, "absent.model: there is no such file"),
+    ],
+)
+def test_a_server_that_cannot_start_says_why(command, monkeypatch, flags, token, message):
+    if token is not None:
+        monkeypatch.setenv(TOKEN_VARIABLE, token)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        error = command(f"serve absent.model {flags.format(taken=taken.getsockname()[1])}", status=2).err
+    assert message in error and error.count("\n") == 1
+
+
+def test_without_the_extra_the_command_that_installs_it_is_given(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert "pip install fastapi uvicorn" in command("serve a.model", status=2).err
+
+
+def test_the_command_listens_on_loopback_and_stops_quietly(model_file):
+    line = [sys.executable, "-m", "recsys_emb", "serve", model_file, "--port", "0"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            address, _, port = process.stderr.readline().rpartition(":")
+            assert (
+                address.endswith("http://127.0.0.1") and len(Client(int(port)).items("/users/7/recommendations")) == 10
+            )
+        finally:
+            process.terminate()
+        assert process.communicate() == ("", "") and process.returncode == 128 + signal.SIGTERM
