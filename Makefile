@@ -1,19 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: demo test test-gpu bench bench-gpu
+.PHONY: demo lint test test-install test-gpu bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/recsys-emb fit data/ratings.csv --items data/items.csv -o demo.model
 	$(BIN)/recsys-emb recommend demo.model 1 2 -k 5
 
-test: .venv/installed
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+test: lint
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-install:
+	PYTHON=$(PYTHON) tests/install.sh
 
 test-gpu: .venv/installed
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('There is no GPU that this torch can use.')"
@@ -27,6 +32,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/sequences.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/daily.py
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/stars.py

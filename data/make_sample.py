@@ -19,6 +19,14 @@ SHELVES = {
     "Twine, 盆栽",
 }
 CUSTOMERS = 300
+PREFECTURES = {
+    "北海道": 0.7,
+    "東京都": 0.1,
+    "京都府": 0.2,
+    "大阪府": 0.1,
+    "福岡県": 0.4,
+    "沖縄県": 0.8,
+}  # shares who leave
 
 
 def make_sample():
@@ -27,9 +35,11 @@ def make_sample():
     items = pd.DataFrame(rows, columns=["name", "shelf"])
     items.insert(0, "item_id", 101 + items.index)
     appeal = random.uniform(0.3, 1, len(items))
-    ratings = []
+    ratings, favourites = [], []
     for user in range(1, CUSTOMERS + 1):
-        favoured = items.shelf.isin(random.choice(list(SHELVES), 2, replace=False)).to_numpy()
+        shelves = random.choice(list(SHELVES), 2, replace=False)
+        favoured = items.shelf.isin(shelves).to_numpy()
+        favourites.append(shelves[0])
         chances = appeal * np.where(favoured, 12, 1)
         for item in random.choice(len(items), random.integers(5, 14), replace=False, p=chances / chances.sum()):
             stars = np.clip(round(random.normal(4.3 if favoured[item] else 2.3, 0.7)), 1, 5)
@@ -37,7 +47,22 @@ def make_sample():
             ratings.append((user, items.item_id[item], stars, day))
     ratings = pd.DataFrame(ratings, columns=["user_id", "item_id", "rating", "date"])
     ratings = ratings.sort_values("date", kind="stable")
-    return {"ratings.csv": ratings, "items.csv": items, **make_invoices(ratings, items, random)}
+    invoices = make_invoices(ratings, items, random)
+    return {"ratings.csv": ratings, "items.csv": items, **invoices, "customers.csv": make_customers(favourites, random)}
+
+
+def make_customers(favourites, random):
+    """Each has named one of their two shelves. The last has only just signed up."""
+    count = CUSTOMERS + 1
+    customers = pd.DataFrame(
+        {
+            "user_id": range(1, count + 1),
+            "prefecture": random.choice(list(PREFECTURES), count),
+            "favourite": [*favourites, "tea"],
+            "age": random.integers(20, 70, count),
+        }
+    )
+    return customers.assign(churned=(random.random(count) < customers.prefecture.map(PREFECTURES)).astype(int))
 
 
 def make_invoices(ratings, items, random):

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from recsys_emb.text.word_vectors import WordVectors
     from recsys_emb.unfitted import NotFittedError
 
+__version__ = "0.1.0"
+
 # Imported on first use, so that `recsys-emb --help` does not wait for torch.
 _HOMES = {
     "CategoryEmbedder": "tabular.embedder",

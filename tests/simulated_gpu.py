@@ -14,7 +14,6 @@ import pytest
 import torch
 from device_jobs import JOBS, shorten
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from recsys_emb.core import LSTMTower, trainer
@@ -58,8 +57,18 @@ class Simulation(TorchDispatchMode):
         return dispatch(function, arguments, keywords or {})
 
 
+def mapped(change, kind, node):
+    """As torch's `tree_map_only`, which is slow."""
+    if isinstance(node, dict):
+        return {name: mapped(change, kind, each) for name, each in node.items()}
+    if isinstance(node, tuple | list):
+        return type(node)([mapped(change, kind, each) for each in node])
+    return change(node) if isinstance(node, kind) else node
+
+
 def dispatch(function, arguments, keywords):
-    tensors = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, torch.Tensor)]
+    mapped((tensors := []).append, torch.Tensor, (arguments, keywords))
+    waits = Simulation.in_step and OnDevice in map(type, tensors) and reads_values(function, arguments, keywords)
     if function in INDEXING and isinstance(arguments[0], OnDevice):  # the indices may be anywhere
         tensors = [arguments[0], *arguments[2:3]]
     places = {isinstance(tensor, OnDevice) for tensor in tensors if isinstance(tensor, OnDevice) or tensor.ndim}
@@ -67,22 +76,19 @@ def dispatch(function, arguments, keywords):
     target = keywords.get("device")
     lands_on_device = target.type == DEVICE.type if target else True in places
     crosses = target and places == {not lands_on_device}
-    assert not (Simulation.in_step and (crosses or reads_values(function, arguments, keywords))), f"{function} waits"
-    inner_arguments, inner_keywords = tree_map_only(OnDevice, lambda tensor: tensor.inner, (arguments, keywords))
+    assert not (waits or (Simulation.in_step and crosses)), f"{function} waits"
+    inner_arguments, inner_keywords = mapped(lambda tensor: tensor.inner, OnDevice, (arguments, keywords))
     if target and lands_on_device:
         inner_keywords["device"] = torch.device("cpu")
     result = function(*inner_arguments, **inner_keywords)
     if function._schema.is_mutable and function._schema.name.endswith("_"):
         return arguments[0]
-    return keywords.get("out", tree_map_only(torch.Tensor, OnDevice, result) if lands_on_device else result)
+    return keywords.get("out", mapped(OnDevice, torch.Tensor, result) if lands_on_device else result)
 
 
 def reads_values(function, arguments, keywords):
     """Whether its result is a number, or has a shape that depends on what a tensor on the device holds."""
-    if (
-        not any(isinstance(leaf, OnDevice) for leaf in tree_leaves(arguments))
-        or keywords.get("output_size") is not None
-    ):
+    if keywords.get("output_size") is not None:
         return False
     if function in INDEXING:
         return any(index is not None and index.dtype == torch.bool for index in arguments[1])

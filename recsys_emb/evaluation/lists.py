@@ -10,7 +10,7 @@ from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import PAIR, baseline_lists, is_among
 from recsys_emb.evaluation.breakdowns import breakdown
 from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
-from recsys_emb.evaluation.intervals import FEWEST_USERS, estimates, paired_gain
+from recsys_emb.evaluation.intervals import estimates, paired_gain
 from recsys_emb.evaluation.judging import by_user, means
 from recsys_emb.evaluation.result import Measure, Result, Rows
 from recsys_emb.files.interactions import Interactions, latest_of_pairs
@@ -39,19 +39,13 @@ class Evaluation(Result):
     liked: float | None
     repeats: bool
 
-    @property
-    def verdict(self) -> str:
-        ours, theirs, rival = self.table.loc["model"], self.table.loc[self.baseline], self.rules[self.baseline]
-        opening = (
-            f"The model's top {self.k} held something that the user went on to choose for {ours.hit_rate:.1%} of "
-            f"users, against {theirs.hit_rate:.1%} for the best simple rule, {rival}"
-        )
-        if ours.users < FEWEST_USERS:
-            return f"{opening}, but {ours.users:.0f} is too few users to tell which is better."
-        if self.gain.low <= 0 <= self.gain.high:
-            return f"{opening}, and this test cannot tell their lists apart in quality."
+    def _compared(self, ours: pd.Series, theirs: pd.Series) -> tuple[str, str]:
         size = f"{abs(self.gain.mean) / theirs.ndcg:.0%} " if theirs.ndcg else ""
-        return f"{opening}, and its lists rank {size}{'better' if self.gain.mean > 0 else 'worse'}, beyond chance."
+        return (
+            f"The model's top {self.k} held something that the user went on to choose for {ours.hit_rate:.1%} of "
+            f"users, against {theirs.hit_rate:.1%}",
+            f"its lists rank {size}{'better' if self.gain.mean > 0 else 'worse'}",
+        )
 
     def test_in_words(self) -> list[str]:
         relevant = "any item" if self.liked is None else f"an item rated {self.liked:.4g} or more"

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pandas as pd
 
-from recsys_emb.evaluation.intervals import Gain
+from recsys_emb.evaluation.intervals import FEWEST_USERS, Gain
 from recsys_emb.files.interactions import DataSummary
 from recsys_emb.markup import Displayed, render
 
@@ -41,9 +41,19 @@ class Result(Displayed, ABC):
     rows: Rows
 
     @property
-    @abstractmethod
     def verdict(self) -> str:
         """One sentence for someone who will not read the table."""
+        figures, difference = self._compared(self.table.loc["model"], self.table.loc[self.baseline])
+        opening = f"{figures} for the best simple rule, {self.rules[self.baseline]}"
+        if (users := self.rows.judged["user_id"].nunique()) < FEWEST_USERS:
+            return f"{opening}, but {users} is too few users to tell which is better."
+        if self.gain.low <= 0 <= self.gain.high:
+            return f"{opening}, and this test cannot tell which is better."
+        return f"{opening}, and {difference}, beyond chance."
+
+    @abstractmethod
+    def _compared(self, ours: pd.Series, theirs: pd.Series) -> tuple[str, str]:
+        """From two rows of the table: a plain figure of each, and by how much they differ."""
 
     @abstractmethod
     def test_in_words(self) -> list[str]: ...

@@ -15,7 +15,7 @@ from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import PAIR, is_among
 from recsys_emb.evaluation.breakdowns import breakdown
 from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
-from recsys_emb.evaluation.intervals import FEWEST_USERS, estimates, resampled_gain
+from recsys_emb.evaluation.intervals import estimates, resampled_gain
 from recsys_emb.evaluation.result import Measure, Result, Rows
 from recsys_emb.files.interactions import Interactions
 from recsys_emb.recommend.ratings.fitted import latest_ratings
@@ -37,19 +37,12 @@ class RatingEvaluation(Result):
     model: RatingModel
     users: int
 
-    @property
-    def verdict(self) -> str:
-        ours, theirs = self.table.loc["model"], self.table.loc[self.baseline]
-        opening = (
-            f"The model's predictions were off by {ours.mae:.2f} on average, against {theirs.mae:.2f} for the best "
-            f"simple rule, {self.rules[self.baseline]}"
-        )
-        if self.users < FEWEST_USERS:
-            return f"{opening}, but {self.users} is too few users to tell which is better."
-        if self.gain.low <= 0 <= self.gain.high:
-            return f"{opening}, and this test cannot tell them apart."
+    def _compared(self, ours: pd.Series, theirs: pd.Series) -> tuple[str, str]:
         size = f"{abs(self.gain.mean) / theirs.rmse:.1%} " if theirs.rmse else ""
-        return f"{opening}, and its RMSE is {size}{'lower' if self.gain.mean > 0 else 'higher'}, beyond chance."
+        return (
+            f"The model's predictions were off by {ours.mae:.2f} on average, against {theirs.mae:.2f}",
+            f"its RMSE is {size}{'lower' if self.gain.mean > 0 else 'higher'}",
+        )
 
     def test_in_words(self) -> list[str]:
         return [f"Held out: {self.held_out} ({self.table['ratings'].iloc[0]:,} ratings by {self.users:,} users)"]

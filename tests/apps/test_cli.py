@@ -9,8 +9,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import recsys_emb
 from recsys_emb import Recommender, RecsysError, evaluate
-from recsys_emb.apps.cli import commands
+from recsys_emb.apps.cli import learning
 
 COMMAND = [sys.executable, "-m", "recsys_emb"]
 
@@ -76,7 +77,7 @@ def test_evaluate_gives_the_librarys_figures_and_ends_with_its_verdict(run):
 
 
 def test_evaluate_takes_every_flag_of_fit():
-    fit, evaluate = (set(inspect.signature(each).parameters) for each in (commands.fit, commands.evaluate))
+    fit, evaluate = (set(inspect.signature(each).parameters) for each in (learning.fit, learning.evaluate))
     assert fit - evaluate == {"output", "checkpoint"}
 
 
@@ -120,6 +121,10 @@ def test_bad_input_gets_one_clear_line(run, write, tmp_path, line, message):
 def test_help_does_not_import_torch():
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
     assert done.returncode == 0 and "recommend" in done.stdout and "torch" not in done.stderr
+
+
+def test_version(command):
+    assert command("--version").out == f"recsys-emb {recsys_emb.__version__}\n"
 
 
 def test_a_closed_pipe_ends_quietly(run):

@@ -1,7 +1,10 @@
 """The commands, in the order of `--help`. The library is imported only once one of them runs."""
 
+from typing import Annotated
+
 import typer
 
+from recsys_emb import __version__
 from recsys_emb.apps.cli.answering import info, recommend, serve, similar
 from recsys_emb.apps.cli.embedding import embed
 from recsys_emb.apps.cli.learning import evaluate, fit
@@ -19,8 +22,17 @@ for command in (fit, recommend, evaluate, similar, serve, update, forget, export
     app.command()(command)
 
 
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"recsys-emb {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def refuse_to_repeat_work(context: typer.Context) -> None:
+def before_any_command(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
     if launch().processes > 1 and context.invoked_subcommand not in ("fit", "recommend"):
         raise SettingError(
             f"Only fit and recommend share out their work. Run {context.invoked_subcommand} without torchrun."

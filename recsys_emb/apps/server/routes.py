@@ -1,13 +1,13 @@
 """The routes. Each hands its question to the library, and none writes or takes a path."""
 
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Query
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from recsys_emb import __version__
 from recsys_emb.apps.server import asking, messages
 from recsys_emb.apps.server.batching import Ask, Batcher
 from recsys_emb.apps.server.guards import BodyLimit
@@ -27,7 +27,7 @@ def application(watched: WatchedModel, guard: Callable[..., Any] | None) -> Fast
     """`guard` stands before every route that tells anything of the data."""
     app = FastAPI(
         title="recsys_emb",
-        version=version("recsys_emb"),
+        version=__version__,
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers=HANDLERS,
