@@ -20,14 +20,19 @@ SAMPLE = Path(__file__).resolve().parents[1] / "data"
 TODAY = pd.DataFrame({"user_id": [1, 2, 400], "item_id": [170, 101, 102], "rating": 5, "date": "2026-01-01"})
 
 
-def shorten(patch):
+def shorten_searches(patch):
     """The same code, less often."""
     patch.setitem(effort.EFFORTS, "normal", replace(effort.EFFORTS["normal"], rescorings=3, refits=2, size=0.5))
     patch.setattr(effort, "FEW_PAIRS", 3000)
-    for module, epochs in ((fitting, 1), (supervised, 1), (sequence, 2)):
-        patch.setattr(module, "MOST_EPOCHS", epochs)
     for name in ("FEWEST_SWEEPS", "MOST_SWEEPS"):
         patch.setattr(sampler, name, 5)
+
+
+def shorten(patch):
+    """And training too."""
+    shorten_searches(patch)
+    for module, epochs in ((fitting, 1), (supervised, 1), (sequence, 2)):
+        patch.setattr(module, "MOST_EPOCHS", epochs)
 
 
 def answers(method, device, folder):

@@ -1,6 +1,4 @@
-import re
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
@@ -8,6 +6,7 @@ import pytest
 import torch
 
 ROOT = Path(__file__).resolve().parents[1]
+pytestmark = pytest.mark.filterwarnings("ignore:No font has letters")
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
@@ -19,17 +18,6 @@ def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch
     with torch.random.fork_rng():
         runpy.run_path(str(script))
     assert capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    "page", ["building-blocks.md", "daily-use.md", "next-item.md", "scaling.md", "tables.md", "text.md"]
-)
-def test_the_code_on_a_page_runs(page, monkeypatch, tmp_path, sample):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(sample, "data")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
 
 
 def test_the_sample_is_what_its_script_makes(sample):

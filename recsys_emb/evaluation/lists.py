@@ -95,7 +95,7 @@ def evaluate_lists(
         data=data.summary(),
         held_out=chosen.in_words,
         model=model,
-        rows=Rows(train, test, truth),
+        tested=Rows(train, test, truth),
         k=k,
         test_rows=len(test),
         new_users=relevant["user_id"][~known].nunique(),

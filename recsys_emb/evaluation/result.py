@@ -38,14 +38,14 @@ class Result(Displayed, ABC):
     data: DataSummary
     held_out: str
     model: Any
-    rows: Rows
+    tested: Rows
 
     @property
     def verdict(self) -> str:
         """One sentence for someone who will not read the table."""
         figures, difference = self._compared(self.table.loc["model"], self.table.loc[self.baseline])
         opening = f"{figures} for the best simple rule, {self.rules[self.baseline]}"
-        if (users := self.rows.judged["user_id"].nunique()) < FEWEST_USERS:
+        if (users := self.tested.judged["user_id"].nunique()) < FEWEST_USERS:
             return f"{opening}, but {users} is too few users to tell which is better."
         if self.gain.low <= 0 <= self.gain.high:
             return f"{opening}, and this test cannot tell which is better."
@@ -62,7 +62,7 @@ class Result(Displayed, ABC):
     def gain_in_words(self) -> str: ...
 
     def to_dict(self) -> dict[str, Any]:
-        facts = {name: value for name, value in vars(self).items() if name not in ("model", "rows")}
+        facts = {name: value for name, value in vars(self).items() if name not in ("model", "tested")}
         for name in ("intervals", "by_history", "by_popularity"):
             table = facts[name].reset_index()
             facts[name] = table.astype(object).where(table.notna(), None).to_dict("records")

@@ -92,7 +92,7 @@ def evaluate_stars(
         data=data.summary(),
         held_out=chosen.in_words,
         model=model,
-        rows=Rows(shown.frame, held, test),
+        tested=Rows(shown.frame, held, test),
         users=len(sums),
     )
 

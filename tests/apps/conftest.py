@@ -6,14 +6,6 @@ from odd_text import MARKUP, NAMES, ODD_IDS
 from servers import serving
 
 from recsys_emb import Recommender, evaluate
-from recsys_emb.apps.server.guards import TOKEN_VARIABLE
-
-
-@pytest.fixture(scope="session", autouse=True)
-def no_token():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv(TOKEN_VARIABLE, raising=False)
-        yield
 
 
 @pytest.fixture(scope="session")

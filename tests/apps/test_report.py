@@ -41,7 +41,7 @@ def test_samples_show_training_rows_and_the_models_own_lists(evaluation, odd):
     samples = sample_users(evaluation)
     assert len({each.user for each in samples}) == 4 and samples[0].rows < samples[-1].rows
     for sample in samples:
-        had, held = (rows.item_id[rows.user_id == sample.user] for rows in evaluation.rows[:2])
+        had, held = (rows.item_id[rows.user_id == sample.user] for rows in evaluation.tested[:2])
         lists = evaluation.model.recommend(sample.user, explain=True)
         assert [item.label for item in sample.latest] == labels[had[::-1]].tolist()
         reasons = [labels[because].tolist() for because in lists.because]

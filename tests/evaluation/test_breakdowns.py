@@ -15,7 +15,7 @@ def result(sample):
 
 
 def test_each_group_of_users_has_the_ndcg_of_its_own_lists(result):
-    train, _, truth = result.rows
+    train, _, truth = result.tested
     lengths, groups = truth.user_id.map(train.user_id.value_counts()), result.by_history.xs("model", level="name")
     for label, group in groups.iterrows():
         mine = truth[lengths.between(int(label.split()[0]), int(label.split()[-1]))]

@@ -33,7 +33,7 @@ class Sample(NamedTuple):
 
 def sample_users(result: Evaluation) -> list[Sample]:
     """They are chosen by their histories alone, so that good lists are not favoured."""
-    train, judged = result.rows.train, result.rows.judged
+    train, judged = result.tested.train, result.tested.judged
     lengths = train["user_id"].value_counts().reindex(judged["user_id"].unique()).sort_values(kind="stable")
     labels = labelled_items(result.model)["label"].rename(str)
 

@@ -17,7 +17,7 @@ def write_report(evaluation: Evaluation | RatingEvaluation, path: PathLike, *, t
     if not isinstance(evaluation, Evaluation | RatingEvaluation):
         raise SettingError(f"A report is of what evaluate gives, not of a {type(evaluation).__name__}.")
     file = page_path(path)
-    facts: dict[str, Any] = {"title": title, "result": evaluation, "shape": shape_of(evaluation.rows)}
+    facts: dict[str, Any] = {"title": title, "result": evaluation, "shape": shape_of(evaluation.tested)}
     if isinstance(evaluation, Evaluation):
         facts |= {"map": item_map(evaluation.model), "users": sample_users(evaluation)}
     page = render_page("apps/report/report.html", of_lists="map" in facts, **facts)

@@ -1,5 +1,6 @@
 """Opening the port, and running the server on it."""
 
+import gc
 import ipaddress
 import os
 import re
@@ -20,6 +21,7 @@ GRACE = 10  # seconds, for the requests in hand once it is told to stop
 
 
 def serve(path: Path, host: str, port: int, device: str, note: Callable[[str], None]) -> None:
+    gc.freeze()  # or a collection would now and then spend 0.2 s on the libraries' own objects
     with prepared(path, host, port, device, note) as (server, listener):
         server.run([listener])
 

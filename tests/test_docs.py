@@ -1,0 +1,80 @@
+"""The code and commands of each page run, in order, in a folder that holds the sample."""
+
+import re
+import shlex
+import shutil
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from device_jobs import shorten_searches
+from matplotlib import pyplot
+from servers import movielens_mirror, serving
+
+import recsys_emb
+import recsys_emb.core
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", ROOT / "README.ja.md", *sorted(ROOT.glob("docs/*.md"))]
+RUN_ELSEWHERE = ("pip", "make", "torchrun", ".venv/bin/python")
+pytestmark = pytest.mark.filterwarnings("ignore:No font has letters")
+
+
+def blocks(page):
+    return re.findall(r"(?ms)^```(python|console)\n(.*?)^```", page.read_text("utf-8"))
+
+
+@pytest.fixture
+def stand_ins(monkeypatch, sample, tmp_path):
+    """For what would be downloaded."""
+    encoder = SimpleNamespace(encode=lambda texts: np.random.default_rng(0).normal(size=(len(texts), 384)))
+    monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=lambda name: encoder))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    ratings = pd.read_csv(sample / "ratings.csv").set_axis(["userId", "movieId", "rating", "timestamp"], axis=1)
+    movies = pd.read_csv(sample / "items.csv").set_axis(["movieId", "title", "genres"], axis=1)
+    with movielens_mirror(ratings.to_csv(index=False), movies.to_csv(index=False)):
+        yield
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page, command, monkeypatch, sample, stand_ins):
+    shutil.copytree(sample, "data")
+    shorten_searches(monkeypatch)
+    pyplot.switch_backend("agg")
+    names = {}
+    with ExitStack() as stack:
+        stack.callback(pyplot.close, "all")
+        for language, code in blocks(page):
+            if language == "python":
+                exec(code, names)
+                continue
+            for words in (shlex.split(line, comments=True) for line in code.splitlines()):
+                if words[:2] == ["recsys-emb", "serve"]:
+                    server = stack.enter_context(serving(*words[2:]))
+                elif words[0] == "recsys-emb":
+                    command(shlex.join(words[1:]))
+                elif words[0] == "curl":
+                    flags = dict(zip(words[2::2], words[3::2], strict=True))
+                    assert server.items(words[1].removeprefix("http://127.0.0.1:8000"), flags.get("-d"))
+                else:
+                    assert words[0] in RUN_ELSEWHERE
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page_and_the_reference_every_public_name():
+    readme, reference = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/api.md"))
+    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
+    assert [name for name in recsys_emb.__all__ + recsys_emb.core.__all__ if f"`{name}`" not in reference] == []
