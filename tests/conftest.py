@@ -16,7 +16,7 @@ from recsys_emb.core.ops import jit
 
 ROOT = Path(__file__).resolve().parents[1]
 collect_ignore = ["simulated_gpu.py", "distributed/two_ranks.py"]  # each needs a process of its own
-collect_ignore_glob = ["*/conftest.py"]  # as modules with doctests, their names would clash
+collect_ignore_glob = ["conftest.py", "*/conftest.py"]  # as modules with doctests, their names would clash
 os.environ.pop("RECSYS_EMB_TOKEN", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

@@ -15,6 +15,7 @@ from recsys_emb.evaluation.judging import by_user, means
 from recsys_emb.evaluation.result import Measure, Result, Rows
 from recsys_emb.files.interactions import Interactions, latest_of_pairs
 from recsys_emb.recommend.recommender import Recommender
+from recsys_emb.wording import counted
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,22 +43,22 @@ class Evaluation(Result):
     def _compared(self, ours: pd.Series, theirs: pd.Series) -> tuple[str, str]:
         size = f"{abs(self.gain.mean) / theirs.ndcg:.0%} " if theirs.ndcg else ""
         return (
-            f"The model's top {self.k} held something that the user went on to choose for {ours.hit_rate:.1%} of "
-            f"users, against {theirs.hit_rate:.1%}",
-            f"its lists rank {size}{'better' if self.gain.mean > 0 else 'worse'}",
+            f"lists rank {size + ('better' if self.gain.mean > 0 else 'worse') if self.gain.mean else 'no better'}",
+            f"its top {self.k} held something that the user went on to choose for {ours.hit_rate:.1%} of users, and "
+            f"the rule's for {theirs.hit_rate:.1%}",
         )
 
     def test_in_words(self) -> list[str]:
         relevant = "any item" if self.liked is None else f"an item rated {self.liked:.4g} or more"
         return [
-            f"Held out: {self.held_out} ({self.test_rows:,} rows)",
+            f"Held out: {self.held_out} ({counted(self.test_rows, 'row')})",
             f"Relevant: {relevant}, {'seen before or not' if self.repeats else 'if new to the user'}",
-            *[f"Not scored: {self.new_users:,} users with no earlier rows"] * (self.new_users > 0),
+            *[f"Not scored: {counted(self.new_users, 'user')} with no earlier rows"] * (self.new_users > 0),
             f"Lists: the top {self.k} of the whole catalogue",
         ]
 
     def gain_in_words(self) -> str:
-        return f"NDCG less that of {self.baseline}: {self.gain}"
+        return f"NDCG gain over {self.baseline}: {self.gain}"
 
 
 def evaluate_lists(
@@ -73,8 +74,9 @@ def evaluate_lists(
     truth, asked = relevant[known], relevant["user_id"][known].drop_duplicates()
     if truth.empty:
         raise DataError(
-            f"There is nothing to judge: of {chosen.in_words}, none is a like by a user with other rows"
-            f"{'' if options.repeats else ', of an item new to them'}. Try another {option('split')} or more data."
+            f"There is nothing to judge in {chosen.in_words}. It takes a user who has rows to learn from, and a liked "
+            f"item among those held out{'' if options.repeats else ' that is new to them'}. Try another "
+            f"{option('split')} or more data."
         )
     model.fit(shown, **extras)
     lists = {"model": model.recommend(asked, k), **dict(baseline_lists(train, asked, k, options.repeats, liked))}

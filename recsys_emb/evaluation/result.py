@@ -1,6 +1,7 @@
 """What an evaluation found, of lists or of stars, in figures and in words."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -43,17 +44,18 @@ class Result(Displayed, ABC):
     @property
     def verdict(self) -> str:
         """One sentence for someone who will not read the table."""
-        figures, difference = self._compared(self.table.loc["model"], self.table.loc[self.baseline])
-        opening = f"{figures} for the best simple rule, {self.rules[self.baseline]}"
+        difference, figures = self._compared(self.table.loc["model"], self.table.loc[self.baseline])
         if (users := self.tested.judged["user_id"].nunique()) < FEWEST_USERS:
-            return f"{opening}, but {users} is too few users to tell which is better."
-        if self.gain.low <= 0 <= self.gain.high:
-            return f"{opening}, and this test cannot tell which is better."
-        return f"{opening}, and {difference}, beyond chance."
+            doubt = f"but {users} is too few users to tell"
+        else:
+            doubt = "but this test cannot tell them apart" if self.gain.low <= 0 <= self.gain.high else "beyond chance"
+        return (
+            f"Against the best simple rule ({self.rules[self.baseline]}), the model's {difference}, {doubt}; {figures}."
+        )
 
     @abstractmethod
     def _compared(self, ours: pd.Series, theirs: pd.Series) -> tuple[str, str]:
-        """From two rows of the table: a plain figure of each, and by how much they differ."""
+        """From two rows of the table: how they differ in what was tested, and a plainer figure of each."""
 
     @abstractmethod
     def test_in_words(self) -> list[str]: ...
@@ -73,5 +75,5 @@ class Result(Displayed, ABC):
         table = self.table.to_string(float_format="{:.4f}".format)
         return "\n".join([str(self.data), *self.test_in_words(), f"\n{table}\n", self.gain_in_words(), self.verdict])
 
-    def __html__(self) -> str:
-        return render("evaluation/result.html", result=self)
+    def __html__(self, without: Collection[str] = ()) -> str:
+        return render("evaluation/result.html", result=self, without=without)

@@ -20,6 +20,7 @@ from recsys_emb.evaluation.result import Measure, Result, Rows
 from recsys_emb.files.interactions import Interactions
 from recsys_emb.recommend.ratings.fitted import latest_ratings
 from recsys_emb.recommend.ratings.rating_model import RatingModel
+from recsys_emb.wording import counted
 
 BIAS_PENALTY, BIAS_STEPS = 5.0, 30
 
@@ -40,15 +41,16 @@ class RatingEvaluation(Result):
     def _compared(self, ours: pd.Series, theirs: pd.Series) -> tuple[str, str]:
         size = f"{abs(self.gain.mean) / theirs.rmse:.1%} " if theirs.rmse else ""
         return (
-            f"The model's predictions were off by {ours.mae:.2f} on average, against {theirs.mae:.2f}",
-            f"its RMSE is {size}{'lower' if self.gain.mean > 0 else 'higher'}",
+            f"RMSE is {size + ('lower' if self.gain.mean > 0 else 'higher') if self.gain.mean else 'no lower'}",
+            f"its predictions were off by {ours.mae:.2f} on average, and the rule's by {theirs.mae:.2f}",
         )
 
     def test_in_words(self) -> list[str]:
-        return [f"Held out: {self.held_out} ({self.table['ratings'].iloc[0]:,} ratings by {self.users:,} users)"]
+        ratings = counted(len(self.tested.judged), "rating")
+        return [f"Held out: {self.held_out} ({ratings} by {counted(self.users, 'user')})"]
 
     def gain_in_words(self) -> str:
-        return f"RMSE of {self.baseline} less the model's: {self.gain}"
+        return f"RMSE gain over {self.baseline}: {self.gain}"
 
 
 def evaluate_stars(

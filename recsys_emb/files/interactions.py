@@ -17,7 +17,7 @@ from recsys_emb.files.limits import LARGEST_NUMBER
 from recsys_emb.files.numbers import parse_numbers
 from recsys_emb.files.tables import Source, Table, read_table
 from recsys_emb.files.times import parse_event_times
-from recsys_emb.markup import Displayed
+from recsys_emb.markup import Displayed, for_a_notebook
 from recsys_emb.terminal import inert
 
 FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
@@ -61,7 +61,7 @@ class Form:
     given: dict[str, Any]  # `sep`, `encoding` and `header`, each None unless it was given
 
 
-class Interactions(Displayed):
+class Interactions:
     """What `read_interactions` gives.
 
     `frame` has one row for each event, in file order: `user_id`, `item_id`, and those of `rating`, `weight`
@@ -84,8 +84,8 @@ class Interactions(Displayed):
     def __repr__(self) -> str:
         return f"Interactions\n{self._summary}"
 
-    def __html__(self) -> str:
-        return self._summary.__html__()
+    def _repr_html_(self) -> str:
+        return for_a_notebook(self._summary, "Interactions")
 
 
 def read_interactions(

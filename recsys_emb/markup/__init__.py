@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Collection
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -9,16 +10,22 @@ from typing import Any
 import jinja2
 
 from recsys_emb.terminal import inert
+from recsys_emb.wording import counted
 
 
 class Displayed:
     """A notebook shows it as a template does. Left to itself, that is its printed lines of `Label: text`."""
 
-    def __html__(self) -> str:
-        return render("markup/lines.html", lines=repr(self).split("\n"))
+    def __html__(self, without: Collection[str] = ()) -> str:
+        """`without` the lines that have these labels."""
+        return render("markup/lines.html", lines=repr(self).split("\n"), without=without)
 
     def _repr_html_(self) -> str:
-        return render("markup/notebook.html", shown=self)
+        return for_a_notebook(self)
+
+
+def for_a_notebook(shown: Displayed, heading: str = "") -> str:
+    return render("markup/notebook.html", shown=shown, heading=heading)
 
 
 def render(template: str, **facts: Any) -> str:
@@ -47,5 +54,5 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["written"] = format
+    environment.filters |= {"written": format, "counted": counted}
     return environment

@@ -23,7 +23,12 @@ def for_baskets(
 ) -> tuple[np.ndarray, dict[str, object]]:
     """Which basket each result row is for, and the result's columns."""
     listed = [each if isinstance(each, list) else ids.as_column(each).array for each in baskets]
-    rows = torch.from_numpy(model.items.transform(list(chain.from_iterable(listed))))
+    items = list(chain.from_iterable(listed))
+    if items and isinstance(items[0], list):
+        raise DataError(
+            "A basket is a list of item IDs, and this holds lists. For many baskets, use recommend_for_each."
+        )
+    rows = torch.from_numpy(model.items.transform(items))
     steps = Bags(running_total(torch.tensor(list(map(len, listed)), dtype=torch.int64)), rows, torch.ones(len(rows)))
     histories = Histories.of_baskets(steps.where(rows != UNKNOWN)).to(model.device)
     return answers.recommendations(model, histories, wanted, filters(model, only, exclude)[0], histories)

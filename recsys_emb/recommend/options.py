@@ -12,6 +12,7 @@ from recsys_emb.recommend.feedback import liked_from
 from recsys_emb.recommend.parts import PARTS
 
 METHODS = ("auto", "als", "two-tower", "sequence", "neighbours", "popular")
+_WIDTHS_ELSEWHERE = ("factors", "no_components", "n_factors")  # in implicit, LightFM and Surprise
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Options:
         for name in settings:
             if name not in public:
                 remedy = f"Its settings are: {', '.join(public)}." if public else "It takes none."
+                remedy += " The width of the vectors is dim." * (name in _WIDTHS_ELSEWHERE)
                 raise SettingError(f"The method {method!r} has no setting {name!r}. {remedy}")
         return cls(
             method,

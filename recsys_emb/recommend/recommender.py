@@ -25,6 +25,7 @@ from recsys_emb.files.paths import PathLike, made_folder
 from recsys_emb.files.states import as_read
 from recsys_emb.files.tables import Source, is_table
 from recsys_emb.launch import launch
+from recsys_emb.markup import for_a_notebook
 from recsys_emb.recommend import answers, frames
 from recsys_emb.recommend.asking import Asked
 from recsys_emb.recommend.baskets import for_baskets, labelled
@@ -38,6 +39,7 @@ from recsys_emb.recommend.parts.training import Crew, follow
 from recsys_emb.recommend.request import Request
 from recsys_emb.recommend.summary import ModelSummary
 from recsys_emb.recommend.updating import updated
+from recsys_emb.wording import counted
 
 _KIND = "Recommender"
 
@@ -290,10 +292,10 @@ class Recommender:
         if self._fitted is None:
             return f"<Recommender {self._options.method!r}, not fitted>"
         users, items = len(self._fitted.users.categories), len(self._fitted.items.categories)
-        return f"<Recommender {self._options.method!r}, {users:,} users, {items:,} items>"
+        return f"<Recommender {self._options.method!r}, {counted(users, 'user')}, {counted(items, 'item')}>"
 
     def _repr_html_(self) -> str | None:
-        return None if self._fitted is None else self.summary()._repr_html_()
+        return None if self._fitted is None else for_a_notebook(self.summary(), repr(self).strip("<>"))
 
     @property
     def _model(self) -> Model:

@@ -2,7 +2,7 @@
 
 import copy
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.search.judge import FEWEST_USERS, HOLDOUT
 from recsys_emb.recommend.side_summary import tables_in_words
 from recsys_emb.terminal import inert
+from recsys_emb.wording import counted
 
 Facts = dict[str, Any]
 _PARTS = {
@@ -89,9 +90,9 @@ class ModelSummary(Displayed):
     def __repr__(self) -> str:
         return inert("\n".join([*self._inputs(), "Parts:", *map(str, _parts(self._facts)), *self._choices()]))
 
-    def __html__(self) -> str:
+    def __html__(self, without: Collection[str] = ()) -> str:
         lines = "\n".join([*self._choices(), *self._inputs()]).split("\n")
-        return render("recommend/summary.html", parts=_parts(self._facts), lines=lines)
+        return render("recommend/summary.html", parts=_parts(self._facts), lines=lines, without=without)
 
     def _inputs(self) -> list[str]:
         facts = self._facts
@@ -99,7 +100,8 @@ class ModelSummary(Displayed):
             f"Method: {facts['method']}" + ", with seen items recommended too" * facts["repeats"],
             str(self._data),
             *upkeep_in_words(facts),
-            f"Fitted on: {facts['users']:,} users, {facts['items']:,} items, {facts['pairs']:,} distinct pairs",
+            f"Fitted on: {counted(facts['users'], 'user')}, {counted(facts['items'], 'item')}, "
+            + counted(facts["pairs"], "distinct pair"),
         ]
         if facts["named_items"] is not None:
             lines.append(f"Names: {facts['named_items']:,} of {facts['items']:,} items have one")
@@ -125,13 +127,14 @@ class ModelSummary(Displayed):
 
 def upkeep_in_words(facts: Facts) -> Iterator[str]:
     if last := facts["last_update"]:
-        yield f"Updates: {facts['updates']:,} since the fit, which added {facts['rows_added']:,} rows. The last:"
+        added = counted(facts["rows_added"], "row")
+        yield f"Updates: {facts['updates']:,} since the fit, which added {added}. The last:"
         if last["rows_read"]:
             rows = DataSummary(*(last[field.name] for field in fields(DataSummary)))
             yield textwrap.indent(str(rows), "  ")
-        yield f"  New: {last['new_users']:,} users, {last['new_items']:,} items"
+        yield f"  New: {counted(last['new_users'], 'user')}, {counted(last['new_items'], 'item')}"
     if facts["forgotten_users"]:
-        yield f"Forgotten: {facts['forgotten_users']:,} users"
+        yield f"Forgotten: {counted(facts['forgotten_users'], 'user')}"
 
 
 def _feedback(facts: Facts) -> Iterator[str]:
@@ -172,8 +175,8 @@ def _emphasis(settings: Facts) -> Iterator[str]:
 def _validation(facts: Facts) -> Iterator[str]:
     validation = facts["validation"]
     yield (
-        f"Validation: {validation['trials']:,} trials at {facts['effort']} effort, on {_SPLITS[validation['split']]}; "
-        "the winner was then fitted on all rows"
+        f"Validation: {counted(validation['trials'], 'trial')} at {facts['effort']} effort, on "
+        f"{_SPLITS[validation['split']]}; the winner was then refitted with those rows too"
     )
     scores = ", ".join(f"{name} {score:.4f}" for name, score in validation["ndcg"].items())
-    yield f"  NDCG@{validation['k']} over {validation['users']:,} users: {scores}"
+    yield f"  NDCG@{validation['k']} over {counted(validation['users'], 'user')}: {scores}"

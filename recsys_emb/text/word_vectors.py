@@ -26,6 +26,7 @@ from recsys_emb.files.vector_files import read_vectors
 from recsys_emb.files.vector_output import write_vectors
 from recsys_emb.text import word2vec
 from recsys_emb.text.inputs import as_tokens
+from recsys_emb.wording import counted
 
 
 class WordVectors:
@@ -137,7 +138,7 @@ class WordVectors:
         return len(self._matrix)
 
     def __repr__(self) -> str:
-        return f"<WordVectors, {len(self):,} words, {self.dim} dimensions>"
+        return f"<WordVectors, {counted(len(self), 'word')}, {self.dim} dimensions>"
 
     @cached_property
     def _directions(self) -> DotTable:

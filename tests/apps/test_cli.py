@@ -224,7 +224,7 @@ def test_update_renews_a_model_in_place_or_under_another_name(run, write, tmp_pa
     assert "lacks the users' column" in run("update a.model today.csv", status=2).err
     assert "is also an input" in run("update a.model today.csv --user who -o today.csv", status=2).err
     result = run("update a.model today.csv --user who --items new.csv -o b.model")
-    assert result.out == "" and "2 read, 2 kept" in result.err and "New: 1 users, 1 items" in result.err
+    assert result.out == "" and "2 read, 2 kept" in result.err and "New: 1 user, 1 item" in result.err
     assert (tmp_path / "a.model").read_bytes() == before
     run("update a.model today.csv --user who --items new.csv")
     assert (tmp_path / "a.model").read_bytes() == (tmp_path / "b.model").read_bytes()

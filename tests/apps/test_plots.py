@@ -7,6 +7,7 @@ import pytest
 import torch
 from matplotlib import font_manager, pyplot
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from recsys_emb import (
     CategoryEmbedder,
@@ -76,7 +77,8 @@ def test_a_crowded_map_keeps_groups_together_and_no_two_labels_meet(ax):
     plane = places(plot_map(vectors, ax=ax))
     distances = np.linalg.norm(plane[:, None] - plane, axis=2) + np.diag([np.inf] * 90)
     assert (groups[distances.argmin(1)] == groups).all()
-    boxes = [text.get_window_extent() for text in ax.texts]
+    ax.figure.draw_without_rendering()
+    boxes = [Text.get_window_extent(text) for text in ax.texts]
     assert 3 < len(boxes) < 50 and all(box.count_overlaps(boxes) == 1 for box in boxes)
 
 

@@ -25,15 +25,19 @@ def test_the_command_writes_every_section_and_still_prints_its_verdict(command, 
     assert list(found) == ["result", "groups", "data", "model", "map", "users"]
     assert found["result"].startswith(out.splitlines()[-1]) and "95% interval" in found["result"]
     assert "992 read" in found["data"] and "blank user: " in found["data"] and "2025-07-01 to " in found["data"]
-    assert "trials at quick effort" in found["model"] and "held out for the test" in found["model"]
-    assert "because of" in found["users"] and "Sencha" in (tmp_path / "a.html").read_text("utf-8")
+    assert "trials at quick effort" in found["model"] and "dropped" not in found["model"]
+    assert (
+        "--items" not in found["map"]
+        and "because of" in found["users"]
+        and "Sencha" in (tmp_path / "a.html").read_text("utf-8")
+    )
 
 
 def test_the_shape_counts_every_row_that_was_kept(evaluation, tmp_path):
     write_report(evaluation, tmp_path / "a.html")
     shape = sections(tmp_path / "a.html")["data"]
     assert "Users 120, with a median of 7 rows" in shape and "17.5% of all pairs" in shape
-    assert "Users, by their number of rows 7 120" in shape
+    assert "Users, by their number of rows 3 to 9 120" in shape
 
 
 def test_samples_show_training_rows_and_the_models_own_lists(evaluation, odd):
@@ -55,6 +59,13 @@ def test_the_map_keeps_each_club_together(clubs, method):
     plane, club = points[["x", "y"]].to_numpy(), points.index.to_numpy() // 10
     centres = np.stack([plane[club == each].mean(0) for each in range(4)])
     assert (np.linalg.norm(plane[:, None] - centres, axis=2).argmin(1) == club).mean() > 0.7
+
+
+def test_a_report_with_no_names_says_how_to_get_them_and_a_repeat_is_not_its_own_reason(clubs, tmp_path):
+    model = Recommender("als", repeats=True, dim=2, penalty=9, confidence=9, epochs=2)
+    write_report(evaluate(pd.concat([clubs, clubs]), model=model), tmp_path / "a.html")
+    found = sections(tmp_path / "a.html")
+    assert "--items" in found["map"] and "having had it before" in found["users"]
 
 
 def test_a_report_of_stars(sample, tmp_path):

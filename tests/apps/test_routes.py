@@ -50,6 +50,7 @@ def test_repeats_and_the_filters_of_similar_items(server, model):
     assert server.items("/users/n21/recommendations?repeats=true") == as_items(model.recommend("n21", repeats=True))
     assert [item["item_id"] for item in server.items("/items/7/similar?only=n30&only=n31&exclude=n30")] == ["n31"]
     assert server.items("/recommendations", {"items": [], "only": []}) == []
+    assert server.items("/recommendations", {"items": [], "only": [7.0, "tea, green"]})[0]["item_id"] == "7"
 
 
 def test_a_stranger_and_an_empty_basket_get_popular_items_marked_so(server):
@@ -78,7 +79,14 @@ def test_a_method_that_has_no_similar_items_says_so(clubs, tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "found"),
-    [("らて", ["抹茶ラテ"]), ("ﾗﾃ 抹茶", ["抹茶ラテ"]), ("LAIT cafe", ["Café au lait"]), ("$5", [MARKUP]), (".*", [])],
+    [
+        ("5〜9", ["５～９"]),
+        ("らて", ["抹茶ラテ"]),
+        ("ﾗﾃ 抹茶", ["抹茶ラテ"]),
+        ("LAIT cafe", ["Café au lait"]),
+        ("$5", [MARKUP]),
+        (".*", []),
+    ],
 )
 def test_a_search_ignores_case_width_accents_and_kana(server, words, found):
     assert [item["name"] for item in server.items(f"/items?q={quote(words)}")] == found
@@ -98,10 +106,14 @@ def test_a_search_gives_the_exact_id_and_then_the_most_popular(server, model):
         ("/users/7", None, 404, "no such route"),
         ("/users/7/recommendations?k=0", None, 422, "k: Input should be greater than or equal to 1. It is '0'"),
         ("/users/7/recommendations?k=1001", None, 422, "1000"),
-        ("/users/7/recommendations?k=101&explain=1", None, 422, "explain: k must then be at most 100"),
+        ("/users/7/recommendations?k=101&explain=1", None, 422, "explain: It must be false where k is over 100"),
         ("/users/7/recommendations?k=ten&explain=1", None, 422, "k: "),
         ("/users/7/recommendations?diversity=nan", None, 422, "diversity: "),
         ("/users/7/recommendations?exlude=7", None, 422, "no parameter 'exlude'"),
+        ("/users/7/recommendations?exclude=n10,n11", None, 422, "only=1&only=2"),
+        ("/users/7/recommendations?exclude=n10", {}, 422, "Move those in the URL"),
+        ("/recommendations?items=7", None, 405, "takes POST"),
+        ("/recommendations", {"items": [2.0**53]}, 422, "text or a whole number"),
         ("/items?q=" + "a" * 201, None, 422, "q: "),
         ("/recommendations", {}, 422, "items: Field required"),
         ("/recommendations", {"items": "7"}, 422, "items: "),

@@ -91,7 +91,10 @@ def test_a_loaded_model_updates_as_the_first_does_and_nothing_is_searched(fitted
     assert saved(model.update(TODAY)) == saved(twin)
     assert_frame_equal(reloaded(model).recommend(), model.recommend(), check_exact=True)
     assert saved(fitted(method)) == before
-    assert all(model.summary().to_dict()[key] == fitted(method).summary().to_dict()[key] for key in ("parts", "data"))
+    now, then = (each.summary().to_dict() for each in (model, fitted(method)))
+    for part in (*now["parts"].values(), *then["parts"].values()):
+        del part["losses"]
+    assert (now["parts"], now["data"]) == (then["parts"], then["data"])
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -104,7 +107,7 @@ def test_a_file_sent_twice_is_skipped_and_counted(fitted, method, timed_clubs):
     facts = twice.summary().to_dict()
     assert (facts["updates"], facts["rows_added"]) == (2, 31)
     assert (facts["last_update"]["rows_kept"], facts["last_update"]["dropped"]) == (0, {"already in the model": 31})
-    assert "871 read, 31 kept, 840 dropped (already in the model: 840)\n  New: 1 users, 1 items" in str(
+    assert "871 read, 31 kept, 840 dropped (already in the model: 840)\n  New: 1 user, 1 item" in str(
         overlapping.summary()
     )
 

@@ -13,6 +13,7 @@ from recsys_emb.apps.cli.outputs import check_results
 from recsys_emb.apps.cli.showing import note, print_runs, show, show_facts, with_reasons_by_name
 from recsys_emb.errors import SettingError
 from recsys_emb.launch import launch
+from recsys_emb.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +59,7 @@ def recommend(
         print_runs(map(noted, recommender.iter_recommendations(**for_users)), with_reasons_by_name)
     else:
         sources.update(counts := recommender.write_recommendations(output, raw=raw, **for_users))
-        note(f"Wrote {sum(counts.values()):,} rows to {output}")
+        note(f"Wrote {counted(sum(counts.values()), 'row')} to {output}")
     if "popular" in sources:
         note("Rows whose source is 'popular' are not personal: the model knows nothing of that user or basket.")
 

@@ -68,7 +68,10 @@ def evaluate(
     k: flags.Length = 10,
     split: Annotated[str, Option(help="auto, random, latest (per user), date, or last (one per user).")] = "auto",
     holdout: Annotated[str | None, Option(help="A fraction or, by date, a date or a period such as 30d.")] = None,
-    stars: Annotated[bool, Option("--stars", help="Judge predicted ratings, in place of lists.")] = False,
+    stars: Annotated[
+        bool,
+        Option("--stars", help="Judge predicted ratings. Flags for lists, such as -k and --effort, are then errors."),
+    ] = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Also write the result as an .html page.")] = None,
     as_json: flags.AsJson = False,
     method: flags.Method = "auto",

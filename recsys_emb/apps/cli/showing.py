@@ -15,6 +15,7 @@ from rich.text import Text
 
 from recsys_emb.errors import FileError
 from recsys_emb.terminal import inert
+from recsys_emb.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +35,7 @@ def show(results: "pd.DataFrame", output: Path | None, raw: bool, for_people: Ca
         print_runs([results], for_people)
     else:
         write_table(results, output, raw)
-        note(f"Wrote {len(results):,} rows to {output}")
+        note(f"Wrote {counted(len(results), 'row')} to {output}")
 
 
 def print_runs(runs: "Iterable[pd.DataFrame]", for_people: Callable) -> None:

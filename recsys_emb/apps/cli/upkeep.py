@@ -10,6 +10,7 @@ from recsys_emb.apps.cli import flags
 from recsys_emb.apps.cli.outputs import check_model, check_output
 from recsys_emb.apps.cli.showing import note
 from recsys_emb.errors import SettingError
+from recsys_emb.wording import counted
 
 Renewed = Annotated[Path | None, Option("-o", "--output", metavar="MODEL", help="By default, MODEL is replaced.")]
 
@@ -54,7 +55,7 @@ def forget(
     recommender = recsys_emb.Recommender.load(model, device="cpu")
     before = recommender.summary().to_dict()["users"]
     recommender.forget(ids or users).save(output)
-    note(f"Forgot {before - recommender.summary().to_dict()['users']:,} of {before:,} users\nSaved {output}")
+    note(f"Forgot {before - recommender.summary().to_dict()['users']:,} of {counted(before, 'user')}\nSaved {output}")
 
 
 def export(

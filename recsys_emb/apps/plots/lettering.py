@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+from rich.cells import cell_len, set_cell_size
+
 from recsys_emb.terminal import inert
 
 JAPANESE_FONTS = (
@@ -13,7 +15,7 @@ JAPANESE_FONTS = (
     *("Noto Sans CJK JP", "Noto Sans JP", "Source Han Sans JP", "IPAexGothic", "IPAPGothic", "IPAGothic"),
     *("TakaoPGothic", "VL PGothic"),
 )
-LONGEST_LABEL = 32
+WIDEST_LABEL = 32  # a Japanese letter counts as two
 
 
 class Lettering(NamedTuple):
@@ -42,7 +44,7 @@ def lettering(texts: Iterable[Any]) -> Lettering:
 
 
 def _shortened(label: str) -> str:
-    return label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + "…"
+    return label if cell_len(label) <= WIDEST_LABEL else set_cell_size(label, WIDEST_LABEL - 1).rstrip() + "…"
 
 
 def _missing(letters: str, families: list[str]) -> str:

@@ -14,13 +14,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_KEYS = 20_000
-# Where a label may stand: its offset in points, and which of its sides is there.
-PLACES = (
-    ((0, 4), "center", "bottom"),
-    ((0, -5), "center", "top"),
-    ((6, 0), "left", "center"),
-    ((-6, 0), "right", "center"),
-)
+# Where a label may stand, in order of choice: its direction from its dot, and which of its own sides faces that.
+SIDES = ((0, 1, "center", "bottom"), (0, -1, "center", "top"), (1, 0, "left", "center"), (-1, 0, "right", "center"))
+NEAR, FAR = 5, 20  # points
+PLACES = [((reach * x, reach * y), reach, across, up) for reach in (NEAR, FAR) for x, y, across, up in SIDES]
 
 
 def plot_map(
@@ -45,17 +42,22 @@ def plot_map(
 
 
 def _name(ax: "Axes", plane: np.ndarray, names: Lettering) -> list[int]:
-    """Each label takes the first place round its point that is free, or else is left out. It gives those that stay."""
+    """Each label takes the free place that hides fewest dots, or else is left out. It gives those that stay."""
     ax.autoscale_view()
     ax.apply_aspect()
+    dots = ax.transData.transform(plane)
     taken: dict[int, Any] = {}
     style = {"textcoords": "offset points", "fontsize": "small", "in_layout": False, **names.style}
     for row, label in enumerate(names.labels):
-        for offset, across, up in PLACES:
-            text = ax.annotate(label, plane[row], offset, ha=across, va=up, **style)
-            box = text.get_window_extent()
-            if not box.count_overlaps(taken.values()) and ax.bbox.containsx(box.x0) and ax.bbox.containsx(box.x1):
-                taken[row] = box
-                break
-            text.remove()
+        free = []
+        for offset, reach, across, up in PLACES:
+            trial = ax.annotate(label, plane[row], offset, ha=across, va=up, **style)
+            box = trial.get_window_extent()
+            trial.remove()
+            if not box.count_overlaps(taken.values()) and ax.bbox.contains(*box.min) and ax.bbox.contains(*box.max):
+                free.append((box.padded(2).count_contains(dots) + (reach == FAR) / 2, offset, reach, across, up, box))
+        if free:
+            _, offset, reach, across, up, taken[row] = min(free, key=lambda each: each[0])
+            line = {"arrowstyle": "-", "color": "grey", "linewidth": 0.5, "shrinkA": 0} if reach == FAR else None
+            ax.annotate(label, plane[row], offset, ha=across, va=up, arrowprops=line, **style)
     return list(taken)

@@ -37,9 +37,8 @@ def points_of(source: Any, keys: Any, usual: int, most: int) -> Points:
     if keys is not None:
         asked = Asked.about(keys, encoder)
         if unknown := asked.labels[asked.rows == UNKNOWN].tolist():
-            raise UnknownIdError(
-                f"There is no vector for {unknown[0]!r}. Keys are matched as text: check the spelling."
-            )
+            remedy = "Check the spelling." if names is None else "Give items by ID, not by name."
+            raise UnknownIdError(f"There is no vector for {unknown[0]!r}. {remedy}")
         if not 0 < len(rows := asked.rows - RESERVED) <= most:
             raise SettingError(f"This plot takes from 1 to {most:,} keys, not {len(rows):,}.")
     vectors, labels = matrix.numpy()[rows], (encoder.categories if names is None else names).take(rows).tolist()

@@ -1,8 +1,18 @@
 const map = document.querySelector("#map");
 if (map) {
-  const [plane, tip, finder] = ["svg", "output", "input"].map((tag) => map.querySelector(tag));
+  const [plane, tip, finder, tally] = ["svg", "output", "input", "small"].map((tag) => map.querySelector(tag));
   const dots = [...plane.children];
-  const plain = (text) => text.normalize("NFKC").toLowerCase();
+  // Without differences of case, width, accents or kana, as in the server's search.
+  const plain = (text) =>
+    text
+      .normalize("NFKD")
+      .toLowerCase()
+      .replace(/[\u0300-\u036f]/g, "")
+      .replace(/[ァ-ヶ]/g, (kana) => String.fromCharCode(kana.charCodeAt(0) - 0x60))
+      .replaceAll("〜", "~")
+      .replaceAll("−", "-")
+      .normalize("NFC");
+  const texts = new Map(dots.map((dot) => [dot, plain(`${dot.dataset.id} ${dot.dataset.name}`)]));
   const REACH = 24; // pixels: a finger cannot hit a dot exactly
   let shown = dots;
   let marked;
@@ -33,8 +43,9 @@ if (map) {
   plane.addEventListener("pointerdown", markNearest);
   plane.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && mark());
   finder.addEventListener("input", () => {
-    const wanted = plain(finder.value.trim());
-    shown = dots.filter((dot) => !dot.classList.toggle("faded", !plain(dot.dataset.name).includes(wanted)));
-    mark(wanted ? shown[0] : undefined);
+    const words = plain(finder.value).split(/\s+/).filter(Boolean);
+    shown = dots.filter((dot) => !dot.classList.toggle("faded", !words.every((word) => texts.get(dot).includes(word))));
+    tally.textContent = words.length ? `${shown.length} found on the map` : "";
+    mark(words.length ? shown[0] : undefined);
   });
 }

@@ -10,6 +10,7 @@ from recsys_emb.evaluation.lists import Evaluation
 
 PLACES = (0.1, 0.37, 0.63, 0.9)  # among the scored users, by the length of their history
 SHOWN = 10
+AGAIN = "having had it before"  # in place of an item that is its own reason
 
 
 class Had(NamedTuple):
@@ -42,7 +43,11 @@ def sample_users(result: Evaluation) -> list[Sample]:
         latest = (history.sort_values("timestamp", kind="stable") if "timestamp" in train else history)[::-1][:SHOWN]
         lists: pd.DataFrame = result.model.recommend([user], min(result.k, SHOWN), explain=True)
         offered = [
-            Offered(labels[item], [labels[str(each)] for each in because], item in set(wanted))
+            Offered(
+                labels[item],
+                [AGAIN if each == item else labels[each] for each in map(str, because)],
+                item in set(wanted),
+            )
             for item, because in zip(lists["item_id"].astype(str), lists["because"], strict=True)
         ]
         had = map(Had, labels[latest["item_id"].astype(str)], latest.get("rating", [None] * len(latest)))

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb.evaluation.baselines import PAIR
-from recsys_emb.evaluation.breakdowns import span_in_words
 from recsys_emb.evaluation.result import Rows
+from recsys_emb.wording import counted, span
 
 STEPS = np.array([step * 10**power for power in range(10) for step in (1, 3)])  # where each bar starts
 MOST_RATINGS = 11  # that get a bar each
@@ -23,8 +23,8 @@ def shape_of(rows: Rows) -> Shape:
     users, items = (frame[column].value_counts() for column in PAIR)
     filled = (~frame.duplicated(PAIR)).sum() / len(users) / len(items)
     lines = [
-        f"Users: {len(users):,}, with a median of {users.median():,.0f} rows each",
-        f"Items: {len(items):,}, with a median of {items.median():,.0f} rows each",
+        f"Users: {len(users):,}, with a median of {counted(round(users.median()), 'row')} each",
+        f"Items: {len(items):,}, with a median of {counted(round(items.median()), 'row')} each",
         f"Density: {100 * filled:.3g}% of all pairs of a user and an item occur",
     ]
     charts = {"Users, by their number of rows": _by_size(users), "Items, by their number of rows": _by_size(items)}
@@ -37,8 +37,8 @@ def shape_of(rows: Rows) -> Shape:
 
 
 def _by_size(counts: pd.Series) -> pd.Series:
-    groups = counts.groupby(np.searchsorted(STEPS, counts, "right")).agg(["min", "max", "size"])
-    return groups["size"].set_axis(list(map(span_in_words, groups["min"], groups["max"])))
+    sizes = counts.groupby(np.searchsorted(STEPS, counts, "right")).size()
+    return sizes.rename(lambda place: span(STEPS[place - 1], STEPS[place] - 1))
 
 
 def _by_rating(ratings: pd.Series) -> pd.Series:

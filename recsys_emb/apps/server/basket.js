@@ -35,8 +35,8 @@ function element(tag, properties, ...children) {
 }
 
 function entry(item, onclick, { remark = "", className = "" } = {}) {
-  const text = element("span", {}, label(item), element("small", { title: remark }, remark));
-  return element("li", { className }, element("button", { onclick, title: `ID ${item.item_id}` }, text));
+  const text = element("span", {}, element("span", {}, label(item)), element("small", { title: remark }, remark));
+  return element("li", { className }, element("button", { onclick, title: `${label(item)} (ID ${item.item_id})` }, text));
 }
 
 const adding = (item) => () => change(() => basket.set(item.item_id, item));
@@ -44,8 +44,10 @@ const removing = (item) => () => change(() => basket.delete(item.item_id));
 
 async function search() {
   const items = await ask("search", `items?${new URLSearchParams({ q: part("search").value, k: FOUND + basket.size })}`);
-  const others = items?.filter((item) => !basket.has(item.item_id)).slice(0, FOUND);
-  if (others) part("found").replaceChildren(...others.map((item) => entry(item, adding(item))));
+  if (!items) return;
+  const others = items.filter((item) => !basket.has(item.item_id)).slice(0, FOUND);
+  part("found").dataset.empty = items.length ? "All that match are in the basket." : "No item matches.";
+  part("found").replaceChildren(...others.map((item) => entry(item, adding(item))));
 }
 
 async function recommend() {

@@ -1,4 +1,4 @@
-"""Who may ask, and how much they may send."""
+"""Who may ask, and what they may send."""
 
 import ipaddress
 import secrets
@@ -37,6 +37,12 @@ async def require_a_local_name(request: Request) -> None:
             f"With no token, this server answers to localhost and not to {name[:100]!r}. Behind a proxy, have it "
             f"send 'Host: localhost', or set {TOKEN_VARIABLE}.",
         ) from None
+
+
+async def refuse_a_query_in_a_post(request: Request) -> None:
+    """Or a filter that was left in the URL would be passed over."""
+    if request.method == "POST" and request.scope["query_string"]:
+        raise HTTPException(422, "A POST takes its parameters in its JSON body. Move those in the URL there.")
 
 
 class BodyLimit:

@@ -1,6 +1,6 @@
 """What a request may hold, and what an answer does. The OpenAPI description is made from these."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
@@ -9,12 +9,17 @@ from recsys_emb.files.limits import LONGEST_ID
 # One request must not keep the others waiting for seconds.
 LONGEST_LIST, LONGEST_EXPLAINED_LIST, LONGEST_BASKET, LONGEST_SEARCH = 1000, 100, 1000, 200
 
-# As everywhere, the number 42 and the text "42" are one ID.
-Id = Annotated[
-    str,
-    Field(max_length=LONGEST_ID),
-    BeforeValidator(lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int),
-]
+
+def _as_text(value: Any) -> str:
+    """As everywhere, 42, 42.0 and "42" are one ID."""
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
+        return str(int(value))
+    if not isinstance(value, str):
+        raise ValueError("An ID must be text or a whole number")
+    return value
+
+
+Id = Annotated[str, Field(max_length=LONGEST_ID), BeforeValidator(_as_text, json_schema_input_type=str | int)]
 
 
 class Question(BaseModel):
@@ -42,7 +47,7 @@ class Personal(Filtered):
     @classmethod
     def _is_affordable(cls, explain: bool, given: ValidationInfo) -> bool:
         if explain and given.data.get("k", 0) > LONGEST_EXPLAINED_LIST:
-            raise ValueError(f"k must then be at most {LONGEST_EXPLAINED_LIST}")
+            raise ValueError(f"It must be false where k is over {LONGEST_EXPLAINED_LIST}")
         return explain
 
 

@@ -38,11 +38,22 @@ async def unrouted(request: Request, error: Exception) -> JSONResponse:
     return _problem(404, "There is no such route. /docs lists them.")
 
 
-def _problem(status: int, message: object) -> JSONResponse:
-    return JSONResponse({"detail": str(message).encode(errors="backslashreplace").decode()}, status)
+async def misdirected(request: Request, error: Exception) -> JSONResponse:
+    headers = getattr(error, "headers", None) or {}
+    return _problem(405, f"This route takes {headers.get('Allow')}, not {request.method}.", headers)
 
 
-HANDLERS: dict[Any, Any] = {RecsysError: refused, RequestValidationError: invalid, 400: unreadable, 404: unrouted}
+def _problem(status: int, message: object, headers: dict[str, str] | None = None) -> JSONResponse:
+    return JSONResponse({"detail": str(message).encode(errors="backslashreplace").decode()}, status, headers)
+
+
+HANDLERS: dict[Any, Any] = {
+    RecsysError: refused,
+    RequestValidationError: invalid,
+    400: unreadable,
+    404: unrouted,
+    405: misdirected,
+}
 _MEANINGS = {
     401: "The token is missing or wrong",
     403: "The host's name is not local",

@@ -10,7 +10,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from recsys_emb import __version__
 from recsys_emb.apps.server import asking, messages
 from recsys_emb.apps.server.batching import Ask, Batcher
-from recsys_emb.apps.server.guards import BodyLimit
+from recsys_emb.apps.server.guards import BodyLimit, refuse_a_query_in_a_post
 from recsys_emb.apps.server.problems import HANDLERS, RESPONSES
 from recsys_emb.apps.server.watching import WatchedModel
 from recsys_emb.markup import render_page
@@ -34,7 +34,7 @@ def application(watched: WatchedModel, guard: Callable[..., Any] | None) -> Fast
         generate_unique_id_function=lambda route: route.name,
     )
     app.add_middleware(BodyLimit)
-    app.include_router(_questions(Batcher(watched)), dependencies=[Depends(guard)] if guard else [])
+    app.include_router(_questions(watched), dependencies=[Depends(guard)] if guard else [])
     page = render_page("apps/server/basket.html", title="Try the recommender")
 
     @app.get("/", include_in_schema=False)
@@ -48,11 +48,13 @@ def application(watched: WatchedModel, guard: Callable[..., Any] | None) -> Fast
     return app
 
 
-def _questions(batcher: Batcher) -> APIRouter:
-    router = APIRouter(responses=RESPONSES)
+def _questions(watched: WatchedModel) -> APIRouter:
+    router, batcher = APIRouter(responses=RESPONSES, dependencies=[Depends(refuse_a_query_in_a_post)]), Batcher(watched)
 
     async def answer(ask: Ask, subject: Any, question: messages.Question) -> JSONResponse:
         options = question.model_dump(exclude={"items", "q"})
+        for name in ("only", "exclude"):
+            watched.served.finder.refuse_joined(options.get(name) or ())
         return JSONResponse({"items": await batcher.answer(ask, subject, options)})
 
     @router.get("/users/{user_id:id}/recommendations", response_model=messages.Recommendations)

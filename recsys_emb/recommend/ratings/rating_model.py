@@ -12,8 +12,10 @@ from recsys_emb.files.interactions import Interactions, as_interactions
 from recsys_emb.files.model_file import reading_model, write_model
 from recsys_emb.files.paths import PathLike
 from recsys_emb.files.tables import Source
+from recsys_emb.markup import for_a_notebook
 from recsys_emb.recommend.ratings.fitted import Fitted
 from recsys_emb.recommend.ratings.summary import RatingSummary
+from recsys_emb.wording import counted
 
 _KIND = "RatingModel"
 LARGEST_DIM = 256
@@ -83,10 +85,11 @@ class RatingModel:
     def __repr__(self) -> str:
         if self._fitted is None:
             return "<RatingModel, not fitted>"
-        return f"<RatingModel, {self._fitted.facts['users']:,} users, {self._fitted.facts['items']:,} items>"
+        facts = self._fitted.facts
+        return f"<RatingModel, {counted(facts['users'], 'user')}, {counted(facts['items'], 'item')}>"
 
     def _repr_html_(self) -> str | None:
-        return None if self._fitted is None else self.summary()._repr_html_()
+        return None if self._fitted is None else for_a_notebook(self.summary(), repr(self).strip("<>"))
 
     @property
     def _model(self) -> Fitted:

@@ -7,6 +7,7 @@ from recsys_emb.files.interactions import DataSummary
 from recsys_emb.markup import Displayed
 from recsys_emb.recommend.side_summary import tables_in_words
 from recsys_emb.terminal import inert
+from recsys_emb.wording import counted
 
 
 class RatingSummary(Displayed):
@@ -22,7 +23,7 @@ class RatingSummary(Displayed):
         facts, scale = self._facts, self._facts["ratings"]
         lines = [
             str(DataSummary(**facts["data"])),
-            f"Fitted on: {facts['pairs']:,} distinct pairs, at {facts['dim']} dimensions",
+            f"Fitted on: {counted(facts['pairs'], 'distinct pair')}, at {facts['dim']} dimensions",
             f"Ratings: {scale['lowest']:g} to {scale['highest']:g}, with a mean of {scale['mean']:.4g}",
         ]
         return inert("\n".join([*lines, *tables_in_words(facts["tables"])]))
