@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from device_jobs import shorten_searches
+from device_jobs import shorten, shorten_searches
 from matplotlib import pyplot
 from servers import movielens_mirror, serving
 
@@ -43,7 +43,7 @@ def stand_ins(monkeypatch, sample, tmp_path):
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, command, monkeypatch, sample, stand_ins):
     shutil.copytree(sample, "data")
-    shorten_searches(monkeypatch)
+    (shorten_searches if "assert " in page.read_text("utf-8") else shorten)(monkeypatch)
     pyplot.switch_backend("agg")
     names = {}
     with ExitStack() as stack:

@@ -194,7 +194,9 @@ def test_threads_can_share_a_model(model, set_threads):
 def test_a_seed_repeats_and_global_generators_are_left_alone(method, sample, set_threads, threads):
     set_threads(threads)
     torch_state, numpy_state = torch.get_rng_state(), np.random.get_state()
-    first, second = (Recommender(method, seed=3, device="cpu").fit(sample / "ratings.csv") for _ in range(2))
+    first, second = (
+        Recommender(method, effort="quick", seed=3, device="cpu").fit(sample / "ratings.csv") for _ in range(2)
+    )
     assert_frame_equal(first.recommend(), second.recommend(), check_exact=True)
     assert torch.equal(torch.get_rng_state(), torch_state) and torch.get_num_threads() == threads
     np.testing.assert_equal(np.random.get_state(), numpy_state)

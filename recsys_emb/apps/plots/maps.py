@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_KEYS = 20_000
+CROWD = 200  # dots, among more of which a label may hide some
 # Where a label may stand, in order of choice: its direction from its dot, and which of its own sides faces that.
 SIDES = ((0, 1, "center", "bottom"), (0, -1, "center", "top"), (1, 0, "left", "center"), (-1, 0, "right", "center"))
 NEAR, FAR = 5, 20  # points
@@ -54,8 +55,9 @@ def _name(ax: "Axes", plane: np.ndarray, names: Lettering) -> list[int]:
             trial = ax.annotate(label, plane[row], offset, ha=across, va=up, **style)
             box = trial.get_window_extent()
             trial.remove()
-            if not box.count_overlaps(taken.values()) and ax.bbox.contains(*box.min) and ax.bbox.contains(*box.max):
-                free.append((box.padded(2).count_contains(dots) + (reach == FAR) / 2, offset, reach, across, up, box))
+            hidden, is_inside = box.padded(2).count_contains(dots), all(map(ax.bbox.contains, *box.get_points().T))
+            if is_inside and not box.count_overlaps(taken.values()) and (not hidden or len(dots) > CROWD):
+                free.append((hidden + (reach == FAR) / 2, offset, reach, across, up, box))
         if free:
             _, offset, reach, across, up, taken[row] = min(free, key=lambda each: each[0])
             line = {"arrowstyle": "-", "color": "grey", "linewidth": 0.5, "shrinkA": 0} if reach == FAR else None
