@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# Compiling only the modules that are used saves a minute, so long as the result is kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo lint test test-install test-gpu bench bench-gpu
 

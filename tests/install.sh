@@ -6,7 +6,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 
 "${PYTHON:-python3}" -m venv env
 pip() { env/bin/python -m pip --quiet --disable-pip-version-check "$@"; }
