@@ -31,6 +31,9 @@ class Call(NamedTuple):
     expected: object  # a function of the model
 
 
+HEALTH = Call("/health", None, None)
+
+
 def for_user(user, **options):
     query = "".join(f"&{name}={value}" for name, value in options.items())
     return Call(f"/users/{user}/recommendations?k=10{query}", None, lambda model: model.recommend(user, **options))
@@ -95,8 +98,9 @@ def measure(name, port, path, ratings):
         time.sleep(2)
         shutil.copy(path, path.with_suffix(".new")).replace(path)
 
-    bare, *_ = under_load(port, [Call("/health", None, None)] * REQUESTS)
+    bare, *_, (health, *_) = under_load(port, [HEALTH] * REQUESTS)
     rate, waits, statuses, bodies = under_load(port, calls, *[replace] * (name == "replaced"))
+    assert (client(port, [HEALTH])[0][2] != health) == (name == "replaced"), "the new file was not taken up in time"
     start = time.perf_counter()
     expected = [call.expected(model) for call in calls]
     direct = REQUESTS / (time.perf_counter() - start)
