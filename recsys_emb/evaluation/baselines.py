@@ -14,7 +14,9 @@ RECENT_SHARE = 0.1
 
 def is_among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
     """Whether each row's (user, item) pair is one of the others'."""
-    return pd.MultiIndex.from_frame(rows[PAIR]).isin(pd.MultiIndex.from_frame(others[PAIR]))
+    as_text = {name: str for name in PAIR if rows[name].dtype != others[name].dtype}
+    own, theirs = (pd.MultiIndex.from_frame(each[PAIR].astype(as_text)) for each in (rows, others))
+    return own.isin(theirs)
 
 
 def baseline_lists(

@@ -1,3 +1,4 @@
+import ipaddress
 import os
 import signal
 import socket
@@ -119,6 +120,12 @@ def test_with_no_token_only_local_names_are_answered(server):
     for host in ("shop.example", "localhost.example:80", "127.0.0.1.example"):
         status, answer = server.send("/items", Host=host)
         assert status == 403 and TOKEN_VARIABLE in answer["detail"]
+
+
+def test_an_open_address_with_no_token_gets_a_warning_and_answers_to_any_name(model_file, monkeypatch):
+    monkeypatch.setattr(ipaddress.IPv4Address, "is_loopback", False)  # so that the test itself stays on loopback
+    with serving(model_file) as server:
+        assert TOKEN_VARIABLE in server.notes[0] and server.items("/items", Host="shop.example")
 
 
 @pytest.mark.parametrize(

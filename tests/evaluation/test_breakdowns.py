@@ -54,3 +54,13 @@ def test_too_few_users_get_no_interval_and_json_gets_null(clubs):
     result = evaluate(clubs[:70], model=Recommender("popular"))
     assert result.intervals.low.isna().all()
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["by_history"][0]["low"] is None
+
+
+def test_hits_are_found_though_a_table_turns_the_models_ids_to_text(clubs):
+    items = pd.DataFrame({"item_id": [*map(str, range(40)), "new"], "club": [*np.arange(40) // 10, 0]})
+    with pytest.warns(UserWarning, match="now text"):
+        result = evaluate(
+            clubs, model=Recommender("two-tower", dim=4, epochs=2, learning_rate=0.1, loss="bpr"), items=items
+        )
+    groups, figures = result.by_popularity.xs("model", level="name"), result.table.loc["model"]
+    assert groups["mean"] @ groups["count"] == pytest.approx(figures.precision * 10 * figures.users) != 0
