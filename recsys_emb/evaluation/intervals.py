@@ -38,8 +38,8 @@ def estimates(scores: pd.DataFrame, most: float | None = None) -> pd.DataFrame:
 
     They are indexed by user, and the rows of one user count as one draw.
     """
-    strays = (scores - scores.mean()).groupby(level=0).sum()
+    means = scores.mean()
+    strays = (scores - means).groupby(level=0).sum()
     margins = STANDARD_ERRORS * strays.std() * len(strays) ** 0.5 / len(scores)
     margins *= 1 if len(strays) >= FEWEST_USERS else np.nan
-    found = pd.DataFrame({"mean": scores.mean(), "low": scores.mean() - margins, "high": scores.mean() + margins})
-    return found.clip(0, most)
+    return pd.DataFrame({"mean": means, "low": means - margins, "high": means + margins}).clip(0, most)

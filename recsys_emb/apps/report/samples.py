@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from recsys_emb.apps.items import labelled_items
 from recsys_emb.evaluation.lists import Evaluation
@@ -41,14 +40,11 @@ def sample_users(result: Evaluation) -> list[Sample]:
     def sample(user: Any) -> Sample:
         history, wanted = train[train["user_id"] == user], judged["item_id"][judged["user_id"] == user].astype(str)
         latest = (history.sort_values("timestamp", kind="stable") if "timestamp" in train else history)[::-1][:SHOWN]
-        lists: pd.DataFrame = result.model.recommend([user], min(result.k, SHOWN), explain=True)
+        lists = result.model.recommend([user], min(result.k, SHOWN), explain=True)
+        items = lists["item_id"].astype(str)
         offered = [
-            Offered(
-                labels[item],
-                [AGAIN if each == item else labels[each] for each in map(str, because)],
-                item in set(wanted),
-            )
-            for item, because in zip(lists["item_id"].astype(str), lists["because"], strict=True)
+            Offered(labels[item], [AGAIN if each == item else labels[each] for each in map(str, because)], is_hit)
+            for item, because, is_hit in zip(items, lists["because"], items.isin(wanted), strict=True)
         ]
         had = map(Had, labels[latest["item_id"].astype(str)], latest.get("rating", [None] * len(latest)))
         return Sample(user, len(history), list(had), offered, len(wanted))
