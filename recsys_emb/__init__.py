@@ -29,13 +29,13 @@ if TYPE_CHECKING:
     from recsys_emb.files.checkpoint import Checkpoint
     from recsys_emb.files.interactions import Interactions, read_interactions
     from recsys_emb.files.movielens import load_movielens
+    from recsys_emb.not_fitted import NotFittedError
     from recsys_emb.recommend.ratings.rating_model import RatingModel
     from recsys_emb.recommend.recommender import Recommender
     from recsys_emb.tabular.embedder import CategoryEmbedder
     from recsys_emb.tabular.predictors import TableClassifier, TableRegressor
     from recsys_emb.text.classifier import TextClassifier
     from recsys_emb.text.word_vectors import WordVectors
-    from recsys_emb.unfitted import NotFittedError
 
 __version__ = "0.1.0"
 
@@ -46,7 +46,7 @@ _HOMES = {
     "Checkpoint": "files.checkpoint",
     "Evaluation": "evaluation.lists",
     "Interactions": "files.interactions",
-    "NotFittedError": "unfitted",
+    "NotFittedError": "not_fitted",
     "RatingEvaluation": "evaluation.stars",
     "RatingModel": "recommend.ratings.rating_model",
     "Recommender": "recommend.recommender",

@@ -50,7 +50,7 @@ def fraction(name: str, value: object) -> float:
     return number
 
 
-def freezing(value: object) -> bool | int:
+def freeze_setting(value: object) -> bool | int:
     """True for always, False for never, or a number of epochs."""
     if isinstance(value, Integral) and not isinstance(value, bool):
         return whole_number("freeze", value, least=0) or False
@@ -69,7 +69,7 @@ def seed_number(value: object) -> int:
     return whole_number("seed", value, least=0, most=2**63 - 1)
 
 
-def state_number(name: str, value: object) -> int:
+def random_state_seed(name: str, value: object) -> int:
     """A seed that scikit-learn can take as its `random_state`."""
     return whole_number(name, value, least=0, most=2**32 - 1)
 
@@ -77,7 +77,7 @@ def state_number(name: str, value: object) -> int:
 def fitted(owner: object, state: T | None) -> T:
     """`state`, which `owner.fit` sets."""
     if state is None:
-        from recsys_emb.unfitted import NotFittedError
+        from recsys_emb.not_fitted import NotFittedError
 
         raise NotFittedError(f"This {type(owner).__name__} is not fitted yet. Call fit first.")
     return state

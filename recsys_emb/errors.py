@@ -1,6 +1,6 @@
 """Everything that a user can cause is one of these, with the value, the place and the remedy."""
 
-from recsys_emb.terminal import inert
+from recsys_emb.display import escape_controls
 
 
 class RecsysError(ValueError):
@@ -8,7 +8,7 @@ class RecsysError(ValueError):
 
     def __str__(self) -> str:
         """It may quote a file. A `KeyError` would also put the whole message in quotes."""
-        return inert(Exception.__str__(self))
+        return escape_controls(Exception.__str__(self))
 
 
 class DataError(RecsysError):

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from recsys_emb import memory
+from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import SettingError
-from recsys_emb.launch import launch
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -15,8 +15,8 @@ def resolve_device(device: str | torch.device) -> torch.device:
     name = str(device)
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     present = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
-    if name in ("auto", "cuda") and gpus and launch().processes > 1:
-        return torch.device("cuda", launch().local_rank % gpus)
+    if name in ("auto", "cuda") and gpus and torchrun_env().processes > 1:
+        return torch.device("cuda", torchrun_env().local_rank % gpus)
     if name == "auto":
         return torch.device("cuda" if gpus else "cpu")
     if name not in present:

@@ -15,8 +15,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.rendezvous import rendezvous
 
+from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import TrainingError
-from recsys_emb.launch import launch
 
 T = TypeVar("T")
 LONGEST_WAIT = timedelta(days=7)  # the others wait while the first reads, searches or validates
@@ -72,7 +72,7 @@ def joined(distributed: bool) -> Ranks:
     """Those that torchrun started, or those of a process group that the caller has set up."""
     if not distributed or not dist.is_available():
         return Ranks()
-    if not dist.is_initialized() and launch().processes > 1:
+    if not dist.is_initialized() and torchrun_env().processes > 1:
         _start_group()
     return _ranks_of(dist.group.WORLD) if dist.is_initialized() and dist.get_world_size() > 1 else Ranks()
 
@@ -85,11 +85,13 @@ def _ranks_of(world: Any) -> Ranks:
 
 def _start_group() -> None:
     # NCCL needs a card for each process.
-    backend = "nccl" if dist.is_nccl_available() and torch.cuda.device_count() >= launch().local_processes else "gloo"
+    backend = (
+        "nccl" if dist.is_nccl_available() and torch.cuda.device_count() >= torchrun_env().local_processes else "gloo"
+    )
     with _in_contact():
         store, rank, count = next(rendezvous("env://"))
         # torchrun's store outlives a restart, and still holds the addresses of the processes that died.
-        store = dist.PrefixStore(f"recsys_emb/{launch().restarts}", store)  # type: ignore[attr-defined]
+        store = dist.PrefixStore(f"recsys_emb/{torchrun_env().restarts}", store)  # type: ignore[attr-defined]
         dist.init_process_group(backend, store=store, rank=rank, world_size=count)
     atexit.register(_leave)
 

@@ -38,7 +38,7 @@ class RowSource(nn.Module):
         `freeze` is True, False, or the number of epochs for which a Trainer leaves the given rows alone, before
         it fine-tunes them at a lower rate.
         """
-        freeze = checks.freezing(freeze)
+        freeze = checks.freeze_setting(freeze)
         if encoder is None:
             table, coverage = as_matrix(embeddings), None
             found = table.new_ones(len(table), dtype=torch.bool)

@@ -20,8 +20,8 @@ from recsys_emb.core.ops.rows import RowGradient
 from recsys_emb.core.optim import OPTIMIZERS
 from recsys_emb.core.ranks import joined
 from recsys_emb.core.seeding import reseed, seeded
+from recsys_emb.display import progress_bar
 from recsys_emb.errors import SettingError, TrainingError
-from recsys_emb.progress import progress_bar
 
 
 class Trainer:

@@ -10,5 +10,5 @@ from recsys_emb import checks
 
 def seed_from(random_state: Any) -> int:
     if not isinstance(random_state, np.random.RandomState | None):
-        checks.state_number("random_state", random_state)
+        checks.random_state_seed("random_state", random_state)
     return int(check_random_state(random_state).randint(2**31 - 1))

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from recsys_emb.display import format_range
 from recsys_emb.evaluation.intervals import estimates
-from recsys_emb.wording import span
 
 QUARTILES = (0.25, 0.5, 0.75)
 
@@ -18,6 +18,6 @@ def breakdown(scores: pd.DataFrame, ids: pd.Series, trained: pd.Series, most: fl
     cuts = np.quantile(rows[rows > 0] if rows.any() else rows, QUARTILES, method="lower")
     places, groups = np.searchsorted([0, *cuts], rows), {}
     for chosen in (places == place for place in np.unique(places)):
-        label = span(rows[chosen].min(), rows[chosen].max())
+        label = format_range(rows[chosen].min(), rows[chosen].max())
         groups[label] = estimates(scores[chosen], most).assign(count=chosen.sum())
     return pd.concat(groups, names=["rows", "name"])

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from recsys_emb.core.encoder import UNKNOWN, CategoryEncoder
+from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import PAIR, baseline_lists, is_among
 from recsys_emb.evaluation.breakdowns import breakdown
@@ -15,7 +16,6 @@ from recsys_emb.evaluation.judging import by_user, means
 from recsys_emb.evaluation.result import Measure, Result, Rows
 from recsys_emb.files.interactions import Interactions, latest_of_pairs
 from recsys_emb.recommend.recommender import Recommender
-from recsys_emb.wording import counted
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,9 +51,9 @@ class Evaluation(Result):
     def test_in_words(self) -> list[str]:
         relevant = "any item" if self.liked is None else f"an item rated {self.liked:.4g} or more"
         return [
-            f"Held out: {self.held_out} ({counted(self.test_rows, 'row')})",
+            f"Held out: {self.held_out} ({format_count(self.test_rows, 'row')})",
             f"Relevant: {relevant}, {'seen before or not' if self.repeats else 'if new to the user'}",
-            *[f"Not scored: {counted(self.new_users, 'user')} with no earlier rows"] * (self.new_users > 0),
+            *[f"Not scored: {format_count(self.new_users, 'user')} with no earlier rows"] * (self.new_users > 0),
             f"Lists: the top {self.k} of the whole catalogue",
         ]
 

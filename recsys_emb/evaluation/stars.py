@@ -11,6 +11,7 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops.bag_sums import bag_sums
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.ridge import Ridge
+from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import PAIR, is_among
 from recsys_emb.evaluation.breakdowns import breakdown
@@ -20,7 +21,6 @@ from recsys_emb.evaluation.result import Measure, Result, Rows
 from recsys_emb.files.interactions import Interactions
 from recsys_emb.recommend.ratings.fitted import latest_ratings
 from recsys_emb.recommend.ratings.rating_model import RatingModel
-from recsys_emb.wording import counted
 
 BIAS_PENALTY, BIAS_STEPS = 5.0, 30
 
@@ -46,8 +46,8 @@ class RatingEvaluation(Result):
         )
 
     def test_in_words(self) -> list[str]:
-        ratings = counted(len(self.tested.judged), "rating")
-        return [f"Held out: {self.held_out} ({ratings} by {counted(self.users, 'user')})"]
+        ratings = format_count(len(self.tested.judged), "rating")
+        return [f"Held out: {self.held_out} ({ratings} by {format_count(self.users, 'user')})"]
 
     def gain_in_words(self) -> str:
         return f"RMSE gain over {self.baseline}: {self.gain}"

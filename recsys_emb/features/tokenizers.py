@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from recsys_emb import checks, extras
+from recsys_emb import checks
+from recsys_emb.environment import has_extra, install_command, require_extra
 from recsys_emb.errors import SettingError
 
 Tokenizer = str | Callable[[str], Iterable[Any]]
@@ -43,10 +44,10 @@ def resolved(tokenizer: Tokenizer, texts: Sequence[str], *, needs_words: bool = 
     if unspaced <= 0.01 * len(sample) or breaks > 0.2 * unspaced:
         return "words"
     japanese = _count(f"[{_KANA}]", sample) > 0.05 * unspaced
-    if japanese and extras.is_installed("ja"):
+    if japanese and has_extra("ja"):
         return "ja"
     if japanese and needs_words:
-        remedy = extras.how_to_install("ja")
+        remedy = install_command("ja")
         warnings.warn(f"Japanese is cut into characters, not words. For words, run: {remedy}.", stacklevel=4)
     return "characters"
 
@@ -93,7 +94,7 @@ def _pattern(by_character: bool) -> re.Pattern[str]:
 
 
 def _japanese_splitter() -> Callable[[str], list[str]]:
-    extras.require("ja", "The tokenizer 'ja'")
+    require_extra("ja", "The tokenizer 'ja'")
     tagger = _tagger()
 
     def pieces(text: str) -> Iterator[str]:

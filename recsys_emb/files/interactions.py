@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys_emb import checks
+from recsys_emb.display import escape_controls
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.files.columns import Column, find_columns
 from recsys_emb.files.doubts import check_first_row, check_guesses, check_points
@@ -18,7 +19,6 @@ from recsys_emb.files.numbers import parse_numbers
 from recsys_emb.files.tables import Source, Table, read_table
 from recsys_emb.files.times import parse_event_times
 from recsys_emb.markup import Displayed, for_a_notebook
-from recsys_emb.terminal import inert
 
 FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
 
@@ -47,7 +47,7 @@ class DataSummary(Displayed):
         rows = f"{self.rows_read:,} read, {self.rows_kept:,} kept, {sum(self.dropped.values()):,} dropped"
         rows += f" ({_listed(self.dropped)})" * bool(self.dropped)
         guess = f"Encoding: {self.guessed_encoding}, by a guess. If names look garbled, pass {option('encoding')}\n"
-        return guess * bool(self.guessed_encoding) + f"Columns: {inert(columns)}\nRows: {rows}"
+        return guess * bool(self.guessed_encoding) + f"Columns: {escape_controls(columns)}\nRows: {rows}"
 
 
 @dataclass(frozen=True)

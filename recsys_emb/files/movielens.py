@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from recsys_emb.display import progress_bar
 from recsys_emb.errors import DataError, FileError
 from recsys_emb.files.paths import PathLike, made_folder, readable, replacing
-from recsys_emb.progress import progress_bar
 
 NAME = "ml-latest-small"
 URL = f"https://files.grouplens.org/datasets/movielens/{NAME}.zip"

@@ -9,8 +9,7 @@ from typing import Any
 
 import jinja2
 
-from recsys_emb.terminal import inert
-from recsys_emb.wording import counted
+from recsys_emb.display import escape_controls, format_count
 
 
 class Displayed:
@@ -50,9 +49,9 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.FunctionLoader(_source),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: inert(value) if type(value) is str else value,
+        finalize=lambda value: escape_controls(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"written": format, "counted": counted}
+    environment.filters |= {"written": format, "counted": format_count}
     return environment

@@ -25,7 +25,7 @@ class GivenVectors:
     def checked(
         cls, vectors: Any, freeze: Any, items: CategoryEncoder, method: str, dim: int | None, seed: int
     ) -> Self | None:
-        freeze = None if isinstance(freeze, str) and freeze == "auto" else checks.freezing(freeze)
+        freeze = None if isinstance(freeze, str) and freeze == "auto" else checks.freeze_setting(freeze)
         if vectors is None:
             if freeze:
                 raise SettingError("There is nothing to freeze. Pass item_vectors= too.")

@@ -15,6 +15,8 @@ from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.ranks import joined
 from recsys_emb.core.similarity import nearest_by_cosine, nearest_by_weight
+from recsys_emb.display import format_count
+from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import SettingError
 from recsys_emb.files.exports import write_export
 from recsys_emb.files.id_lists import read_ids, read_pairs
@@ -24,7 +26,6 @@ from recsys_emb.files.output import part_path
 from recsys_emb.files.paths import PathLike, made_folder
 from recsys_emb.files.states import as_read
 from recsys_emb.files.tables import Source, is_table
-from recsys_emb.launch import launch
 from recsys_emb.markup import for_a_notebook
 from recsys_emb.recommend import answers, frames
 from recsys_emb.recommend.asking import Asked
@@ -39,7 +40,6 @@ from recsys_emb.recommend.parts.training import Crew, follow
 from recsys_emb.recommend.request import Request
 from recsys_emb.recommend.summary import ModelSummary
 from recsys_emb.recommend.updating import updated
-from recsys_emb.wording import counted
 
 _KIND = "Recommender"
 
@@ -171,7 +171,7 @@ class Recommender:
         torchrun, `path` is a folder, into which each process writes a Parquet part for its share of the users.
         """
         request, progress = self._request(users, k, **options), self._progress
-        if self._distributed and (share := launch()).processes > 1:
+        if self._distributed and (share := torchrun_env()).processes > 1:
             path, request = part_path(path, share.rank, share.processes), request.share(share.rank, share.processes)
             progress = False if share.rank else progress
         return request.write(path, checks.flag("raw", raw), progress)
@@ -292,7 +292,7 @@ class Recommender:
         if self._fitted is None:
             return f"<Recommender {self._options.method!r}, not fitted>"
         users, items = len(self._fitted.users.categories), len(self._fitted.items.categories)
-        return f"<Recommender {self._options.method!r}, {counted(users, 'user')}, {counted(items, 'item')}>"
+        return f"<Recommender {self._options.method!r}, {format_count(users, 'user')}, {format_count(items, 'item')}>"
 
     def _repr_html_(self) -> str | None:
         return None if self._fitted is None else for_a_notebook(self.summary(), repr(self).strip("<>"))

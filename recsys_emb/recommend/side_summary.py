@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recsys_emb.wording import counted
+from recsys_emb.display import format_count
 
 
 def table_facts(warm: int, matched: int, cold: int, verdicts: Mapping[str, float] | None) -> dict[str, Any]:
@@ -15,7 +15,7 @@ def tables_in_words(tables: Mapping[str, Any]) -> Iterator[str]:
     for role, table in tables.items():
         yield (
             f"Table of {role}: it has {table['matched']:,} of the {table['in_data']:,} {role} in the data "
-            f"({table['matched_share']:.1%})" + f", and {counted(table['cold'], 'cold one')}" * (table["cold"] > 0)
+            f"({table['matched_share']:.1%})" + f", and {format_count(table['cold'], 'cold one')}" * (table["cold"] > 0)
         )
         if table["columns"] is None:
             yield "  Only its names are used: features are for the methods auto, two-tower and sequence"

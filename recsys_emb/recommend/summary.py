@@ -6,14 +6,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
+from recsys_emb.display import escape_controls, format_count
 from recsys_emb.files.interactions import DataSummary
 from recsys_emb.markup import Displayed, render
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options
 from recsys_emb.recommend.search.judge import FEWEST_USERS, HOLDOUT
 from recsys_emb.recommend.side_summary import tables_in_words
-from recsys_emb.terminal import inert
-from recsys_emb.wording import counted
 
 Facts = dict[str, Any]
 _PARTS = {
@@ -88,7 +87,7 @@ class ModelSummary(Displayed):
         return copy.deepcopy(self._facts)
 
     def __repr__(self) -> str:
-        return inert("\n".join([*self._inputs(), "Parts:", *map(str, _parts(self._facts)), *self._choices()]))
+        return escape_controls("\n".join([*self._inputs(), "Parts:", *map(str, _parts(self._facts)), *self._choices()]))
 
     def __html__(self, without: Collection[str] = ()) -> str:
         lines = "\n".join([*self._choices(), *self._inputs()]).split("\n")
@@ -100,8 +99,8 @@ class ModelSummary(Displayed):
             f"Method: {facts['method']}" + ", with seen items recommended too" * facts["repeats"],
             str(self._data),
             *upkeep_in_words(facts),
-            f"Fitted on: {counted(facts['users'], 'user')}, {counted(facts['items'], 'item')}, "
-            + counted(facts["pairs"], "distinct pair"),
+            f"Fitted on: {format_count(facts['users'], 'user')}, {format_count(facts['items'], 'item')}, "
+            + format_count(facts["pairs"], "distinct pair"),
         ]
         if facts["named_items"] is not None:
             lines.append(f"Names: {facts['named_items']:,} of {facts['items']:,} items have one")
@@ -127,14 +126,14 @@ class ModelSummary(Displayed):
 
 def upkeep_in_words(facts: Facts) -> Iterator[str]:
     if last := facts["last_update"]:
-        added = counted(facts["rows_added"], "row")
+        added = format_count(facts["rows_added"], "row")
         yield f"Updates: {facts['updates']:,} since the fit, which added {added}. The last:"
         if last["rows_read"]:
             rows = DataSummary(*(last[field.name] for field in fields(DataSummary)))
             yield textwrap.indent(str(rows), "  ")
-        yield f"  New: {counted(last['new_users'], 'user')}, {counted(last['new_items'], 'item')}"
+        yield f"  New: {format_count(last['new_users'], 'user')}, {format_count(last['new_items'], 'item')}"
     if facts["forgotten_users"]:
-        yield f"Forgotten: {counted(facts['forgotten_users'], 'user')}"
+        yield f"Forgotten: {format_count(facts['forgotten_users'], 'user')}"
 
 
 def _feedback(facts: Facts) -> Iterator[str]:
@@ -175,8 +174,8 @@ def _emphasis(settings: Facts) -> Iterator[str]:
 def _validation(facts: Facts) -> Iterator[str]:
     validation = facts["validation"]
     yield (
-        f"Validation: {counted(validation['trials'], 'trial')} at {facts['effort']} effort, on "
+        f"Validation: {format_count(validation['trials'], 'trial')} at {facts['effort']} effort, on "
         f"{_SPLITS[validation['split']]}; the winner was then refitted with those rows too"
     )
     scores = ", ".join(f"{name} {score:.4f}" for name, score in validation["ndcg"].items())
-    yield f"  NDCG@{validation['k']} over {counted(validation['users'], 'user')}: {scores}"
+    yield f"  NDCG@{validation['k']} over {format_count(validation['users'], 'user')}: {scores}"

@@ -40,7 +40,7 @@ class Options:
             checks.one_of("tower", given["tower"], TOWERS),
             None if "dim" in auto else checks.whole_number("dim", given["dim"], most=checks.LARGEST_DIM),
             given["vectors"],
-            checks.freezing(int(text_count < FEW_TEXTS) if "freeze" in auto else given["freeze"]),
+            checks.freeze_setting(int(text_count < FEW_TEXTS) if "freeze" in auto else given["freeze"]),
             tokenizers.checked(given["tokenizer"]),
             checks.whole_number("max_length", given["max_length"], most=10_000),
             None if "epochs" in auto else checks.whole_number("epochs", given["epochs"]),

@@ -17,6 +17,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.pretrained import keyed
 from recsys_emb.core.similarity import directions_of, nearest_to
+from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, UnknownIdError
 from recsys_emb.estimators.history import History
 from recsys_emb.features import tokenizers
@@ -26,7 +27,6 @@ from recsys_emb.files.vector_files import read_vectors
 from recsys_emb.files.vector_output import write_vectors
 from recsys_emb.text import word2vec
 from recsys_emb.text.inputs import as_tokens
-from recsys_emb.wording import counted
 
 
 class WordVectors:
@@ -138,7 +138,7 @@ class WordVectors:
         return len(self._matrix)
 
     def __repr__(self) -> str:
-        return f"<WordVectors, {counted(len(self), 'word')}, {self.dim} dimensions>"
+        return f"<WordVectors, {format_count(len(self), 'word')}, {self.dim} dimensions>"
 
     @cached_property
     def _directions(self) -> DotTable:

@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from recsys_emb import Checkpoint, Recommender, Trainer, TrainingError
 from recsys_emb.core import Embedding
-from recsys_emb.launch import launch
+from recsys_emb.environment import torchrun_env
 
-RANK, FOLDER = launch().rank, Path(sys.argv[1])
+RANK, FOLDER = torchrun_env().rank, Path(sys.argv[1])
 BATCHES = [tensor([1, 1, 4]), tensor([2, 1]), tensor([9, 4, 9, 3]), tensor([5]), tensor([7, 1])]
 
 

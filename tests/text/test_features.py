@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from recsys_emb import MissingExtraError, extras
+from recsys_emb import MissingExtraError, environment
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngrams import character_ngrams, word_ngrams
@@ -50,7 +50,7 @@ def test_the_japanese_tokenizer_loses_nothing_of_a_very_long_text(text):
 )
 def test_auto_goes_by_the_script_and_its_spacing(monkeypatch, texts, with_extra, without):
     for installed, expected in ((True, with_extra), (False, without)):
-        monkeypatch.setattr(extras, "is_installed", lambda extra, installed=installed: installed)
+        monkeypatch.setattr(environment, "has_extra", lambda extra, installed=installed: installed)
         assert tokenizers.resolved("auto", texts) == expected
 
 

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import recsys_emb
-from recsys_emb import extras
 from recsys_emb.apps.cli import flags
 from recsys_emb.apps.cli.outputs import check_results
 from recsys_emb.apps.cli.showing import note, print_runs, show, show_facts, with_reasons_by_name
+from recsys_emb.display import format_count
+from recsys_emb.environment import require_extra, torchrun_env
 from recsys_emb.errors import SettingError
-from recsys_emb.launch import launch
-from recsys_emb.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,9 +39,9 @@ def recommend(
     """Top-k lists for users, or for one anonymous basket."""
     if basket and users:
         raise SettingError("Give users or --basket, not both.")
-    if launch().processes > 1 and (basket or output is None):
+    if torchrun_env().processes > 1 and (basket or output is None):
         raise SettingError("Under torchrun, each process writes lists for its share of the users. Give -o FOLDER.")
-    check_results(output if launch().processes == 1 else None, model, only, exclude)
+    check_results(output if torchrun_env().processes == 1 else None, model, only, exclude)
     # A bar would be drawn over a table in the same terminal.
     progress = False if output is None and sys.stdout.isatty() else progress
     recommender = recsys_emb.Recommender.load(model, device=device, progress=progress)
@@ -59,7 +58,7 @@ def recommend(
         print_runs(map(noted, recommender.iter_recommendations(**for_users)), with_reasons_by_name)
     else:
         sources.update(counts := recommender.write_recommendations(output, raw=raw, **for_users))
-        note(f"Wrote {counted(sum(counts.values()), 'row')} to {output}")
+        note(f"Wrote {format_count(sum(counts.values()), 'row')} to {output}")
     if "popular" in sources:
         note("Rows whose source is 'popular' are not personal: the model knows nothing of that user or basket.")
 
@@ -90,7 +89,7 @@ def serve(
 
     With RECSYS_EMB_TOKEN set, a request must have it as a bearer token.
     """
-    extras.require("serve", "Serving")
+    require_extra("serve", "Serving")
     from recsys_emb.apps.server import listening
 
     listening.serve(model, host, port, device, note)

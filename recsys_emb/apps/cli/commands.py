@@ -9,8 +9,8 @@ from recsys_emb.apps.cli.answering import info, recommend, serve, similar
 from recsys_emb.apps.cli.embedding import embed
 from recsys_emb.apps.cli.learning import evaluate, fit
 from recsys_emb.apps.cli.upkeep import export, forget, update
+from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import SettingError
-from recsys_emb.launch import launch
 
 app = typer.Typer(
     help="From a ratings file to top-k recommendations.",
@@ -33,7 +33,7 @@ def before_any_command(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    if launch().processes > 1 and context.invoked_subcommand not in ("fit", "recommend"):
+    if torchrun_env().processes > 1 and context.invoked_subcommand not in ("fit", "recommend"):
         raise SettingError(
             f"Only fit and recommend share out their work. Run {context.invoked_subcommand} without torchrun."
         )

@@ -49,7 +49,7 @@ def embed(
         check_model(save, table)
         if output is not None and save.resolve() == output.resolve():
             raise SettingError(f"--save and -o are both {save}. Give each a name of its own.")
-    state = checks.state_number("seed", seed)
+    state = checks.random_state_seed("seed", seed)
     embedder = recsys_emb.CategoryEmbedder(random_state=state, device=device, progress=progress).set_params(**given)
     results = embedded_table.fit(embedder, table, target, **reading)
     if save is not None:

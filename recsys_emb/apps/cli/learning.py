@@ -10,8 +10,8 @@ import recsys_emb
 from recsys_emb.apps.cli import flags
 from recsys_emb.apps.cli.outputs import check_model, check_report
 from recsys_emb.apps.cli.showing import note, show_facts
+from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import SettingError
-from recsys_emb.launch import launch
 
 
 def fit(
@@ -45,11 +45,11 @@ def fit(
     checkpoint: flags.Checkpoint = None,
 ) -> None:
     """Learn from a file and save the model."""
-    if is_first := launch().rank == 0:
+    if is_first := torchrun_env().rank == 0:
         check_model(output, data, items, users)
     if checkpoint is not None and checkpoint.resolve() == output.resolve():
         raise SettingError(f"--checkpoint and -o are both {output}. Give each a name of its own.")
-    if checkpoint is None and launch().processes > 1:
+    if checkpoint is None and torchrun_env().processes > 1:
         checkpoint = Path(f"{output}.checkpoints")
     model = recsys_emb.Recommender(**flags.model_keywords(context.params))
     model.fit(data, items=items, users=users, checkpoint=checkpoint, **flags.reading_keywords(context.params))

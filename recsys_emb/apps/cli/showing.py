@@ -13,9 +13,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from recsys_emb.display import escape_controls, format_count
 from recsys_emb.errors import FileError
-from recsys_emb.terminal import inert
-from recsys_emb.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +23,7 @@ TERMINAL_ROWS = 1000
 
 
 def note(text: object) -> None:
-    print(inert(str(text)), file=sys.stderr)
+    print(escape_controls(str(text)), file=sys.stderr)
 
 
 def show(results: "pd.DataFrame", output: Path | None, raw: bool, for_people: Callable = lambda table: table) -> None:
@@ -35,7 +34,7 @@ def show(results: "pd.DataFrame", output: Path | None, raw: bool, for_people: Ca
         print_runs([results], for_people)
     else:
         write_table(results, output, raw)
-        note(f"Wrote {counted(len(results), 'row')} to {output}")
+        note(f"Wrote {format_count(len(results), 'row')} to {output}")
 
 
 def print_runs(runs: "Iterable[pd.DataFrame]", for_people: Callable) -> None:
@@ -69,7 +68,7 @@ def with_reasons_by_name(lists: "pd.DataFrame") -> "pd.DataFrame":
 def show_facts(facts: Any, as_json: bool) -> None:
     """Anything printable that has `to_dict()`."""
     with _delivered():
-        print(json.dumps(facts.to_dict(), indent=2) if as_json else inert(str(facts)))
+        print(json.dumps(facts.to_dict(), indent=2) if as_json else escape_controls(str(facts)))
 
 
 @contextmanager
@@ -88,10 +87,10 @@ def _delivered() -> Iterator[None]:
 def _as_table(results: "pd.DataFrame") -> Table:
     floats = {name: results[name].map("{:.4f}".format, "ignore") for name in results.select_dtypes("floating")}
     columns = (
-        Column(Text(inert(name)), justify="right" if name in ("rank", *floats) else "left", overflow="fold")
+        Column(Text(escape_controls(name)), justify="right" if name in ("rank", *floats) else "left", overflow="fold")
         for name in results
     )
     table = Table(*columns, box=box.SIMPLE_HEAD)
     for row in zip(*(floats.get(name, results[name]).astype(object).fillna("") for name in results), strict=True):
-        table.add_row(*(Text(inert(str(cell))) for cell in row))
+        table.add_row(*(Text(escape_controls(str(cell))) for cell in row))
     return table

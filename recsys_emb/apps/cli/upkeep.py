@@ -9,8 +9,8 @@ import recsys_emb
 from recsys_emb.apps.cli import flags
 from recsys_emb.apps.cli.outputs import check_model, check_output
 from recsys_emb.apps.cli.showing import note
+from recsys_emb.display import format_count
 from recsys_emb.errors import SettingError
-from recsys_emb.wording import counted
 
 Renewed = Annotated[Path | None, Option("-o", "--output", metavar="MODEL", help="By default, MODEL is replaced.")]
 
@@ -55,7 +55,9 @@ def forget(
     recommender = recsys_emb.Recommender.load(model, device="cpu")
     before = recommender.summary().to_dict()["users"]
     recommender.forget(ids or users).save(output)
-    note(f"Forgot {before - recommender.summary().to_dict()['users']:,} of {counted(before, 'user')}\nSaved {output}")
+    note(
+        f"Forgot {before - recommender.summary().to_dict()['users']:,} of {format_count(before, 'user')}\nSaved {output}"
+    )
 
 
 def export(

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from recsys_emb import extras
+from recsys_emb.environment import require_extra
 from recsys_emb.errors import SettingError
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def axes_for(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
     """Those that were given, or else a new figure's, of this `size` in inches."""
-    extras.require("plot", "Drawing")
+    require_extra("plot", "Drawing")
     from matplotlib.axes import Axes
 
     if ax is None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
-from recsys_emb.terminal import inert
+from recsys_emb.display import escape_controls
 
 JAPANESE_FONTS = (
     *("Hiragino Sans", "Hiragino Kaku Gothic ProN", "Yu Gothic", "Meiryo", "BIZ UDGothic", "MS Gothic"),
@@ -27,7 +27,7 @@ def lettering(texts: Iterable[Any]) -> Lettering:
     """A letter that no font has becomes a box, with one warning in place of matplotlib's one for each."""
     from matplotlib import rcParams
 
-    labels = [_shortened(inert(" ".join(str(text).split()))) for text in texts]
+    labels = [_shortened(escape_controls(" ".join(str(text).split()))) for text in texts]
     families = list(rcParams["font.family"])
     if missing := _missing("".join(labels), families):
         families += _japanese_font()

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from recsys_emb.display import format_count, format_range
 from recsys_emb.evaluation.baselines import PAIR
 from recsys_emb.evaluation.result import Rows
-from recsys_emb.wording import counted, span
 
 STEPS = np.array([step * 10**power for power in range(10) for step in (1, 3)])  # where each bar starts
 MOST_RATINGS = 11  # that get a bar each
@@ -23,8 +23,8 @@ def shape_of(rows: Rows) -> Shape:
     users, items = (frame[column].value_counts() for column in PAIR)
     filled = (~frame.duplicated(PAIR)).sum() / len(users) / len(items)
     lines = [
-        f"Users: {len(users):,}, with a median of {counted(round(users.median()), 'row')} each",
-        f"Items: {len(items):,}, with a median of {counted(round(items.median()), 'row')} each",
+        f"Users: {len(users):,}, with a median of {format_count(round(users.median()), 'row')} each",
+        f"Items: {len(items):,}, with a median of {format_count(round(items.median()), 'row')} each",
         f"Density: {100 * filled:.3g}% of all pairs of a user and an item occur",
     ]
     charts = {"Users, by their number of rows": _by_size(users), "Items, by their number of rows": _by_size(items)}
@@ -38,7 +38,7 @@ def shape_of(rows: Rows) -> Shape:
 
 def _by_size(counts: pd.Series) -> pd.Series:
     sizes = counts.groupby(np.searchsorted(STEPS, counts, "right")).size()
-    return sizes.rename(lambda place: span(STEPS[place - 1], STEPS[place] - 1))
+    return sizes.rename(lambda place: format_range(STEPS[place - 1], STEPS[place] - 1))
 
 
 def _by_rating(ratings: pd.Series) -> pd.Series:

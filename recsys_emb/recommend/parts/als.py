@@ -15,8 +15,8 @@ from recsys_emb.core.ops.least_squares import solve_bags
 from recsys_emb.core.ops.product import DotTable
 from recsys_emb.core.ops.quotient import quotient
 from recsys_emb.core.ops.spectrum import rotation
+from recsys_emb.display import progress_bar
 from recsys_emb.errors import TrainingError
-from recsys_emb.progress import progress_bar
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts.base import Ladders, LinearPart, Part, Settings, VectorPart, going_on, padded, rungs
 from recsys_emb.recommend.parts.job import Change, Job

@@ -7,6 +7,7 @@ import torch
 
 from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
+from recsys_emb.display import format_count
 from recsys_emb.files.id_lists import read_pairs_at_times
 from recsys_emb.files.interactions import Interactions, as_interactions
 from recsys_emb.files.model_file import reading_model, write_model
@@ -15,7 +16,6 @@ from recsys_emb.files.tables import Source
 from recsys_emb.markup import for_a_notebook
 from recsys_emb.recommend.ratings.fitted import Fitted
 from recsys_emb.recommend.ratings.summary import RatingSummary
-from recsys_emb.wording import counted
 
 _KIND = "RatingModel"
 LARGEST_DIM = 256
@@ -86,7 +86,7 @@ class RatingModel:
         if self._fitted is None:
             return "<RatingModel, not fitted>"
         facts = self._fitted.facts
-        return f"<RatingModel, {counted(facts['users'], 'user')}, {counted(facts['items'], 'item')}>"
+        return f"<RatingModel, {format_count(facts['users'], 'user')}, {format_count(facts['items'], 'item')}>"
 
     def _repr_html_(self) -> str | None:
         return None if self._fitted is None else for_a_notebook(self.summary(), repr(self).strip("<>"))

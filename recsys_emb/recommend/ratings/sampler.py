@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recsys_emb.display import progress_bar
 from recsys_emb.features.column_bags import ColumnBags
-from recsys_emb.progress import progress_bar
 from recsys_emb.recommend.ratings.chance import Chance
 from recsys_emb.recommend.ratings.factors import Factors
 from recsys_emb.recommend.ratings.noise import Noise

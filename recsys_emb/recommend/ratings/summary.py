@@ -3,11 +3,10 @@
 import copy
 from typing import Any
 
+from recsys_emb.display import escape_controls, format_count
 from recsys_emb.files.interactions import DataSummary
 from recsys_emb.markup import Displayed
 from recsys_emb.recommend.side_summary import tables_in_words
-from recsys_emb.terminal import inert
-from recsys_emb.wording import counted
 
 
 class RatingSummary(Displayed):
@@ -23,7 +22,7 @@ class RatingSummary(Displayed):
         facts, scale = self._facts, self._facts["ratings"]
         lines = [
             str(DataSummary(**facts["data"])),
-            f"Fitted on: {counted(facts['pairs'], 'distinct pair')}, at {facts['dim']} dimensions",
+            f"Fitted on: {format_count(facts['pairs'], 'distinct pair')}, at {facts['dim']} dimensions",
             f"Ratings: {scale['lowest']:g} to {scale['highest']:g}, with a mean of {scale['mean']:.4g}",
         ]
-        return inert("\n".join([*lines, *tables_in_words(facts["tables"])]))
+        return escape_controls("\n".join([*lines, *tables_in_words(facts["tables"])]))

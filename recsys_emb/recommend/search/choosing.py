@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from recsys_emb.progress import progress_bar
+from recsys_emb.display import progress_bar
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.emphasis import first_guess
 from recsys_emb.recommend.events import EventLog

@@ -1,10 +1,32 @@
-"""Progress bars, on standard error."""
+"""What people see: text that is safe to print, counts in words, and progress bars."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+
+def escape_controls(text: str) -> str:
+    r"""With whatever could steer a terminal spelled out.
+
+    >>> print(escape_controls("a\x1b[2Jb"))
+    a\x1b[2Jb
+    """
+    return re.sub("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def format_count(count: int, noun: str) -> str:
+    """
+    >>> format_count(1, "row"), format_count(1200, "cold item")
+    ('1 row', '1,200 cold items')
+    """
+    return f"{count:,} {noun}{'s' * (int(count) != 1)}"
+
+
+def format_range(least: int, most: int) -> str:
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
 
 
 @contextmanager
