@@ -49,7 +49,7 @@ def device(request, monkeypatch, set_threads):
     if request.param == "kernels":
         set_threads(2)
     if request.param == "plain":
-        monkeypatch.setattr(jit, "fused", lambda tensor: False)
+        monkeypatch.setattr(jit, "use_kernel", lambda tensor: False)
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     return torch.device("cuda" if request.param == "cuda" else "cpu")

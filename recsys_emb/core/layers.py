@@ -1,25 +1,150 @@
 """`nn.Embedding` and `nn.EmbeddingBag`, able to hand the Trainer their gradients by row."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from recsys_emb import checks
-from recsys_emb.core.initial import Init, fill_
+from recsys_emb.core.encoder import PADDING, CategoryEncoder
 from recsys_emb.core.ops import jit
-from recsys_emb.core.ops.bag_sums import bag_sums
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.quotient import quotient
-from recsys_emb.core.row_source import RowSource
+from recsys_emb.core.ops.bags import Bags, bag_sums, safe_divide
+from recsys_emb.core.ops.row_updates import RowGradient, unique_with_inverse
+from recsys_emb.core.pretrained import Coverage, align_vectors, as_matrix
 from recsys_emb.errors import DataError, SettingError
 
+Init = str | Callable[[Tensor], Any]
+_FILLS: dict[str, Callable[[Tensor, torch.Generator | None], Tensor]] = {
+    "unit": lambda weight, generator: weight.normal_(std=weight.shape[1] ** -0.5, generator=generator),
+    "normal": lambda weight, generator: weight.normal_(generator=generator),
+    "uniform": lambda weight, generator: weight.uniform_(-0.5, 0.5, generator=generator).div_(weight.shape[1]),
+    "xavier": lambda weight, generator: nn.init.xavier_uniform_(weight, generator=generator),
+    "zeros": lambda weight, generator: weight.zero_(),
+}
+_WORD_WIDTHS = ((5_000, 50), (10_000, 64), (30_000, 100), (60_000, 128), (100_000, 200), (500_000, 300))
 _torch_sums = partial(functional.embedding_bag, mode="sum")
 
 
-class Embedding(RowSource, nn.Embedding):  # type: ignore[misc]
+def suggest_dim(n_categories: int, *, words: bool = False) -> int:
+    """A width to start from, which validation may overrule.
+
+    For categories it is the fourth root of their number, rounded up. Words mean more than a code does, and get
+    the customary 50 to 100 on little data, 100 to 300 on more and 512 on much, judged by the vocabulary's size.
+
+    >>> suggest_dim(47), suggest_dim(10_000), suggest_dim(20_000, words=True)
+    (3, 10, 100)
+    """
+    count = checks.whole_number("n_categories", n_categories)
+    if checks.flag("words", words):
+        return next((width for most, width in _WORD_WIDTHS if count <= most), 512)
+    root = round(count**0.25)
+    return max(2, root + (root**4 < count))
+
+
+def fill_(weight: Tensor, init: Init, generator: torch.Generator | None) -> Tensor:
+    """`init` is a name, or a function that fills a tensor in place."""
+    if callable(init):
+        init(weight)
+        return weight
+    return _FILLS[checks.one_of("init", init, _FILLS)](weight, generator)
+
+
+class EmbeddingBase(nn.Module):
+    """Outside a Trainer's step it gives gradients just as torch's own layers do."""
+
+    weight: Tensor
+    padding_idx: int | None
+    max_norm: float | None
+    norm_type: float
+    scale_grad_by_freq: bool
+    sparse: bool
+    init: Init
+    is_pretrained: Tensor  # by row; only where there are frozen epochs
+    frozen_epochs: int = 0
+    coverage: Coverage | None = None
+    row_gradients: list[RowGradient] | None = None  # a list while a Trainer collects them
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Any, freeze: bool | int = True, *, encoder: CategoryEncoder | None = None, **options: Any
+    ) -> Self:
+        """A layer over a copy of these vectors, and as wide as they are.
+
+        They are taken by row or, given an `encoder`, matched to its values by key; `coverage` then reports on that.
+        `freeze` is True, False, or the number of epochs for which a Trainer leaves the given rows alone, before
+        it fine-tunes them at a lower rate.
+        """
+        freeze = checks.freeze_setting(freeze)
+        if encoder is None:
+            table, coverage = as_matrix(embeddings), None
+            found = table.new_ones(len(table), dtype=torch.bool)
+        else:
+            table, found, coverage = align_vectors(embeddings, encoder, options.get("generator"))
+            options.setdefault("padding_idx", PADDING)
+        layer = cls(*table.shape, _weight=table, **options).set_freeze(freeze, found)
+        layer.coverage = coverage
+        return layer
+
+    def set_freeze(self, freeze: bool | int, is_pretrained: Tensor) -> Self:
+        self.weight.requires_grad_(freeze is not True)
+        if not isinstance(freeze, bool):
+            self.frozen_epochs = freeze
+            self.register_buffer("is_pretrained", is_pretrained, persistent=False)
+        return self
+
+    def reset_parameters(self) -> None:
+        fill_(self.weight.detach(), self.init, None)
+        self._fill_padding_idx_with_zero()  # type: ignore[operator]
+
+    def _look_up(self, rows: Tensor) -> Tensor:
+        if self.row_gradients is None:
+            return functional.embedding(rows, self.weight, self.padding_idx, sparse=self.sparse)
+        return _CollectedLookup.apply(self.weight, rows, self.row_gradients, self.padding_idx)
+
+    def _rows_in_use(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """A small dense table of just these rows, and the indices into it.
+
+        Torch's limits on sparse gradients do not bind on that table, so every combination of options works.
+        """
+        flat = indices.reshape(-1).long()
+        # Outside a Trainer there is nothing but torch, so that a model can be compiled or exported.
+        rows, positions = flat.unique(return_inverse=True) if self.row_gradients is None else unique_with_inverse(flat)
+        vectors = self._look_up(rows)
+        if self.scale_grad_by_freq and vectors.requires_grad:
+            counts = torch.zeros_like(rows).index_add_(0, positions, torch.ones_like(positions)).clamp_(min=1)[:, None]
+            vectors.register_hook(lambda gradient: gradient / counts)
+        return vectors, positions.view(indices.shape)
+
+    def _cap_norms(self, indices: Tensor) -> None:
+        if self.max_norm is not None:
+            # Through `.data`: torch's own way breaks the backward pass of any earlier use of the whole table.
+            table, rows = self.weight.data, indices.reshape(-1).long()
+            table.index_copy_(0, rows, table.index_select(0, rows).renorm(self.norm_type, 0, self.max_norm))
+
+
+class _CollectedLookup(torch.autograd.Function):
+    """A lookup whose backward pass appends to a list, and leaves the table's `.grad` alone."""
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, rows: Tensor, sink: list, padding: int | None) -> Tensor:
+        context.rows, context.sink, context.padding = rows.reshape(-1).long(), sink, padding
+        vectors = weight.new_empty(*rows.shape, weight.shape[1])
+        torch.index_select(weight, 0, context.rows, out=vectors.view(-1, weight.shape[1]))
+        return vectors
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, ...]:
+        values = gradients[0].reshape(-1, gradients[0].shape[-1])
+        if context.padding is not None:
+            values = values * (context.rows != context.padding)[:, None]
+        context.sink.append(RowGradient(context.rows, values))
+        return None, None, None, None
+
+
+class Embedding(EmbeddingBase, nn.Embedding):  # type: ignore[misc]
     """One vector for each index. The row `padding_idx` is zeros and is never trained.
 
     The options are torch's, but `sparse` is the default and all of them go together. `init` is `unit` (rows of
@@ -57,7 +182,7 @@ class Embedding(RowSource, nn.Embedding):  # type: ignore[misc]
         return functional.embedding(positions, vectors)
 
 
-class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
+class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
     """One vector for each bag of indices: their `sum`, `mean` or `max`. An empty bag gives zeros.
 
     Bags are a padded batch, or flat indices with the offset at which each bag starts. Unlike torch's layer,
@@ -115,7 +240,7 @@ class EmbeddingBag(RowSource, nn.EmbeddingBag):  # type: ignore[misc]
         if self.mode == "sum":
             return sums
         totals = _torch_sums(torch.zeros_like(indices), weights.new_ones(1, 1), starts, per_sample_weights=weights)
-        return quotient(sums, totals)
+        return safe_divide(sums, totals)
 
     def _flat(
         self, input: Tensor, offsets: Tensor | None, weights: Tensor | None
@@ -157,7 +282,7 @@ def _first_weight(
     rows: int, dim: int, padding: int | None, init: Init, generator: torch.Generator | None, given: Tensor | None
 ) -> Tensor:
     shape = checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim)
-    weight = fill_(jit.roomy(torch.empty(shape)), init, generator) if given is None else given
+    weight = fill_(jit.aligned(torch.empty(shape)), init, generator) if given is None else given
     if padding is not None:
         weight[checks.whole_number("padding_idx", padding, least=-rows, most=rows - 1)] = 0
     return weight

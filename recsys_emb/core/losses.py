@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from recsys_emb.core.ops.quotient import quotient
+from recsys_emb.core.ops.bags import safe_divide
 
 
 def sampled_softmax_loss(
@@ -51,4 +51,4 @@ def _for_each_positive(by_query: Tensor, owners: Tensor | None) -> Tensor:
 
 def _mean(losses: Tensor, weights: Tensor | None) -> Tensor:
     weights = torch.ones_like(losses) if weights is None else weights.to(losses.dtype)
-    return quotient((losses * weights).sum(), weights.sum())
+    return safe_divide((losses * weights).sum(), weights.sum())

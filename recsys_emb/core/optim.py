@@ -1,13 +1,72 @@
-"""Optimisers for one table. Each takes a coalesced row gradient and touches only those rows."""
+"""Training sparse tables: collecting their gradients by row, their optimisers, and freezing pretrained rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from recsys_emb.core.layers import EmbeddingBase
 from recsys_emb.core.ops import jit
-from recsys_emb.core.ops.row_steps import FIRST_DECAY, SECOND_DECAY, adagrad_rows, adam_rows, add_to_rows
-from recsys_emb.core.ops.rows import RowGradient
+from recsys_emb.core.ops.row_updates import (
+    FIRST_DECAY,
+    SECOND_DECAY,
+    RowGradient,
+    adagrad_rows,
+    adam_rows,
+    add_to_rows,
+    coalesce,
+)
+
+
+class SparseTable:
+    """One weight, with the sparse layers (ours or torch's) that share it."""
+
+    def __init__(self, weight: Tensor, layers: list[nn.Module]) -> None:
+        self.weight = weight
+        self._ours = [layer for layer in layers if isinstance(layer, EmbeddingBase)]
+        self._pieces: list[RowGradient] = []
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Wraps a forward and backward pass."""
+        self._pieces, self.weight.grad = [], None
+        for layer in self._ours:
+            layer.row_gradients = self._pieces
+        try:
+            yield
+        finally:
+            for layer in self._ours:
+                layer.row_gradients = None
+
+    def take_gradient(self) -> RowGradient | None:
+        """What the last pass gave, each row once; None if it did not use the table."""
+        pieces, gradient = self._pieces, self.weight.grad
+        self._pieces, self.weight.grad = [], None
+        if gradient is not None and gradient.is_sparse:
+            pieces.append(RowGradient(gradient._indices()[0], gradient._values()))
+        elif gradient is not None:  # the loss used the whole table
+            pieces.append(RowGradient(torch.arange(len(gradient), device=gradient.device), gradient))
+        return coalesce(pieces) if pieces else None
+
+
+def sparse_tables(model: nn.Module) -> dict[str, SparseTable]:
+    """By parameter name."""
+    layers = [each for each in model.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag) and each.sparse]
+    tables = {}
+    for name, weight in model.named_parameters():
+        if sharing := [layer for layer in layers if layer.weight is weight]:
+            tables[name] = SparseTable(weight, list(sharing))
+    return tables
+
+
+def clip_(gradients: list[Tensor], max_norm: float) -> None:
+    """Scale dense gradients and the values of coalesced row gradients to a joint norm of at most `max_norm`."""
+    if gradients:
+        scale = (max_norm / (nn.utils.get_total_norm(gradients) + 1e-6)).clamp(max=1)
+        for gradient in gradients:
+            gradient.mul_(scale)
 
 
 class RowOptimizer(ABC):
@@ -51,7 +110,7 @@ class RowAdam(RowOptimizer):
 
     def _initial_state(self, table: Tensor) -> dict[str, Tensor]:
         steps = torch.zeros((), dtype=torch.int64, device="cpu")  # where it is read, so that no GPU is waited for
-        return {"steps": steps, **{name: jit.roomy(torch.empty_like(table)).zero_() for name in ("means", "squares")}}
+        return {"steps": steps, **{name: jit.aligned(torch.empty_like(table)).zero_() for name in ("means", "squares")}}
 
     def step(self, gradient: RowGradient) -> None:
         steps = int(self.state["steps"].add_(1))
@@ -60,3 +119,35 @@ class RowAdam(RowOptimizer):
 
 
 OPTIMIZERS: dict[str, type[RowOptimizer]] = {"adagrad": RowAdagrad, "sparse-adam": RowAdam, "sgd": RowSGD}
+
+
+class FreezeSchedule:
+    """It shortens the step that was taken, not the gradient, whose size an adaptive optimiser would ignore.
+
+    So it suits every optimiser, and the rows that had no pretrained vector learn at the full rate throughout.
+    """
+
+    def __init__(self, model: nn.Module, factor: float) -> None:
+        held = {
+            id(each.weight): each for each in model.modules() if isinstance(each, EmbeddingBase) and each.frozen_epochs
+        }
+        self._layers = {name: held[id(weight)] for name, weight in model.named_parameters() if id(weight) in held}
+        self._factor = factor
+
+    def last_thaw(self, before: int) -> int:
+        """The last epoch, counted from 0, in which some rows first move."""
+        return max((layer.frozen_epochs for layer in self._layers.values() if layer.frozen_epochs < before), default=0)
+
+    @contextmanager
+    def restraining(self, epoch: int, by_row: Mapping[str, RowGradient]) -> Iterator[None]:
+        """Wraps the optimisers' step."""
+        starts = []
+        for name, layer in self._layers.items():
+            if name in by_row or layer.weight.grad is not None:
+                table = layer.weight.detach()
+                rows = by_row[name].rows if name in by_row else torch.arange(len(table), device=table.device)
+                starts.append((layer, table, rows, table.index_select(0, rows)))
+        yield
+        for layer, table, rows, start in starts:
+            shares = torch.where(layer.is_pretrained[rows], self._factor * (epoch >= layer.frozen_epochs), 1.0)
+            table.index_copy_(0, rows, start.lerp_(table.index_select(0, rows), shares[:, None].to(start.dtype)))

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from recsys_emb import checks
 from recsys_emb.core.encoder import PADDING
-from recsys_emb.core.ops.bags import Bags, running_total
-from recsys_emb.core.ops.quotient import quotient
+from recsys_emb.core.ops.bags import Bags, offsets_from_lengths, safe_divide
 from recsys_emb.errors import DataError, SettingError
 
 POOLINGS = ("mean", "sum", "max", "first", "last")
@@ -43,7 +42,7 @@ def pad(
     kept = slice(most) if checks.one_of("keep", keep, ("first", "last")) == "first" else slice(most and -most, None)
     rows = [_row(sequence, place)[kept] for place, sequence in enumerate(sequences)]
     flat = torch.cat(rows) if rows else torch.zeros(0, dtype=torch.int64)
-    offsets = running_total(flat.new_tensor([len(row) for row in rows]))
+    offsets = offsets_from_lengths(flat.new_tensor([len(row) for row in rows]))
     return pad_bags(Bags(offsets, flat, flat), padding_idx, checks.one_of("side", side, ("right", "left")))
 
 
@@ -81,7 +80,7 @@ def masked_pool(vectors: Tensor, mask: Tensor, mode: str = "mean", weights: Tens
         mask = mask & (mask.cumsum(1) == (1 if mode == "first" else mask.sum(1, keepdim=True)))
     shares = (mask if weights is None else weights.masked_fill(~mask, 0)).to(vectors.dtype)[..., None]
     sums = (vectors.masked_fill(~mask[..., None], 0) * shares).sum(1)  # even a NaN under the mask is ignored
-    return quotient(sums, shares.sum(1)) if mode == "mean" else sums
+    return safe_divide(sums, shares.sum(1)) if mode == "mean" else sums
 
 
 def checked_mask(mask: Tensor, shape: torch.Size) -> Tensor:

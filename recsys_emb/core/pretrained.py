@@ -62,7 +62,7 @@ def as_matrix(vectors: Any, keys: pd.Index | None = None) -> Tensor:
     return matrix
 
 
-def keyed(vectors: Any) -> tuple[CategoryEncoder, Tensor]:
+def keys_and_matrix(vectors: Any) -> tuple[CategoryEncoder, Tensor]:
     """The keys and vectors of a DataFrame or Series indexed by key, a dict, or `WordVectors`."""
     if isinstance(vectors, Mapping | pd.Series):
         index, rows = pd.Index(list(vectors.keys()), dtype=object), [vector for _, vector in vectors.items()]
@@ -75,14 +75,14 @@ def keyed(vectors: Any) -> tuple[CategoryEncoder, Tensor]:
     return CategoryEncoder.from_categories(index), matrix
 
 
-def match(
+def align_vectors(
     vectors: Any, encoder: CategoryEncoder, generator: torch.Generator | None = None
 ) -> tuple[Tensor, Tensor, Coverage]:
     """A table for `encoder`, the mask of its rows that were found among `vectors`, and the report of that.
 
     The other rows are drawn with the spread of those found, so that no later layer can tell them by their size.
     """
-    keys, matrix = keyed(vectors)
+    keys, matrix = keys_and_matrix(vectors)
     sources = torch.from_numpy(np.pad(keys.transform(encoder.categories), (RESERVED, 0))) - RESERVED
     found = sources >= 0
     if not found.any():

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from recsys_emb import memory
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.product import ROWS_PER_THREAD, DotTable
-from recsys_emb.core.ops.sparse_product import add_sparse_product
-from recsys_emb.core.ops.top_k import top_k, top_k_of_product
+from recsys_emb.core.ops.dense import ROWS_PER_THREAD, DotTable, top_k, top_k_of_product
+from recsys_emb.core.ops.sparse import add_sparse_product
 
 BUFFER_SCORES = 2**26  # 256 MB
 BYTES_PER_PLACE = 64  # of a list, on its way to a row of results
@@ -31,14 +31,14 @@ class SparseTerm(NamedTuple):
     gauge: Tensor | None = None  # other factors, under which a row's length is taken, to divide it by
 
 
-class Lists(NamedTuple):
+class TopK(NamedTuple):
     """(queries, k), best first. Where candidates ran out, the item is -1."""
 
     items: Tensor
     scores: Tensor
 
     @classmethod
-    def blank(cls, count: int, k: int, device: torch.device) -> "Lists":
+    def blank(cls, count: int, k: int, device: torch.device) -> "TopK":
         work = f"Making {count:,} lists of {k:,}"
         memory.require(BYTES_PER_PLACE * count * k, work, "Lower k, or ask for fewer lists at a time.")
         return cls(torch.full((count, k), -1, device=device), torch.zeros(count, k, device=device))
@@ -59,12 +59,12 @@ class Scores:
     def device(self) -> torch.device:
         return (self.dense.queries if self.dense else self.sparse[0].table.weights).device
 
-    def top(self, k: int, allowed: Tensor, banned: Bags, floor: float = -math.inf) -> Lists:
+    def top(self, k: int, allowed: Tensor, banned: Bags, floor: float = -math.inf) -> TopK:
         """The best k of the items that are `allowed`, not `banned` for that query, and above `floor`."""
         k = min(k, self.width)
-        lists = Lists.blank(len(self), k, self.device)
+        lists = TopK.blank(len(self), k, self.device)
         # A few queries go by blocks too, since there the threads share out the table.
-        if self.dense and not self.sparse and jit.fused(self.dense.table.table) and len(self) > ROWS_PER_THREAD:
+        if self.dense and not self.sparse and jit.use_kernel(self.dense.table.table) and len(self) > ROWS_PER_THREAD:
             lists.items[:], lists.scores[:] = top_k_of_product(*self.dense, k, allowed, banned, floor)
             return lists
         for start, stop, block in self.blocks():
@@ -85,7 +85,7 @@ class Scores:
         height = max(1, BUFFER_SCORES // self.width)
         if self.device.type == "cpu":
             height = min(height, ROWS_PER_THREAD * torch.get_num_threads())
-        buffer = jit.roomy(torch.empty(min(height, len(self)), self.width, dtype=torch.float32, device=self.device))
+        buffer = jit.aligned(torch.empty(min(height, len(self)), self.width, dtype=torch.float32, device=self.device))
         for start in range(0, len(self), height):
             stop = min(start + height, len(self))
             block = buffer[: stop - start]
@@ -96,3 +96,24 @@ class Scores:
             for queries, table, factors, gauge in self.sparse:
                 add_sparse_product(block, queries.span(start, stop), table, factors, gauge)
             yield start, stop, block
+
+
+def directions_of(vectors: Tensor) -> DotTable:
+    return DotTable(normalize(vectors, eps=1e-30))
+
+
+def nearest_by_cosine(directions: DotTable, rows: Tensor, k: int, allowed: Tensor) -> TopK:
+    return nearest_to(directions, directions.table[rows], k, allowed, Bags.singles(rows))
+
+
+def nearest_to(directions: DotTable, queries: Tensor, k: int, allowed: Tensor, sources: Bags) -> TopK:
+    """By cosine with unit `queries`, each made from the rows in its bag of `sources`."""
+    lists = Scores(len(directions.table), DenseTerm(queries, directions)).top(k, allowed, sources)
+    # A vector of zeros has no direction, so any neighbour would be filler.
+    return TopK(lists.items.masked_fill(~queries.any(1, keepdim=True), -1), lists.scores.clamp(-1, 1))
+
+
+def nearest_by_weight(table: Bags, rows: Tensor, k: int, allowed: Tensor) -> TopK:
+    """Only true neighbours: a weight of zero would be filler."""
+    singles = Bags.singles(rows)
+    return Scores(len(table), sparse=[SparseTerm(singles, table)]).top(k, allowed, singles, floor=0)

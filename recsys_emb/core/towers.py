@@ -1,12 +1,18 @@
-"""Towers turn indices into unit vectors, whose dot products are cosines."""
+"""Towers turn indices into vectors: one ID, a bag of IDs, or a sequence of them."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from recsys_emb import checks
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.padding import POOLINGS, checked_mask, masked_pool
+from recsys_emb.core.positions import LearnedPositions, SinusoidalPositions
+from recsys_emb.errors import SettingError
+
+_POSITIONS = {"sinusoidal": SinusoidalPositions, "learned": LearnedPositions}
 
 
 class EmbeddingTower(nn.Module):
@@ -17,7 +23,7 @@ class EmbeddingTower(nn.Module):
         self.table = table
 
     def forward(self, indices: Tensor) -> Tensor:
-        return directions(self.table(indices))
+        return l2_normalize(self.table(indices))
 
 
 class BagTower(nn.Module):
@@ -28,14 +34,14 @@ class BagTower(nn.Module):
         self.table = table
 
     def forward(self, bags: Bags) -> Tensor:
-        return directions(self.table(bags.indices, bags.offsets[:-1], bags.weights))
+        return l2_normalize(self.table(bags.indices, bags.offsets[:-1], bags.weights))
 
 
-def directions(vectors: Tensor) -> Tensor:
-    return _Direction.apply(vectors)
+def l2_normalize(vectors: Tensor) -> Tensor:
+    return _L2Normalize.apply(vectors)
 
 
-class _Direction(torch.autograd.Function):
+class _L2Normalize(torch.autograd.Function):
     """As torch's `normalize`, whose backward pass costs as much as a step's matrix products."""
 
     @staticmethod
@@ -50,3 +56,180 @@ class _Direction(torch.autograd.Function):
         (gradient,), (directions, scales) = gradients, context.saved_tensors
         along = (gradient * directions).sum(-1, keepdim=True)
         return gradient.addcmul(directions, along, value=-1).mul_(scales)
+
+
+class Dropout(nn.Dropout):
+    """One draw serves four values. On a CPU, torch's draw for each takes a quarter of a Transformer's step."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or not self.p:
+            return input
+        draws = torch.empty(input.numel() // 4 + 1, dtype=torch.int64, device=input.device).random_(-(2**63), None)
+        kept = draws.view(torch.int16)[: input.numel()].view(input.shape) >= int((self.p - 0.5) * 2**16)
+        return input * kept.to(input.dtype).div_(1 - self.p)
+
+
+class PoolingTower(nn.Module):
+    """The pooled vectors of a sequence's tokens, `output_dim` wide; zeros for an empty sequence.
+
+    Neither the amount of padding nor its place changes a result. Left out, the mask is wherever the indices are
+    not the table's `padding_idx`. `added` is a further vector for each place, such as that of a token's features.
+
+    >>> from recsys_emb.core import Embedding, pad
+    >>> tower = PoolingTower(Embedding.from_pretrained([[0.0], [2.0], [4.0]], padding_idx=0))
+    >>> tower(*pad([[1, 2], [2], []])).tolist()
+    [[3.0], [4.0], [0.0]]
+    """
+
+    def __init__(self, table: nn.Embedding, *, pooling: str = "mean", dropout: float = 0.0) -> None:
+        super().__init__()
+        self.table, self.output_dim = table, table.embedding_dim
+        self.pooling = checks.one_of("pooling", pooling, POOLINGS)
+        self.dropout = nn.Dropout(checks.fraction("dropout", dropout))
+
+    def forward(self, indices: Tensor, mask: Tensor | None = None, added: Tensor | None = None) -> Tensor:
+        states, packed_mask, _ = self._packed_states(indices, mask, added)
+        return self._pool(states, packed_mask)
+
+    def states(self, indices: Tensor, mask: Tensor | None = None, added: Tensor | None = None) -> Tensor:
+        """The vector of each place, before pooling; zeros at padding."""
+        states, packed_mask, order = self._packed_states(indices, mask, added)
+        return _reordered(states.masked_fill(~packed_mask[..., None], 0), order.argsort(1))
+
+    def _packed_states(
+        self, indices: Tensor, mask: Tensor | None, added: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """With each sequence's tokens moved to its front, which is the one layout that `_encode` has to know."""
+        if mask is None:
+            mask = indices != (-1 if self.table.padding_idx is None else self.table.padding_idx)
+        mask = checked_mask(mask, indices.shape)
+        if not mask.shape[1]:  # torch's sequence layers refuse a length of zero
+            return self.table.weight.new_zeros(*mask.shape, self.output_dim), mask, indices.long()
+        order = mask.argsort(dim=1, descending=True, stable=True)
+        tokens, mask = indices.masked_fill(~mask, self.table.padding_idx or 0).gather(1, order), mask.gather(1, order)
+        vectors = self.table(tokens)
+        if added is not None:
+            vectors = vectors + _reordered(added, order).masked_fill(~mask[..., None], 0)
+        return self._encode(self.dropout(vectors), mask), mask, order
+
+    def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
+        return vectors
+
+    def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
+        return masked_pool(states, mask, self.pooling)
+
+
+class _RecurrentTower(PoolingTower):
+    """Each direction is a network of its own, run on the padded batch: torch's packed sequences are slower."""
+
+    cell: type[nn.LSTM | nn.GRU]
+
+    def __init__(
+        self,
+        table: nn.Embedding,
+        hidden_dim: int | None = None,
+        *,
+        layers: int = 1,
+        bidirectional: bool = True,
+        pooling: str = "max",
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__(table, pooling=pooling, dropout=dropout)
+        self.hidden_dim = table.embedding_dim if hidden_dim is None else checks.whole_number("hidden_dim", hidden_dim)
+        directions = 1 + checks.flag("bidirectional", bidirectional)
+        self.output_dim = directions * self.hidden_dim
+        widths = [table.embedding_dim] + [self.output_dim] * (checks.whole_number("layers", layers) - 1)
+        self.onward, self.reverse = (
+            nn.ModuleList(self.cell(width, self.hidden_dim, batch_first=True) for width in each)
+            for each in (widths, widths * (directions - 1))
+        )
+
+    def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
+        places = torch.arange(mask.shape[1], device=mask.device)
+        mirror = torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)
+        for depth, onward in enumerate(self.onward):
+            inputs = self.dropout(vectors) if depth else vectors
+            vectors = onward(inputs)[0]
+            if self.reverse:
+                backward = self.reverse[depth](_reordered(inputs, mirror))[0]
+                vectors = torch.cat([vectors, _reordered(backward, mirror)], 2)
+        return vectors
+
+    def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
+        if self.pooling != "last" or not self.reverse:
+            return super()._pool(states, mask)
+        onward, reverse = states.split(self.hidden_dim, 2)  # the reverse direction ends at the first token
+        return torch.cat([masked_pool(onward, mask, "last"), masked_pool(reverse, mask, "first")], 1)
+
+
+class LSTMTower(_RecurrentTower):
+    """An LSTM over the token vectors, pooled as in `PoolingTower`. `last` gives each direction's final state.
+
+    >>> from recsys_emb.core import Embedding, pad
+    >>> LSTMTower(Embedding(9, 4, padding_idx=0), 16)(*pad([[5, 6, 7], [8]])).shape
+    torch.Size([2, 32])
+    """
+
+    cell = nn.LSTM
+
+
+class GRUTower(_RecurrentTower):
+    """As `LSTMTower`, with a GRU."""
+
+    cell = nn.GRU
+
+
+class TransformerTower(PoolingTower):
+    """Token vectors times √width, plus positions, through pre-norm Transformer layers; pooled as in `PoolingTower`.
+
+    `positions` is `sinusoidal` or `learned`. Under `causal`, no token sees a later one. Left out, `heads` is the
+    most, up to 4, that divide the width, and each layer's `hidden_dim` is 4 times the width.
+
+    >>> from recsys_emb.core import Embedding, pad
+    >>> TransformerTower(Embedding(9, 8, padding_idx=0)).states(*pad([[5, 6, 7], [8]])).shape
+    torch.Size([2, 3, 8])
+    """
+
+    def __init__(
+        self,
+        table: nn.Embedding,
+        *,
+        layers: int = 2,
+        heads: int | None = None,
+        hidden_dim: int | None = None,
+        positions: str = "sinusoidal",
+        max_length: int = 512,
+        layer_norm: bool = False,
+        causal: bool = False,
+        pooling: str = "mean",
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__(table, pooling=pooling, dropout=dropout)
+        dim = table.embedding_dim
+        heads = next(count for count in (4, 3, 2, 1) if dim % count == 0) if heads is None else heads
+        if dim % checks.whole_number("heads", heads):
+            raise SettingError(f"heads must divide the table's width of {dim}, and {heads} does not.")
+        hidden_dim = 4 * dim if hidden_dim is None else checks.whole_number("hidden_dim", hidden_dim)
+        self.causal = checks.flag("causal", causal)
+        kind = _POSITIONS[checks.one_of("positions", positions, _POSITIONS)]
+        self.positions = kind(max_length, dim, layer_norm=layer_norm)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(dim, heads, hidden_dim, dropout, batch_first=True, norm_first=True)
+            for _ in range(checks.whole_number("layers", layers))
+        )
+        self.norm = nn.LayerNorm(dim)
+
+    def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
+        vectors = self.positions(vectors * self.output_dim**0.5, mask)
+        places = torch.arange(mask.shape[1], device=mask.device)
+        # In torch's masks True means hidden. The first place never is, since attending to nothing gives NaN.
+        later, padding = (places > places[:, None], None) if self.causal else (None, ~mask & (places > 0))
+        for layer in self.layers:
+            vectors = layer(vectors, later, padding, self.causal)
+        return self.norm(vectors)
+
+
+def _reordered(vectors: Tensor, order: Tensor) -> Tensor:
+    """`order[n, p]` is the place of sequence n that goes to place p."""
+    rows = order + order.shape[1] * torch.arange(len(order), device=order.device)[:, None]
+    return vectors.flatten(0, 1).index_select(0, rows.flatten()).view(vectors.shape)

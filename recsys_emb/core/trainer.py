@@ -2,26 +2,57 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
 from recsys_emb import checks
-from recsys_emb.core.course import Course, Store
-from recsys_emb.core.dealing import dealt
-from recsys_emb.core.devices import move, resolve_device
-from recsys_emb.core.exchange import exchanged
-from recsys_emb.core.freezing import FreezeSchedule
-from recsys_emb.core.gradients import clip_, sparse_tables
-from recsys_emb.core.ops.rows import RowGradient
-from recsys_emb.core.optim import OPTIMIZERS
-from recsys_emb.core.ranks import joined
-from recsys_emb.core.seeding import reseed, seeded
+from recsys_emb.core.devices import move, reseed, resolve_device, seeded
+from recsys_emb.core.distributed import average_gradients, join_process_group, shard_batches
+from recsys_emb.core.ops.row_updates import RowGradient
+from recsys_emb.core.optim import OPTIMIZERS, FreezeSchedule, clip_, sparse_tables
 from recsys_emb.display import progress_bar
 from recsys_emb.errors import SettingError, TrainingError
+
+
+@runtime_checkable
+class CheckpointStore(Protocol):
+    """As `recsys_emb.Checkpoint` is."""
+
+    def save(self, state: dict[str, Any]) -> None: ...
+
+    def load(self) -> dict[str, Any] | None: ...
+
+
+@dataclass
+class EarlyStopping:
+    first_epoch: int
+    best_score: float = -math.inf
+    best_weights: dict[str, Tensor] | None = None
+    waited: int = 0  # epochs with no gain
+
+    @classmethod
+    def saved_in(cls, saved: Mapping[str, Any], own: Mapping[str, Any], origin: str) -> Self:
+        """From a `saved` state, which must have the shapes of the Trainer's `own`."""
+        with suppress(AttributeError, LookupError, TypeError):
+            if _shapes(saved) == _shapes(own):
+                return cls(**saved["course"])
+        raise SettingError(f"{origin} is of another model or optimizer. Give another name, or delete it to start over.")
+
+    def note(self, score: float, model: nn.Module, counts: bool) -> None:
+        if score > self.best_score:
+            self.best_score, self.waited = score, 0
+            self.best_weights = {name: value.clone() for name, value in model.state_dict().items()}
+        else:
+            self.waited += counts
+
+
+def _shapes(state: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{name: each.shape for name, each in part.items()} for part in (state["model"], *state["tables"].values())]
 
 
 class Trainer:
@@ -74,7 +105,7 @@ class Trainer:
         self.progress = progress
         self.model = model.to(self.device)
         self.history: list[dict[str, float]] = []
-        self._ranks = joined(checks.flag("distributed", distributed))
+        self._ranks = join_process_group(checks.flag("distributed", distributed))
         self._take_first_ranks_weights()
         self._loss = loss
         self._schedule = FreezeSchedule(model, checks.positive_number("fine_tune_factor", fine_tune_factor))
@@ -95,7 +126,7 @@ class Trainer:
         epochs: int = 10,
         validate: Callable[[Any], float | Tensor] | None = None,
         patience: int = 3,
-        checkpoint: Store | None = None,
+        checkpoint: CheckpointStore | None = None,
     ) -> Self:
         """Train on `batches`: a list, a DataLoader, or a function that gives one epoch's batches.
 
@@ -107,13 +138,13 @@ class Trainer:
         epochs, patience = checks.whole_number("epochs", epochs), checks.whole_number("patience", patience)
         course = self._resumed(checkpoint)
         end = course.first_epoch + epochs
-        last_thaw, shown = self._schedule.last_thaw(before=end), self.progress if self._ranks.leads else False
+        last_thaw, shown = self._schedule.last_thaw(before=end), self.progress if self._ranks.is_main else False
         with progress_bar("Training", end - len(self.history), shown) as advance:
             while len(self.history) < end and course.waited < patience:
                 self.history.append(record := self._epoch(batches, validate))
                 if "score" in record:
                     course.note(record["score"], self.model, counts=len(self.history) > last_thaw)
-                if checkpoint is not None and self._ranks.leads:
+                if checkpoint is not None and self._ranks.is_main:
                     checkpoint.save({**self.state_dict(), "course": vars(course)})
                 advance("  ".join(f"{name} {value:.4g}" for name, value in record.items()))
         if course.best_weights is not None:
@@ -149,41 +180,41 @@ class Trainer:
             self._adamw.load_state_dict({"state": state["dense"]["state"], "param_groups": settings})
         self.history = list(state["history"])
 
-    def _resumed(self, checkpoint: Store | None) -> Course:
-        if checkpoint is not None and not isinstance(checkpoint, Store):
+    def _resumed(self, checkpoint: CheckpointStore | None) -> EarlyStopping:
+        if checkpoint is not None and not isinstance(checkpoint, CheckpointStore):
             raise SettingError(f"checkpoint must be a recsys_emb.Checkpoint(path), not {type(checkpoint).__name__}.")
-        saved = self._ranks.shared(checkpoint.load() if checkpoint and self._ranks.leads else None, self.device)
+        saved = self._ranks.broadcast(checkpoint.load() if checkpoint and self._ranks.is_main else None, self.device)
         if saved is None:
-            return Course(len(self.history))
-        course = Course.saved_in(saved, self.state_dict(), str(checkpoint or "The checkpoint"))
+            return EarlyStopping(len(self.history))
+        course = EarlyStopping.saved_in(saved, self.state_dict(), str(checkpoint or "The checkpoint"))
         self.load_state_dict(saved)
         return course
 
     def _take_first_ranks_weights(self) -> None:
-        if self._ranks.count > 1:
-            self.model.load_state_dict(self._ranks.shared(self.model.state_dict(), self.device))
+        if self._ranks.size > 1:
+            self.model.load_state_dict(self._ranks.broadcast(self.model.state_dict(), self.device))
 
     def _epoch(self, batches: Any, validate: Callable[[Any], float | Tensor] | None) -> dict[str, float]:
         epoch = len(self.history)
         with seeded([self.seed, epoch], self.device):
             self.model.train()
-            own = dealt(batches() if callable(batches) else batches, self._ranks, epoch)
-            if not self._ranks.leads:
-                reseed([self.seed, epoch, self._ranks.own], self.device)
+            own = shard_batches(batches() if callable(batches) else batches, self._ranks, epoch)
+            if not self._ranks.is_main:
+                reseed([self.seed, epoch, self._ranks.rank], self.device)
             losses = self._steps(own)
             self.model.eval()
             totals = torch.tensor([float(torch.stack(losses).sum()) if losses else 0.0, len(losses)], device="cpu")
-            total, count = self._ranks.gathered(totals).sum(0).tolist()
+            total, count = self._ranks.all_gather(totals).sum(0).tolist()
             if not count:
                 raise SettingError(
                     f"Epoch {epoch + 1} has no batches. A generator runs out after one epoch: "
                     "pass a list, a DataLoader, or the function that makes the generator."
                 )
             record = {"loss": total / count}
-            if validate is not None and self._ranks.leads:
+            if validate is not None and self._ranks.is_main:
                 with torch.no_grad():
                     record["score"] = float(validate(self.model))
-        record = self._ranks.shared(record, self.device)
+        record = self._ranks.broadcast(record, self.device)
         if not math.isfinite(record["loss"]):
             raise self._diverged("the loss")
         if math.isnan(record.get("score", 0)):
@@ -203,7 +234,7 @@ class Trainer:
 
     def _others_steps(self) -> Iterator[None]:
         """Out of batches, a rank goes on taking the updates of those that have some left."""
-        while self._ranks.count > 1:
+        while self._ranks.size > 1:
             self.model.zero_grad()
             if not self._update(None):
                 return
@@ -226,7 +257,7 @@ class Trainer:
 
     def _update(self, own: dict[str, RowGradient] | None) -> bool:
         """False if no rank had a batch."""
-        by_row = exchanged(self._ranks, self._tables, self._dense, own) if self._ranks.count > 1 else own
+        by_row = average_gradients(self._ranks, self._tables, self._dense, own) if self._ranks.size > 1 else own
         if by_row is None:
             return False
         if self.clip_norm is not None:

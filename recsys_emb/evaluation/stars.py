@@ -8,9 +8,8 @@ import pandas as pd
 import torch
 
 from recsys_emb.core.encoder import CategoryEncoder
-from recsys_emb.core.ops.bag_sums import bag_sums
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.ridge import Ridge
+from recsys_emb.core.ops.bags import Bags, bag_sums
+from recsys_emb.core.ops.solvers import Ridge
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import PAIR, is_among

@@ -68,5 +68,5 @@ def components(vectors: np.ndarray) -> Bags:
 
 
 def _filled_rows(indices: torch.Tensor, weights: torch.Tensor, filled: torch.Tensor) -> Bags:
-    bags = replace(Bags.of_rows(indices), weights=weights.flatten())
+    bags = replace(Bags.from_matrix(indices), weights=weights.flatten())
     return bags.where(filled[bags.owners])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
-from recsys_emb.core.pretrained import Coverage, keyed, match
+from recsys_emb.core.pretrained import Coverage, align_vectors, keys_and_matrix
 from recsys_emb.files.states import State
 
 LENGTH = 3.0  # of the usual vector, as a network sees it
@@ -26,10 +26,10 @@ class GivenValues:
 
     @classmethod
     def of(cls, vectors: Any, encoder: CategoryEncoder) -> Self:
-        table, found, coverage = match(vectors, encoder, torch.Generator())
+        table, found, coverage = align_vectors(vectors, encoder, torch.Generator())
         centre = table[found].mean(0)
         length = float((table[found] - centre).square().sum(1).mean().sqrt()) or float(centre.norm()) or 1.0
-        return cls(*keyed(vectors), centre, length / LENGTH, coverage)
+        return cls(*keys_and_matrix(vectors), centre, length / LENGTH, coverage)
 
     @property
     def width(self) -> int:

@@ -43,7 +43,7 @@ class NgramField:
     def rows(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
         chunks = np.cumsum([len(text) for text in texts]) // CHUNK
         cuts = [0, *(np.flatnonzero(np.diff(chunks)) + 1), len(texts)]
-        return Bags.stacked([self._known(texts[a:b], tokenizer) for a, b in pairwise(cuts)])
+        return Bags.concat([self._known(texts[a:b], tokenizer) for a, b in pairwise(cuts)])
 
     def state(self) -> State:
         return {"unit": self.unit, "sizes": list(self.sizes), "hashes": self.encoder.categories.astype("int64")}

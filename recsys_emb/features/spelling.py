@@ -7,8 +7,7 @@ from typing import Any, Self
 import pandas as pd
 import torch
 
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.quotient import quotient
+from recsys_emb.core.ops.bags import Bags, safe_divide
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngram_field import NgramField
 from recsys_emb.files.states import State
@@ -36,7 +35,7 @@ class Spelling:
         bags, (least, most) = self.ngrams.rows(texts, "characters"), self.ngrams.sizes
         possible = (most - least + 1) * torch.tensor([len(text) for text in texts])
         bags = bags.where((bags.lengths >= LEAST_KNOWN * possible)[bags.owners])
-        return replace(bags, weights=quotient(bags.weights, bags.lengths[bags.owners].sqrt()))
+        return replace(bags, weights=safe_divide(bags.weights, bags.lengths[bags.owners].sqrt()))
 
     def state(self) -> State:
         return self.ngrams.state()

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from recsys_emb.core.layers import Embedding
-from recsys_emb.core.ops.bag_sums import bag_sums
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.rows import distinct
+from recsys_emb.core.ops.bags import Bags, bag_sums
+from recsys_emb.core.ops.row_updates import unique_with_inverse
 from recsys_emb.features.category_field import CategoryField, Values, averaged, filled
 from recsys_emb.features.gates import Gates
 
@@ -61,12 +60,12 @@ class Cells:
         values = [field.describe(each, width, training) for field, (each, _) in zip(fields, cells, strict=True)]
         bags = [averaged(filled(each, len(distinct_values))) for distinct_values, each in cells]
         places = accumulate((len(each.rows) for each in values), initial=0)
-        by_column = Bags.stacked([_shifted(each, start) for each, start in zip(bags, places, strict=False)])
+        by_column = Bags.concat([_shifted(each, start) for each, start in zip(bags, places, strict=False)])
         rows, ngrams = _starts(fields)
         joined = Values(
             torch.cat([each.rows + start for each, start in zip(values, rows, strict=False)]),
             torch.cat([each.counts for each in values]),
-            Bags.stacked([_shifted(each.spellings, start) for each, start in zip(values, ngrams, strict=False)]),
+            Bags.concat([_shifted(each.spellings, start) for each, start in zip(values, ngrams, strict=False)]),
             torch.cat([each.given for each in values]),
         )
         columns = torch.repeat_interleave(torch.tensor([len(each.rows) for each in values]))
@@ -79,7 +78,7 @@ class Cells:
 
     def holding(self, bags: Bags) -> Self:
         """Other bags of its values, with only the values that they use."""
-        used, places = distinct(bags.indices)
+        used, places = unique_with_inverse(bags.indices)
         return replace(
             self, bags=replace(bags, indices=places), values=self.values.take(used), columns=self.columns[used]
         )
@@ -112,7 +111,7 @@ class ValueTower(nn.Module):
         own = self.own(values.rows) * own_scales
         outer = values.given[:, None].expand_as(own)
         if len((spellings := values.spellings).indices):
-            ngrams, ngram_positions = distinct(spellings.indices)
+            ngrams, ngram_positions = unique_with_inverse(spellings.indices)
             spelled = bag_sums(self.spelling(ngrams).flatten(1), replace(spellings, indices=ngram_positions))
             outer = outer + spelled.view_as(own) * spelling_scales
         offsets, weights = cells.bags.offsets, cells.bags.weights

@@ -13,7 +13,7 @@ from torch import Tensor
 from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import Lists
+from recsys_emb.core.ranking import TopK
 from recsys_emb.errors import SettingError
 from recsys_emb.recommend import reasons, variety
 from recsys_emb.recommend.blend import Blend
@@ -46,7 +46,7 @@ def recommendations(
     model: Model, histories: Histories, wanted: Wanted, allowed: Tensor, banned: Bags
 ) -> tuple[np.ndarray, dict[str, object]]:
     """Which history each result row is for, and the result's columns."""
-    lists = Lists.blank(len(histories), wanted.k, model.device)
+    lists = TopK.blank(len(histories), wanted.k, model.device)
     personal = torch.zeros(len(histories), dtype=torch.int64, device=model.device)
     because = torch.full((len(histories) * wanted.explain, wanted.k, reasons.MOST), -1, device=model.device)
     for chosen, blend in _by_source(model, histories):
@@ -79,7 +79,7 @@ def pair_scores(model: Model, users: np.ndarray, items: np.ndarray) -> np.ndarra
     return result.cpu().numpy()
 
 
-def as_columns(lists: Lists, id_column: str, known: pd.Index) -> tuple[np.ndarray, dict[str, object]]:
+def as_columns(lists: TopK, id_column: str, known: pd.Index) -> tuple[np.ndarray, dict[str, object]]:
     """Which list each result row is from, and the ID, rank and score columns."""
     rows, scores = lists.items.cpu().numpy(), lists.scores.cpu().numpy()
     filled = rows >= 0
@@ -91,7 +91,7 @@ def as_columns(lists: Lists, id_column: str, known: pd.Index) -> tuple[np.ndarra
     }
 
 
-def name_column(model: Model, lists: Lists) -> dict[str, object]:
+def name_column(model: Model, lists: TopK) -> dict[str, object]:
     if model.names is None:
         return {}
     return {"name": model.names.take(lists.items[lists.items >= 0].cpu().numpy())}

@@ -10,7 +10,7 @@ import torch
 
 from recsys_emb import ids
 from recsys_emb.core.encoder import UNKNOWN
-from recsys_emb.core.ops.bags import Bags, running_total
+from recsys_emb.core.ops.bags import Bags, offsets_from_lengths
 from recsys_emb.errors import DataError
 from recsys_emb.recommend import answers
 from recsys_emb.recommend.filters import filters
@@ -29,7 +29,9 @@ def for_baskets(
             "A basket is a list of item IDs, and this holds lists. For many baskets, use recommend_for_each."
         )
     rows = torch.from_numpy(model.items.transform(items))
-    steps = Bags(running_total(torch.tensor(list(map(len, listed)), dtype=torch.int64)), rows, torch.ones(len(rows)))
+    steps = Bags(
+        offsets_from_lengths(torch.tensor(list(map(len, listed)), dtype=torch.int64)), rows, torch.ones(len(rows))
+    )
     histories = Histories.of_baskets(steps.where(rows != UNKNOWN)).to(model.device)
     return answers.recommendations(model, histories, wanted, filters(model, only, exclude)[0], histories)
 

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from recsys_emb.core.ops.product import DotTable
+from recsys_emb.core.ops.dense import DotTable
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.files.states import State
 from recsys_emb.recommend.histories import Histories

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops import jit
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.grouping import group
+from recsys_emb.core.ops.bags import Bags, group_by_key
 from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.histories import Histories
 
@@ -123,9 +122,9 @@ class EventLog:
     def _by_user_and_time(self) -> tuple[Tensor, Tensor]:
         users = torch.from_numpy(self.users)
         if self.times is None or (self.times[:-1] <= self.times[1:]).all():
-            return group(users, self.user_count)
+            return group_by_key(users, self.user_count)
         by_time = torch.from_numpy(self.times).argsort(stable=True)
-        offsets, order = group(users[by_time], self.user_count)
+        offsets, order = group_by_key(users[by_time], self.user_count)
         return offsets, by_time[order]
 
 

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from recsys_emb.core.ops.bag_sums import bag_sums
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.ridge import Ridge
+from recsys_emb.core.ops.bags import Bags, bag_sums
+from recsys_emb.core.ops.solvers import Ridge
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts import Job
 from recsys_emb.recommend.parts.base import Settings, padded

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recsys_emb import checks
 from recsys_emb.core.encoder import CategoryEncoder
-from recsys_emb.core.pretrained import match
+from recsys_emb.core.pretrained import align_vectors
 from recsys_emb.errors import DataError, SettingError
 
 
@@ -32,7 +32,7 @@ class GivenVectors:
             return None
         if method in ("neighbours", "popular"):
             raise SettingError(f"The method {method!r} has no vectors to start. Fit auto, als, two-tower or sequence.")
-        table, found, _ = match(vectors, items, torch.Generator().manual_seed(seed))
+        table, found, _ = align_vectors(vectors, items, torch.Generator().manual_seed(seed))
         width = checks.whole_number("The width of item_vectors", table.shape[1], most=checks.LARGEST_DIM)
         if dim not in (None, width):
             raise SettingError(f"dim is {dim}, but item_vectors are {width} wide. Leave dim out: it follows them.")

@@ -12,8 +12,9 @@ from torch.nn.functional import normalize
 
 from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.product import DotTable
-from recsys_emb.core.similarity import directions_of
+from recsys_emb.core.ops.dense import DotTable
+from recsys_emb.core.ops.svd import item_singular_vectors
+from recsys_emb.core.ranking import directions_of
 from recsys_emb.errors import TrainingError
 from recsys_emb.files.interactions import DataSummary, Form
 from recsys_emb.files.states import State
@@ -24,7 +25,6 @@ from recsys_emb.recommend.feedback import Feedback
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.member import Member, for_vectors
 from recsys_emb.recommend.parts import VectorPart
-from recsys_emb.recommend.parts.balance import item_patterns
 from recsys_emb.recommend.search.plan import Validation
 from recsys_emb.recommend.soundness import check_bags, check_log, check_member
 
@@ -105,7 +105,7 @@ class Model:
         """Unit vectors by which to tell near-duplicates. A method that has none uses the patterns of the histories."""
         if self.vector_member is not None:
             return self.item_directions.table
-        return normalize(item_patterns(self.histories.interests(), len(self.items), PATTERNS, seed=0), eps=1e-3)
+        return normalize(item_singular_vectors(self.histories.interests(), len(self.items), PATTERNS, seed=0), eps=1e-3)
 
     @cached_property
     def user_directions(self) -> DotTable:

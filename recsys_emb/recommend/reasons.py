@@ -40,7 +40,7 @@ def contributions(blend: Blend, interests: Histories, targets: Tensor) -> Tensor
 def _missed(member: Member, interests: Histories, targets: Tensor) -> Tensor:
     """How far each score falls when the entry is left out."""
     owners, device = interests.owners, targets.device
-    entries = (interests.later < WINDOW).nonzero()[:, 0]
+    entries = (interests.distance_from_end < WINDOW).nonzero()[:, 0]
     copies = interests.take(owners[entries])
     without = copies.where(copies.indices != interests.indices[entries][copies.owners])
     falls = torch.zeros(len(owners), targets.shape[1], device=device)
@@ -52,7 +52,7 @@ def _missed(member: Member, interests: Histories, targets: Tensor) -> Tensor:
 def _part_scores(member: Member, histories: Histories, targets: Tensor) -> Tensor:
     if isinstance(member.part, SparsePart):
         scores = Scores(len(member.emphasis.cold), sparse=[SparseTerm(member.bags(histories), member.part.table)])
-        return scores.at(Bags.of_rows(targets)).view_as(targets)
+        return scores.at(Bags.from_matrix(targets)).view_as(targets)
     queries, rows = member.queries(histories), member.rows()
     return torch.stack([rows[target].mul_(queries).sum(1) for target in targets.T], 1)
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from recsys_emb import checks, ids
 from recsys_emb.core.devices import resolve_device
+from recsys_emb.core.distributed import join_process_group
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
-from recsys_emb.core.ranks import joined
-from recsys_emb.core.similarity import nearest_by_cosine, nearest_by_weight
+from recsys_emb.core.ranking import nearest_by_cosine, nearest_by_weight
 from recsys_emb.display import format_count
 from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import SettingError
@@ -97,15 +97,15 @@ class Recommender:
         table; `freeze` holds them still for good, never, or for a number of epochs. `checkpoint` is a folder in which
         `two-tower` and `sequence` keep their latest epoch, and from which the same fit goes on if it is run again.
         """
-        ranks = joined(self._distributed)
-        if not ranks.leads:
+        ranks = join_process_group(self._distributed)
+        if not ranks.is_main:
             self._fitted = Model.from_state(follow(ranks, self._device), self._device)
             return self
         interactions, extras = as_interactions(data, columns), Extras(items, users, item_vectors, freeze)
         crew = Crew(ranks, None if checkpoint is None else made_folder(checkpoint))
         model = fit_model(interactions, extras, self._options, self._device, self._progress, crew)
-        if ranks.count > 1:
-            ranks.shared(as_read(model.state()), self._device)
+        if ranks.size > 1:
+            ranks.broadcast(as_read(model.state()), self._device)
         self._fitted = model
         return self
 

@@ -8,12 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from recsys_emb.core.ops.bag_sums import bag_sums
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.ridge import Ridge
-from recsys_emb.core.ops.spectrum import leading_patterns
+from recsys_emb.core.ops.bags import Bags, bag_sums
+from recsys_emb.core.ops.solvers import Ridge
+from recsys_emb.core.ops.svd import degree_normalize, randomized_svd
 from recsys_emb.features.column_bags import ColumnBags, side_by_side
-from recsys_emb.recommend.parts.balance import balanced
 
 PATTERNS = 32
 SCALES = (1.0, 0.35, 0.12)
@@ -63,8 +61,8 @@ def column_scales(columns: Sequence[ColumnBags], targets: Tensor, counts: Tensor
 
 def _patterns(events: Bags, width: int, seed: int) -> Tensor:
     """Each row's direction among the strongest patterns of the interactions, and how many it has."""
-    matrix, _ = balanced(events, width, 0.3, 0.3)
-    _, patterns = leading_patterns(matrix.transpose(width), matrix, PATTERNS, seed)
+    matrix, _ = degree_normalize(events, width, 0.3, 0.3)
+    _, patterns = randomized_svd(matrix.transpose(width), matrix, PATTERNS, seed)
     return torch.cat([normalize(patterns), 0.2 * events.lengths[:, None].log()], 1)
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recsys_emb.core.ranking import Lists
+from recsys_emb.core.ranking import TopK
 
 FEWEST_CANDIDATES, LONGEST_LIST = 100, 1000
 NUMBERS_AT_ONCE = 2**22
@@ -14,18 +14,18 @@ def candidates_for(k: int) -> int:
     return max(FEWEST_CANDIDATES, 3 * k)
 
 
-def varied(candidates: Lists, directions: Tensor, k: int, diversity: float) -> Lists:
+def varied(candidates: TopK, directions: Tensor, k: int, diversity: float) -> TopK:
     """Each place goes to the highest (1 - diversity) x relevance - diversity x likeness to an item above it.
 
     Relevance is the score, scaled from 0 to 1 among a list's candidates. Scores are kept as they are.
     """
     step = max(1, NUMBERS_AT_ONCE // (candidates.items.shape[1] * directions.shape[1]))
-    runs = map(Lists, candidates.items.split(step), candidates.scores.split(step))
+    runs = map(TopK, candidates.items.split(step), candidates.scores.split(step))
     places = torch.cat([_places(run, directions, k, diversity) for run in runs])
-    return Lists(candidates.items.gather(1, places), candidates.scores.gather(1, places))
+    return TopK(candidates.items.gather(1, places), candidates.scores.gather(1, places))
 
 
-def _places(candidates: Lists, directions: Tensor, k: int, diversity: float) -> Tensor:
+def _places(candidates: TopK, directions: Tensor, k: int, diversity: float) -> Tensor:
     real, best = candidates.items >= 0, candidates.scores[:, :1]
     scores = torch.where(real, candidates.scores, best)
     relevance = (scores - best) / (best - scores.amin(1, keepdim=True)).clamp(min=1e-30)

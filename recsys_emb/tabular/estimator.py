@@ -10,8 +10,7 @@ from sklearn.base import BaseEstimator
 from torch import nn
 
 from recsys_emb import checks
-from recsys_emb.core.building import restored
-from recsys_emb.core.devices import resolve_device
+from recsys_emb.core.devices import load_network, resolve_device
 from recsys_emb.errors import DataError
 from recsys_emb.estimators.history import History
 from recsys_emb.estimators.saving import pack_parameters, unpack_parameters
@@ -73,7 +72,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         place = resolve_device(device)
         with reading_model(path, cls._kind) as state:
             schema, target = Schema.from_state(state["schema"]), state["target"] and target_from_state(state["target"])
-            module = restored(lambda: cls._blank(schema, target), state["weights"])
+            module = load_network(lambda: cls._blank(schema, target), state["weights"])
             fitted = TableModel(schema, state["labelled"], target, module.to(place), state["epochs"], state["history"])
             estimator = cls(**unpack_parameters(state["parameters"]), device=device)._adopt(fitted)
             answers = estimator._answers(schema.example())  # what is wrong shows now, and not at some later request

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from recsys_emb import checks, memory
-from recsys_emb.core.initial import suggest_dim
+from recsys_emb.core.layers import suggest_dim
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import SettingError
 from recsys_emb.features.category_field import CategoryField

@@ -11,9 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsys_emb.core.building import for_training
-from recsys_emb.core.devices import move
-from recsys_emb.core.seeding import seeded
+from recsys_emb.core.devices import build_for_training, move, seeded
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.estimators.history import History, history_of
 from recsys_emb.features.gates import steer
@@ -41,7 +39,7 @@ class Trained(NamedTuple):
 def train(schema: Schema, rows: Rows, target: Target, truth: Tensor, options: Options, one_head: bool) -> Trained:
     with seeded([options.seed], torch.device("cpu")):
         heads = 1 if one_head else MEMBERS
-        network = for_training(lambda: Network(schema, target.baseline(truth), MEMBERS, heads), options.device)
+        network = build_for_training(lambda: Network(schema, target.baseline(truth), MEMBERS, heads), options.device)
     folds = torch.from_numpy(stratified_folds(target.strata(truth), MEMBERS, options.seed) % MEMBERS)
     rows, truth, folds, members = move((rows, truth, folds, torch.arange(MEMBERS)[:, None]), options.device)
 

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from recsys_emb.core.building import for_training
-from recsys_emb.core.devices import move
+from recsys_emb.core.devices import build_for_training, move, seeded
 from recsys_emb.core.losses import sampled_softmax_loss
-from recsys_emb.core.seeding import seeded
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.estimators.history import History, history_of
 from recsys_emb.features.category_field import averaged
@@ -58,7 +56,7 @@ class Cooccurrence(nn.Module):
 
 def train(schema: Schema, rows: Rows, options: Options) -> tuple[Towers, History]:
     with seeded([options.seed], torch.device("cpu")):
-        model = for_training(lambda: Cooccurrence(schema), options.device)
+        model = build_for_training(lambda: Cooccurrence(schema), options.device)
         for tower, names in zip(model.towers.groups, schema.groups.values(), strict=True):
             seen = torch.cat([schema.categories[name].counts > 0 for name in names])
             tower.get_parameter("own.table.weight").detach().normal_(std=SPREAD).mul_(seen[:, None])

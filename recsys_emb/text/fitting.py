@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from recsys_emb.core.devices import move
-from recsys_emb.core.seeding import seeded
+from recsys_emb.core.devices import move, seeded
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.estimators.history import History, history_of
 from recsys_emb.text.batches import Texts, batch, in_batches, shuffled, take

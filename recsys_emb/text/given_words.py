@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.encoder import CategoryEncoder
-from recsys_emb.core.pretrained import Coverage, match
+from recsys_emb.core.pretrained import Coverage, align_vectors
 from recsys_emb.features import tokenizers
 from recsys_emb.features.tokenizers import Tokenizer
 from recsys_emb.files.paths import PathLike
@@ -41,7 +41,7 @@ class GivenWords:
             frame = frame[~frame.index.duplicated()]
         needed, spare = frame.index.isin(words), np.arange(len(frame)) < SPARE_WORDS
         # The rows that `match` draws are not used, so they must not come from the caller's generator.
-        table, found, coverage = match(frame[needed | spare], field.encoder, torch.Generator())
+        table, found, coverage = align_vectors(frame[needed | spare], field.encoder, torch.Generator())
         others = frame[spare & ~needed]
         encoder = CategoryEncoder.from_categories(words.append(others.index))
         table = torch.cat([table, torch.tensor(others.to_numpy())])

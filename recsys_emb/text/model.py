@@ -7,8 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from recsys_emb.core.building import for_training, restored
-from recsys_emb.core.initial import suggest_dim
+from recsys_emb.core.devices import build_for_training, load_network
+from recsys_emb.core.layers import suggest_dim
 from recsys_emb.core.pretrained import Coverage
 from recsys_emb.errors import SettingError
 from recsys_emb.estimators.history import History
@@ -57,7 +57,7 @@ class TextModel:
         dim = _width(options, fields, given, class_count)
 
         def build(texts: Texts, labels: Tensor) -> Network:
-            network = for_training(lambda: Network(options.tower, fields, dim, class_count), device)
+            network = build_for_training(lambda: Network(options.tower, fields, dim, class_count), device)
             return start(network, texts, labels, given, options.freeze)
 
         fitting = Fitting(
@@ -97,7 +97,7 @@ class TextModel:
             for name, saved in state["fields"].items()
         }
         class_count = len(state["classes"]["values"])
-        network = restored(lambda: Network(state["tower"], fields, state["dim"], class_count), state["weights"])
+        network = load_network(lambda: Network(state["tower"], fields, state["dim"], class_count), state["weights"])
         coverage = state["coverage"] and Coverage.from_state(state["coverage"])
         return cls(state["tokenizer"], fields, network.to(device).eval(), state["epochs"], state["history"], coverage)
 

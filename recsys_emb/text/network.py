@@ -9,9 +9,8 @@ from torch.nn import functional
 
 from recsys_emb.core.encoder import PADDING, UNKNOWN
 from recsys_emb.core.layers import Embedding, EmbeddingBag
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.quotient import quotient
-from recsys_emb.core.sequences import GRUTower, LSTMTower, PoolingTower, TransformerTower
+from recsys_emb.core.ops.bags import Bags, safe_divide
+from recsys_emb.core.towers import GRUTower, LSTMTower, PoolingTower, TransformerTower
 from recsys_emb.text.batches import Texts
 from recsys_emb.text.fields import Field, PaddedSequences, TokenField
 
@@ -107,4 +106,4 @@ class TokenTower(nn.Module):
 def _weighted(table: EmbeddingBag, bags: Bags, weights: Tensor) -> Tensor:
     """Each bag's sum, as if its weights had unit length."""
     lengths = weights.new_zeros(len(bags)).index_add_(0, bags.owners, weights.square()).sqrt_()
-    return quotient(table(bags.indices, bags.offsets[:-1], weights), lengths[:, None])
+    return safe_divide(table(bags.indices, bags.offsets[:-1], weights), lengths[:, None])

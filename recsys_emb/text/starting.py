@@ -41,6 +41,6 @@ def _start_tokens(tower: TokenTower, given: GivenWords | None, freeze: bool | in
     table.weight.normal_(std=TOKEN_SPREAD)[PADDING] = 0
     if given is not None:
         table.weight[given.found] = GIVEN_SPREAD * given.table[given.found]
-        table.hold(sys.maxsize if freeze is True else freeze, given.found)  # the other rows must still learn
+        table.set_freeze(sys.maxsize if freeze is True else freeze, given.found)  # the other rows must still learn
         if freeze is True:
             tower.spelled[given.found] = 0

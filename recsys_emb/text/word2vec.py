@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from recsys_emb import checks
-from recsys_emb.core.building import for_training
+from recsys_emb.core.devices import build_for_training
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.ops.pair_loss import pair_loss
-from recsys_emb.core.ops.rows import distinct
+from recsys_emb.core.ops.row_updates import unique_with_inverse
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.errors import DataError
 from recsys_emb.estimators.history import History
@@ -66,7 +66,7 @@ def learn(
             "times. Pass whole sentences, each a string or a list of tokens."
         )
     epochs = options.epochs or int(np.clip(FEWEST_TOKENS_READ // len(sentences.indices), 5, 50))
-    model = for_training(lambda: _Word2Vec(len(encoder), options), device)
+    model = build_for_training(lambda: _Word2Vec(len(encoder), options), device)
     rate = LEARNING_RATE * (100 / options.dim) ** 0.5
     windows = Windows(sentences.to(device), options.window, options.negatives, options.subsample)
     trainer = Trainer(model, learning_rate=rate, seed=options.seed, device=device, progress=progress, distributed=False)
@@ -89,7 +89,7 @@ class _Word2Vec(nn.Module):
 
     def forward(self, batch: Window) -> Tensor:
         words, near, noise, contexts = batch
-        rows, places = distinct(torch.cat([words, noise]))
+        rows, places = unique_with_inverse(torch.cat([words, noise]))
         own, counts = places[: len(words)], near.sum(1, keepdim=True)
         if isinstance(self.inputs, Embedding):
             queries, wanted, signs = self.inputs(words), around(own, self.window), near.float()

@@ -14,9 +14,9 @@ from recsys_emb import checks, ids
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.product import DotTable
-from recsys_emb.core.pretrained import keyed
-from recsys_emb.core.similarity import directions_of, nearest_to
+from recsys_emb.core.ops.dense import DotTable
+from recsys_emb.core.pretrained import keys_and_matrix
+from recsys_emb.core.ranking import directions_of, nearest_to
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, UnknownIdError
 from recsys_emb.estimators.history import History
@@ -41,7 +41,7 @@ class WordVectors:
 
     def __init__(self, vectors: Any, *, device: str | torch.device = "auto") -> None:
         self._device = resolve_device(device)
-        self._words, matrix = keyed(vectors)
+        self._words, matrix = keys_and_matrix(vectors)
         self._matrix = matrix.numpy()
         self.history: History = []  # of `train`
 

@@ -10,19 +10,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from recsys_emb.core.ops import jit, least_squares, posterior, product
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.grouping import group
-from recsys_emb.core.ops.least_squares import solve_bags
-from recsys_emb.core.ops.product import DotTable
-from recsys_emb.core.ops.pruning import prune
-from recsys_emb.core.ops.ridge import Ridge
-from recsys_emb.core.ops.row_steps import adagrad_rows
-from recsys_emb.core.ops.rows import RowGradient, coalesce
-from recsys_emb.core.ops.sparse_product import add_sparse_product
-from recsys_emb.core.ops.spectrum import leading_patterns
-from recsys_emb.core.ops.tally import tallied
-from recsys_emb.core.ops.top_k import top_k, top_k_of_product
+from recsys_emb.core.ops import dense, jit, solvers
+from recsys_emb.core.ops.bags import Bags, group_by_key
+from recsys_emb.core.ops.dense import DotTable, top_k, top_k_of_product
+from recsys_emb.core.ops.row_updates import RowGradient, adagrad_rows, coalesce
+from recsys_emb.core.ops.solvers import Ridge, solve_bags
+from recsys_emb.core.ops.sparse import add_sparse_product, largest_totals, prune_rows
+from recsys_emb.core.ops.svd import randomized_svd
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +48,7 @@ def test_a_row_of_the_product_does_not_depend_on_its_batch():
 
 def test_the_product_for_processors_with_narrow_vectors(tmp_path):
     code = (
-        "import torch; from recsys_emb.core.ops.top_k import *; assert LANES == 16;"
+        "import torch; from recsys_emb.core.ops.dense import *; assert LANES == 16;"
         "a, b = torch.randn(13, 9), torch.randn(41, 9); torch.testing.assert_close(DotTable(b).dot(a), a @ b.T);"
         "found = top_k_of_product(a, DotTable(b), 5, torch.ones(41, dtype=bool), Bags.empty(13, 'cpu'))[1];"
         "torch.testing.assert_close(found, (a @ b.T).topk(5).values)"
@@ -99,7 +93,7 @@ def test_ridge_matches_a_direct_solve(device):
 @pytest.mark.parametrize("k", [1, 7, 60, 500])
 def test_pruning_keeps_the_largest_by_size_and_of_equals_the_first(device, k):
     cells, floors = torch.randint(-20, 20, (9, 200)) / 4, torch.tensor([0, 0, 0, 1, 2, 3, 4.75, 5, 9])
-    kept = prune(cells.to(device), k, floors.to(device)).to("cpu")
+    kept = prune_rows(cells.to(device), k, floors.to(device)).to("cpu")
     for row, line in enumerate(cells.tolist()):
         largest = sorted(range(200), key=lambda column, line=line: -abs(line[column]))[:k]
         found = kept.span(row, row + 1)
@@ -110,13 +104,13 @@ def test_pruning_keeps_the_largest_by_size_and_of_equals_the_first(device, k):
 @pytest.mark.parametrize(("rank", "tolerance"), [(100, 1e-4), (12, 0.02)])
 def test_leading_patterns_match_a_direct_decomposition(device, rank, tolerance):
     matrix, bags = sparse_matrix(80, 30)
-    values, patterns = leading_patterns(bags.to(device), bags.transpose(30).to(device), rank, seed=0)
+    values, patterns = randomized_svd(bags.to(device), bags.transpose(30).to(device), rank, seed=0)
     assert_close(values.cpu().flip(0)[:5], torch.linalg.svdvals(matrix)[:5] ** 2, rtol=tolerance, atol=0)
     assert_close(patterns.square().sum(0), values, rtol=1e-3, atol=1e-4)
 
 
 def test_least_squares_matches_a_direct_solve(device, monkeypatch):
-    monkeypatch.setattr(least_squares, "ENTRIES_AT_ONCE", 500)
+    monkeypatch.setattr(solvers, "ENTRIES_AT_ONCE", 500)
     (matrix, bags), table = sparse_matrix(300, 40), torch.randn(40, 11) / 8
     confidences = 20 * matrix
     systems = torch.eye(11) + torch.einsum("ui,ia,ib->uab", (confidences - 1) * (matrix > 0), table, table)
@@ -127,11 +121,11 @@ def test_least_squares_matches_a_direct_solve(device, monkeypatch):
 
 
 def test_posterior_matches_a_direct_solve_and_draws_have_its_covariance(device, monkeypatch):
-    monkeypatch.setattr(posterior, "NUMBERS_AT_ONCE", 25 * 7)
+    monkeypatch.setattr(solvers, "NUMBERS_AT_ONCE", 25 * 7)
     (matrix, bags), table, wanted = sparse_matrix(30, 40), torch.randn(40, 5), torch.randn(30, 40)
     priors, precisions, noise = torch.randn(30, 5), torch.rand(5) + 0.5, torch.randn(30, 5)
     given = bags, wanted[bags.owners, bags.indices], table, priors, precisions, noise
-    means, draws = (each.cpu() for each in posterior.posterior(*(each.to(device) for each in given)))
+    means, draws = (each.cpu() for each in solvers.sample_posterior(*(each.to(device) for each in given)))
     systems = precisions.diag() + torch.einsum("ui,ia,ib->uab", matrix, table, table)
     assert_close(means, torch.linalg.solve(systems, matrix * wanted @ table + priors * precisions), atol=1e-4, rtol=0)
     whitened = torch.linalg.cholesky(systems).mT @ (draws - means)[:, :, None]
@@ -139,7 +133,7 @@ def test_posterior_matches_a_direct_solve_and_draws_have_its_covariance(device, 
 
 
 def test_grouping_is_stable(device):
-    offsets, order = group(torch.tensor([2, 0, 2, 0, 3], device=device), 5)
+    offsets, order = group_by_key(torch.tensor([2, 0, 2, 0, 3], device=device), 5)
     assert (offsets.tolist(), order.tolist()) == ([0, 2, 2, 4, 5, 5], [1, 3, 0, 2, 4])
 
 
@@ -186,7 +180,7 @@ def test_a_tally_keeps_the_largest_totals_and_their_ties(device, k):
     dense = np.zeros((601, 20))
     np.add.at(dense, (owners, indices), weights)
     bags = Bags.from_pairs(torch.tensor(owners), torch.tensor(indices), 601, torch.tensor(weights).float())
-    kept, found = tallied(bags.to(device), 20, k).to(torch.device("cpu")), np.zeros_like(dense)
+    kept, found = largest_totals(bags.to(device), 20, k).to(torch.device("cpu")), np.zeros_like(dense)
     np.add.at(found, (kept.owners.numpy(), kept.indices.numpy()), kept.weights.numpy())
     np.testing.assert_array_equal(found, dense * (dense >= np.sort(dense)[:, -min(k, 20), None]))
     assert len(kept.indices) == np.count_nonzero(found)
@@ -210,10 +204,10 @@ def test_kernels_work_from_a_read_only_install_and_are_cached_where_they_can_be(
 
 def test_a_table_cut_into_stretches_gives_the_same_product(set_threads, monkeypatch):
     set_threads(2)
-    table, left = DotTable(torch.randn(333, 7)), torch.randn(product.ROWS_PER_THREAD + 5, 7)
+    table, left = DotTable(torch.randn(333, 7)), torch.randn(dense.ROWS_PER_THREAD + 5, 7)
     whole = table.dot(left)
     for values in (100, 900):
-        monkeypatch.setattr(product, "VALUES_PER_THREAD", values)
+        monkeypatch.setattr(dense, "VALUES_PER_THREAD", values)
         assert torch.equal(table.dot(left, torch.full_like(whole, torch.nan)), whole)
 
 
@@ -222,7 +216,7 @@ def test_a_table_cut_into_stretches_gives_the_same_product(set_threads, monkeypa
 )
 def test_ranking_within_the_product_gives_the_same_lists(width, k, floor, set_threads):
     set_threads(2)
-    count, random = product.ROWS_PER_THREAD + 5, torch.Generator().manual_seed(0)
+    count, random = dense.ROWS_PER_THREAD + 5, torch.Generator().manual_seed(0)
     left, table = (torch.randint(-2, 3, (rows, 3), generator=random).float() for rows in (count, width))  # many ties
     owners, items = (torch.randint(most, (9 * count,), generator=random) for most in (count, width))
     filters = torch.rand(width, generator=random) < 0.8, Bags.from_pairs(owners, items, count)

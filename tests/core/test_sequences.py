@@ -19,8 +19,8 @@ from recsys_emb.core import (
     masked_pool,
     pad,
 )
-from recsys_emb.core.dropout import Dropout
-from recsys_emb.core.seeding import seeded
+from recsys_emb.core.devices import seeded
+from recsys_emb.core.towers import Dropout
 
 SEQUENCES = [[], [2, 3, 4, 5], [], [6], [7, 2], []]
 TOWERS = {

@@ -157,7 +157,7 @@ def test_items_that_are_played_again_keep_every_place():
 
 
 def test_an_item_that_is_left_out_of_a_history_goes_from_every_place():
-    history = Histories.of_baskets(Bags.of_rows(torch.tensor([[5, 6, 5, 7, 6]])))
+    history = Histories.of_baskets(Bags.from_matrix(torch.tensor([[5, 6, 5, 7, 6]])))
     assert as_lists(history.in_order()) == [[5, 6, 5, 7, 6]]
     assert as_lists(history.where(history.indices != 6).take(torch.tensor([0, 0])).in_order()) == [[5, 5, 7]] * 2
 

@@ -46,7 +46,7 @@ def test_the_contributions_of_linear_parts_add_up_to_their_score(of_every_part):
     for members in (linear, *([replace(each, weight=None)] for each in linear)):
         terms = reasons.contributions(Blend(members), histories, targets)
         sums = terms.new_zeros(targets.shape).index_add_(0, histories.owners, terms)
-        scores = Blend(members).scores(histories).at(Bags.of_rows(targets)).view_as(sums)
+        scores = Blend(members).scores(histories).at(Bags.from_matrix(targets)).view_as(sums)
         torch.testing.assert_close(sums, scores, rtol=0, atol=1e-3 * float(scores.max()))
 
 
@@ -58,7 +58,7 @@ def test_the_other_parts_give_the_fall_in_score_without_each_recent_item(of_ever
         if member.part.name not in LINEAR:
             blend = Blend([replace(member, weight=None)])
             kept = [history, *(history.where(history.indices != item) for item in history.indices[-4:])]
-            whole, *without = (blend.scores(each).at(Bags.of_rows(targets)) for each in kept)
+            whole, *without = (blend.scores(each).at(Bags.from_matrix(targets)) for each in kept)
             terms = reasons.contributions(blend, history, targets)
             torch.testing.assert_close(terms[-4:], whole - torch.stack(without), rtol=1e-4, atol=1e-4)
             assert len(terms) > 4 and not terms[:-4].any() and terms.any() == member.part.personal

@@ -5,7 +5,7 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, SettingError
-from recsys_emb.core.ranking import Lists
+from recsys_emb.core.ranking import TopK
 from recsys_emb.recommend import variety
 from recsys_emb.recommend.options import METHODS
 
@@ -15,7 +15,7 @@ def test_a_twin_falls_as_far_as_diversity_says(diversity, order, device):
     directions = torch.eye(3, device=device)[[0, 0, 1, 2]]
     items, scores = [[0, 1, 2, 3, -1]], [[10, 9, 8, 0, -np.inf]]
     found = variety.varied(
-        Lists(*(torch.tensor(each, device=device) for each in (items, scores))), directions, 5, diversity
+        TopK(*(torch.tensor(each, device=device) for each in (items, scores))), directions, 5, diversity
     )
     assert found.items.tolist() == [[*order, -1]] and found.scores[0, :4].tolist() == [
         scores[0][each] for each in order

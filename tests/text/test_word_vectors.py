@@ -147,5 +147,5 @@ def test_the_loss_kernel_agrees_with_torch(monkeypatch):
         return loss, *torch.autograd.grad(loss, (queries, table))
 
     fused = loss_and_gradients()
-    monkeypatch.setattr(jit, "fused", lambda tensor: False)
+    monkeypatch.setattr(jit, "use_kernel", lambda tensor: False)
     assert_close(fused, loss_and_gradients(), atol=1e-3, rtol=1e-4)

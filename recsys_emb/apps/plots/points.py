@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 
 from recsys_emb.apps.items import item_directions, labelled_items
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
-from recsys_emb.core.pretrained import keyed
+from recsys_emb.core.pretrained import keys_and_matrix
 from recsys_emb.errors import SettingError, UnknownIdError
 from recsys_emb.recommend.asking import Asked
 from recsys_emb.recommend.recommender import Recommender
@@ -32,7 +32,7 @@ def points_of(source: Any, keys: Any, usual: int, most: int) -> Points:
             "Expected a Recommender, WordVectors, or a DataFrame or dict of vectors, such as "
             f"embedder.column_vectors(column), not a {type(source).__name__}."
         )
-    encoder, matrix = keyed(source)
+    encoder, matrix = keys_and_matrix(source)
     rows = np.arange(min(usual, len(matrix)))
     if keys is not None:
         asked = Asked.about(keys, encoder)

@@ -1,14 +1,16 @@
-"""Ragged rows of weighted indices: a batch for `nn.EmbeddingBag`, and equally a sparse matrix."""
+"""Ragged rows of weighted indices: a batch for `nn.EmbeddingBag`, and equally a sparse matrix in CSR form."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from recsys_emb.core.ops.grouping import group
+from recsys_emb.core.ops import jit
 
 
 @dataclass(frozen=True)
@@ -21,17 +23,17 @@ class Bags:
 
     @classmethod
     def from_pairs(cls, owners: Tensor, indices: Tensor, count: int, weights: Tensor | None = None) -> "Bags":
-        offsets, order = group(owners, count)
+        offsets, order = group_by_key(owners, count)
         weights = torch.ones(len(order), device=order.device) if weights is None else weights[order]
         return Bags(offsets, indices[order], weights)
 
     @classmethod
     def singles(cls, indices: Tensor) -> "Bags":
         """One bag for each index."""
-        return cls.of_rows(indices[:, None])
+        return cls.from_matrix(indices[:, None])
 
     @classmethod
-    def of_rows(cls, indices: Tensor) -> "Bags":
+    def from_matrix(cls, indices: Tensor) -> "Bags":
         """One bag for each row of a matrix."""
         offsets = torch.arange(len(indices) + 1, device=indices.device) * indices.shape[1]
         return Bags(offsets, indices.flatten(), torch.ones(indices.numel(), device=indices.device))
@@ -42,10 +44,10 @@ class Bags:
         return Bags(offsets, offsets[:0], torch.ones(0, device=device))
 
     @classmethod
-    def stacked(cls, runs: "Sequence[Bags]") -> "Bags":
+    def concat(cls, runs: "Sequence[Bags]") -> "Bags":
         """One run of bags after another."""
         lengths, indices, weights = zip(*((run.lengths, run.indices, run.weights) for run in runs), strict=True)
-        return Bags(running_total(torch.cat(lengths)), torch.cat(indices), torch.cat(weights))
+        return Bags(offsets_from_lengths(torch.cat(lengths)), torch.cat(indices), torch.cat(weights))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -60,7 +62,7 @@ class Bags:
         return torch.repeat_interleave(self.lengths, output_size=len(self.indices))
 
     @property
-    def later(self) -> Tensor:
+    def distance_from_end(self) -> Tensor:
         """For each entry, the number that come after it in its bag."""
         return self.offsets[1:][self.owners] - torch.arange(1, len(self.indices) + 1, device=self.offsets.device)
 
@@ -73,7 +75,7 @@ class Bags:
         """These bags, in this order."""
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
-        offsets = running_total(lengths)
+        offsets = offsets_from_lengths(lengths)
         shift = torch.repeat_interleave(starts - offsets[:-1], lengths)
         return self._select(offsets, torch.arange(len(shift), device=shift.device) + shift)
 
@@ -93,7 +95,7 @@ class Bags:
         """The same bags with only these entries."""
         if keep.all():
             return self
-        return self._select(running_total(keep)[self.offsets], keep.nonzero()[:, 0])
+        return self._select(offsets_from_lengths(keep)[self.offsets], keep.nonzero()[:, 0])
 
     def extended(self, count: int) -> Self:
         """With empty bags added, up to `count`."""
@@ -118,6 +120,69 @@ class Bags:
         return replace(self, offsets=offsets, **{name: values[entries] for name, values in by_entry.items()})
 
 
-def running_total(counts: Tensor) -> Tensor:
+def offsets_from_lengths(counts: Tensor) -> Tensor:
     """From zero: the offsets of bags of these lengths."""
     return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+
+
+def group_by_key(keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`(offsets, order)`, where `order[offsets[k]:offsets[k + 1]]` are the positions of key k, ascending."""
+    if jit.use_kernel(keys):
+        offsets, order = _counting_sort(keys.numpy(), count)
+        return torch.from_numpy(offsets), torch.from_numpy(order)
+    ordered, order = keys.sort(stable=True)
+    return torch.searchsorted(ordered, torch.arange(count + 1, device=keys.device)), order
+
+
+@jit.kernel
+def _counting_sort(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    offsets = np.zeros(count + 1, np.int64)
+    for key in keys:
+        if not 0 <= key < count:
+            raise IndexError("a key is out of range")
+        offsets[key + 1] += 1
+    offsets = np.cumsum(offsets)
+    free = offsets.copy()
+    order = np.empty(len(keys), np.int64)
+    for position, key in enumerate(keys):
+        order[free[key]] = position
+        free[key] += 1
+    return offsets, order
+
+
+def bag_sums(table: Tensor, bags: Bags) -> Tensor:
+    """The weights get no gradient."""
+    return _BagSums.apply(table, bags) if jit.use_kernel(table) else _sums(table, bags)
+
+
+def _sums(table: Tensor, bags: Bags) -> Tensor:
+    return functional.embedding_bag(bags.indices, table, bags.offsets[:-1], mode="sum", per_sample_weights=bags.weights)
+
+
+class _BagSums(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, table: Tensor, bags: Bags) -> Tensor:
+        context.bags, context.shape = bags, table.shape
+        return _sums(table.detach(), bags)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        bags, total = context.bags, np.zeros(context.shape, np.float32)
+        _spread(*(each.contiguous().numpy() for each in (bags.offsets, bags.indices, bags.weights, *gradients)), total)
+        return torch.from_numpy(total), None
+
+
+@jit.kernel
+def _spread(
+    offsets: np.ndarray, indices: np.ndarray, weights: np.ndarray, by_bag: np.ndarray, total: np.ndarray
+) -> None:
+    for bag in range(len(by_bag)):
+        for entry in range(offsets[bag], offsets[bag + 1]):
+            row, weight = np.uint64(indices[entry]), weights[entry]
+            for j in range(total.shape[1]):
+                total[row, j] += weight * by_bag[bag, j]
+
+
+def safe_divide(sums: Tensor, totals: Tensor) -> Tensor:
+    """Where a total is zero, as an empty bag's is, the sum is left as it is, and no gradient is NaN."""
+    return sums / torch.where(totals == 0, 1, totals)

@@ -14,9 +14,17 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from recsys_emb.core.ops import jit
 
 # Sums may be reordered so that they vectorise. Infinities keep their meaning: they mark filtered items.
 _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+AHEAD = 8  # rows
+VALUES_PER_LINE = 16
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,7 +34,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(**_OPTIONS)(function)
 
 
-def fused(tensor: torch.Tensor) -> bool:
+def use_kernel(tensor: torch.Tensor) -> bool:
     """Whether work on this tensor goes to a kernel rather than to torch."""
     return tensor.is_cpu and tensor.dtype in (torch.float32, torch.int64) and tensor.is_contiguous()
 
@@ -38,9 +46,9 @@ def empty(*shape: int) -> torch.Tensor:
     return torch.from_numpy(spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape))
 
 
-def roomy(blank: torch.Tensor) -> torch.Tensor:
+def aligned(blank: torch.Tensor) -> torch.Tensor:
     """In place of a tensor that is yet to be filled. On huge pages, a large table's rows are found sooner."""
-    return empty(*blank.shape) if fused(blank) else blank
+    return empty(*blank.shape) if use_kernel(blank) else blank
 
 
 def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) -> None:
@@ -70,3 +78,23 @@ def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) 
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """One for each process, since threads do not survive a fork."""
     return ThreadPoolExecutor(threads - 1)
+
+
+@jit.kernel
+def prefetch_ahead(table: np.ndarray, rows: np.ndarray, place: int) -> None:
+    row = rows[min(place + AHEAD, len(rows) - 1)]
+    for column in range(0, table.shape[1], VALUES_PER_LINE):
+        _prefetch(table, row, column)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing: Any, table: Any, row: Any, column: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, values[0])
+        pointer = cgutils.get_item_pointer(context, builder, signature.args[0], array, values[1:])
+        number, address = ir.IntType(32), builder.bitcast(pointer, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(3), number(1)])  # to read, into every cache, as data
+
+    return types.void(table, types.intp, types.intp), generate

@@ -16,7 +16,7 @@ def pair_loss(queries: Tensor, table: Tensor, rows: Tensor, signs: Tensor) -> Te
 
     A pair is wanted where its sign is positive and unwanted where it is negative. The size is the pair's weight.
     """
-    if jit.fused(queries) and jit.fused(table):
+    if jit.use_kernel(queries) and jit.use_kernel(table):
         return _PairLoss.apply(queries, table, rows.contiguous(), signs.contiguous())
     scores = (embedding(rows, table) @ queries[:, :, None])[:, :, 0]
     return (softplus(-signs.sign() * scores) * signs.abs()).sum()

@@ -10,11 +10,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from recsys_emb import checks
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.least_squares import solve_bags
-from recsys_emb.core.ops.product import DotTable
-from recsys_emb.core.ops.quotient import quotient
-from recsys_emb.core.ops.spectrum import rotation
+from recsys_emb.core.ops.bags import Bags, safe_divide
+from recsys_emb.core.ops.dense import DotTable
+from recsys_emb.core.ops.solvers import solve_bags
+from recsys_emb.core.ops.svd import procrustes_rotation
 from recsys_emb.display import progress_bar
 from recsys_emb.errors import TrainingError
 from recsys_emb.recommend.histories import Histories
@@ -85,7 +84,7 @@ class Als(VectorPart, LinearPart):
         if self.is_frozen:
             return tensors
         # A rotation changes no score, so nothing else would keep the space from turning.
-        turn = rotation(normalize(tensors["table"]), normalize(earlier))
+        turn = procrustes_rotation(normalize(tensors["table"]), normalize(earlier))
         return tensors | {"table": DotTable(turn.T).dot(tensors["table"]), "whitener": turn.T @ tensors["whitener"]}
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
@@ -164,7 +163,7 @@ def _swept(
                 whitened = DotTable((whitener.T @ basis).float()).dot(solved)
                 (solved, gains), basis = solve_bags(bags, whitened, tolerance, SWEEP_STEPS), whitener
                 if bags is by_user:  # as a share of the loss that vectors of zeros have
-                    losses.append(1 + quotient(settings["penalty"] * size - gains.sum(), bags.weights.sum()))
+                    losses.append(1 + safe_divide(settings["penalty"] * size - gains.sum(), bags.weights.sum()))
             if held and sweep < held.sweeps:
                 solved, basis = held.restored(solved, basis)
             advance("")

@@ -34,7 +34,9 @@ class Follows(ItemToItemPart):
         return {**vars(table), "indices": table.indices.int()}
 
     def queries(self, histories: Histories) -> Bags:
-        return replace(histories, weights=histories.weights * (histories.later + 1) ** -self.settings["recency_power"])
+        return replace(
+            histories, weights=histories.weights * (histories.distance_from_end + 1) ** -self.settings["recency_power"]
+        )
 
     def ladders(self, histories: Histories, job: Job) -> Ladders:
         return {"recency_power": (0.3, 0.6, 1.0, 1.5, 2.5, 4.0), "window": (20, 8, 3, 1), "reverse": (1.0, 0.4, 0.0)}

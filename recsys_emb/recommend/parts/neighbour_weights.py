@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.product import DotTable
-from recsys_emb.core.ops.pruning import prune
-from recsys_emb.core.ops.spectrum import Earlier, leading_patterns
-from recsys_emb.core.ops.splicing import spliced
+from recsys_emb.core.ops.dense import DotTable
+from recsys_emb.core.ops.sparse import prune_rows, replace_rows_and_columns
+from recsys_emb.core.ops.svd import WarmStart, degree_normalize, randomized_svd
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.parts.balance import balanced
 from recsys_emb.recommend.parts.base import Settings, padded
 from recsys_emb.recommend.parts.job import Job
 
@@ -23,10 +21,12 @@ ROUNDING = 1e-4  # of an item's weight for itself: anything less is no true neig
 class Weights:
     """B, with the balancing of its rows and columns undone, so that it takes and gives plain strengths."""
 
-    def __init__(self, histories: Histories, settings: Settings, job: Job, earlier: Earlier | None = None) -> None:
-        by_user, self._scales = balanced(histories, job.item_count, settings["item_power"], settings["user_power"])
+    def __init__(self, histories: Histories, settings: Settings, job: Job, earlier: WarmStart | None = None) -> None:
+        by_user, self._scales = degree_normalize(
+            histories, job.item_count, settings["item_power"], settings["user_power"]
+        )
         self._settings, self._by_item = settings, by_user.transpose(job.item_count)
-        values, self.patterns = leading_patterns(by_user, self._by_item, settings["rank"], job.seed, earlier)
+        values, self.patterns = randomized_svd(by_user, self._by_item, settings["rank"], job.seed, earlier)
         self._values = values
         columns = 1 / (self._scales * (values[0] + settings["penalty"]))
         self._targets = replace(by_user, weights=by_user.weights * columns[by_user.indices])
@@ -34,7 +34,7 @@ class Weights:
 
     def table(self) -> Bags:
         every = torch.arange(len(self._scales), device=self._scales.device)
-        return Bags.stacked([rows for _, _, rows in self._blocks(every)])
+        return Bags.concat([rows for _, _, rows in self._blocks(every)])
 
     def renewed(self, table: Bags, stale: Tensor) -> Bags:
         """An earlier `table`, with new rows for the `stale` items, a mask. By symmetry, those give their columns."""
@@ -49,7 +49,7 @@ class Weights:
             cells.append((items[rows.owners], rows.indices.long(), rows.weights))
             cells.append((others, items[places], sharpened(mirrored, sharpness)))
         owners, indices, weights = map(torch.cat, zip(*cells, strict=True))
-        return spliced(table, stale, Bags.from_pairs(owners, indices, len(stale), weights))
+        return replace_rows_and_columns(table, stale, Bags.from_pairs(owners, indices, len(stale), weights))
 
     def _blocks(self, items: Tensor) -> Iterator[tuple[Tensor, Tensor, Bags]]:
         """Some of the `items` at a time: their whole rows, and those rows as the table holds them."""
@@ -61,7 +61,7 @@ class Weights:
             own = torch.arange(stop - start, device=items.device), items[start:stop]
             floors = ROUNDING * block[own].abs()
             block[own] = 0
-            rows = prune(block, self._settings["neighbours"], floors)
+            rows = prune_rows(block, self._settings["neighbours"], floors)
             weights = sharpened(rows.weights, self._settings["sharpness"])
             yield items[start:stop], block, Bags(rows.offsets, rows.indices.int(), weights)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb import checks
-from recsys_emb.core.ops.spectrum import Earlier
+from recsys_emb.core.ops.svd import WarmStart
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts.base import Ladders, Part, Settings, padded
 from recsys_emb.recommend.parts.job import Change, Job
@@ -71,7 +71,7 @@ class Neighbours(ItemToItemPart):
         stale = (change.unlearned & (now > 0)) | overfull
         stale[((now - then).abs() / (then + 1)).topk(budget).indices] = True
         weights = Weights(
-            _latest(histories), self.settings, job, Earlier(padded(self.tensors["patterns"], count), change.work)
+            _latest(histories), self.settings, job, WarmStart(padded(self.tensors["patterns"], count), change.work)
         )
         table = weights.renewed(self.table, stale)
         return {**vars(table), "patterns": weights.patterns, "totals": torch.where(stale, now, then)}
@@ -95,7 +95,9 @@ class Neighbours(ItemToItemPart):
 
 def _latest(histories: Histories) -> Histories:
     return (
-        histories.where(histories.later < LONGEST_HISTORY) if (histories.lengths > LONGEST_HISTORY).any() else histories
+        histories.where(histories.distance_from_end < LONGEST_HISTORY)
+        if (histories.lengths > LONGEST_HISTORY).any()
+        else histories
     )
 
 

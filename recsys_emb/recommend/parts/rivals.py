@@ -18,7 +18,7 @@ class Rivals:
             chances *= ~job.cold[: job.item_count]
         self.corrections = -(chances / chances.mean()).log().float()
         self._cumulative = chances.cumsum(0) / chances.sum()
-        self._ranks = job.crew.ranks.count
+        self._ranks = job.crew.ranks.size
 
     def seeds(self) -> Iterator[int]:
         """One for each batch of an epoch. The ranks' batches of one step get the same, as one process's batch would."""

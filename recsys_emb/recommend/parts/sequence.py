@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from recsys_emb.core.devices import seeded
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.spectrum import Earlier
-from recsys_emb.core.seeding import seeded
+from recsys_emb.core.ops.svd import WarmStart
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts.base import Ladders, Part, Settings, padded
 from recsys_emb.recommend.parts.job import Change, Job
@@ -76,7 +76,7 @@ class Sequence(TrainedPart):
             rows = torch.where(fresh, random_rows(self.settings["dim"], job), kept[ROWS])
             table = held(rows, kept["given"], self.is_frozen)
         else:
-            earlier = Earlier(kept["patterns"] * ~fresh, change.work)
+            earlier = WarmStart(kept["patterns"] * ~fresh, change.work)
             rows, kept["patterns"] = moved_rows(kept[ROWS] * ~fresh, earlier, _near(steps, job), job)
             table = Embedding.from_pretrained(rows, freeze=False)
         towers = SequenceTowers.of(kept, table, self.settings)

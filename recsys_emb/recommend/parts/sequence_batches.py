@@ -36,15 +36,15 @@ class SequenceBatches:
     def __init__(
         self, steps: Bags, settings: Settings, job: Job, change: Change | None = None, share: float = 1
     ) -> None:
-        places = steps.where(steps.later > 0)  # the last item has no successor
-        following = steps.where(steps.later < steps.lengths[steps.owners] - 1)
-        ends = places.later % settings["window"] == 0
+        places = steps.where(steps.distance_from_end > 0)  # the last item has no successor
+        following = steps.where(steps.distance_from_end < steps.lengths[steps.owners] - 1)
+        ends = places.distance_from_end % settings["window"] == 0
         self.shown = replace(places, offsets=pad(ends.nonzero()[:, 0] + 1, (1, 0)))
         self.following = replace(following, offsets=self.shown.offsets)
         self.settings, self.share = settings, share
         self.urgent = torch.zeros(len(self.shown), dtype=torch.bool, device=job.device)
         if change is not None:
-            self.urgent = (torch.isin(places.owners, change.users) & (places.later == 0))[ends]
+            self.urgent = (torch.isin(places.owners, change.users) & (places.distance_from_end == 0))[ends]
         self.size = job.crew.share_of(settings["batch_events"])
         self.rivals = Rivals(steps.indices, job)
         self.warm_items = self.rivals.corrections[RESERVED:].isfinite().nonzero()[:, 0] + RESERVED

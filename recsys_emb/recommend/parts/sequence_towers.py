@@ -7,14 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from recsys_emb.core.building import for_weights
-from recsys_emb.core.dropout import Dropout
+from recsys_emb.core.devices import build_for_weights
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.losses import LOSSES
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.padding import by_length, pad_bags
-from recsys_emb.core.sequences import TransformerTower
-from recsys_emb.core.towers import directions
+from recsys_emb.core.towers import Dropout, TransformerTower, l2_normalize
 from recsys_emb.recommend.parts.base import Settings
 from recsys_emb.recommend.parts.sequence_batches import SequenceBatch
 
@@ -48,7 +46,7 @@ class SequenceTowers(nn.Module):
     @classmethod
     def of(cls, tensors: Mapping[str, Tensor], table: Embedding, settings: Settings) -> Self:
         """With this `table`, and a copy of the other weights among `tensors`."""
-        towers = for_weights(lambda: cls(table, settings), tensors)
+        towers = build_for_weights(lambda: cls(table, settings), tensors)
         for name, module in towers.tower.named_children():
             weights = {key: tensors[f"tower.{name}.{key}"] for key in module.state_dict() if module is not table}
             module.load_state_dict({key: each.clone() for key, each in weights.items()}, strict=False, assign=True)
@@ -56,9 +54,9 @@ class SequenceTowers(nn.Module):
 
     def forward(self, batch: SequenceBatch) -> Tensor:
         states, wanted = self.tower.states(*batch.shown).flatten(0, 1), batch.following.indices
-        queries = directions(states.index_select(0, batch.places)) / self.settings["temperature"]
-        positives = (queries * directions(self.tower.table(wanted))).sum(1) + batch.following_corrections
-        negatives = torch.addmm(batch.negative_corrections, queries, directions(self.tower.table(batch.negatives)).T)
+        queries = l2_normalize(states.index_select(0, batch.places)) / self.settings["temperature"]
+        positives = (queries * l2_normalize(self.tower.table(wanted))).sum(1) + batch.following_corrections
+        negatives = torch.addmm(batch.negative_corrections, queries, l2_normalize(self.tower.table(batch.negatives)).T)
         nearest = torch.searchsorted(batch.negatives[:-1], wanted)[:, None]
         # An item is not its own rival. It would get no gradient anyway, so autograd need not know.
         own = torch.where(batch.negatives[nearest] == wanted[:, None], -torch.inf, 0)
@@ -68,7 +66,7 @@ class SequenceTowers(nn.Module):
     @torch.no_grad()
     def queries(self, steps: Bags) -> Tensor:
         """The direction of each history's last state, over its latest `window` events."""
-        recent = steps.where(steps.later < self.settings["window"])
+        recent = steps.where(steps.distance_from_end < self.settings["window"])
         queries = steps.weights.new_zeros(len(recent), self.tower.output_dim)
         for rows in by_length(recent.lengths.cpu(), EVENTS_AT_ONCE):
             rows = rows.to(queries.device)

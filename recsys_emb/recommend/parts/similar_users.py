@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.svd import degree_normalize
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.parts.balance import balanced
 from recsys_emb.recommend.parts.base import Ladders, Part, Settings
 from recsys_emb.recommend.parts.job import Job
 from recsys_emb.recommend.parts.sparse import SparsePart, strongest
@@ -37,7 +37,7 @@ class SimilarUsers(SparsePart):
 
     @staticmethod
     def learn(histories: Histories, settings: Settings, job: Job, start: Part | None) -> Mapping[str, Tensor]:
-        table, scales = balanced(histories, job.item_count, settings["item_power"], settings["user_power"])
+        table, scales = degree_normalize(histories, job.item_count, settings["item_power"], settings["user_power"])
         return {**vars(table), "scales": scales}
 
     def of_users(self, rows: Tensor) -> Self:

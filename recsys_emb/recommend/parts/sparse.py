@@ -7,9 +7,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.grouping import group
-from recsys_emb.core.ops.pruning import prune
+from recsys_emb.core.ops.bags import Bags, group_by_key
+from recsys_emb.core.ops.sparse import prune_rows
 from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts.base import LinearPart, Part
@@ -36,8 +35,8 @@ class ItemToItemPart(SparsePart, LinearPart):
 
     def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
         sources, places = histories.indices.unique(return_inverse=True)
-        offsets, order = group(places, len(sources))  # so that each row is spread out only once
-        wanted = replace(Bags.of_rows(targets[histories.owners[order]]), offsets=offsets * targets.shape[1])
+        offsets, order = group_by_key(places, len(sources))  # so that each row is spread out only once
+        wanted = replace(Bags.from_matrix(targets[histories.owners[order]]), offsets=offsets * targets.shape[1])
         cells = torch.empty(len(order), targets.shape[1], device=targets.device)
         cells[order] = (
             Scores(self.item_count, sparse=[SparseTerm(Bags.singles(sources), self.table)]).at(wanted).view_as(cells)
@@ -57,4 +56,4 @@ def row_length(wanted: int, item_count: int) -> int:
 def strongest(bags: Bags, table: Bags, width: int, count: int) -> Bags:
     """Each row of `bags @ table`, which is `width` wide, cut to its `count` largest."""
     blocks = Scores(width, sparse=[SparseTerm(bags, table)]).blocks()
-    return Bags.stacked([prune(block, count, block.new_zeros(len(block))) for _, _, block in blocks])
+    return Bags.concat([prune_rows(block, count, block.new_zeros(len(block))) for _, _, block in blocks])

@@ -6,9 +6,8 @@ from torch.nn.functional import normalize
 
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.spectrum import Earlier, rotation
+from recsys_emb.core.ops.svd import WarmStart, item_singular_vectors, procrustes_rotation
 from recsys_emb.recommend.given_vectors import GivenVectors
-from recsys_emb.recommend.parts.balance import item_patterns
 from recsys_emb.recommend.parts.job import Job
 
 NOISE = 0.1
@@ -28,21 +27,21 @@ def given_rows(vectors: GivenVectors, job: Job) -> Tensor:
 
 def held(rows: Tensor, given: Tensor, freeze: bool | int) -> Embedding:
     """A table in which `freeze` binds only the `given` rows."""
-    return Embedding.from_pretrained(rows).hold(FOR_GOOD if freeze is True else freeze, given)
+    return Embedding.from_pretrained(rows).set_freeze(FOR_GOOD if freeze is True else freeze, given)
 
 
 def first_rows(histories: Bags, dim: int, job: Job) -> tuple[Tensor, Tensor]:
     """The rows, and the patterns that they came from."""
-    patterns = item_patterns(histories, job.item_count, dim, job.seed)
+    patterns = item_singular_vectors(histories, job.item_count, dim, job.seed)
     return normalize(NOISE * random_rows(dim, job) + normalize(patterns, eps=1e-3)), patterns
 
 
-def moved_rows(rows: Tensor, earlier: Earlier, histories: Bags, job: Job) -> tuple[Tensor, Tensor]:
+def moved_rows(rows: Tensor, earlier: WarmStart, histories: Bags, job: Job) -> tuple[Tensor, Tensor]:
     """Each row moves as its item has among the patterns, and keeps what training added. A new row is of zeros."""
-    patterns = item_patterns(histories, job.item_count, rows.shape[1], job.seed, earlier)
+    patterns = item_singular_vectors(histories, job.item_count, rows.shape[1], job.seed, earlier)
     # Patterns are found up to a rotation, so they are turned to where the earlier ones lay.
     before = normalize(earlier.patterns, eps=1e-3)
-    patterns = patterns @ rotation(normalize(patterns, eps=1e-3), before)
+    patterns = patterns @ procrustes_rotation(normalize(patterns, eps=1e-3), before)
     rows = torch.where(rows.any(1, keepdim=True), rows, NOISE * random_rows(rows.shape[1], job))
     moved = rows + normalize(patterns, eps=1e-3) - before
     return normalize(moved) * rows.norm(dim=1, keepdim=True).clamp(min=1), patterns

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from recsys_emb.core.ranks import Ranks
+from recsys_emb.core.distributed import ProcessGroup
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.files.checkpoint import Checkpoint, checkpoint_in
 
@@ -39,12 +39,12 @@ class Batches(Protocol):
 class Crew:
     """Who trains, and the `folder` of their checkpoints."""
 
-    ranks: Ranks = field(default_factory=Ranks)
+    ranks: ProcessGroup = field(default_factory=ProcessGroup)
     folder: Path | None = None
     _runs: Any = field(default_factory=hashlib.sha256)
 
     def share_of(self, batch_size: int) -> int:
-        return math.ceil(batch_size / min(self.ranks.count, MOST_SHARES))
+        return math.ceil(batch_size / min(self.ranks.size, MOST_SHARES))
 
     def checkpoint(self, facts: Any, tensors: Iterable[Tensor | None]) -> Checkpoint | None:
         """Named after all that went into this run and those before it, so that no other fit goes on from it."""
@@ -70,14 +70,14 @@ class Training:
         facts = sorted(self.batches.settings.items()), self.epochs, self.seed, validate is None
         given = job.vectors.table if job.vectors else None
         checkpoint = job.crew.checkpoint(facts, [*self.batches.contents, job.cold, given])
-        job.crew.ranks.shared(self, job.device)
+        job.crew.ranks.broadcast(self, job.device)
         trainer = self.run(job.crew.ranks, job.device, job.progress, validate=validate, checkpoint=checkpoint)
         losses = torch.tensor([record["loss"] for record in trainer.history]).to(job.device)
         return {"sums": self._sums_of(trainer), "losses": losses}, [
             record.get("score", 0) for record in trainer.history
         ]
 
-    def run(self, ranks: Ranks, device: torch.device, progress: bool | None = False, **options: Any) -> Trainer:
+    def run(self, ranks: ProcessGroup, device: torch.device, progress: bool | None = False, **options: Any) -> Trainer:
         trainer = Trainer(
             self.towers,
             learning_rate=self.batches.settings["learning_rate"],
@@ -86,7 +86,7 @@ class Training:
             seed=self.seed,
             device=device,
             progress=progress,
-            distributed=ranks.count > 1,
+            distributed=ranks.size > 1,
         )
         if self.sums is not None:
             self._sums_of(trainer).copy_(self.sums)
@@ -98,9 +98,9 @@ class Training:
         return trainer.state_dict()["tables"][self.table]["sums"]
 
 
-def follow(ranks: Ranks, device: torch.device) -> Any:
+def follow(ranks: ProcessGroup, device: torch.device) -> Any:
     """Join in the first rank's runs until it sends something else, and give that."""
     message: Any
-    while isinstance(message := ranks.shared(None, device), Training):
+    while isinstance(message := ranks.broadcast(None, device), Training):
         message.run(ranks, device)
     return message

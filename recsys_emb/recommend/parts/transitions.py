@@ -4,7 +4,7 @@ import torch
 from torch.nn.functional import pad
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.tally import tallied
+from recsys_emb.core.ops.sparse import largest_totals
 from recsys_emb.recommend.parts.sparse import row_length
 
 FADED = 0.125  # what an item would count for, one step past the window
@@ -36,6 +36,6 @@ def transitions(
         counted = (users == users[:, window, None]) & (others != others[:, window, None])
         weights.mul_(pulls).mul_(events.weights[:, None]).mul_(counted)
         cells = Bags(events.offsets * len(distances), others.flatten(), weights.flatten())
-        return tallied(cells, item_count, longest)
+        return largest_totals(cells, item_count, longest)
 
-    return Bags.stacked([rows(by_item.span(*run)) for run in by_item.runs(CELLS_AT_ONCE // len(distances))])
+    return Bags.concat([rows(by_item.span(*run)) for run in by_item.runs(CELLS_AT_ONCE // len(distances))])

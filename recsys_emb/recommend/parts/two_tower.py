@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.losses import LOSSES
-from recsys_emb.core.ops.spectrum import Earlier
+from recsys_emb.core.ops.svd import WarmStart
 from recsys_emb.core.towers import BagTower, EmbeddingTower
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.parts.base import Ladders, Part, Settings, going_on, padded
@@ -64,7 +64,7 @@ class TwoTower(TrainedPart):
             items, bags = (torch.where(fresh, starts, kept[name]) for name in ("table", "history_table"))
             tables = _apart(items, bags, kept["given"], self.is_frozen)
         else:
-            earlier = Earlier(kept["patterns"] * ~fresh, change.work)
+            earlier = WarmStart(kept["patterns"] * ~fresh, change.work)
             rows, kept["patterns"] = moved_rows(kept["history_table"] * ~fresh, earlier, histories, job)
             tables = _tied(rows)
         epochs = math.ceil(passes := change.work * self.settings["epochs"])

@@ -8,11 +8,8 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.encoder import UNKNOWN
-from recsys_emb.core.ops.bag_sums import bag_sums
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.grouping import group
-from recsys_emb.core.ops.posterior import posterior
-from recsys_emb.core.ops.ridge import Ridge
+from recsys_emb.core.ops.bags import Bags, bag_sums, group_by_key
+from recsys_emb.core.ops.solvers import Ridge, sample_posterior
 from recsys_emb.features.column_bags import ColumnBags, side_by_side
 from recsys_emb.recommend.ratings.chance import Average, Chance
 
@@ -33,7 +30,7 @@ class Factors:
     ) -> None:
         """`own` and `other` are each rating's rows. Rows past the last of `own` are cold."""
         device, count = own.device, int(own.max()) + 1
-        offsets, self._order = group(own, count)
+        offsets, self._order = group_by_key(own, count)
         self._rated = Bags(offsets, other[self._order], torch.ones(len(own), device=device))
         lengths = self._rated.lengths
         choices = replace(self._rated, weights=lengths[self._rated.owners].rsqrt()).to(torch.device("cpu"))
@@ -55,7 +52,7 @@ class Factors:
         rated, slopes = replace(self._rated, weights=precisions[self._order]), others.clone()
         slopes[:, 0] = 1
         targets, noise = ratings[self._order] - others[:, 0][rated.indices], self._chance.normal(*self.rows.shape)
-        means, self.rows = posterior(rated, targets, slopes, self._priors, self._precisions, noise)
+        means, self.rows = sample_posterior(rated, targets, slopes, self._priors, self._precisions, noise)
         self._draw_priors()
         self._means.add(means)
         self._bag_tables.add(self._bag_table)

@@ -26,7 +26,7 @@ class Shortlist:
         users = torch.from_numpy(np.union1d(np.flatnonzero(hits.any(1)), [0])).to(items.device)
         items = items[users]
         self._histories = histories.take(users)
-        self._items = Bags.of_rows(items.clamp(min=0))
+        self._items = Bags.from_matrix(items.clamp(min=0))
         self._void = (items < 0) | (items.diff(prepend=items[:, :1] - 1) == 0)  # empty, or a repeat
         self._hits = torch.from_numpy(hits).to(items.device)[users] & ~self._void
         self._relevant = judge.relevant.lengths[users].cpu().numpy()

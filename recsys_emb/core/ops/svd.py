@@ -1,29 +1,28 @@
-"""The strongest patterns of a sparse matrix, by randomised subspace iteration (Halko, Martinsson and Tropp, 2011)."""
+"""Truncated SVD of a sparse matrix, by randomised subspace iteration (Halko, Martinsson and Tropp, 2011)."""
 
 import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
-from recsys_emb.core.ops.bag_sums import bag_sums
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.product import DotTable
+from recsys_emb.core.ops.bags import Bags, bag_sums
+from recsys_emb.core.ops.dense import DotTable
 
 ITERATIONS = 5
 NEW_SIZE = 0.3  # of an ordinary value
 
 
-class Earlier(NamedTuple):
+class WarmStart(NamedTuple):
     """The `patterns` of much the same matrix, with zeros for its new columns, and the `share` of the work to redo."""
 
     patterns: Tensor
     share: float
 
 
-def leading_patterns(
-    rows: Bags, columns: Bags, rank: int, seed: int, earlier: Earlier | None = None
+def randomized_svd(
+    rows: Bags, columns: Bags, rank: int, seed: int, earlier: WarmStart | None = None
 ) -> tuple[Tensor, Tensor]:
     """For the matrix Z that has these `rows` and `columns`: the largest eigenvalues of ZZᵀ, ascending, and ZᵀU.
 
@@ -46,7 +45,7 @@ def leading_patterns(
     return values.clamp(min=0).float(), patterns @ axes.float()
 
 
-def rotation(rows: Tensor, onto: Tensor) -> Tensor:
+def procrustes_rotation(rows: Tensor, onto: Tensor) -> Tensor:
     """The orthogonal matrix R that brings `rows @ R` nearest to `onto`."""
     left, _, right = torch.linalg.svd(rows.T @ onto)
     return left @ right
@@ -62,3 +61,20 @@ def _quick_basis(vectors: Tensor) -> Tensor:
     eye = torch.eye(vectors.shape[1], dtype=torch.float64, device=vectors.device)
     factor = torch.linalg.cholesky((vectors.T @ vectors).double() + 1e-3 * eye)  # columns may be zero, or alike
     return DotTable(torch.linalg.solve_triangular(factor, eye, upper=False).float()).dot(vectors)
+
+
+def degree_normalize(histories: Bags, item_count: int, item_power: float, user_power: float) -> tuple[Bags, Tensor]:
+    """The matrix, at the overall size that it had, and what each item was multiplied by."""
+    by_item = (histories.indices.bincount(histories.weights, item_count).float() + 1) ** -item_power
+    by_user = (histories.lengths + 1.0) ** -user_power
+    weights = histories.weights * by_item[histories.indices] * by_user[histories.owners]
+    return Bags(histories.offsets, histories.indices, weights * (histories.weights.norm() / weights.norm())), by_item
+
+
+def item_singular_vectors(
+    histories: Bags, item_count: int, count: int, seed: int, earlier: WarmStart | None = None
+) -> Tensor:
+    """Each item's place among the strongest patterns of that matrix; `count` of them, even if it has fewer."""
+    matrix, _ = degree_normalize(histories, item_count, 0.3, 0.3)
+    _, patterns = randomized_svd(matrix, matrix.transpose(item_count), count, seed, earlier)
+    return pad(patterns, (0, count - patterns.shape[1]))

@@ -1,4 +1,6 @@
-"""Optimisers' steps on a coalesced gradient, which touch only its rows."""
+"""Sparse gradients as row indices and values, and optimisers' steps that touch only those rows."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -6,16 +8,82 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from recsys_emb.core.ops import jit
-from recsys_emb.core.ops.prefetch import prefetch_ahead
-from recsys_emb.core.ops.rows import RowGradient
+from recsys_emb.core.ops.jit import prefetch_ahead
 
 # On less, a second thread only competes with torch's, which spin for a while after their work.
 VALUES_PER_THREAD = 2**20
 FIRST_DECAY, SECOND_DECAY, ADAM_EPSILON = 0.9, 0.999, 1e-8
 
 
+class RowGradient(NamedTuple):
+    """`values[n]` is a gradient of the table's row `rows[n]`."""
+
+    rows: Tensor
+    values: Tensor
+
+
+def unique_with_inverse(indices: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct values of a vector of indices, and the position of each index among them.
+
+    To learn how many there are, the host would have to wait for a GPU. So there the values are only sorted, and
+    no position points to a repeat.
+    """
+    if jit.use_kernel(indices):
+        rows, positions = _distinct(indices.numpy())
+        return torch.from_numpy(rows), torch.from_numpy(positions)
+    rows = indices.sort().values
+    return rows, torch.searchsorted(rows, indices)
+
+
+def coalesce(pieces: list[RowGradient]) -> RowGradient:
+    """Add the pieces up, so that a row's whole gradient is in one place. Any repeats follow it, with zeros."""
+    rows, positions = unique_with_inverse(torch.cat([piece.rows for piece in pieces]))
+    total = pieces[0].values.new_empty(len(rows), pieces[0].values.shape[1])
+    by_piece, filled = zip(pieces, positions.split([len(piece.rows) for piece in pieces]), strict=True), 0
+    if jit.use_kernel(total):
+        for piece, targets in by_piece:
+            filled = _gather_up(targets.numpy(), piece.values.contiguous().numpy(), filled, total.numpy())
+        return RowGradient(rows, total)
+    total.zero_()
+    for piece, targets in by_piece:
+        total.index_add_(0, targets, piece.values)
+    return RowGradient(rows, total)
+
+
+@jit.kernel
+def _distinct(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By a hash table as large as the batch needs, whatever the size of the embedding table."""
+    bits = int(np.log2(len(indices) + 1)) + 2
+    slots = np.full(1 << bits, -1, np.int32)
+    rows, positions, count = np.empty_like(indices), np.empty_like(indices), 0
+    for place, index in enumerate(indices):
+        slot = np.int64((np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits))
+        while slots[slot] >= 0 and rows[slots[slot]] != index:
+            slot = (slot + 1) & (len(slots) - 1)
+        if slots[slot] < 0:
+            slots[slot], rows[count] = count, index
+            count += 1
+        positions[place] = slots[slot]
+    return rows[:count], positions
+
+
+@jit.kernel
+def _gather_up(positions: np.ndarray, values: np.ndarray, filled: int, total: np.ndarray) -> int:
+    """`_distinct` numbers rows as they first come, so a row past the `filled` ones is new, and needs no zeros."""
+    for place in range(len(positions)):
+        row = np.uint64(positions[place])
+        if positions[place] == filled:
+            filled += 1
+            for j in range(total.shape[1]):
+                total[row, j] = values[place, j]
+        else:
+            for j in range(total.shape[1]):
+                total[row, j] += values[place, j]
+    return filled
+
+
 def add_to_rows(table: Tensor, gradient: RowGradient, factor: float) -> None:
-    if jit.fused(table):
+    if jit.use_kernel(table):
         _add(gradient.rows.contiguous().numpy(), gradient.values.contiguous().numpy(), factor, table.numpy())
     else:
         table.index_add_(0, gradient.rows, gradient.values, alpha=factor)
@@ -24,7 +92,7 @@ def add_to_rows(table: Tensor, gradient: RowGradient, factor: float) -> None:
 def adagrad_rows(table: Tensor, sums: Tensor, gradient: RowGradient, rate: float, epsilon: float) -> None:
     """One step of Adagrad with one running sum a row."""
     (rows, values), dim = gradient, table.shape[1]
-    if jit.fused(table):
+    if jit.use_kernel(table):
         jit.run(_adagrad, len(rows), VALUES_PER_THREAD // dim + 1, rows, values, rate, epsilon, sums, table)
         return
     sums.index_add_(0, rows, torch.linalg.vector_norm(values, dim=1).square_(), alpha=1 / dim)
@@ -34,7 +102,7 @@ def adagrad_rows(table: Tensor, sums: Tensor, gradient: RowGradient, rate: float
 def adam_rows(table: Tensor, means: Tensor, squares: Tensor, gradient: RowGradient, rate: float) -> None:
     """One step of Adam, at a `rate` that is already corrected for the bias of early steps."""
     rows, values = gradient
-    if jit.fused(table):
+    if jit.use_kernel(table):
         jit.run(_adam, len(rows), VALUES_PER_THREAD // table.shape[1] + 1, *gradient, rate, means, squares, table)
         return
     is_first = pad(rows[1:] != rows[:-1], (1, 0), value=True)[: len(rows), None]

@@ -1,0 +1,261 @@
+"""Least squares over bags: weighted problems for ALS, ridge regression, and Bayesian linear regression."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recsys_emb.core.ops import jit
+from recsys_emb.core.ops.bags import Bags, bag_sums
+
+ENTRIES_AT_ONCE = 2**19
+_TINY = 1e-30
+NUMBERS_AT_ONCE = 2**25
+
+
+class Solution(NamedTuple):
+    x: Tensor
+    gains: Tensor  # by how much each x lowers its bag's sum of squares, from that of zeros
+
+
+def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int, sides: Tensor | None = None) -> Solution:
+    """For each bag, the x of (I + Σ (c - 1) y yᵀ) x = Σ c y, or = its row of `sides`.
+
+    The sums run over the bag's entries: y is the entry's row of `table` and c its weight. A bag stops once
+    its residual has shrunk by the factor `tolerance`, or after `steps`.
+    """
+    if jit.use_kernel(table):
+        result = Solution(jit.empty(len(bags), table.shape[1]), jit.empty(len(bags)))
+        given = bags.offsets, bags.indices, bags.weights, table, table[:0] if sides is None else sides
+        jit.run(_conjugate_gradient_kernel, len(bags), 128, *given, tolerance, steps, *result)
+        return result
+    runs = bags.runs(ENTRIES_AT_ONCE)  # since each entry expands to a vector
+    sides = bag_sums(table, bags) if sides is None else sides
+    solved = [_conjugate_gradient_in_torch(bags.span(a, b), table, sides[a:b], tolerance, steps) for a, b in runs]
+    return Solution(*map(torch.cat, zip((table[:0], table[:0, 0]), *solved, strict=True)))
+
+
+def _conjugate_gradient_in_torch(bags: Bags, table: Tensor, sides: Tensor, tolerance: float, steps: int) -> Solution:
+    owners, rows = bags.owners, table[bags.indices]
+    x, residual, direction = torch.zeros_like(sides), sides.clone(), sides.clone()
+    square = residual.square().sum(1, keepdim=True)
+    goal = square * tolerance**2 + _TINY
+    for _ in range(steps):
+        active = square > goal
+        if not active.any():
+            break
+        factors = (bags.weights - 1) * (rows * direction[owners]).sum(1)
+        image = direction.index_add(0, owners, rows * factors[:, None])
+        rate = torch.where(active, square / (direction * image).sum(1, keepdim=True), 0)
+        x.addcmul_(rate, direction)
+        residual.addcmul_(rate, image, value=-1)
+        previous, square = square, residual.square().sum(1, keepdim=True)
+        direction = residual + torch.where(active, square / previous, 0) * direction
+    return Solution(x, (x * sides).sum(1))
+
+
+@jit.kernel
+def _conjugate_gradient_kernel(
+    start: int,
+    stop: int,
+    offsets: np.ndarray,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    table: np.ndarray,
+    sides: np.ndarray,
+    tolerance: float,
+    steps: int,
+    x: np.ndarray,
+    gains: np.ndarray,
+) -> None:
+    dim = table.shape[1]
+    residual, direction, image = np.empty(dim, np.float32), np.empty(dim, np.float32), np.empty(dim, np.float32)
+    for bag in range(start, stop):
+        first, last = offsets[bag], offsets[bag + 1]
+        for j in range(dim):
+            x[bag, j] = residual[j] = 0
+        if len(sides):
+            residual[:] = sides[bag]
+        else:
+            for entry in range(first, last):
+                row, weight = np.uint64(indices[entry]), weights[entry]
+                for j in range(dim):
+                    residual[j] += weight * table[row, j]
+        square = gains[bag] = np.float32(0)
+        for j in range(dim):
+            direction[j] = residual[j]
+            square += residual[j] * residual[j]
+        goal = square * tolerance**2 + _TINY
+        for _ in range(steps):
+            if square <= goal:
+                break
+            _apply(first, last, indices, weights, table, direction, image)
+            curvature = np.float32(0)
+            for j in range(dim):
+                curvature += direction[j] * image[j]
+            if curvature <= 0:  # only by rounding, once the answer is reached
+                break
+            rate, previous, square = square / curvature, square, np.float32(0)
+            gains[bag] += rate * previous
+            for j in range(dim):
+                x[bag, j] += rate * direction[j]
+                residual[j] -= rate * image[j]
+                square += residual[j] * residual[j]
+            carry = square / previous
+            for j in range(dim):
+                direction[j] = residual[j] + carry * direction[j]
+
+
+@jit.kernel
+def _apply(
+    first: int,
+    last: int,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    table: np.ndarray,
+    vector: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`out = vector + Σ (c - 1) (y·vector) y`."""
+    dim, one = table.shape[1], np.float32(1)
+    for j in range(dim):
+        out[j] = vector[j]
+    # Four rows at once: their cache misses overlap, and `vector` and `out` are read once for the four.
+    for entry in range(first, last, 4):
+        eb, ec, ed = min(entry + 1, last - 1), min(entry + 2, last - 1), min(entry + 3, last - 1)
+        a, b = np.uint64(indices[entry]), np.uint64(indices[eb])
+        c, d = np.uint64(indices[ec]), np.uint64(indices[ed])
+        fa = fb = fc = fd = np.float32(0)
+        for j in range(dim):
+            fa += table[a, j] * vector[j]
+            fb += table[b, j] * vector[j]
+            fc += table[c, j] * vector[j]
+            fd += table[d, j] * vector[j]
+        fa *= weights[entry] - one
+        fb *= (weights[eb] - one) * (entry + 1 < last)
+        fc *= (weights[ec] - one) * (entry + 2 < last)
+        fd *= (weights[ed] - one) * (entry + 3 < last)
+        for j in range(dim):
+            out[j] += fa * table[a, j] + fb * table[b, j] + fc * table[c, j] + fd * table[d, j]
+
+
+class Ridge:
+    """For one set of bags, whose indices are below `width`, and any number of problems."""
+
+    def __init__(self, bags: Bags, width: int) -> None:
+        self.bags, self._transposed = bags, bags.transpose(width)
+        self._energies = bags.indices.bincount(bags.weights.square(), width).float()[:, None]
+
+    def solve(self, targets: Tensor, penalty: Tensor | float, steps: int, prior: Tensor | float = 0.0) -> Tensor:
+        """The table that lowers |its bags' sums - targets|² + penalty |table - prior|², by conjugate gradients.
+
+        Each column is a problem of its own, and may have its own penalty.
+
+        >>> ridge = Ridge(Bags.singles(torch.tensor([0, 0, 1])), 2)
+        >>> ridge.solve(torch.tensor([[1.0], [5.0], [4.0]]), penalty=1, steps=2).tolist()
+        [[2.0], [2.0]]
+        """
+        residual = bag_sums(targets.contiguous(), self._transposed) + penalty * prior
+        scales = 1 / (self._energies + penalty)
+        table, direction = torch.zeros_like(residual), residual * scales
+        size = (residual * direction).sum(0)
+        for _ in range(steps):
+            image = bag_sums(bag_sums(direction, self.bags), self._transposed) + penalty * direction
+            rate = size / ((direction * image).sum(0) + _TINY)
+            table.addcmul_(rate, direction)
+            scaled = residual.addcmul_(rate, image, value=-1) * scales
+            previous, size = size, (residual * scaled).sum(0)
+            direction = scaled.addcmul_(size / (previous + _TINY), direction)
+        return table
+
+
+def sample_posterior(
+    bags: Bags, targets: Tensor, table: Tensor, priors: Tensor, precisions: Tensor, noise: Tensor
+) -> tuple[Tensor, Tensor]:
+    """For each bag, the mean of x and one draw of it, made from its row of standard normal `noise`.
+
+    An entry's target is x · its row of `table`, with an error whose precision is the entry's weight. Beforehand, x lies
+    round the bag's row of `priors`, with these `precisions`.
+    """
+    if jit.use_kernel(table):
+        means, draws = jit.empty(*priors.shape), jit.empty(*priors.shape)
+        by_entry = bags.offsets, bags.indices, bags.weights, targets
+        jit.run(
+            _posterior_kernel, len(bags), 64, *by_entry, table, priors.contiguous(), precisions, noise, means, draws
+        )
+        return means, draws
+    step = max(1, NUMBERS_AT_ONCE // len(precisions) ** 2)
+    solved = []
+    for start in range(0, len(bags), step):
+        stop = min(start + step, len(bags))
+        mine = targets[int(bags.offsets[start]) : int(bags.offsets[stop])]
+        solved.append(
+            _posterior_in_torch(
+                bags.span(start, stop), mine, table, priors[start:stop], precisions, noise[start:stop], step
+            )
+        )
+    means, draws = map(torch.cat, zip(*solved, strict=True))
+    return means, draws
+
+
+def _posterior_in_torch(
+    bags: Bags, targets: Tensor, table: Tensor, priors: Tensor, precisions: Tensor, noise: Tensor, step: int
+) -> tuple[Tensor, Tensor]:
+    grams, sums = precisions.diag().double().repeat(len(bags), 1, 1), (priors * precisions).double()
+    by_entry = (each.split(step) for each in (bags.owners, bags.indices, bags.weights, targets))
+    for owners, indices, weights, wanted in zip(*by_entry, strict=True):
+        rows = table[indices].double()
+        weighted = rows * weights[:, None]
+        grams.index_add_(0, owners, weighted[:, :, None] * rows[:, None])
+        sums.index_add_(0, owners, weighted * wanted[:, None])
+    lower = torch.linalg.cholesky(grams)
+    half = torch.linalg.solve_triangular(lower, sums[:, :, None], upper=False)
+    both = torch.linalg.solve_triangular(lower.mT, torch.cat([half, half + noise[:, :, None]], 2), upper=True).float()
+    return both[:, :, 0], both[:, :, 1]
+
+
+@jit.kernel
+def _posterior_kernel(
+    start: int,
+    stop: int,
+    offsets: np.ndarray,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    targets: np.ndarray,
+    table: np.ndarray,
+    priors: np.ndarray,
+    precisions: np.ndarray,
+    noise: np.ndarray,
+    means: np.ndarray,
+    draws: np.ndarray,
+) -> None:
+    dim = table.shape[1]
+    gram, sums = np.empty((dim, dim)), np.empty(dim)
+    for bag in range(start, stop):
+        gram[:] = 0
+        for i in range(dim):
+            gram[i, i], sums[i] = precisions[i], precisions[i] * priors[bag, i]
+        for entry in range(offsets[bag], offsets[bag + 1]):
+            row = table[np.uint64(indices[entry])]
+            for i in range(dim):
+                factor = np.float64(weights[entry]) * row[i]
+                sums[i] += factor * targets[entry]
+                for j in range(dim):
+                    gram[i, j] += factor * row[j]
+        # The upper triangle becomes U, where UᵀU is the Gram matrix, and `sums` becomes U⁻ᵀ sums.
+        for i in range(dim):
+            scale = 1 / np.sqrt(gram[i, i])
+            sums[i] *= scale
+            for j in range(dim):
+                gram[i, j] *= scale
+            for below in range(i + 1, dim):
+                factor = gram[i, below]
+                sums[below] -= factor * sums[i]
+                for j in range(dim):
+                    gram[below, j] -= factor * gram[i, j]
+        for i in range(dim - 1, -1, -1):
+            mean, draw = sums[i], sums[i] + noise[bag, i]
+            for j in range(np.uint64(i + 1), np.uint64(dim)):
+                mean, draw = mean - gram[i, j] * means[bag, j], draw - gram[i, j] * draws[bag, j]
+            means[bag, i], draws[bag, i] = mean / gram[i, i], draw / gram[i, i]
