@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from recsys_emb.evaluation.judging import ranking_metrics
     from recsys_emb.evaluation.lists import Evaluation
     from recsys_emb.evaluation.stars import RatingEvaluation
-    from recsys_emb.files.checkpoint import Checkpoint
-    from recsys_emb.files.interactions import Interactions, read_interactions
-    from recsys_emb.files.movielens import load_movielens
+    from recsys_emb.io.datasets import load_movielens
+    from recsys_emb.io.interactions import Interactions, read_interactions
+    from recsys_emb.io.model_file import Checkpoint
     from recsys_emb.not_fitted import NotFittedError
     from recsys_emb.recommend.ratings.rating_model import RatingModel
     from recsys_emb.recommend.recommender import Recommender
@@ -43,9 +43,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "CategoryEmbedder": "tabular.embedder",
     "CategoryEncoder": "core",
-    "Checkpoint": "files.checkpoint",
+    "Checkpoint": "io.model_file",
     "Evaluation": "evaluation.lists",
-    "Interactions": "files.interactions",
+    "Interactions": "io.interactions",
     "NotFittedError": "not_fitted",
     "RatingEvaluation": "evaluation.stars",
     "RatingModel": "recommend.ratings.rating_model",
@@ -56,12 +56,12 @@ _HOMES = {
     "Trainer": "core",
     "WordVectors": "text.word_vectors",
     "evaluate": "evaluation.evaluate",
-    "load_movielens": "files.movielens",
+    "load_movielens": "io.datasets",
     "plot_cosines": "apps.plots.cosines",
     "plot_map": "apps.plots.maps",
     "plot_training": "apps.plots.curves",
     "ranking_metrics": "evaluation.judging",
-    "read_interactions": "files.interactions",
+    "read_interactions": "io.interactions",
     "suggest_dim": "core",
     "write_report": "apps.report.writing",
 }

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from recsys_emb.apps.server import listening
-from recsys_emb.files import movielens
+from recsys_emb.io import datasets
 
 
 class Client:
@@ -72,8 +72,8 @@ def movielens_mirror(ratings, movies):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             with (
-                mock.patch.object(movielens, "SHA256", hashlib.sha256(mirror.content).hexdigest()),
-                mock.patch.dict(movielens.load_movielens.__kwdefaults__, url=mirror.url),
+                mock.patch.object(datasets, "SHA256", hashlib.sha256(mirror.content).hexdigest()),
+                mock.patch.dict(datasets.load_movielens.__kwdefaults__, url=mirror.url),
                 mock.patch.dict("os.environ", no_proxy="127.0.0.1"),
             ):
                 yield mirror

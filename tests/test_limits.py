@@ -24,8 +24,8 @@ from recsys_emb import (
     memory,
     read_interactions,
 )
-from recsys_emb.files import limits
-from recsys_emb.files.limits import LONGEST_ID, LONGEST_LINE, MOST_COLUMNS
+from recsys_emb.io import limits
+from recsys_emb.io.limits import LONGEST_ID, LONGEST_LINE, MOST_COLUMNS
 from recsys_emb.recommend import fitting
 from recsys_emb.recommend.parts.popular import Popular
 

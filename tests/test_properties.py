@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from recsys_emb import DataError, Recommender, RecsysError, WordVectors, read_interactions
 from recsys_emb.evaluation.holdout import split_rows
-from recsys_emb.files.output import FORMATS, write_table
+from recsys_emb.io.write import FORMATS, write_table
 
 ODD_IDS = ["007", "7", "NA", "null", "#1", "1e5", "１２", "-0", "=1", '"', "a,b;c|d::e", "a\n \nb", str(2**63)]
 # A file keeps no space round a cell, and no difference between its kinds of line end.

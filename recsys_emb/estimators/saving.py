@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 
 
 def pack_parameters(parameters: Mapping[str, Any]) -> State:

@@ -6,8 +6,8 @@ import pandas as pd
 from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.errors import DataError
-from recsys_emb.files.id_lists import read_lists, read_truth
-from recsys_emb.files.tables import Source
+from recsys_emb.io.id_lists import read_lists, read_truth
+from recsys_emb.io.table import Source
 from recsys_emb.validation.metrics import all_metrics
 
 

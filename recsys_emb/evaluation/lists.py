@@ -14,7 +14,7 @@ from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
 from recsys_emb.evaluation.intervals import estimates, paired_gain
 from recsys_emb.evaluation.judging import by_user, means
 from recsys_emb.evaluation.result import Measure, Result, Rows
-from recsys_emb.files.interactions import Interactions, latest_of_pairs
+from recsys_emb.io.interactions import Interactions, latest_of_pairs
 from recsys_emb.recommend.recommender import Recommender
 
 

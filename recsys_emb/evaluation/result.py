@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import pandas as pd
 
 from recsys_emb.evaluation.intervals import FEWEST_USERS, Gain
-from recsys_emb.files.interactions import DataSummary
+from recsys_emb.io.interactions import DataSummary
 from recsys_emb.markup import Displayed, render
 
 

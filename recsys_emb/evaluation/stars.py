@@ -17,7 +17,7 @@ from recsys_emb.evaluation.breakdowns import breakdown
 from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
 from recsys_emb.evaluation.intervals import estimates, resampled_gain
 from recsys_emb.evaluation.result import Measure, Result, Rows
-from recsys_emb.files.interactions import Interactions
+from recsys_emb.io.interactions import Interactions
 from recsys_emb.recommend.ratings.fitted import latest_ratings
 from recsys_emb.recommend.ratings.rating_model import RatingModel
 

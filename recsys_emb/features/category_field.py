@@ -13,7 +13,7 @@ from recsys_emb.core.encoder import PADDING, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.features.given_values import GivenValues
 from recsys_emb.features.spelling import Spelling
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 
 MISSING = PADDING  # a column has no padding, so that row serves its empty cells
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.pretrained import Coverage, align_vectors, keys_and_matrix
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 
 LENGTH = 3.0  # of the usual vector, as a network sees it
 

@@ -15,7 +15,7 @@ from recsys_emb.features import tokenizers
 from recsys_emb.features.ngrams import character_ngrams, word_ngrams
 from recsys_emb.features.tokenizers import Tokenizer
 from recsys_emb.features.tokens import Tokens
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 
 MOST_NGRAMS = 500_000  # of each kind
 CHUNK = 5_000_000  # characters, whose n-grams are held at once

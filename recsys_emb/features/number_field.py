@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 
 KNOTS = 256
 PLAIN_TERMS, WAVES = 3, 14

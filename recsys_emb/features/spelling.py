@@ -10,7 +10,7 @@ import torch
 from recsys_emb.core.ops.bags import Bags, safe_divide
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngram_field import NgramField
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 
 LONGEST = 100  # characters of a value
 LEAST_KNOWN = 0.1  # of a value's n-grams; fewer are a coincidence

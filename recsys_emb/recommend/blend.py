@@ -9,7 +9,7 @@ from torch import Tensor
 
 from recsys_emb.core.ops.dense import DotTable
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.member import Member
 from recsys_emb.recommend.parts import DensePart, SparsePart

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from recsys_emb.features.kept_column import KeptColumn
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 from recsys_emb.recommend.screening import Features
 from recsys_emb.recommend.side import Side
 from recsys_emb.recommend.side_summary import table_facts

@@ -10,8 +10,8 @@ from torch import Tensor
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import SettingError
-from recsys_emb.files.id_lists import read_ids, read_items_or_pairs
-from recsys_emb.files.tables import is_table
+from recsys_emb.io.id_lists import read_ids, read_items_or_pairs
+from recsys_emb.io.table import is_table
 from recsys_emb.recommend.asking import Asked
 from recsys_emb.recommend.model import Model
 

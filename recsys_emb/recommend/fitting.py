@@ -8,8 +8,8 @@ import torch
 
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.errors import DataError, SettingError, option
-from recsys_emb.files.interactions import Interactions
-from recsys_emb.files.tables import Source
+from recsys_emb.io.interactions import Interactions
+from recsys_emb.io.table import Source
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.descriptions import Descriptions
 from recsys_emb.recommend.events import EventLog

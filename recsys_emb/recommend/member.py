@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 from recsys_emb.recommend.emphasis import Emphasis
 from recsys_emb.recommend.feature_towers import FeatureTowers
 from recsys_emb.recommend.histories import Histories

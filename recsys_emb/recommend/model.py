@@ -16,8 +16,8 @@ from recsys_emb.core.ops.dense import DotTable
 from recsys_emb.core.ops.svd import item_singular_vectors
 from recsys_emb.core.ranking import directions_of
 from recsys_emb.errors import TrainingError
-from recsys_emb.files.interactions import DataSummary, Form
-from recsys_emb.files.states import State
+from recsys_emb.io.interactions import DataSummary, FileLayout
+from recsys_emb.io.model_file import State
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.descriptions import Descriptions
 from recsys_emb.recommend.events import EventLog
@@ -62,7 +62,7 @@ class Model:
     fallback: Blend  # for those of whom nothing is known
     fallback_weight: float  # in `by_features`
     data: DataSummary
-    form: Form
+    form: FileLayout
     validation: Validation | None
     upkeep: Upkeep = field(default_factory=Upkeep)
 
@@ -167,7 +167,7 @@ class Model:
             fallback,
             state["fallback_weight"],
             DataSummary(**state["data"]),
-            Form(**state["form"]),
+            FileLayout(**state["form"]),
             state["validation"] and Validation(**state["validation"]),
             Upkeep(**state["upkeep"]),
         )

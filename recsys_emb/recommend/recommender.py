@@ -18,14 +18,12 @@ from recsys_emb.core.ranking import nearest_by_cosine, nearest_by_weight
 from recsys_emb.display import format_count
 from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import SettingError
-from recsys_emb.files.exports import write_export
-from recsys_emb.files.id_lists import read_ids, read_pairs
-from recsys_emb.files.interactions import Interactions, as_interactions
-from recsys_emb.files.model_file import reading_model, write_model
-from recsys_emb.files.output import part_path
-from recsys_emb.files.paths import PathLike, made_folder
-from recsys_emb.files.states import as_read
-from recsys_emb.files.tables import Source, is_table
+from recsys_emb.io.id_lists import read_ids, read_pairs
+from recsys_emb.io.interactions import Interactions, as_interactions
+from recsys_emb.io.model_file import open_model, round_trip, write_model
+from recsys_emb.io.paths import PathLike, make_folder
+from recsys_emb.io.table import Source, is_table
+from recsys_emb.io.write import part_path, write_export
 from recsys_emb.markup import for_a_notebook
 from recsys_emb.recommend import answers, frames
 from recsys_emb.recommend.asking import Asked
@@ -102,10 +100,10 @@ class Recommender:
             self._fitted = Model.from_state(follow(ranks, self._device), self._device)
             return self
         interactions, extras = as_interactions(data, columns), Extras(items, users, item_vectors, freeze)
-        crew = Crew(ranks, None if checkpoint is None else made_folder(checkpoint))
+        crew = Crew(ranks, None if checkpoint is None else make_folder(checkpoint))
         model = fit_model(interactions, extras, self._options, self._device, self._progress, crew)
         if ranks.size > 1:
-            ranks.broadcast(as_read(model.state()), self._device)
+            ranks.broadcast(round_trip(model.state()), self._device)
         self._fitted = model
         return self
 
@@ -280,7 +278,7 @@ class Recommender:
         distributed: bool = True,
     ) -> Self:
         recommender = cls(device=device, progress=progress, distributed=distributed)
-        with reading_model(path, _KIND) as state:
+        with open_model(path, _KIND) as state:
             recommender._options = Options.checked(**state["options"])
             recommender._fitted = model = Model.from_state(state, recommender._device)
             # What is wrong in a setting shows now, and not at some later request.

@@ -13,8 +13,8 @@ from torch import Tensor
 from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.display import progress_bar
-from recsys_emb.files.output import write_runs
-from recsys_emb.files.paths import PathLike
+from recsys_emb.io.paths import PathLike
+from recsys_emb.io.write import write_runs
 from recsys_emb.recommend import answers
 from recsys_emb.recommend.asking import Asked
 from recsys_emb.recommend.filters import filters

@@ -16,10 +16,10 @@ from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import DataError
 from recsys_emb.features.column_bags import ColumnBags, column_bags
-from recsys_emb.files.id_columns import is_blank
-from recsys_emb.files.id_lists import FittedColumns
-from recsys_emb.files.side_tables import SideTable, read_side_table
-from recsys_emb.files.tables import Source
+from recsys_emb.io.cells import is_blank
+from recsys_emb.io.id_lists import FittedColumns
+from recsys_emb.io.side_tables import SideTable, read_side_table
+from recsys_emb.io.table import Source
 from recsys_emb.recommend.side_summary import table_facts
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
 from recsys_emb.display import escape_controls, format_count
-from recsys_emb.files.interactions import DataSummary
+from recsys_emb.io.interactions import DataSummary
 from recsys_emb.markup import Displayed, render
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.options import Options

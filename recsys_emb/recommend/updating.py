@@ -12,9 +12,8 @@ import torch
 from recsys_emb import ids
 from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.errors import DataError, SettingError, option
-from recsys_emb.files.interactions import DataSummary, Interactions
-from recsys_emb.files.later_rows import read_later_rows
-from recsys_emb.files.tables import Source
+from recsys_emb.io.interactions import DataSummary, Interactions, read_update
+from recsys_emb.io.table import Source
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.descriptions import Descriptions
 from recsys_emb.recommend.events import EventLog
@@ -38,7 +37,7 @@ def updated(
     """`tables` are those of `item` and of `user`, where they are given."""
     if data is None and not tables:
         raise SettingError(f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}.")
-    rows = read_later_rows(data, columns, model.form, optional=bool(tables))
+    rows = read_update(data, columns, model.form, optional=bool(tables))
     encoders = {"user": model.users, "item": model.items}
     later, read = model.log.where(np.arange(0)), DataSummary({}, 0, 0, {})
     if rows is not None:

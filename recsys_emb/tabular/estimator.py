@@ -14,8 +14,8 @@ from recsys_emb.core.devices import load_network, resolve_device
 from recsys_emb.errors import DataError
 from recsys_emb.estimators.history import History
 from recsys_emb.estimators.saving import pack_parameters, unpack_parameters
-from recsys_emb.files.model_file import reading_model, write_model
-from recsys_emb.files.paths import PathLike
+from recsys_emb.io.model_file import open_model, write_model
+from recsys_emb.io.paths import PathLike
 from recsys_emb.tabular.inputs import as_frame, is_labelled, listed
 from recsys_emb.tabular.options import Options
 from recsys_emb.tabular.schema import Schema
@@ -70,7 +70,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
         place = resolve_device(device)
-        with reading_model(path, cls._kind) as state:
+        with open_model(path, cls._kind) as state:
             schema, target = Schema.from_state(state["schema"]), state["target"] and target_from_state(state["target"])
             module = load_network(lambda: cls._blank(schema, target), state["weights"])
             fitted = TableModel(schema, state["labelled"], target, module.to(place), state["epochs"], state["history"])

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from recsys_emb.errors import DataError, SettingError
-from recsys_emb.files.frames import to_frame
+from recsys_emb.io.frames import to_frame
 
 
 def is_labelled(X: Any) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.encoder import CategoryEncoder
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 
 MOST_COLUMNS = 12
 MOST_ENTRIES = 8_000_000  # rows x pairs x outputs

@@ -17,7 +17,7 @@ from recsys_emb.features.category_field import CategoryField
 from recsys_emb.features.cells import as_numbers, as_values, in_column, measure_of
 from recsys_emb.features.number_field import NumberField
 from recsys_emb.features.value_tower import Cells
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 from recsys_emb.tabular.options import Options
 from recsys_emb.tabular.pairs import Pairs
 from recsys_emb.tabular.rows import Rows

@@ -14,7 +14,7 @@ from recsys_emb.errors import DataError
 from recsys_emb.estimators import labels
 from recsys_emb.estimators.saving import pack_classes, unpack_classes
 from recsys_emb.features.cells import measure_of
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 
 MOST_INTEGER_CLASSES = 20
 

@@ -14,8 +14,8 @@ from recsys_emb.estimators import labels
 from recsys_emb.estimators.saving import pack_classes, pack_parameters, unpack_classes, unpack_parameters
 from recsys_emb.estimators.seeds import seed_from
 from recsys_emb.features.tokenizers import Tokenizer
-from recsys_emb.files.model_file import reading_model, write_model
-from recsys_emb.files.paths import PathLike
+from recsys_emb.io.model_file import open_model, write_model
+from recsys_emb.io.paths import PathLike
 from recsys_emb.text.inputs import as_texts
 from recsys_emb.text.model import TextModel
 from recsys_emb.text.options import Options
@@ -101,7 +101,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
         place = resolve_device(device)
-        with reading_model(path, _KIND) as state:
+        with open_model(path, _KIND) as state:
             estimator = cls(**unpack_parameters(state["parameters"]), device=device)
             return estimator._adopt(TextModel.from_state(state, place), unpack_classes(state["classes"]))
 

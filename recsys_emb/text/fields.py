@@ -17,7 +17,7 @@ from recsys_emb.features import tokenizers
 from recsys_emb.features.ngram_field import NgramField
 from recsys_emb.features.tokenizers import Tokenizer
 from recsys_emb.features.tokens import Tokens
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 
 LONGEST_SPELLING = 50  # characters
 

@@ -11,8 +11,8 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.pretrained import Coverage, align_vectors
 from recsys_emb.features import tokenizers
 from recsys_emb.features.tokenizers import Tokenizer
-from recsys_emb.files.paths import PathLike
-from recsys_emb.files.vector_files import read_vectors
+from recsys_emb.io.paths import PathLike
+from recsys_emb.io.word_vectors import read_vectors
 from recsys_emb.text.fields import TokenField
 from recsys_emb.text.word_vectors import WordVectors
 

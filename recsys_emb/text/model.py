@@ -15,7 +15,7 @@ from recsys_emb.estimators.history import History
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngram_field import NgramField
 from recsys_emb.features.tokenizers import Tokenizer
-from recsys_emb.files.states import State
+from recsys_emb.io.model_file import State
 from recsys_emb.text.batches import Texts, in_batches
 from recsys_emb.text.fields import Field, TokenField
 from recsys_emb.text.fitting import RECIPES, Fitting

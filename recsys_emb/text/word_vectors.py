@@ -22,9 +22,8 @@ from recsys_emb.errors import DataError, UnknownIdError
 from recsys_emb.estimators.history import History
 from recsys_emb.features import tokenizers
 from recsys_emb.features.tokenizers import Tokenizer
-from recsys_emb.files.paths import PathLike
-from recsys_emb.files.vector_files import read_vectors
-from recsys_emb.files.vector_output import write_vectors
+from recsys_emb.io.paths import PathLike
+from recsys_emb.io.word_vectors import read_vectors, write_vectors
 from recsys_emb.text import word2vec
 from recsys_emb.text.inputs import as_tokens
 

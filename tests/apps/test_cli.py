@@ -147,7 +147,7 @@ def test_an_interrupted_write_ends_quietly_and_leaves_nothing(write, number):
 import signal, sys
 from recsys_emb.apps.cli import main
 from recsys_emb.apps.cli.commands import app
-from recsys_emb.files.paths import replacing
+from recsys_emb.io.paths import replacing
 
 @app.command()
 def halfway(path: str):

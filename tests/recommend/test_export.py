@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import FileError, Recommender, SettingError
-from recsys_emb.files import exports
+from recsys_emb.io import write
 
 # In a process of its own: it needs nothing but the files, and on macOS faiss and torch cannot share one.
 SEARCH = """
@@ -47,7 +47,7 @@ def model():
 
 def test_ids_and_vectors_are_exact(model, tmp_path):
     model.export(folder := tmp_path / "new" / "vectors")
-    assert sorted(path.name for path in folder.iterdir()) == sorted(exports.FILES)
+    assert sorted(path.name for path in folder.iterdir()) == sorted(write.EXPORT_FILES)
     for role, vectors in (("item", model.item_vectors()), ("user", model.user_vectors())):
         table = pd.read_parquet(folder / f"{role}_vectors.parquet")
         assert table[f"{role}_id"].tolist() == vectors.index.tolist()
@@ -70,7 +70,7 @@ def test_a_failed_export_leaves_the_earlier_files(model, fitted, tmp_path, monke
 
     model.export(tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    monkeypatch.setattr(exports, "_config", full_disk)
+    monkeypatch.setattr(write, "_config", full_disk)
     with pytest.raises(FileError, match="No space"):
         fitted("als").export(tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -6,7 +6,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import DataError, Recommender, UnknownIdError
-from recsys_emb.files.model_file import reading_model
+from recsys_emb.io.model_file import open_model
 from recsys_emb.recommend.options import METHODS
 from recsys_emb.recommend.search import choosing
 
@@ -45,7 +45,7 @@ def test_nothing_of_them_is_left_in_the_file(shop, saved, tmp_path, monkeypatch)
     others = model.recommend(["8", "320"], k=3)
     model.forget("山田")
     assert not any(trace in saved(model) for trace in traces)
-    with reading_model(tmp_path / "saved.model", "Recommender") as state:
+    with open_model(tmp_path / "saved.model", "Recommender") as state:
         voters = state["parts"]["similar-users"]["tensors"]
     assert len(voters["indices"]) == len(data[data.user_id != "山田"].drop_duplicates())
     assert (len(voters["offsets"]), len(state["user_features"]["offsets"])) == (2 + 299 + 1, 2 + 359 + 1)

@@ -7,8 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from recsys_emb import Recommender, SettingError, UnknownIdError
-from recsys_emb.files import sheet_output
-from recsys_emb.files.output import write_table
+from recsys_emb.io import excel
+from recsys_emb.io.write import write_table
 from recsys_emb.recommend import answers, request
 
 USERS = ["new", 999, *range(12), "other"]  # the first run has no reasons, and the second only integers
@@ -71,7 +71,7 @@ def test_a_failure_halfway_leaves_the_earlier_file(model, monkeypatch, tmp_path)
 def test_mistakes_show_before_the_first_run(model, monkeypatch, tmp_path):
     with pytest.raises(UnknownIdError):
         model.iter_recommendations(USERS, unknown="raise")
-    monkeypatch.setattr(sheet_output, "SHEET_ROWS", 50)
+    monkeypatch.setattr(excel, "SHEET_ROWS", 50)
     with pytest.raises(SettingError, match="holds 50 rows"):
         model.write_recommendations(tmp_path / "lists.xlsx")
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 import recsys_emb
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TableRegressor, TextClassifier
-from recsys_emb.files.model_file import FORMAT_VERSION
+from recsys_emb.io.model_file import FORMAT_VERSION
 from recsys_emb.recommend.parts import PARTS
 from recsys_emb.recommend.search import choosing
 

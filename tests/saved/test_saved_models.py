@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from saved_models import FOLDER, LATER, answers, kind_of, load
 
 from recsys_emb import ModelFileError, RecsysError
-from recsys_emb.files.model_file import FORMAT_VERSION, reading_model, write_model
+from recsys_emb.io.model_file import FORMAT_VERSION, open_model, write_model
 from recsys_emb.recommend.parts import PARTS
 
 FILES = sorted(FOLDER.glob("version_*/*.model"))
@@ -23,7 +23,7 @@ def nearly(value):
 def forged(name, place, change, folder):
     """A file whose checksum is right, with one value of its state changed."""
     path = LATEST / f"{name}.model"
-    with reading_model(path, kind_of(path)) as state:
+    with open_model(path, kind_of(path)) as state:
         pass
     *steps, last = place.split("/")
     node = state
@@ -113,5 +113,5 @@ def test_a_forged_file_is_refused_before_it_takes_memory(tmp_path, name, place, 
 
 def test_one_tensor_cannot_stand_for_many(tmp_path):
     write_model(tmp_path / "a.model", "Thing", {"a": np.zeros(9), "b": {"$tensor": "a"}})
-    with pytest.raises(ModelFileError), reading_model(tmp_path / "a.model", "Thing"):
+    with pytest.raises(ModelFileError), open_model(tmp_path / "a.model", "Thing"):
         pass

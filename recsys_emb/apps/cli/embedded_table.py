@@ -8,7 +8,7 @@ import pandas as pd
 
 from recsys_emb.apps.cli.showing import note
 from recsys_emb.errors import DataError, SettingError
-from recsys_emb.files.feature_tables import read_features
+from recsys_emb.io.side_tables import read_features
 from recsys_emb.tabular.embedder import CategoryEmbedder
 from recsys_emb.tabular.inputs import listed, locate
 

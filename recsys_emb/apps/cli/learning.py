@@ -56,7 +56,7 @@ def fit(
     if is_first:
         model.save(output)
         if checkpoint is not None:
-            from recsys_emb.files.checkpoint import remove_checkpoints
+            from recsys_emb.io.model_file import remove_checkpoints
 
             remove_checkpoints(checkpoint)
         note(f"{model.summary()}\nSaved {output}")

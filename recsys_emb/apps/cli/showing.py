@@ -28,7 +28,7 @@ def note(text: object) -> None:
 
 def show(results: "pd.DataFrame", output: Path | None, raw: bool, for_people: Callable = lambda table: table) -> None:
     """A file goes by its extension. With none, it is as `print_runs`."""
-    from recsys_emb.files.output import write_table
+    from recsys_emb.io.write import write_table
 
     if output is None:
         print_runs([results], for_people)
@@ -41,7 +41,7 @@ def print_runs(runs: "Iterable[pd.DataFrame]", for_people: Callable) -> None:
     """A terminal gets the start of the table, as `for_people` makes it, and a pipe all of it as exact CSV."""
     import pandas as pd
 
-    from recsys_emb.files.output import as_csv
+    from recsys_emb.io.write import as_csv
 
     if not sys.stdout.isatty():
         with _delivered():

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from recsys_emb.files.paths import remove_unfinished
+from recsys_emb.io.paths import remove_unfinished
 
 _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 

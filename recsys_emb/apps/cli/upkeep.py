@@ -67,9 +67,9 @@ def export(
     device: flags.Device = "auto",
 ) -> None:
     """Write IDs and vectors as Parquet, and as TSV for TensorBoard's projector."""
-    from recsys_emb.files.exports import FILES
+    from recsys_emb.io.write import EXPORT_FILES
 
-    for name in FILES if output.is_dir() else ():
+    for name in EXPORT_FILES if output.is_dir() else ():
         check_output(output / name, model)
     recsys_emb.Recommender.load(model, device=device).export(output, raw=raw)
-    note(f"Wrote to {output}: {', '.join(FILES)}")
+    note(f"Wrote to {output}: {', '.join(EXPORT_FILES)}")

@@ -8,7 +8,7 @@ from recsys_emb.apps.report.shape import shape_of
 from recsys_emb.errors import SettingError
 from recsys_emb.evaluation.lists import Evaluation
 from recsys_emb.evaluation.stars import RatingEvaluation
-from recsys_emb.files.paths import PathLike, page_path, replacing
+from recsys_emb.io.paths import PathLike, atomic_write, page_path
 from recsys_emb.markup import render_page
 
 
@@ -21,5 +21,5 @@ def write_report(evaluation: Evaluation | RatingEvaluation, path: PathLike, *, t
     if isinstance(evaluation, Evaluation):
         facts |= {"map": item_map(evaluation.model), "users": sample_users(evaluation)}
     page = render_page("apps/report/report.html", of_lists="map" in facts, **facts)
-    with replacing(file) as temporary:
+    with atomic_write(file) as temporary:
         temporary.write_bytes(page.encode(errors="backslashreplace"))

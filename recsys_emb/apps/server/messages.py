@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
-from recsys_emb.files.limits import LONGEST_ID
+from recsys_emb.io.limits import LONGEST_ID
 
 # One request must not keep the others waiting for seconds.
 LONGEST_LIST, LONGEST_EXPLAINED_LIST, LONGEST_BASKET, LONGEST_SEARCH = 1000, 100, 1000, 200

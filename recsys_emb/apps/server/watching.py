@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from recsys_emb.apps.server.finding import Finder
 from recsys_emb.errors import SettingError
-from recsys_emb.files.paths import readable
+from recsys_emb.io.paths import readable
 from recsys_emb.recommend.recommender import Recommender
 
 PAUSE = 0.5  # seconds between looks at the file

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from recsys_emb.core.distributed import ProcessGroup
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.files.checkpoint import Checkpoint, checkpoint_in
+from recsys_emb.io.model_file import Checkpoint, checkpoint_in
 
 if TYPE_CHECKING:
     from recsys_emb.recommend.parts.base import Settings

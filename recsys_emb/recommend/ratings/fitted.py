@@ -13,9 +13,9 @@ from recsys_emb import memory
 from recsys_emb.core.devices import free_memory
 from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.errors import DataError, TrainingError, option
-from recsys_emb.files.interactions import Interactions, latest_of_pairs
-from recsys_emb.files.states import State
-from recsys_emb.files.tables import Source
+from recsys_emb.io.interactions import Interactions, latest_of_pairs
+from recsys_emb.io.model_file import State
+from recsys_emb.io.table import Source
 from recsys_emb.recommend.ratings.periods import Periods
 from recsys_emb.recommend.ratings.sampler import Role, Sampler, predictions
 from recsys_emb.recommend.screening import column_scales

@@ -8,11 +8,11 @@ import torch
 from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.display import format_count
-from recsys_emb.files.id_lists import read_pairs_at_times
-from recsys_emb.files.interactions import Interactions, as_interactions
-from recsys_emb.files.model_file import reading_model, write_model
-from recsys_emb.files.paths import PathLike
-from recsys_emb.files.tables import Source
+from recsys_emb.io.id_lists import read_pairs_at_times
+from recsys_emb.io.interactions import Interactions, as_interactions
+from recsys_emb.io.model_file import open_model, write_model
+from recsys_emb.io.paths import PathLike
+from recsys_emb.io.table import Source
 from recsys_emb.markup import for_a_notebook
 from recsys_emb.recommend.ratings.fitted import Fitted
 from recsys_emb.recommend.ratings.summary import RatingSummary
@@ -75,7 +75,7 @@ class RatingModel:
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
         place = resolve_device(device)
-        with reading_model(path, _KIND) as state:
+        with open_model(path, _KIND) as state:
             model = cls(dim=state["dim"], seed=state["facts"]["seed"], device=place)
             model._fitted = Fitted.from_state(state, place)
             model._time_format, model._time_style = state["time_format"], state["time_style"]

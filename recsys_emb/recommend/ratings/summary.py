@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from recsys_emb.display import escape_controls, format_count
-from recsys_emb.files.interactions import DataSummary
+from recsys_emb.io.interactions import DataSummary
 from recsys_emb.markup import Displayed
 from recsys_emb.recommend.side_summary import tables_in_words
 

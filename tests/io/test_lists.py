@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from recsys_emb import RatingModel, Recommender
-from recsys_emb.files.feature_tables import read_features
-from recsys_emb.files.id_lists import read_ids
+from recsys_emb.io.id_lists import read_ids
+from recsys_emb.io.side_tables import read_features
 
 COLUMNS = {"user": "user_id", "item": "item_id"}
 

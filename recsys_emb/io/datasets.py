@@ -12,7 +12,7 @@ import pandas as pd
 
 from recsys_emb.display import progress_bar
 from recsys_emb.errors import DataError, FileError
-from recsys_emb.files.paths import PathLike, made_folder, readable, replacing
+from recsys_emb.io.paths import PathLike, atomic_write, make_folder, readable
 
 NAME = "ml-latest-small"
 URL = f"https://files.grouplens.org/datasets/movielens/{NAME}.zip"
@@ -32,10 +32,10 @@ def load_movielens(
 
     The archive is fetched from `url`, which may be a mirror, unless `folder` has a sound copy.
     """
-    archive = made_folder(folder) / f"{NAME}.zip"
+    archive = make_folder(folder) / f"{NAME}.zip"
     if not (archive.exists() and _is_sound(readable(archive).read_bytes())):
         content = _download(url, archive, progress)
-        with replacing(archive) as temporary:
+        with atomic_write(archive) as temporary:
             temporary.write_bytes(content)
     with zipfile.ZipFile(archive) as files:
         return MovieLens(*(pd.read_csv(files.open(f"{NAME}/{table}.csv")) for table in MovieLens._fields))

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import SettingError
-from recsys_emb.files.output import FORMATS, write_table
+from recsys_emb.io.write import FORMATS, write_table
 
 RESULTS = pd.DataFrame(
     {"user_id": [2**63 - 1, -1], "item_id": ["007", "-5"], "score": [-0.5, 1.0], "name": ["=1+1", "@抹茶"]}

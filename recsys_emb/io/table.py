@@ -11,18 +11,12 @@ import pandas as pd
 
 from recsys_emb import checks
 from recsys_emb.errors import DataError
-from recsys_emb.files.decoding import read_text
-from recsys_emb.files.delimited import read_delimited
-from recsys_emb.files.frames import is_frame, read_parquet, to_frame
-from recsys_emb.files.json_lines import read_json_lines
-from recsys_emb.files.layout import Layout, find_layout
-from recsys_emb.files.limits import check_width
-from recsys_emb.files.packing import PACKINGS
-from recsys_emb.files.paths import PathLike, readable
-from recsys_emb.files.separators import checked_separator, find_separator
-from recsys_emb.files.sheets import read_sheet
-from recsys_emb.files.splitting import Splitting
-from recsys_emb.files.vocabulary import ALL_USUAL_NAMES, spelling
+from recsys_emb.io.csv import Splitting, checked_separator, find_separator, read_delimited, read_text
+from recsys_emb.io.excel import read_sheet
+from recsys_emb.io.frames import is_frame, read_json_lines, read_parquet, to_frame
+from recsys_emb.io.header import ALL_USUAL_NAMES, Layout, find_layout, normalize_name
+from recsys_emb.io.limits import PACKINGS, check_width
+from recsys_emb.io.paths import PathLike, readable
 
 
 class ArrowTable(Protocol):
@@ -116,8 +110,8 @@ def _with_index(frame: pd.DataFrame, given_names: Collection[str]) -> pd.DataFra
     """Levels that have known names, as `groupby` leaves them, become columns. They go last, so that none moves."""
     if _is_unnamed(frame):
         return frame
-    known = ALL_USUAL_NAMES.union(map(spelling, given_names)).difference(map(spelling, frame.columns))
-    levels = [name for name in frame.index.names if isinstance(name, str) and spelling(name) in known]
+    known = ALL_USUAL_NAMES.union(map(normalize_name, given_names)).difference(map(normalize_name, frame.columns))
+    levels = [name for name in frame.index.names if isinstance(name, str) and normalize_name(name) in known]
     return frame.assign(**{name: frame.index.get_level_values(name) for name in levels}) if levels else frame
 
 

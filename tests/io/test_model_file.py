@@ -10,14 +10,14 @@ import pytest
 import safetensors.numpy
 
 from recsys_emb import ModelFileError, SettingError
-from recsys_emb.files import model_file
-from recsys_emb.files.model_file import reading_model, write_model
+from recsys_emb.io import model_file
+from recsys_emb.io.model_file import open_model, write_model
 
 STATE = {"a": {"numbers": np.arange(6.0).reshape(2, 3), "none": None}, "text": pd.Index(["", "抹茶", "a\0b"]), "n": 3}
 
 
 def read_model(path, kind):
-    with reading_model(path, kind) as state:
+    with open_model(path, kind) as state:
         return state
 
 
@@ -84,7 +84,7 @@ def test_a_full_disk_leaves_the_earlier_file_and_no_other(path, full_disk):
 def test_a_process_killed_halfway_through_a_save_leaves_the_earlier_file(path):
     script = """
 import resource, signal, sys, numpy
-from recsys_emb.files.model_file import write_model
+from recsys_emb.io.model_file import write_model
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))

@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys_emb.errors import DataError, SettingError, option
-from recsys_emb.files import duck
-from recsys_emb.files.numbers import distinct_text, parse_numbers
-from recsys_emb.files.tables import Table
-from recsys_emb.files.vocabulary import plain_name
+from recsys_emb.io.cells import distinct_text, parse_numbers
+from recsys_emb.io.csv import connect_duckdb
+from recsys_emb.io.header import plain_name
+from recsys_emb.io.table import Table
 
 _UNIT = "datetime64[us]"
 _REMEDY = f"Mend it, describe the column with {option('time_format')}, or ignore it with time=False (--time none)."
@@ -112,7 +112,7 @@ def _readings(text: pd.Series) -> Iterator[Times]:
     hours, minutes = (zones["sign"].fillna("") + zones[unit] for unit in ("hours", "minutes"))
     offsets = pd.to_timedelta(60 * hours.astype(int) + minutes.astype(int), "min").astype("timedelta64[us]")
     slashed = zones["time"].str.replace(r"^(\d+)[.-](\w+)[.-]", r"\1/\2/", regex=True)
-    with duck.connect() as connection:
+    with connect_duckdb() as connection:
         connection.register("cells", pa.table({"cell": pa.array(slashed, pa.string())}))
         for order, dates in _DATE_ORDERS.items():
             formats = [date + clock for date in (*dates, *_UNMISTAKABLE) for clock in _CLOCKS]

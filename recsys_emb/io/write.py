@@ -1,24 +1,34 @@
-"""Writing a table of results, in the format that the file's extension names."""
+"""Writing results: a table in the format that the file's extension names, and vectors for other tools."""
 
 import csv
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
 from recsys_emb.errors import SettingError
-from recsys_emb.files.paths import PathLike, made_folder, replacing, writable
-from recsys_emb.files.sheet_output import write_sheet
+from recsys_emb.io.excel import write_sheet
+from recsys_emb.io.paths import PathLike, atomic_write, make_folder, writable
+from recsys_emb.io.word_vectors import format_vectors
 
 FORMATS = (".csv", ".parquet", ".jsonl", ".xlsx")
 ROWS_AT_ONCE = 2**16
+ROLES = ("item", "user")
+CONFIG = "projector_config.pbtxt"
+EXPORT_FILES = (
+    *(f"{role}_{end}" for role in ROLES for end in ("vectors.parquet", "vectors.tsv", "metadata.tsv")),
+    CONFIG,
+)
+VECTORS_AT_ONCE = 4096
 
 
 def output_path(path: PathLike) -> Path:
@@ -33,7 +43,7 @@ def part_path(folder: PathLike, number: int, count: int) -> Path:
     """For one of `count` Parquet files that are read as one table. Parts of an earlier, other count are removed."""
     if Path(folder).suffix.lower() in set(FORMATS) - {".parquet"}:
         raise SettingError(f"Several processes write a folder of Parquet parts, so it cannot be called {folder}.")
-    part = made_folder(folder) / f"part-{number:05}-of-{count:05}.parquet"
+    part = make_folder(folder) / f"part-{number:05}-of-{count:05}.parquet"
     for other in part.parent.glob(f"part-{'[0-9]' * 5}-of-{'[0-9]' * 5}.parquet"):
         if not other.stem.endswith(f"{count:05}"):
             other.unlink(missing_ok=True)
@@ -48,7 +58,7 @@ def write_table(frame: pd.DataFrame, path: PathLike, raw: bool = False) -> None:
 def write_runs(runs: Iterable[pd.DataFrame], path: PathLike, raw: bool, types: Mapping[str, pa.DataType]) -> None:
     """One table, of which a run of rows is held at a time. `types` settle those of some Parquet columns."""
     suffix = output_path(path).suffix.lower()
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         if suffix == ".parquet":
             _write_parquet((_as_arrow(run, types) for run in runs), temporary)
         elif suffix == ".xlsx":
@@ -112,10 +122,43 @@ def _escaped(frame: pd.DataFrame) -> pd.DataFrame:
 def without_formulas(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column) or column.empty:
         return column
-    text = _as_text(column)
+    text = _column_as_text(column)
     risky = text.str.match(r"\s*[=+\-@＝＋－＠]|[\t\r]") & ~text.str.fullmatch(r"[+-]?\d+(\.\d+)?")
     return text.mask(risky, "'" + text)
 
 
-def _as_text(column: pd.Series) -> pd.Series:
+def _column_as_text(column: pd.Series) -> pd.Series:
     return column.astype(str).mask(column.isna(), "")
+
+
+def write_export(path: PathLike, items: pd.DataFrame, names: pd.Index | None, users: pd.DataFrame, raw: bool) -> None:
+    """The frames hold vectors and are indexed by ID. No file is replaced until all are written."""
+    folder, labels = make_folder(path), items.index.to_frame(index=False)
+    with ExitStack() as stack:
+        files = {name: stack.enter_context(atomic_write(folder / name)) for name in EXPORT_FILES}
+        _write("item", labels if names is None else labels.assign(name=names), items.to_numpy(), files, raw)
+        _write("user", users.index.to_frame(index=False), users.to_numpy(), files, raw)
+        files[CONFIG].write_text("".join(map(_config, ROLES)))
+
+
+def _write(role: str, labels: pd.DataFrame, vectors: np.ndarray, files: Mapping[str, Path], raw: bool) -> None:
+    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    table = pa.Table.from_pandas(labels, preserve_index=False).append_column("vector", column)
+    pa.parquet.write_table(table.replace_schema_metadata(), files[f"{role}_vectors.parquet"])
+    with files[f"{role}_vectors.tsv"].open("wb") as stream:
+        for start in range(0, len(vectors), VECTORS_AT_ONCE):
+            stream.writelines(row + b"\n" for row in format_vectors(vectors[start : start + VECTORS_AT_ONCE], "\t"))
+    files[f"{role}_metadata.tsv"].write_bytes(_metadata(labels, raw))
+
+
+def _metadata(labels: pd.DataFrame, raw: bool) -> bytes:
+    """The projector knows no quoting, and takes the first line for a header only if it has a tab."""
+    cells = labels.astype(str).replace("[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]", " ", regex=True)
+    rows = (cells if raw else cells.apply(without_formulas)).to_numpy().tolist()
+    header = [labels.columns.tolist()] * (labels.shape[1] > 1)
+    return "".join("\t".join(row) + "\n" for row in header + rows).encode()
+
+
+def _config(role: str) -> str:
+    paths = f'tensor_path: "{role}_vectors.tsv" metadata_path: "{role}_metadata.tsv"'
+    return f'embeddings {{ tensor_name: "{role}s" {paths} }}\n'

@@ -1,5 +1,13 @@
 """How large an input may be. Each limit is far above real use, and is checked before the memory is taken."""
 
+import bz2
+import gzip
+import io
+import lzma
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
 from recsys_emb import memory
 from recsys_emb.errors import DataError
 
@@ -10,6 +18,8 @@ MOST_COLUMNS = 16_384  # as in a spreadsheet
 LARGEST_FILE = 8 * 10**9  # bytes, unpacked
 MOST_PACKING = 200  # times; real tables pack by 3 to 30
 FREELY_PACKED = 2**26  # bytes, up to which any packing will do
+Opener = Callable[[IO[bytes]], Any]
+PACKINGS: dict[str, Opener] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def check_width(origin: object, width: int) -> None:
@@ -36,3 +46,20 @@ def check_packing(origin: object, size: int, packed: int) -> None:
 def check_room(origin: object, size: int) -> None:
     """`size` is the least memory that reading takes."""
     memory.require(size, f"Reading {origin}", "Use fewer rows or columns.")
+
+
+class Unpacking(io.RawIOBase):
+    """It goes by the bytes read so far, so a file that would unpack to terabytes is refused as soon as any other."""
+
+    def __init__(self, path: Path, packed: IO[bytes], opener: Opener) -> None:
+        self._path, self._packed, self._stream, self._size = path, packed, opener(packed), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._stream.readinto(buffer)
+        self._size += count
+        if self._packed.seekable():
+            check_packing(self._path, self._size, self._packed.tell())
+        return count

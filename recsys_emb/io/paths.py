@@ -47,7 +47,7 @@ def page_path(path: PathLike) -> Path:
     return file
 
 
-def made_folder(path: PathLike) -> Path:
+def make_folder(path: PathLike) -> Path:
     folder = _as_path(path)
     with _reported("write", folder):
         if folder.is_file():
@@ -57,7 +57,7 @@ def made_folder(path: PathLike) -> Path:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def atomic_write(path: PathLike) -> Iterator[Path]:
     """Gives a temporary path, which takes the place of `path` only once all has been written."""
     file = writable(path).resolve()
     with _reported("write", file), scratch_file(file.parent, file.suffix) as temporary:

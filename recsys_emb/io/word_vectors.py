@@ -1,4 +1,4 @@
-"""Reading word vectors: GloVe, word2vec text and binary, and fastText's .vec, gzipped or not.
+"""Files of word vectors: GloVe, word2vec text and binary, and fastText's .vec, gzipped or not.
 
 They are read as a stream of bytes, so that only the wanted words take memory and one broken token spoils no other.
 """
@@ -16,11 +16,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys_emb.errors import DataError, SettingError
-from recsys_emb.files.limits import LONGEST_LINE
-from recsys_emb.files.packing import Unpacking
-from recsys_emb.files.paths import PathLike, readable
+from recsys_emb.io.limits import LONGEST_LINE, Unpacking
+from recsys_emb.io.paths import PathLike, atomic_write, readable
 
 Row = tuple[int, bytes, bytes | None]  # its number, token and float32 values; None if they are not wanted
 
@@ -185,3 +186,39 @@ def _is_like(piece: bytes, fields: Iterable[bytes]) -> bool:
     """Whether a later piece of a token is really a stray value: `0.25` may be, but hardly the 66 of `route 66`."""
     decimals = [len(field.partition(b".")[2]) for field in fields]
     return _is_number(piece) and len(piece.partition(b".")[2]) >= min(2, statistics.median_low(decimals))
+
+
+def write_vectors(path: PathLike, words: list[str], vectors: np.ndarray, binary: bool | None) -> None:
+    """Left out, `binary` follows the name: `.bin` or `.bin.gz`."""
+    with atomic_write(path) as temporary, temporary.open("wb") as raw:
+        name = Path(path).name.lower()
+        binary = name.removesuffix(".gz").endswith(".bin") if binary is None else binary
+        _check_writable(words, binary)
+        with gzip.GzipFile("", "wb", 6, raw, mtime=0) if name.endswith(".gz") else raw as stream:
+            stream.write(b"%d %d\n" % vectors.shape)
+            for start in range(0, len(words), 4096):
+                block = vectors[start : start + 4096].astype("<f4")
+                rows = zip(
+                    words[start : start + 4096],
+                    map(bytes, block) if binary else format_vectors(block, " "),
+                    strict=True,
+                )
+                stream.write(b"".join(b"%b %b\n" % (word.encode(), values) for word, values in rows))
+
+
+def _check_writable(words: list[str], binary: bool) -> None:
+    spaced = [word for word in words if len(word.encode().split()) != 1 or word != word.strip(" \t\n\r\v\f")]
+    for word in spaced:
+        if binary or "\n" in word or not word or (word != " " and word != word.strip(" \t\r\v\f")):
+            raise DataError(f"word2vec's format cannot hold the token {word!r}. Put _ in place of its spaces.")
+    if spaced:
+        warnings.warn(
+            f"The file keeps the spaces in tokens such as {spaced[0]!r}, so gensim cannot read it.", stacklevel=4
+        )
+
+
+def format_vectors(block: np.ndarray, sep: str) -> list[bytes]:
+    """Each value in the fewest digits that give it back exactly."""
+    values = pa.array(block.ravel()).cast(pa.string())
+    rows = pa.ListArray.from_arrays(np.arange(0, block.size + 1, block.shape[1], dtype=np.int32), values)
+    return pc.binary_join(rows, sep).cast(pa.binary()).to_pylist()

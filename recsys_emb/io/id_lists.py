@@ -7,13 +7,12 @@ import pandas as pd
 
 from recsys_emb import ids
 from recsys_emb.errors import DataError
-from recsys_emb.files.columns import by_usual_name
-from recsys_emb.files.frames import is_frame
-from recsys_emb.files.id_columns import is_blank
-from recsys_emb.files.numbers import parse_numbers
-from recsys_emb.files.tables import Source, Table, read_table
-from recsys_emb.files.times import parse_event_times
-from recsys_emb.files.vocabulary import spelling
+from recsys_emb.io.cells import is_blank, parse_numbers
+from recsys_emb.io.columns import by_usual_name
+from recsys_emb.io.frames import is_frame
+from recsys_emb.io.header import normalize_name
+from recsys_emb.io.table import Source, Table, read_table
+from recsys_emb.io.times import parse_event_times
 
 FittedColumns = Mapping[str, str | int]  # what the interactions called each role
 Known = Mapping[str, pd.Index]  # the fitted IDs of each role
@@ -48,7 +47,7 @@ def read_truth(source: Source) -> pd.DataFrame:
 def read_lists(source: Source) -> pd.DataFrame:
     """`user_id` and `item_id`, best first: by `rank` if there is one, else by `score`, else as they stand."""
     table = _read(source, _PLAIN)
-    pairs, names = _whole_pairs(table), [spelling(name) for name in table.header or ()]
+    pairs, names = _whole_pairs(table), [normalize_name(name) for name in table.header or ()]
     keys = []
     for name, sign in (("rank", 1), ("score", -1)):
         if name in names and len(pairs):

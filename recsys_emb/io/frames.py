@@ -1,5 +1,8 @@
-"""Tables whose columns have types, as pandas DataFrames: Polars, Arrow, SciPy's sparse matrices, and Parquet."""
+"""Tables whose columns have types, as pandas DataFrames: Polars, Arrow, sparse matrices, Parquet and JSON Lines."""
 
+import json
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from recsys_emb.errors import DataError
-from recsys_emb.files.limits import check_room, check_size, check_width
+from recsys_emb.io.limits import check_room, check_size, check_width
 
 # Left to itself, Arrow turns a column of long integers with one gap into rounded floats.
 _WITH_GAPS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+LINES_AT_ONCE = 2**14
 
 
 def is_frame(value: object) -> bool:
@@ -57,3 +61,55 @@ def read_parquet(path: Path) -> pd.DataFrame:
         return from_arrow(table.drop_columns([name for name in table.column_names if "__index_level_" in name]))
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise DataError(f"Cannot read {path} as Parquet: {error}") from None
+
+
+def read_json_lines(path: Path, text: str) -> pd.DataFrame:
+    """A column for each key. Rows are labelled by their line numbers."""
+    columns: dict[str, list[Any]] = {}
+    lines = text.split("\n")
+    numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
+    for start in range(0, len(numbers), LINES_AT_ONCE):
+        records = _records(path, {number: lines[number - 1] for number in numbers[start : start + LINES_AT_ONCE]})
+        keys = dict.fromkeys(chain(columns, *records))
+        check_width(path, len(keys))
+        check_room(path, 16 * len(keys) * (len(numbers) - start))
+        for key in keys:
+            if key not in columns:
+                columns[key] = [None] * start
+            columns[key] += [record.get(key) for record in records]
+    try:
+        typed = {key: _typed(values) for key, values in columns.items()}
+        return pd.DataFrame(typed, range(len(numbers))).set_axis(numbers)
+    except UnicodeError as error:
+        raise DataError(f"{path} has an escape that is half of a character ({error}). Mend it.") from None
+
+
+def _records(path: Path, lines: dict[int, str]) -> list[dict[str, Any]]:
+    """In one call, for speed. Only a fault is looked for line by line."""
+    with suppress(ValueError, RecursionError):
+        records = json.loads("[" + ",\n".join(lines.values()) + "]")
+        if len(records) == len(lines) and set(map(type, records)) == {dict}:
+            return records
+    return [_record(path, number, line) for number, line in lines.items()]
+
+
+def _record(path: Path, number: int, line: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        fault = getattr(error, "msg", error)
+    else:
+        if isinstance(record, dict):
+            return record
+        fault = f"it is a {type(record).__name__}"
+    raise DataError(
+        f'{path}, line {number}: expected one JSON object to a line, such as {{"user_id": 1, "item_id": 2}} ({fault}).'
+    )
+
+
+def _typed(values: list[Any]) -> pd.Series:
+    """Values that no one type holds exactly stay as they are."""
+    try:
+        return from_arrow(pa.table({"values": values}))["values"]
+    except (pa.ArrowException, OverflowError):
+        return pd.Series(values, dtype=object)

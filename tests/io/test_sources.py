@@ -147,5 +147,5 @@ def test_a_packed_file_that_is_cut_short_is_not_read_in_part(write):
 def test_duckdb_draws_no_bar_among_the_results():
     """It would where there is no script, as in a notebook."""
     question = "SELECT current_setting('enable_progress_bar')"
-    code = f"from recsys_emb.files import duck; print(duck.connect().execute({question!r}).fetchone())"
+    code = f"from recsys_emb.io import csv; print(csv.connect_duckdb().execute({question!r}).fetchone())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "(False,)\n"

@@ -1,5 +1,6 @@
 """Who did what: a file or DataFrame as one clean row for each event."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -11,13 +12,21 @@ import pyarrow as pa
 from recsys_emb import checks
 from recsys_emb.display import escape_controls
 from recsys_emb.errors import DataError, SettingError, option
-from recsys_emb.files.columns import Column, find_columns
-from recsys_emb.files.doubts import check_first_row, check_guesses, check_points
-from recsys_emb.files.id_columns import is_blank, parse_ids
-from recsys_emb.files.limits import LARGEST_NUMBER
-from recsys_emb.files.numbers import parse_numbers
-from recsys_emb.files.tables import Source, Table, read_table
-from recsys_emb.files.times import parse_event_times
+from recsys_emb.io.cells import is_blank, parse_ids, parse_numbers
+from recsys_emb.io.columns import (
+    Column,
+    by_usual_name,
+    check_first_row,
+    check_guesses,
+    check_points,
+    choices,
+    find_columns,
+    is_given,
+)
+from recsys_emb.io.header import normalize_name
+from recsys_emb.io.limits import LARGEST_NUMBER
+from recsys_emb.io.table import Source, Table, read_table
+from recsys_emb.io.times import parse_event_times
 from recsys_emb.markup import Displayed, for_a_notebook
 
 FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
@@ -51,7 +60,7 @@ class DataSummary(Displayed):
 
 
 @dataclass(frozen=True)
-class Form:
+class FileLayout:
     """What one file showed of how its like are to be read."""
 
     header: list[str] | None
@@ -68,7 +77,7 @@ class Interactions:
     and `timestamp` that exist.
     """
 
-    def __init__(self, frame: pd.DataFrame, summary: DataSummary, form: Form) -> None:
+    def __init__(self, frame: pd.DataFrame, summary: DataSummary, form: FileLayout) -> None:
         self.frame, self.form, self._summary = frame, form, summary
 
     def summary(self) -> DataSummary:
@@ -116,7 +125,7 @@ def read_interactions(
     table = read_table(source, [column for column in given.values() if isinstance(column, str)], **reading)
     if len(table.cells) == 0:
         raise DataError(f"{table.origin} has no rows of data.")
-    form = Form(table.header, table.width, find_columns(table, given), None, reading)
+    form = FileLayout(table.header, table.width, find_columns(table, given), None, reading)
     guessed = [role for role in form.places if given[role] is None]
     interactions = parse_interactions(table, form, time_format, guessed)
     check_points(table, interactions.frame, form.places)
@@ -126,7 +135,7 @@ def read_interactions(
 
 
 def parse_interactions(
-    table: Table, form: Form, time_format: str | None, guessed: Collection[str] = ()
+    table: Table, form: FileLayout, time_format: str | None, guessed: Collection[str] = ()
 ) -> Interactions:
     """The roles that are `guessed` have places that nobody has confirmed."""
     found = form.places
@@ -200,3 +209,75 @@ def _remedy(role: str) -> str:
 
 def _listed(dropped: dict[str, int]) -> str:
     return ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+
+
+def read_update(
+    data: Source | Interactions | None, keywords: Mapping[str, Any], fitted: FileLayout, optional: bool
+) -> Interactions | None:
+    """They have the roles that the fit had, though they may lack times. `keywords` say where this file differs.
+
+    If they are `optional`, no rows give None and not an error.
+    """
+    check_keywords(data, keywords)
+    rows = data if isinstance(data, Interactions | None) else _read_update(data, keywords, fitted, optional)
+    if rows is None:
+        return None
+    for role in (role for role in fitted.places if FIELDS[role] not in rows.frame):
+        if role != "time":
+            raise DataError(
+                f"The model was fitted with {role}s{_as_named(fitted, role)}, but these rows have none. "
+                f"Add that column, or name it with {option(role)}."
+            )
+        if keywords.get("time") is not False:
+            warnings.warn(
+                f"The model was fitted with times{_as_named(fitted, role)}, but these rows have none. They get its "
+                f"latest time, and would count twice if sent twice. Name their column with {option('time')}.",
+                stacklevel=4,
+            )
+    return rows
+
+
+def _read_update(
+    source: Source, keywords: Mapping[str, Any], fitted: FileLayout, optional: bool
+) -> Interactions | None:
+    given = {role: keywords.get(role) for role in FIELDS}
+    for role in (role for role, column in given.items() if is_given(column) and role not in fitted.places):
+        raise SettingError(f"The model was fitted without {role}s. Leave out {option(role)}, or fit it again.")
+    names = [column for column in (*given.values(), *_names(fitted).values()) if isinstance(column, str)]
+    reading = {name: then if keywords.get(name) is None else keywords[name] for name, then in fitted.given.items()}
+    table = read_table(source, names, **reading)
+    if len(table.cells) == 0:
+        if optional:
+            return None
+        raise DataError(f"{table.origin} has no rows of data.")
+    given = {role: _place(table, role, fitted) if column is None else column for role, column in given.items()}
+    for role in (role for role in ("user", "item") if given[role] is False):
+        raise DataError(f"{table.origin} lacks the {role}s' column{_as_named(fitted, role)}. {choices(table, role)}")
+    form = replace(fitted, places=find_columns(table, given), given=reading)
+    return parse_interactions(table, form, keywords.get("time_format"))
+
+
+def _place(table: Table, role: str, fitted: FileLayout) -> Column:
+    """By the fit's name for it, or else by a usual name that the fit did not pass over, or else by position."""
+    if role not in fitted.places:
+        return False
+    if table.header is not None:
+        names = [normalize_name(name) for name in table.header]
+        if (name := _names(fitted).get(role)) and (name in table.header or "" != normalize_name(name) in names):
+            return name
+        seen = set(map(normalize_name, fitted.header or ()))
+        usual = by_usual_name(table, role, {place for place, name in enumerate(names) if name in seen})
+        if usual is not None or (fitted.header and all(fitted.header)):
+            return False if usual is None else usual
+    if table.width == fitted.width:
+        return fitted.places[role]
+    # With fewer or more columns than the fit had, only the first two are sure.
+    return fitted.places[role] if role in ("user", "item") and fitted.places[role] < 2 <= table.width else False
+
+
+def _names(fitted: FileLayout) -> dict[str, str]:
+    return {role: fitted.header[place] for role, place in fitted.places.items() if fitted.header}
+
+
+def _as_named(fitted: FileLayout, role: str) -> str:
+    return f" ({_names(fitted)[role]!r})" if fitted.header else f" (column {fitted.places[role]})"
