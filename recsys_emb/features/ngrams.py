@@ -5,14 +5,25 @@ Hashes spare making a string of every n-gram. At 64 bits a collision is too rare
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import torch
 
+from recsys_emb import checks
+from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.features.tokenizers import normalised
-from recsys_emb.features.tokens import Tokens
+from recsys_emb.features import tokenizers
+from recsys_emb.features.tokenizers import Tokenizer, Tokens, normalize_text
+from recsys_emb.io.model_file import State
+
+MOST_NGRAMS = 500_000  # of each kind
+CHUNK = 5_000_000  # characters, whose n-grams are held at once
+FEW_TEXTS = 200
+LONGEST_NGRAM = 5
 
 
 def word_ngrams(tokens: Tokens, sizes: tuple[int, int]) -> Bags:
@@ -28,7 +39,7 @@ def character_ngrams(texts: Sequence[str], sizes: tuple[int, int]) -> Bags:
     >>> character_ngrams(["ねこねこ", ""], (1, 2)).lengths.tolist()  # ね こ, and ^ね ねこ こね こ$
     [6, 0]
     """
-    texts = [normalised(text) for text in texts]
+    texts = [normalize_text(text) for text in texts]
     symbols = np.frombuffer("".join(texts).encode("utf-32-le"), "<u4").astype(np.uint64)
     return _as_bags(np.cumsum([0, *map(len, texts)]), symbols, sizes)
 
@@ -57,3 +68,44 @@ def _distinct_ngrams(offsets: np.ndarray, symbols: np.ndarray, least: int, most:
         ends[text + 1] = ends[text] + len(distinct)
         hashes[ends[text] : ends[text + 1]] = distinct
     return ends, hashes[: ends[-1]].copy()
+
+
+@dataclass(frozen=True)
+class NgramField:
+    """A text's distinct n-grams of `words` or of `characters`. Unknown ones are left out."""
+
+    unit: str
+    sizes: tuple[int, int]
+    encoder: CategoryEncoder
+
+    @classmethod
+    def fit(cls, unit: str, texts: Sequence[str], tokenizer: Tokenizer) -> Self:
+        sizes = (1, 2) if unit == "words" else (1, 4) if tokenizers.has_large_alphabet(texts) else (3, 5)
+        least = 1 if unit == "words" or len(texts) < FEW_TEXTS else 2
+        field = cls(unit, sizes, CategoryEncoder(least, by_frequency=True))
+        sample = texts[:: sum(map(len, texts)) // (4 * CHUNK) + 1]
+        commonest = field.encoder.fit(field._hashes(sample, tokenizer).indices.numpy()).categories[:MOST_NGRAMS]
+        return replace(field, encoder=CategoryEncoder.from_categories(commonest))
+
+    def rows(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
+        chunks = np.cumsum([len(text) for text in texts]) // CHUNK
+        cuts = [0, *(np.flatnonzero(np.diff(chunks)) + 1), len(texts)]
+        return Bags.concat([self._known(texts[a:b], tokenizer) for a, b in pairwise(cuts)])
+
+    def state(self) -> State:
+        return {"unit": self.unit, "sizes": list(self.sizes), "hashes": self.encoder.categories.astype("int64")}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        least, most = (checks.whole_number("an n-gram's size", size, most=LONGEST_NGRAM) for size in state["sizes"])
+        return cls(state["unit"], (least, most), CategoryEncoder.from_categories(state["hashes"]))
+
+    def _known(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
+        hashes = self._hashes(texts, tokenizer)
+        bags = replace(hashes, indices=torch.from_numpy(self.encoder.transform(hashes.indices.numpy())))
+        return bags.where(bags.indices >= RESERVED)
+
+    def _hashes(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
+        if self.unit == "characters":
+            return character_ngrams(texts, self.sizes)
+        return word_ngrams(Tokens.of(map(tokenizers.splitter(tokenizer), texts)), self.sizes)

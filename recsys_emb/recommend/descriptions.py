@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from recsys_emb.features.kept_column import KeptColumn
+from recsys_emb.features.column_bags import StoredColumn
 from recsys_emb.io.model_file import State
 from recsys_emb.recommend.screening import Features
 from recsys_emb.recommend.side import Side
@@ -22,7 +22,7 @@ class Descriptions:
 
     listed: np.ndarray  # by row, whether a table has had it
     verdicts: dict[str, float] | None = None
-    columns: Sequence[KeptColumn] = ()
+    columns: Sequence[StoredColumn] = ()
 
     @classmethod
     def of(cls, side: Side, scales: Sequence[float] | None) -> Self:
@@ -34,7 +34,7 @@ class Descriptions:
         for each, scale in zip(side.columns, scales, strict=True):
             if scale or not any(scales):
                 used[each.column][each.kind] = scale
-        columns = [KeptColumn.of(side.features, name, kinds, rows, count) for name, kinds in used.items()]
+        columns = [StoredColumn.of(side.features, name, kinds, rows, count) for name, kinds in used.items()]
         return cls(listed, side.verdicts(scales), columns)
 
     def padded(self, count: int) -> Self:
@@ -79,4 +79,4 @@ class Descriptions:
     @classmethod
     def from_state(cls, state: State) -> Self:
         verdicts = None if state["verdicts"] is None else dict(state["verdicts"])
-        return cls(state["listed"], verdicts, [KeptColumn(**column) for column in state["columns"].values()])
+        return cls(state["listed"], verdicts, [StoredColumn(**column) for column in state["columns"].values()])

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.ops.solvers import Ridge
 from recsys_emb.core.ops.svd import degree_normalize, randomized_svd
-from recsys_emb.features.column_bags import ColumnBags, side_by_side
+from recsys_emb.features.column_bags import ColumnBags, concat_columns
 
 PATTERNS = 32
 SCALES = (1.0, 0.35, 0.12)
@@ -39,7 +39,7 @@ class Features:
     def of(cls, columns: Sequence[ColumnBags], scales: list[float], row_count: int, device: torch.device) -> Self:
         passed = [each.scaled(scale) for each, scale in zip(columns, scales, strict=True) if scale]
         kept = sorted(passed or columns, key=lambda each: each.kind == "vector")
-        bags, total = side_by_side(kept, row_count)
+        bags, total = concat_columns(kept, row_count)
         sparse = bags.where(bags.indices < sum(each.width for each in kept if each.kind != "vector"))
         return cls(bags.to(device), total, sparse.to(device), scales)
 

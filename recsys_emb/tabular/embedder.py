@@ -12,7 +12,7 @@ from sklearn.base import TransformerMixin
 from torch import Tensor, nn
 
 from recsys_emb.errors import DataError, SettingError
-from recsys_emb.estimators.history import History
+from recsys_emb.estimators import History
 from recsys_emb.tabular import supervised, unsupervised
 from recsys_emb.tabular.estimator import TableEstimator, TableModel
 from recsys_emb.tabular.inputs import is_labelled, listed, locate

@@ -12,8 +12,7 @@ from torch import nn
 from recsys_emb import checks
 from recsys_emb.core.devices import load_network, resolve_device
 from recsys_emb.errors import DataError
-from recsys_emb.estimators.history import History
-from recsys_emb.estimators.saving import pack_parameters, unpack_parameters
+from recsys_emb.estimators import History, pack_parameters, unpack_parameters
 from recsys_emb.io.model_file import open_model, write_model
 from recsys_emb.io.paths import PathLike
 from recsys_emb.tabular.inputs import as_frame, is_labelled, listed

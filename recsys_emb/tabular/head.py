@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, silu
 
-from recsys_emb.features.gates import Gates
-from recsys_emb.features.number_field import PLAIN_TERMS, TERM_COUNT, WAVES, terms
-from recsys_emb.features.value_tower import RARITY_POWERS, rarity
+from recsys_emb.features.category_tower import RARITY_POWERS, Gates, rarity
+from recsys_emb.features.fields import PLAIN_TERMS, TERM_COUNT, WAVES, terms
 from recsys_emb.tabular.rows import Rows
 from recsys_emb.tabular.schema import Schema
 

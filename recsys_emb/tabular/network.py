@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from recsys_emb.features.gates import Gates
-from recsys_emb.features.value_tower import MemberTable
+from recsys_emb.features.category_tower import Gates, MemberTable
 from recsys_emb.tabular.head import Head
 from recsys_emb.tabular.rows import Rows
 from recsys_emb.tabular.schema import Schema

@@ -10,7 +10,7 @@ import torch
 from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.errors import SettingError
-from recsys_emb.estimators.seeds import seed_from
+from recsys_emb.estimators import seed_from
 from recsys_emb.features.cells import measure_of
 from recsys_emb.tabular.inputs import listed, locate
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from recsys_emb.core.devices import move
-from recsys_emb.features.value_tower import Cells
+from recsys_emb.features.category_tower import Cells
 
 ROWS_AT_ONCE = 2048
 

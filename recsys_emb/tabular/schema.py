@@ -13,10 +13,9 @@ from recsys_emb import checks, memory
 from recsys_emb.core.layers import suggest_dim
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import SettingError
-from recsys_emb.features.category_field import CategoryField
+from recsys_emb.features.category_tower import Cells
 from recsys_emb.features.cells import as_numbers, as_values, in_column, measure_of
-from recsys_emb.features.number_field import NumberField
-from recsys_emb.features.value_tower import Cells
+from recsys_emb.features.fields import CategoryField, NumberField
 from recsys_emb.io.model_file import State
 from recsys_emb.tabular.options import Options
 from recsys_emb.tabular.pairs import Pairs

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from recsys_emb.core.devices import build_for_training, move, seeded
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.estimators.history import History, history_of
-from recsys_emb.features.gates import steer
+from recsys_emb.estimators import History, history_of
+from recsys_emb.features.category_tower import steer
 from recsys_emb.tabular.network import Network
 from recsys_emb.tabular.options import Options
 from recsys_emb.tabular.rows import Rows

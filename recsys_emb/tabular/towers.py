@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from recsys_emb.features.value_tower import MemberTable, ValueTower
+from recsys_emb.features.category_tower import MemberTable, ValueTower
 from recsys_emb.tabular.rows import Rows
 from recsys_emb.tabular.schema import Schema
 

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from recsys_emb.core.devices import build_for_training, move, seeded
 from recsys_emb.core.losses import sampled_softmax_loss
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.estimators.history import History, history_of
-from recsys_emb.features.category_field import averaged
-from recsys_emb.features.number_field import terms
-from recsys_emb.features.value_tower import Cells
+from recsys_emb.estimators import History, history_of
+from recsys_emb.features.category_tower import Cells
+from recsys_emb.features.fields import averaged, terms
 from recsys_emb.tabular.options import Options
 from recsys_emb.tabular.rows import Rows
 from recsys_emb.tabular.schema import Schema

@@ -10,13 +10,19 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.pretrained import Coverage
-from recsys_emb.estimators import labels
-from recsys_emb.estimators.saving import pack_classes, pack_parameters, unpack_classes, unpack_parameters
-from recsys_emb.estimators.seeds import seed_from
-from recsys_emb.features.tokenizers import Tokenizer
+from recsys_emb.estimators import (
+    class_weights,
+    encode_labels,
+    label_column,
+    pack_classes,
+    pack_parameters,
+    seed_from,
+    unpack_classes,
+    unpack_parameters,
+)
+from recsys_emb.features.tokenizers import Tokenizer, as_texts
 from recsys_emb.io.model_file import open_model, write_model
 from recsys_emb.io.paths import PathLike
-from recsys_emb.text.inputs import as_texts
 from recsys_emb.text.model import TextModel
 from recsys_emb.text.options import Options
 from recsys_emb.text.word_vectors import WordVectors
@@ -69,8 +75,8 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
         """`X` is strings, in a list or one column. A missing one counts as empty."""
         texts = as_texts(X)
         options, device = Options.checked(self.get_params(deep=False), len(texts)), resolve_device(self.device)
-        classes, codes = labels.encode(labels.column(y, len(texts), "text"))
-        weights = labels.class_weights(self.class_weight, classes, codes)
+        classes, codes = encode_labels(label_column(y, len(texts), "text"))
+        weights = class_weights(self.class_weight, classes, codes)
         seed = seed_from(self.random_state)
         model = TextModel.fit(texts, torch.from_numpy(codes), options, seed, device, self.progress)
         # Weighing a class in the loss comes to the same as this, but would overfit its few texts.

@@ -14,9 +14,8 @@ from recsys_emb.core.encoder import PADDING, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.padding import pad_bags
 from recsys_emb.features import tokenizers
-from recsys_emb.features.ngram_field import NgramField
-from recsys_emb.features.tokenizers import Tokenizer
-from recsys_emb.features.tokens import Tokens
+from recsys_emb.features.ngrams import NgramField
+from recsys_emb.features.tokenizers import Tokenizer, Tokens
 from recsys_emb.io.model_file import State
 
 LONGEST_SPELLING = 50  # characters

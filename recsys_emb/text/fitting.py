@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from recsys_emb.core.devices import move, seeded
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.estimators.history import History, history_of
+from recsys_emb.estimators import History, history_of
 from recsys_emb.text.batches import Texts, batch, in_batches, shuffled, take
 from recsys_emb.text.calibration import Calibration, calibrate
 from recsys_emb.text.network import Network

@@ -36,7 +36,7 @@ class GivenWords:
         else:
             frame = read_vectors(vectors, only=set(words), spare=SPARE_WORDS)
         if not callable(tokenizer):  # "Paris" serves for "paris" unless that has a vector of its own
-            plain = frame.index.map(tokenizers.normalised)
+            plain = frame.index.map(tokenizers.normalize_text)
             frame = frame.set_axis(plain)[(plain == frame.index) | ~plain.isin(frame.index)]
             frame = frame[~frame.index.duplicated()]
         needed, spare = frame.index.isin(words), np.arange(len(frame)) < SPARE_WORDS

@@ -11,9 +11,9 @@ from recsys_emb.core.devices import build_for_training, load_network
 from recsys_emb.core.layers import suggest_dim
 from recsys_emb.core.pretrained import Coverage
 from recsys_emb.errors import SettingError
-from recsys_emb.estimators.history import History
+from recsys_emb.estimators import History
 from recsys_emb.features import tokenizers
-from recsys_emb.features.ngram_field import NgramField
+from recsys_emb.features.ngrams import NgramField
 from recsys_emb.features.tokenizers import Tokenizer
 from recsys_emb.io.model_file import State
 from recsys_emb.text.batches import Texts, in_batches
@@ -44,7 +44,7 @@ class TextModel:
         device: torch.device,
         progress: bool | None,
     ) -> Self:
-        tokenizer = tokenizers.resolved(options.tokenizer, texts, needs_words=options.vectors is not None)
+        tokenizer = tokenizers.resolve_tokenizer(options.tokenizer, texts, needs_words=options.vectors is not None)
         class_count = int(labels.max()) + 1
         fields: dict[str, Field] = {}
         given = None
@@ -91,7 +91,7 @@ class TextModel:
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
         # A missing extra is reported now, not at the first request.
-        tokenizers.splitter(tokenizers.checked(state["tokenizer"]))
+        tokenizers.splitter(tokenizers.check_tokenizer(state["tokenizer"]))
         fields: dict[str, Field] = {
             name: (TokenField if name == "tokens" else NgramField).from_state(saved)
             for name, saved in state["fields"].items()

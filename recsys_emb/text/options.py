@@ -41,7 +41,7 @@ class Options:
             None if "dim" in auto else checks.whole_number("dim", given["dim"], most=checks.LARGEST_DIM),
             given["vectors"],
             checks.freeze_setting(int(text_count < FEW_TEXTS) if "freeze" in auto else given["freeze"]),
-            tokenizers.checked(given["tokenizer"]),
+            tokenizers.check_tokenizer(given["tokenizer"]),
             checks.whole_number("max_length", given["max_length"], most=10_000),
             None if "epochs" in auto else checks.whole_number("epochs", given["epochs"]),
         )

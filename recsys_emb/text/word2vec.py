@@ -16,8 +16,8 @@ from recsys_emb.core.ops.pair_loss import pair_loss
 from recsys_emb.core.ops.row_updates import unique_with_inverse
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.errors import DataError
-from recsys_emb.estimators.history import History
-from recsys_emb.features.tokens import Tokens
+from recsys_emb.estimators import History
+from recsys_emb.features.tokenizers import Tokens
 from recsys_emb.text.windows import Window, Windows, around
 
 LEARNING_RATE = 0.12  # at a width of 100

@@ -19,13 +19,12 @@ from recsys_emb.core.pretrained import keys_and_matrix
 from recsys_emb.core.ranking import directions_of, nearest_to
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, UnknownIdError
-from recsys_emb.estimators.history import History
+from recsys_emb.estimators import History
 from recsys_emb.features import tokenizers
-from recsys_emb.features.tokenizers import Tokenizer
+from recsys_emb.features.tokenizers import Tokenizer, as_tokens
 from recsys_emb.io.paths import PathLike
 from recsys_emb.io.word_vectors import read_vectors, write_vectors
 from recsys_emb.text import word2vec
-from recsys_emb.text.inputs import as_tokens
 
 
 class WordVectors:
@@ -88,7 +87,7 @@ class WordVectors:
         `min_count` and `epochs` are 5, but a small text keeps rarer words and is read more often.
         """
         options = word2vec.Options.checked(method, dim, window, negatives, subsample, min_count, epochs, seed)
-        tokenizer, place = tokenizers.checked(tokenizer), resolve_device(device)
+        tokenizer, place = tokenizers.check_tokenizer(tokenizer), resolve_device(device)
         frame, history = word2vec.learn(as_tokens(sentences, tokenizer), options, place, progress)
         vectors = cls(frame, device=device)
         vectors.history = history
@@ -146,7 +145,7 @@ class WordVectors:
     def _row(self, word: Any) -> int:
         row = self._words.row(word)
         if row == UNKNOWN:
-            plain = tokenizers.normalised(str(word))
+            plain = tokenizers.normalize_text(str(word))
             remedy = f"There is one for {plain!r}." if plain in self else "Test for it with `word in vectors`."
             raise UnknownIdError(f"There is no vector for {word!r}. {remedy}")
         return row - RESERVED

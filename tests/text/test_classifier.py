@@ -23,7 +23,7 @@ from recsys_emb import (
     TextClassifier,
     WordVectors,
 )
-from recsys_emb.features import ngram_field
+from recsys_emb.features import ngrams
 from recsys_emb.text.options import TOWERS
 
 CUES = {"food": ["tasty", "spicy"], "sport": ["goal", "match"], "旅": ["hotel", "flight"]}
@@ -189,7 +189,7 @@ def test_reading_in_chunks_changes_nothing(monkeypatch):
     texts, labels = made_up(40, 0)
     model = TextClassifier(epochs=1).fit(texts, labels)
     whole = model.transform(texts)
-    monkeypatch.setattr(ngram_field, "CHUNK", 30)
+    monkeypatch.setattr(ngrams, "CHUNK", 30)
     assert np.array_equal(model.transform(texts), whole)
 
 

@@ -9,7 +9,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngrams import character_ngrams, word_ngrams
 from recsys_emb.features.relevance import relevance
-from recsys_emb.features.tokens import Tokens
+from recsys_emb.features.tokenizers import Tokens
 
 JAPANESE = "この映画はとても面白かった。"
 
@@ -51,7 +51,7 @@ def test_the_japanese_tokenizer_loses_nothing_of_a_very_long_text(text):
 def test_auto_goes_by_the_script_and_its_spacing(monkeypatch, texts, with_extra, without):
     for installed, expected in ((True, with_extra), (False, without)):
         monkeypatch.setattr(environment, "has_extra", lambda extra, installed=installed: installed)
-        assert tokenizers.resolved("auto", texts) == expected
+        assert tokenizers.resolve_tokenizer("auto", texts) == expected
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):

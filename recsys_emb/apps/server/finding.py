@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb.errors import SettingError
-from recsys_emb.features.tokenizers import normalised
+from recsys_emb.features.tokenizers import normalize_text
 
 _AS_HIRAGANA = {letter: letter - 0x60 for letter in range(ord("ァ"), ord("ヶ") + 1)}
 _ACCENTS = dict.fromkeys(range(0x300, 0x370))
@@ -38,4 +38,4 @@ class Finder:
 
 def _plain(text: str) -> str:
     """Without differences of case, width, accents or kana."""
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", normalised(text)).translate(_AS_TYPED))
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", normalize_text(text)).translate(_AS_TYPED))

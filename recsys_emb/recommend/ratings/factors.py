@@ -10,7 +10,7 @@ from torch import Tensor
 from recsys_emb.core.encoder import UNKNOWN
 from recsys_emb.core.ops.bags import Bags, bag_sums, group_by_key
 from recsys_emb.core.ops.solvers import Ridge, sample_posterior
-from recsys_emb.features.column_bags import ColumnBags, side_by_side
+from recsys_emb.features.column_bags import ColumnBags, concat_columns
 from recsys_emb.recommend.ratings.chance import Average, Chance
 
 STEPS = 5  # of conjugate gradients; each sweep goes on from the last
@@ -35,8 +35,8 @@ class Factors:
         lengths = self._rated.lengths
         choices = replace(self._rated, weights=lengths[self._rated.owners].rsqrt()).to(torch.device("cpu"))
         blocks = [*columns, ColumnBags("", "", choices, int(other.max()) + 1)]
-        bags, width = side_by_side([replace(each, bags=each.bags.span(0, count)) for each in blocks], count)
-        self._ridge, self._features = Ridge(bags.to(device), width), side_by_side(columns, row_count)[0].to(device)
+        bags, width = concat_columns([replace(each, bags=each.bags.span(0, count)) for each in blocks], count)
+        self._ridge, self._features = Ridge(bags.to(device), width), concat_columns(columns, row_count)[0].to(device)
         self._sizes = np.array([each.width for each in blocks])
         self._blocks = torch.from_numpy(np.repeat(np.arange(len(blocks)), self._sizes)).to(device)
         self._active, self._active_count, self._chance = (lengths > 0)[:, None], int((lengths > 0).sum()), chance

@@ -12,12 +12,42 @@ from torch import Tensor, nn
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.ops.row_updates import unique_with_inverse
-from recsys_emb.features.category_field import CategoryField, Values, averaged, filled
-from recsys_emb.features.gates import Gates
+from recsys_emb.features.fields import CategoryField, Values, averaged, filled
 
+HASTE = 16.0  # their logarithms move this much faster than other dense weights
 RARITY_POWERS = (-1.0, -0.3)
 OWN_TRUST, SPELLING_TRUST = 0.5, 1.0
 HIDDEN_SHARE = 0.05  # of the values are taken for unseen in training, which trains the terms that an unseen value has
+
+
+class Gates(nn.Module):
+    """A low gate both shrinks its part and slows its learning, much as a strong penalty would."""
+
+    start: Tensor
+
+    def __init__(self, start: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("start", start)
+        self.levels = nn.Parameter(torch.zeros_like(start))
+
+    def forward(self) -> Tensor:
+        return self.start * (HASTE * self.levels).exp()
+
+
+def steer(model: nn.Module, held_out_loss: Tensor) -> None:
+    """In the backward pass that follows, the gates get this loss's gradient in place of their own."""
+    levels = [each.levels for each in model.modules() if isinstance(each, Gates)]
+    gradients = torch.autograd.grad(held_out_loss, levels, retain_graph=True, materialize_grads=True)
+    for level, gradient in zip(levels, gradients, strict=True):
+        _replace_once(level, gradient)
+
+
+def _replace_once(level: Tensor, gradient: Tensor) -> None:
+    def replace(_: Tensor) -> Tensor:
+        handle.remove()
+        return gradient
+
+    handle = level.register_hook(replace)
 
 
 def rarity(counts: Tensor) -> Tensor:

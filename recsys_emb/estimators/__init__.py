@@ -1,1 +1,0 @@
-"""What the scikit-learn estimators of tables and text share."""
