@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.estimators import History
-from recsys_emb.tabular import supervised, unsupervised
-from recsys_emb.tabular.estimator import TableEstimator, TableModel
-from recsys_emb.tabular.inputs import is_labelled, listed, locate
+from recsys_emb.tabular.base import TableEstimator, TableModel
+from recsys_emb.tabular.config import is_labelled, listed, locate
+from recsys_emb.tabular.network import Towers
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import Classes, fit_target
-from recsys_emb.tabular.towers import Towers
+from recsys_emb.tabular.training import is_alone, train_supervised, train_unsupervised
 
 
 class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
@@ -115,12 +115,12 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
             warnings.warn("No column is categorical, so none is embedded. Name integer codes in columns.", stacklevel=3)
             towers, epochs, history = Towers(schema, members=1), 0, History()
         elif target is None or truth is None:
-            if unsupervised.is_alone(rows):
+            if is_alone(rows):
                 warnings.warn("With one column and no y, vectors can only tell values apart. Give more.", stacklevel=3)
-            towers, history = unsupervised.train(schema, rows, options)
+            towers, history = train_unsupervised(schema, rows, options)
             epochs = len(history)
         else:
-            network, folds, epochs, history = supervised.train(schema, rows, target, truth, options, one_head=True)
+            network, folds, epochs, history = train_supervised(schema, rows, target, truth, options, one_head=True)
             vectors = rows.answers(network.towers, folds)
             towers = network.towers.merged()
         self._adopt(TableModel(schema, is_labelled(X), target, towers, epochs, history))

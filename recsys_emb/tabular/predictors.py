@@ -8,12 +8,12 @@ import torch
 from sklearn.base import ClassifierMixin, RegressorMixin
 from torch import nn
 
-from recsys_emb.tabular import supervised
-from recsys_emb.tabular.estimator import TableEstimator, TableModel
-from recsys_emb.tabular.inputs import is_labelled, listed
+from recsys_emb.tabular.base import TableEstimator, TableModel
+from recsys_emb.tabular.config import is_labelled, listed
 from recsys_emb.tabular.network import Network
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import Classes, fit_target
+from recsys_emb.tabular.training import MEMBERS, train_supervised
 
 LEAST_WIDTH = 8
 
@@ -27,12 +27,12 @@ class TablePredictor(TableEstimator):
         schema, rows = Schema.fit(frame, options, target.outputs, LEAST_WIDTH, paired=True)
         if unused := [name for name in schema.names if name not in {*schema.categories, *schema.numbers}]:
             warnings.warn(f"Not used, being neither numbers nor among columns: {listed(unused)}.", stacklevel=2)
-        network, _, epochs, history = supervised.train(schema, rows, target, truth, options, one_head=False)
+        network, _, epochs, history = train_supervised(schema, rows, target, truth, options, one_head=False)
         return self._adopt(TableModel(schema, is_labelled(X), target, _exact(network), epochs, history))
 
     @classmethod
     def _blank(cls, schema: Schema, target: Any) -> nn.Module:
-        return _exact(Network(schema, torch.zeros(target.outputs), supervised.MEMBERS, supervised.MEMBERS))
+        return _exact(Network(schema, torch.zeros(target.outputs), MEMBERS, MEMBERS))
 
     def _decoded(self, X: Any) -> np.ndarray:
         assert self._model.target is not None

@@ -1,15 +1,20 @@
 """What `fit` found each column to be, and reading other tables the same way."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from itertools import combinations_with_replacement
+from math import comb
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor, nn
 
 from recsys_emb import checks, memory
+from recsys_emb.core.devices import move
+from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.layers import suggest_dim
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import SettingError
@@ -17,13 +22,81 @@ from recsys_emb.features.category_tower import Cells
 from recsys_emb.features.cells import as_numbers, as_values, in_column, measure_of
 from recsys_emb.features.fields import CategoryField, NumberField
 from recsys_emb.io.model_file import State
-from recsys_emb.tabular.options import Options
-from recsys_emb.tabular.pairs import Pairs
-from recsys_emb.tabular.rows import Rows
+from recsys_emb.tabular.config import Options
 
+MOST_COLUMNS = 12
+MOST_ENTRIES = 8_000_000  # rows x pairs x outputs
+ROWS_AT_ONCE = 2048
 WORDY_WIDTH = 8
 WIDEST_FOR_CLASSES = 32
 MOST_VALUES_TO_PAIR = 1.05  # a cell, on average
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Each of `columns` is paired with the others and with itself. Every pair of values seen has a table row."""
+
+    columns: list[str]
+    encoder: CategoryEncoder
+    counts: Tensor
+
+    @classmethod
+    def fit(cls, singles: Mapping[str, Tensor], row_count: int, outputs: int) -> Self:
+        """`singles` are the columns' own table rows. Those with the most repeated values are paired first."""
+        repeated = {name: int((rows.bincount() > 1).sum()) for name, rows in singles.items()}
+        ranked = sorted(filter(repeated.get, singles), key=lambda name: -repeated[name])[:MOST_COLUMNS]
+        while comb(len(ranked) + 1, 2) * row_count * outputs > MOST_ENTRIES:
+            ranked.pop()
+        encoder = CategoryEncoder()
+        rows = torch.from_numpy(encoder.fit_transform(_keys(ranked, singles)))
+        return cls(ranked, encoder, rows.bincount(minlength=len(encoder)).int())
+
+    def __len__(self) -> int:
+        return comb(len(self.columns) + 1, 2)
+
+    def read(self, singles: Mapping[str, Tensor], row_count: int, training: bool) -> tuple[Tensor, Tensor]:
+        rows = torch.from_numpy(self.encoder.transform(_keys(self.columns, singles))).view(len(self), row_count).T
+        return rows.contiguous(), (self.counts[rows] - int(training)).contiguous()
+
+    def state(self) -> State:
+        return {"columns": self.columns, "keys": self.encoder.categories.astype("int64"), "counts": self.counts}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(state["columns"], CategoryEncoder.from_categories(state["keys"]), torch.from_numpy(state["counts"]))
+
+
+def _keys(columns: list[str], singles: Mapping[str, Tensor]) -> np.ndarray:
+    """Pair after pair. No column has 2²⁸ values, since it is paired only in a table of fewer rows."""
+    pairs = enumerate(combinations_with_replacement(columns, 2))
+    keys = [(pair << 56) + (singles[first] << 28) + singles[second] for pair, (first, second) in pairs]
+    return torch.cat([torch.zeros(0, dtype=torch.int64), *keys]).numpy()
+
+
+class Rows(NamedTuple):
+    cells: Sequence[Cells]  # for each width, the categorical columns that have it
+    readings: Tensor  # by row and numeric column
+    pairs: Tensor  # by row and pair of columns: the table row of the two values together
+    pair_counts: Tensor  # and the number of other training rows that hold them
+
+    @property
+    def size(self) -> int:
+        return len(self.readings)
+
+    def take(self, rows: Tensor) -> "Rows":
+        return Rows(
+            [each.take(rows) for each in self.cells], self.readings[rows], self.pairs[rows], self.pair_counts[rows]
+        )
+
+    @torch.no_grad()
+    def answers(self, module: nn.Module, members: Tensor | None = None) -> Tensor:
+        """`module` answers by member and row. Each row gets the answer of its one of `members`, or their mean."""
+        device = next(module.parameters(), self.readings).device
+        table, answers = move(self, device), []
+        for rows in torch.arange(self.size, device=device).split(ROWS_AT_ONCE):
+            each = module(table.take(rows))
+            answers.append(each.mean(0) if members is None else each[members[rows], rows - rows[:1]])
+        return torch.cat(answers).cpu()
 
 
 @dataclass(frozen=True)

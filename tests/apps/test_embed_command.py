@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from recsys_emb import CategoryEmbedder
-from recsys_emb.tabular import supervised, unsupervised
+from recsys_emb.tabular import training
 
 PEOPLE = pd.DataFrame(
     {
@@ -21,8 +21,8 @@ PEOPLE = pd.DataFrame(
 @pytest.fixture
 def run(command, monkeypatch):
     """Runs `embed` in a folder that holds people.csv."""
-    monkeypatch.setattr(supervised, "MOST_EPOCHS", 2)
-    monkeypatch.setattr(unsupervised, "MOST_EPOCHS", 2)
+    monkeypatch.setattr(training, "MOST_EPOCHS", 2)
+    monkeypatch.setattr(training, "MOST_UNSUPERVISED_EPOCHS", 2)
     PEOPLE.to_csv("people.csv", index=False)
     return lambda line, status=0: command(f"embed {line}", status)
 

@@ -9,8 +9,8 @@ import pandas as pd
 from recsys_emb.apps.cli.showing import note
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io.side_tables import read_features
+from recsys_emb.tabular.config import listed, locate
 from recsys_emb.tabular.embedder import CategoryEmbedder
-from recsys_emb.tabular.inputs import listed, locate
 
 
 def fit(embedder: CategoryEmbedder, path: Path, target: str | None, **reading: Any) -> pd.DataFrame:

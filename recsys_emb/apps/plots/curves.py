@@ -9,7 +9,7 @@ from recsys_emb.apps.plots.axes import axes_for
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.errors import SettingError
 from recsys_emb.recommend.recommender import Recommender
-from recsys_emb.tabular.estimator import TableEstimator
+from recsys_emb.tabular.base import TableEstimator
 from recsys_emb.text.classifier import TextClassifier
 from recsys_emb.text.word_vectors import WordVectors
 

@@ -15,8 +15,7 @@ from recsys_emb.errors import DataError
 from recsys_emb.estimators import History, pack_parameters, unpack_parameters
 from recsys_emb.io.model_file import open_model, write_model
 from recsys_emb.io.paths import PathLike
-from recsys_emb.tabular.inputs import as_frame, is_labelled, listed
-from recsys_emb.tabular.options import Options
+from recsys_emb.tabular.config import Options, as_frame, is_labelled, listed
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import Target, target_from_state
 
