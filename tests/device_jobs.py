@@ -14,7 +14,7 @@ from recsys_emb.recommend.options import METHODS
 from recsys_emb.recommend.parts import neighbours, sequence
 from recsys_emb.recommend.ratings import sampler
 from recsys_emb.tabular import training
-from recsys_emb.text import fitting
+from recsys_emb.text import training
 
 SAMPLE = Path(__file__).resolve().parents[1] / "data"
 TODAY = pd.DataFrame({"user_id": [1, 2, 400], "item_id": [170, 101, 102], "rating": 5, "date": "2026-01-01"})
@@ -31,7 +31,7 @@ def shorten_searches(patch):
 def shorten(patch):
     """And training too."""
     shorten_searches(patch)
-    for module, epochs in ((fitting, 1), (training, 1), (sequence, 2)):
+    for module, epochs in ((training, 1), (training, 1), (sequence, 2)):
         patch.setattr(module, "MOST_EPOCHS", epochs)
 
 

@@ -23,8 +23,7 @@ from recsys_emb.estimators import (
 from recsys_emb.features.tokenizers import Tokenizer, as_texts
 from recsys_emb.io.model_file import open_model, write_model
 from recsys_emb.io.paths import PathLike
-from recsys_emb.text.model import TextModel
-from recsys_emb.text.options import Options
+from recsys_emb.text.model import Options, TextModel
 from recsys_emb.text.word_vectors import WordVectors
 
 _KIND = "TextClassifier"

@@ -1,8 +1,8 @@
-"""The ways in which a classifier reads a text. Each turns texts into bags of table rows."""
+"""How a classifier reads texts: as fields of table rows, in batches of about one length."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -10,15 +10,23 @@ import torch
 from torch import Tensor
 
 from recsys_emb import checks
+from recsys_emb.core.devices import move
 from recsys_emb.core.encoder import PADDING, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.padding import pad_bags
+from recsys_emb.core.padding import by_length, pad_bags
+from recsys_emb.core.pretrained import Coverage, align_vectors
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngrams import NgramField
 from recsys_emb.features.tokenizers import Tokenizer, Tokens
 from recsys_emb.io.model_file import State
+from recsys_emb.io.paths import PathLike
+from recsys_emb.io.word_vectors import read_vectors
+from recsys_emb.text.word_vectors import WordVectors
 
 LONGEST_SPELLING = 50  # characters
+Texts = Mapping[str, Any]  # by field, the `Bags` or `Sequences` that it gave, or a batch of them
+BATCH_TOKENS = 4096
+SPARE_WORDS = 30_000  # from the top of the vectors: later texts may use words that the training texts did not
 
 
 class PaddedSequences(NamedTuple):
@@ -94,3 +102,63 @@ def _tokens(texts: Sequence[str], tokenizer: Tokenizer, max_length: int) -> Toke
 
 def _spelled(tokens: pd.Index) -> list[str]:
     return [str(token)[:LONGEST_SPELLING] for token in tokens.tolist()]
+
+
+def take(texts: Texts, rows: Tensor) -> Texts:
+    return {name: field.take(rows) for name, field in texts.items()}
+
+
+def batch(texts: Texts, rows: Tensor) -> Texts:
+    """As a network takes them."""
+    return {name: field.padded() if name == "tokens" else field for name, field in take(texts, rows).items()}
+
+
+def shuffled(texts: Texts, rows: Tensor, size: int) -> list[Tensor]:
+    """These rows in batches, drawn with torch's global generator."""
+    groups = rows[(_lengths(texts)[rows] * (1 + 0.3 * torch.rand(len(rows)))).argsort()].split(size)
+    return [groups[place] for place in torch.randperm(len(groups)).tolist()]
+
+
+def in_batches(function: Callable[[Texts], Tensor], texts: Texts, device: torch.device) -> Tensor:
+    """The function's row for each text, on the CPU."""
+    batches = by_length(_lengths(texts) + 4, BATCH_TOKENS) or [torch.arange(0)]
+    texts = move(texts, device)
+    with torch.no_grad():
+        results = [function(batch(texts, rows.to(device))) for rows in batches]
+    return torch.cat(results).cpu()[torch.cat(batches).argsort()]
+
+
+def _lengths(texts: Texts) -> Tensor:
+    """N-grams are not padded, so there every text counts alike."""
+    return texts["tokens"].lengths + 1 if "tokens" in texts else torch.ones_like(texts["words"].lengths)
+
+
+@dataclass(frozen=True)
+class GivenWords:
+    """Pretrained vectors by row of `field`, centred and brought to one scale. `coverage` is of the training texts."""
+
+    field: TokenField
+    table: Tensor
+    found: Tensor
+    coverage: Coverage
+
+    @classmethod
+    def of(cls, vectors: PathLike | WordVectors, field: TokenField, tokenizer: Tokenizer) -> Self:
+        words = field.encoder.categories.astype(str)
+        if isinstance(vectors, WordVectors):
+            frame = vectors.to_frame().rename(str)
+        else:
+            frame = read_vectors(vectors, only=set(words), spare=SPARE_WORDS)
+        if not callable(tokenizer):  # "Paris" serves for "paris" unless that has a vector of its own
+            plain = frame.index.map(tokenizers.normalize_text)
+            frame = frame.set_axis(plain)[(plain == frame.index) | ~plain.isin(frame.index)]
+            frame = frame[~frame.index.duplicated()]
+        needed, spare = frame.index.isin(words), np.arange(len(frame)) < SPARE_WORDS
+        # The rows that `match` draws are not used, so they must not come from the caller's generator.
+        table, found, coverage = align_vectors(frame[needed | spare], field.encoder, torch.Generator())
+        others = frame[spare & ~needed]
+        encoder = CategoryEncoder.from_categories(words.append(others.index))
+        table = torch.cat([table, torch.tensor(others.to_numpy())])
+        found = torch.cat([found, found.new_ones(len(others))])
+        table -= table[found].mean(0)
+        return cls(replace(field, encoder=encoder), table / table[found].std().clamp(min=1e-30), found, coverage)

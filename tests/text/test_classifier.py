@@ -24,7 +24,7 @@ from recsys_emb import (
     WordVectors,
 )
 from recsys_emb.features import ngrams
-from recsys_emb.text.options import TOWERS
+from recsys_emb.text.model import TOWERS
 
 CUES = {"food": ["tasty", "spicy"], "sport": ["goal", "match"], "旅": ["hotel", "flight"]}
 FILLER = ["the", "a", "was", "it", "very", "today", "we", "saw"]

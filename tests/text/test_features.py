@@ -8,8 +8,8 @@ from recsys_emb import MissingExtraError, environment
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngrams import character_ngrams, word_ngrams
-from recsys_emb.features.relevance import relevance
 from recsys_emb.features.tokenizers import Tokens
+from recsys_emb.text.network import relevance
 
 JAPANESE = "この映画はとても面白かった。"
 

@@ -13,7 +13,7 @@ from recsys_emb.core import Embedding
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.pair_loss import pair_loss
-from recsys_emb.text.windows import Windows, around
+from recsys_emb.text.word2vec import Windows, around
 
 METHODS = ["skip-gram", "cbow"]
 SMALL = WordVectors({"a": [3, 0], "b": [1, 1], "c": [0, 2], "d": [-1, 0], "zero": [0, 0]})

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,15 +13,42 @@ from torch.nn.functional import cross_entropy
 from recsys_emb.core.devices import move, seeded
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.estimators import History, history_of
-from recsys_emb.text.batches import Texts, batch, in_batches, shuffled, take
-from recsys_emb.text.calibration import Calibration, calibrate
+from recsys_emb.text.fields import Texts, batch, in_batches, shuffled, take
 from recsys_emb.text.network import Network
 from recsys_emb.validation.splits import stratified_folds
 
+PRIOR = 2.0  # the pull of the log of the scale, and of each shift, toward zero
 FEWEST_HELD = 10
 MOST_EPOCHS = 40
 TRIAL_ENTRIES = 10_000_000  # n-grams or tokens, over all folds: long texts get fewer folds
 FINE_TUNE_FACTOR = 0.5
+
+
+class Calibration(NamedTuple):
+    """Logits are best read as `scale * logits + shifts`, which has this mean log loss."""
+
+    scale: float
+    shifts: Tensor
+    loss: float
+
+
+def calibrate(logits: Tensor, labels: Tensor, log_shares: Tensor) -> Calibration:
+    """Only a logit's distance from its class's `log_shares` is scaled, so that weak evidence favours no class."""
+    evidence, terms = (logits - log_shares).double(), torch.zeros(1 + len(log_shares), dtype=torch.float64)
+    optimiser = torch.optim.LBFGS([terms.requires_grad_()], max_iter=30, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        total = cross_entropy(terms[0].exp() * evidence + log_shares + terms[1:], labels, reduction="sum")
+        mean = (total + PRIOR * terms.square().sum()) / len(labels)
+        mean.backward()
+        return mean.detach()
+
+    with torch.enable_grad():
+        optimiser.step(loss)
+        reached = float(loss())
+    scale = float(terms.detach()[0].exp())
+    return Calibration(scale, (terms.detach()[1:] + (1 - scale) * log_shares).float(), reached)
 
 
 @dataclass(frozen=True)
