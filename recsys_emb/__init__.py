@@ -17,10 +17,8 @@ from recsys_emb.errors import (
 )
 
 if TYPE_CHECKING:
-    from recsys_emb.apps.plots.cosines import plot_cosines
-    from recsys_emb.apps.plots.curves import plot_training
-    from recsys_emb.apps.plots.maps import plot_map
-    from recsys_emb.apps.report.writing import write_report
+    from recsys_emb.apps.plots import plot_cosines, plot_map, plot_training
+    from recsys_emb.apps.report import write_report
     from recsys_emb.core import CategoryEncoder, Trainer, suggest_dim
     from recsys_emb.evaluation.evaluate import evaluate
     from recsys_emb.evaluation.judging import ranking_metrics
@@ -57,13 +55,13 @@ _HOMES = {
     "WordVectors": "text.word_vectors",
     "evaluate": "evaluation.evaluate",
     "load_movielens": "io.datasets",
-    "plot_cosines": "apps.plots.cosines",
-    "plot_map": "apps.plots.maps",
-    "plot_training": "apps.plots.curves",
+    "plot_cosines": "apps.plots",
+    "plot_map": "apps.plots",
+    "plot_training": "apps.plots",
     "ranking_metrics": "evaluation.judging",
     "read_interactions": "io.interactions",
     "suggest_dim": "core",
-    "write_report": "apps.report.writing",
+    "write_report": "apps.report",
 }
 
 __all__ = [

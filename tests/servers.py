@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 from unittest import mock
 
-from recsys_emb.apps.server import listening
+from recsys_emb.apps.server import app
 from recsys_emb.io import datasets
 
 
@@ -39,7 +39,7 @@ class Client:
 @contextmanager
 def serving(path):
     notes = []
-    with listening.prepared(path, "127.0.0.1", 0, "cpu", notes.append) as (server, listener):
+    with app.prepared(path, "127.0.0.1", 0, "cpu", notes.append) as (server, listener):
         client, thread = (
             Client(listener.getsockname()[1], notes),
             threading.Thread(target=server.run, args=[[listener]]),

@@ -1,13 +1,29 @@
-"""Vectors laid out on a plane."""
+"""A recommender's items with their labels and vectors, and vectors projected onto a plane."""
 
 import numpy as np
+import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
 from recsys_emb import checks
+from recsys_emb.core.encoder import RESERVED
+from recsys_emb.recommend.recommender import Recommender
 
 MOST_POINTS = 1000  # that are drawn unless more are asked for by name; t-SNE takes seconds for so many
 FEW_POINTS = 50
+
+
+def labelled_items(model: Recommender) -> pd.DataFrame:
+    """Its `catalogue`, with a `label`: the item's name, or else its ID."""
+    items = model.catalogue()
+    ids = items.index.astype(str)
+    return items.assign(label=items["name"].mask(items["name"] == "", ids) if "name" in items else ids)
+
+
+def item_directions(model: Recommender) -> pd.DataFrame:
+    """Unit vectors by item ID, which every method has."""
+    fitted = model._model
+    return pd.DataFrame(fitted.likeness[RESERVED:].cpu().numpy(), fitted.items.categories, copy=False)
 
 
 def on_a_plane(vectors: np.ndarray, method: str = "auto") -> np.ndarray:

@@ -11,7 +11,7 @@ import pytest
 
 import recsys_emb
 from recsys_emb import Recommender, RecsysError, evaluate
-from recsys_emb.apps.cli import learning
+from recsys_emb.apps.cli import commands
 
 COMMAND = [sys.executable, "-m", "recsys_emb"]
 
@@ -77,7 +77,7 @@ def test_evaluate_gives_the_librarys_figures_and_ends_with_its_verdict(run):
 
 
 def test_evaluate_takes_every_flag_of_fit():
-    fit, evaluate = (set(inspect.signature(each).parameters) for each in (learning.fit, learning.evaluate))
+    fit, evaluate = (set(inspect.signature(each).parameters) for each in (commands.fit, commands.evaluate))
     assert fit - evaluate == {"output", "checkpoint"}
 
 

@@ -23,7 +23,7 @@ from recsys_emb import (
     plot_map,
     plot_training,
 )
-from recsys_emb.apps.plots import lettering
+from recsys_emb.apps import plots
 from recsys_emb.core import Embedding
 
 WORDS = WordVectors({"king": [9, 1, 0], "queen": [1, 0, 0.1], "dog": [0, 1, 0], "cat": [0, 8, 1]})
@@ -97,19 +97,19 @@ def test_a_label_is_never_mathematics_and_a_long_one_is_cut(ax, plot):
 
 @pytest.mark.parametrize("plot", [plot_cosines, plot_map])
 def test_japanese_is_drawn_in_a_font_that_matplotlib_has_not_listed_yet(ax, plot, monkeypatch):
-    if not lettering._japanese_font():
+    if not plots._japanese_font():
         pytest.skip("there is no Japanese font")
-    listed = [font for font in font_manager.fontManager.ttflist if font.name not in lettering.JAPANESE_FONTS]
-    files = {font.fname for font in font_manager.fontManager.ttflist if font.name in lettering.JAPANESE_FONTS}
+    listed = [font for font in font_manager.fontManager.ttflist if font.name not in plots.JAPANESE_FONTS]
+    files = {font.fname for font in font_manager.fontManager.ttflist if font.name in plots.JAPANESE_FONTS}
     monkeypatch.setattr(font_manager.fontManager, "ttflist", [font for font in listed if font.fname not in files])
-    lettering._japanese_font.cache_clear()
+    plots._japanese_font.cache_clear()
     plot(JAPANESE, ax=ax)
     assert texts(ax.get_yticklabels() or ax.texts) == list(JAPANESE)
 
 
 @pytest.mark.parametrize("plot", [plot_cosines, plot_map])
 def test_with_no_such_font_one_warning_names_it(ax, plot, monkeypatch):
-    monkeypatch.setattr(lettering, "_japanese_font", list)
+    monkeypatch.setattr(plots, "_japanese_font", list)
     with pytest.warns(UserWarning, match="'東京都'.*fonts-noto-cjk") as caught:
         plot(JAPANESE, ax=ax).figure.savefig(io.BytesIO())
     assert len(caught) == 1 and caught[0].filename == __file__

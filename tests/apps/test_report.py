@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import RatingModel, Recommender, SettingError, evaluate, read_interactions, write_report
-from recsys_emb.apps.report.item_map import item_map
-from recsys_emb.apps.report.samples import sample_users
+from recsys_emb.apps.report import item_map, sample_users
 
 
 def text_of(markup):

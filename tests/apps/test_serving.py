@@ -14,7 +14,7 @@ from odd_text import MARKUP
 from servers import Client, serving
 
 from recsys_emb import RatingModel, Recommender
-from recsys_emb.apps.server import watching
+from recsys_emb.apps.server import watcher
 from recsys_emb.apps.server.guards import TOKEN_VARIABLE
 
 NEWCOMER = "/users/new/recommendations"
@@ -32,7 +32,7 @@ def soon(holds):
 
 
 def test_an_update_is_taken_up_with_no_failed_request(own_file, monkeypatch):
-    monkeypatch.setattr(watching, "PAUSE", 0.02)
+    monkeypatch.setattr(watcher, "PAUSE", 0.02)
     done = threading.Event()
     with serving(own_file) as server, ThreadPoolExecutor(4) as pool:
 
@@ -67,7 +67,7 @@ def of_another_kind(path):
     ],
 )
 def test_a_bad_file_leaves_the_old_model_until_a_good_one_comes(own_file, model, spoil, cause):
-    watched, expected = watching.WatchedModel(own_file, "cpu", (notes := []).append), model.recommend("7")
+    watched, expected = watcher.WatchedModel(own_file, "cpu", (notes := []).append), model.recommend("7")
     spoil(own_file)
     for _ in range(4):
         watched.look()
@@ -80,7 +80,7 @@ def test_a_bad_file_leaves_the_old_model_until_a_good_one_comes(own_file, model,
 
 
 def test_a_file_that_is_still_being_copied_is_not_tried(own_file):
-    watched, whole = watching.WatchedModel(own_file, "cpu", (notes := []).append), own_file.read_bytes()
+    watched, whole = watcher.WatchedModel(own_file, "cpu", (notes := []).append), own_file.read_bytes()
     for size in (100, 200, len(whole)):
         own_file.write_bytes(whole[:size])
         watched.look()
@@ -90,7 +90,7 @@ def test_a_file_that_is_still_being_copied_is_not_tried(own_file):
 
 
 def test_health_says_which_file_answers_and_whether_it_is_stale(own_file, monkeypatch):
-    monkeypatch.setattr(watching, "PAUSE", 0.02)
+    monkeypatch.setattr(watcher, "PAUSE", 0.02)
     os.utime(own_file, (0, 1_700_000_000))
     with serving(own_file) as server:
         assert server.send("/health") == (200, {"status": "ok", "saved": "2023-11-14T22:13:20+00:00", "stale": False})

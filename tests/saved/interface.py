@@ -10,7 +10,7 @@ import typer.main
 import recsys_emb
 import recsys_emb.core
 from recsys_emb.apps.cli.commands import app
-from recsys_emb.apps.server.routes import application
+from recsys_emb.apps.server.app import application
 
 RECORD = Path(__file__).with_name("interface.json")
 REQUIRED = "required"

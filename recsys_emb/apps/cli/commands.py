@@ -1,23 +1,340 @@
-"""The commands, in the order of `--help`. The library is imported only once one of them runs."""
+"""The commands. The library is imported only once one of them runs, so that `--help` is quick."""
 
-from typing import Annotated
+import io
+import re
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Context, Option
 
-from recsys_emb import __version__
-from recsys_emb.apps.cli.answering import info, recommend, serve, similar
-from recsys_emb.apps.cli.embedding import embed
-from recsys_emb.apps.cli.learning import evaluate, fit
-from recsys_emb.apps.cli.upkeep import export, forget, update
-from recsys_emb.environment import torchrun_env
-from recsys_emb.errors import SettingError
+import recsys_emb
+from recsys_emb import __version__, checks
+from recsys_emb.apps.cli import flags
+from recsys_emb.apps.cli.output import (
+    check_model,
+    check_output,
+    check_report,
+    check_results,
+    note,
+    print_runs,
+    show,
+    show_facts,
+    with_reasons_by_name,
+)
+from recsys_emb.display import format_count
+from recsys_emb.environment import require_extra, torchrun_env
+from recsys_emb.errors import RecsysError, SettingError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Renewed = Annotated[Path | None, Option("-o", "--output", metavar="MODEL", help="By default, MODEL is replaced.")]
 app = typer.Typer(
     help="From a ratings file to top-k recommendations.",
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def fit(
+    context: typer.Context,
+    data: flags.Data,
+    output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
+    method: flags.Method = "auto",
+    effort: flags.Effort = "normal",
+    items: flags.Items = None,
+    users: flags.Users = None,
+    dim: flags.Dim = None,
+    repeats: flags.Repeats = False,
+    liked: flags.Liked = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    progress: flags.Progress = None,
+    user: flags.User = None,
+    item: flags.Item = None,
+    rating: flags.Rating = None,
+    weight: flags.Weight = None,
+    time: flags.Time = None,
+    time_format: flags.TimeFormat = None,
+    sep: flags.Sep = None,
+    encoding: flags.Encoding = None,
+    header: flags.Header = None,
+    penalty: flags.Penalty = None,
+    confidence: flags.Confidence = None,
+    epochs: flags.Epochs = None,
+    learning_rate: flags.LearningRate = None,
+    loss: flags.Loss = None,
+    checkpoint: flags.Checkpoint = None,
+) -> None:
+    """Learn from a file and save the model."""
+    if is_first := torchrun_env().rank == 0:
+        check_model(output, data, items, users)
+    if checkpoint is not None and checkpoint.resolve() == output.resolve():
+        raise SettingError(f"--checkpoint and -o are both {output}. Give each a name of its own.")
+    if checkpoint is None and torchrun_env().processes > 1:
+        checkpoint = Path(f"{output}.checkpoints")
+    model = recsys_emb.Recommender(**flags.model_keywords(context.params))
+    model.fit(data, items=items, users=users, checkpoint=checkpoint, **flags.reading_keywords(context.params))
+    if is_first:
+        model.save(output)
+        if checkpoint is not None:
+            from recsys_emb.io.model_file import remove_checkpoints
+
+            remove_checkpoints(checkpoint)
+        note(f"{model.summary()}\nSaved {output}")
+
+
+def evaluate(
+    context: typer.Context,
+    data: flags.Data,
+    k: flags.Length = 10,
+    split: Annotated[str, Option(help="auto, random, latest (per user), date, or last (one per user).")] = "auto",
+    holdout: Annotated[str | None, Option(help="A fraction or, by date, a date or a period such as 30d.")] = None,
+    stars: Annotated[
+        bool,
+        Option("--stars", help="Judge predicted ratings. Flags for lists, such as -k and --effort, are then errors."),
+    ] = False,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Also write the result as an .html page.")] = None,
+    as_json: flags.AsJson = False,
+    method: flags.Method = "auto",
+    effort: flags.Effort = "normal",
+    items: flags.Items = None,
+    users: flags.Users = None,
+    dim: flags.Dim = None,
+    repeats: flags.Repeats = False,
+    liked: flags.Liked = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    progress: flags.Progress = None,
+    user: flags.User = None,
+    item: flags.Item = None,
+    rating: flags.Rating = None,
+    weight: flags.Weight = None,
+    time: flags.Time = None,
+    time_format: flags.TimeFormat = None,
+    sep: flags.Sep = None,
+    encoding: flags.Encoding = None,
+    header: flags.Header = None,
+    penalty: flags.Penalty = None,
+    confidence: flags.Confidence = None,
+    epochs: flags.Epochs = None,
+    learning_rate: flags.LearningRate = None,
+    loss: flags.Loss = None,
+) -> None:
+    """Fit on some rows, and compare the lists or predicted ratings with simple rules on the others."""
+    check_report(report, data, items, users)
+    model: Any = (
+        recsys_emb.RatingModel(**flags.star_keywords(context))
+        if stars
+        else recsys_emb.Recommender(**flags.model_keywords(context.params))
+    )
+    result = recsys_emb.evaluate(
+        data,
+        model=model,
+        k=k,
+        split=split,
+        holdout=holdout,
+        items=items,
+        users=users,
+        seed=seed,
+        **flags.reading_keywords(context.params),
+    )
+    if report is not None:
+        recsys_emb.write_report(result, report, title=f"Evaluation of {data.name}")
+        note(f"Wrote {report}")
+    show_facts(result, as_json)
+
+
+def recommend(
+    model: flags.ModelPath,
+    users: Annotated[list[str] | None, Argument(metavar="[USER]...", help="By default, every user.")] = None,
+    k: flags.Length = 10,
+    basket: Annotated[
+        list[str] | None, Option(metavar="ITEM", help="In place of users, an item of a basket. Repeat it.")
+    ] = None,
+    only: flags.Only = None,
+    exclude: flags.Exclude = None,
+    repeats: Annotated[bool | None, Option(help="Offer seen items too; by default, as fitted.")] = None,
+    diversity: Annotated[float, Option(help="From 0 to 1: how hard to re-rank against near-duplicates.")] = 0.0,
+    explain: Annotated[bool, Option("--explain", help="Add the history items that did most for each.")] = False,
+    unknown: Annotated[str, Option(help="For an unknown user: popular, or raise.")] = "popular",
+    output: flags.Output = None,
+    raw: flags.Raw = False,
+    device: flags.Device = "auto",
+    progress: flags.Progress = None,
+) -> None:
+    """Top-k lists for users, or for one anonymous basket."""
+    if basket and users:
+        raise SettingError("Give users or --basket, not both.")
+    if torchrun_env().processes > 1 and (basket or output is None):
+        raise SettingError("Under torchrun, each process writes lists for its share of the users. Give -o FOLDER.")
+    check_results(output if torchrun_env().processes == 1 else None, model, only, exclude)
+    # A bar would be drawn over a table in the same terminal.
+    progress = False if output is None and sys.stdout.isatty() else progress
+    recommender = recsys_emb.Recommender.load(model, device=device, progress=progress)
+    wanted: dict[str, Any] = {"k": k, "only": only, "exclude": exclude, "diversity": diversity, "explain": explain}
+    for_users, sources = {"users": users or None, "repeats": repeats, "unknown": unknown, **wanted}, set[str]()
+
+    def noted(run: "pd.DataFrame") -> "pd.DataFrame":
+        sources.update(run["source"].unique())
+        return run
+
+    if basket:
+        show(noted(recommender.recommend_for(basket, **wanted)), output, raw, with_reasons_by_name)
+    elif output is None:
+        print_runs(map(noted, recommender.iter_recommendations(**for_users)), with_reasons_by_name)
+    else:
+        sources.update(counts := recommender.write_recommendations(output, raw=raw, **for_users))
+        note(f"Wrote {format_count(sum(counts.values()), 'row')} to {output}")
+    if "popular" in sources:
+        note("Rows whose source is 'popular' are not personal: the model knows nothing of that user or basket.")
+
+
+def similar(
+    model: flags.ModelPath,
+    items: Annotated[list[str], Argument(metavar="ITEM...", help="The items to find the like of.")],
+    k: flags.Length = 10,
+    only: flags.Only = None,
+    exclude: Annotated[Path | None, Option(metavar="FILE", help="Leave out the items listed in this file.")] = None,
+    output: flags.Output = None,
+    raw: flags.Raw = False,
+    device: flags.Device = "auto",
+) -> None:
+    """The items most like each of these."""
+    check_results(output, model, only, exclude)
+    recommender = recsys_emb.Recommender.load(model, device=device)
+    show(recommender.similar_items(items, k, only=only, exclude=exclude), output, raw)
+
+
+def serve(
+    model: flags.ModelPath,
+    host: Annotated[str, Option(help="The address to listen on; 0.0.0.0 for all of them.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 takes any that is free.")] = 8000,
+    device: flags.Device = "auto",
+) -> None:
+    """Answer over HTTP, and take up a new model when the file is replaced.
+
+    With RECSYS_EMB_TOKEN set, a request must have it as a bearer token.
+    """
+    require_extra("serve", "Serving")
+    from recsys_emb.apps.server.app import serve
+
+    serve(model, host, port, device, note)
+
+
+def info(model: flags.ModelPath, as_json: flags.AsJson = False) -> None:
+    """What a model was fitted on, and what it is made of."""
+    show_facts(recsys_emb.Recommender.load(model, device="cpu").summary(), as_json)
+
+
+def update(
+    context: Context,
+    model: flags.ModelPath,
+    data: Annotated[Path | None, Argument(metavar="[DATA]", help="Later rows, in the columns of the fit.")] = None,
+    output: Renewed = None,
+    items: flags.Items = None,
+    users: flags.Users = None,
+    device: flags.Device = "auto",
+    user: flags.User = None,
+    item: flags.Item = None,
+    rating: flags.Rating = None,
+    weight: flags.Weight = None,
+    time: flags.Time = None,
+    time_format: flags.TimeFormat = None,
+    sep: flags.Sep = None,
+    encoding: flags.Encoding = None,
+    header: flags.Header = None,
+) -> None:
+    """Teach a model later rows, with no new search."""
+    from recsys_emb.recommend.summary import upkeep_in_words
+
+    check_model(output := output or model, data, items, users)
+    recommender = recsys_emb.Recommender.load(model, device=device)
+    recommender.update(data, items=items, users=users, **flags.reading_keywords(context.params)).save(output)
+    note("\n".join([*upkeep_in_words(recommender.summary().to_dict()), f"Saved {output}"]))
+
+
+def forget(
+    model: flags.ModelPath,
+    ids: Annotated[list[str] | None, Argument(metavar="[USER]...", help="The users to remove.")] = None,
+    users: Annotated[Path | None, Option(metavar="FILE", help="In their place, a file that lists them.")] = None,
+    output: Renewed = None,
+) -> None:
+    """Remove users' IDs, histories and features from a model."""
+    if bool(ids) == (users is not None):
+        raise SettingError("Say whom to forget: give users, or else --users FILE.")
+    check_model(output := output or model, users)
+    recommender = recsys_emb.Recommender.load(model, device="cpu")
+    before = recommender.summary().to_dict()["users"]
+    recommender.forget(ids or users).save(output)
+    note(
+        f"Forgot {before - recommender.summary().to_dict()['users']:,} of {format_count(before, 'user')}\nSaved {output}"
+    )
+
+
+def export(
+    model: flags.ModelPath,
+    output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="It is made if need be.")],
+    raw: Annotated[bool, Option("--raw", help="In .tsv files, do not escape text that looks like a formula.")] = False,
+    device: flags.Device = "auto",
+) -> None:
+    """Write IDs and vectors as Parquet, and as TSV for TensorBoard's projector."""
+    from recsys_emb.io.write import EXPORT_FILES
+
+    for name in EXPORT_FILES if output.is_dir() else ():
+        check_output(output / name, model)
+    recsys_emb.Recommender.load(model, device=device).export(output, raw=raw)
+    note(f"Wrote to {output}: {', '.join(EXPORT_FILES)}")
+
+
+def embed(
+    table: Annotated[Path, Argument(metavar="TABLE", help="A table with a header.")],
+    output: flags.Output = None,
+    target: Annotated[str | None, Option(metavar="COL", help="Learn the vectors for this column.")] = None,
+    target_type: Annotated[str | None, Option(help="classes or number, where the target leaves a doubt.")] = None,
+    columns: Annotated[str | None, Option(metavar="A,B", help="Embed just these; by default, all text.")] = None,
+    dim: flags.Dim = None,
+    save: Annotated[Path | None, Option(metavar="MODEL", help="Save the embedder.")] = None,
+    model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Apply a saved embedder.")] = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    progress: flags.Progress = None,
+    sep: flags.Sep = None,
+    encoding: flags.Encoding = None,
+    header: Annotated[bool, Option("--header", help="The first row is one, though it looks like data.")] = False,
+    raw: flags.Raw = False,
+) -> None:
+    """Replace a table's categorical columns by vectors."""
+    from recsys_emb.apps.cli.embed import apply_embedder, fit_embedder
+
+    check_results(output, table, model)
+    reading = {"sep": sep, "encoding": encoding, "header": header or None}
+    names = None if columns is None else [name.strip() for name in re.split("[,，、]", columns) if name.strip()]
+    given = {"target_type": target_type, "columns": names, "dim": dim}
+    given = {name: value for name, value in given.items() if value is not None}
+    if model is not None:
+        if given or target or save:
+            raise SettingError("A saved embedder is applied as it is. Leave out --model, or the flags for fitting.")
+        embedder = recsys_emb.CategoryEmbedder.load(model, device=device)
+        show(apply_embedder(embedder, table, **reading), output, raw)
+        return
+    if save is not None:
+        check_model(save, table)
+        if output is not None and save.resolve() == output.resolve():
+            raise SettingError(f"--save and -o are both {save}. Give each a name of its own.")
+    state = checks.random_state_seed("seed", seed)
+    embedder = recsys_emb.CategoryEmbedder(random_state=state, device=device, progress=progress).set_params(**given)
+    results = fit_embedder(embedder, table, target, **reading)
+    if save is not None:
+        embedder.save(save)
+        note(f"Saved {save}")
+    show(results, output, raw)
+
+
 for command in (fit, recommend, evaluate, similar, serve, update, forget, export, embed, info):
     app.command()(command)
 
@@ -37,3 +354,21 @@ def before_any_command(
         raise SettingError(
             f"Only fit and recommend share out their work. Run {context.invoked_subcommand} without torchrun."
         )
+
+
+def run(arguments: list[str]) -> int:
+    """Whatever the user got wrong is one line on standard error, and exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console's encoding may lack a name's characters
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: note(f"Warning: {message}")
+            return app(arguments, prog_name="recsys-emb", standalone_mode=False) or 0
+    except RecsysError as error:
+        message = str(error)
+    except typer.TyperException as error:
+        message = f"{error.format_message().rstrip('.')}. See --help."
+    except MemoryError:
+        message = "The memory ran out. Lower --dim or -k, or use fewer rows."
+    note("Error: " + " ".join(message.splitlines()))
+    return 2

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recsys_emb.apps.cli.showing import note
+from recsys_emb.apps.cli.output import note
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io.side_tables import read_features
 from recsys_emb.tabular.config import listed, locate
 from recsys_emb.tabular.embedder import CategoryEmbedder
 
 
-def fit(embedder: CategoryEmbedder, path: Path, target: str | None, **reading: Any) -> pd.DataFrame:
+def fit_embedder(embedder: CategoryEmbedder, path: Path, target: str | None, **reading: Any) -> pd.DataFrame:
     """The embedded table. Rows whose target is blank are embedded, but not learned from."""
     codes = list(embedder.columns or ())
     if target in codes:
@@ -37,7 +37,7 @@ def fit(embedder: CategoryEmbedder, path: Path, target: str | None, **reading: A
     return _replaced(table, vectors, embedder.dims_)
 
 
-def apply(embedder: CategoryEmbedder, path: Path, **reading: Any) -> pd.DataFrame:
+def apply_embedder(embedder: CategoryEmbedder, path: Path, **reading: Any) -> pd.DataFrame:
     table = read_features(path, getattr(embedder, "feature_names_in_", []), embedder.dims_, **reading)
     return _replaced(table, embedder.set_output(transform="pandas").transform(table), embedder.dims_)
 

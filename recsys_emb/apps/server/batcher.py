@@ -2,17 +2,55 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from recsys_emb.apps.server.asking import Answer
-from recsys_emb.apps.server.watching import Served, WatchedModel
+import pandas as pd
+
+from recsys_emb.apps.server.watcher import Served, WatchedModel
 from recsys_emb.errors import RecsysError
 
+Answer = list[dict[str, Any]]
 LARGEST_BATCH = 32
 
 Ask = Callable[..., list[Answer]]  # from what is served, subjects and options, an answer for each subject
+
+
+def for_users(served: Served, users: list[str], **options: Any) -> list[Answer]:
+    return _split(served.model.recommend(users, **options), "user_id", users)
+
+
+def for_baskets(served: Served, baskets: list[list[str]], **options: Any) -> list[Answer]:
+    return _split(served.model.recommend_for_each(baskets, **options), "basket", range(len(baskets)))
+
+
+def similar_to(served: Served, items: list[str], **options: Any) -> list[Answer]:
+    table = served.model.similar_items(items, **options)
+    return _split(table.rename(columns={"item_id": "asked", "similar_id": "item_id"}), "asked", items)
+
+
+def matching(served: Served, searches: list[str], k: int) -> list[Answer]:
+    return [_items(served.finder.find(words, k)) for words in searches]
+
+
+def _split(table: pd.DataFrame, column: str, subjects: Iterable[Any]) -> list[Answer]:
+    answers = defaultdict(list)
+    for item in _items(table):
+        answers[str(item.pop(column))].append(item)
+    return [answers[str(subject)] for subject in subjects]
+
+
+def _items(table: pd.DataFrame) -> Answer:
+    """IDs are text, since JavaScript would round a long integer."""
+    names = table.columns.tolist()
+    items = [dict(zip(names, row, strict=True)) for row in table.to_numpy(object).tolist()]
+    for item in items:
+        item["item_id"] = str(item["item_id"])
+        if "because" in item:
+            item["because"] = list(map(str, item["because"]))
+    return items
 
 
 class Batcher:

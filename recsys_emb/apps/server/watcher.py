@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from recsys_emb.apps.server.finding import Finder
+from recsys_emb.apps.server.search import Finder
 from recsys_emb.errors import SettingError
 from recsys_emb.io.paths import readable
 from recsys_emb.recommend.recommender import Recommender
