@@ -13,8 +13,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from stopwatch import timed
 
 from recsys_emb import Recommender
-from recsys_emb.evaluation.intervals import paired_gain
-from recsys_emb.evaluation.judging import by_user
+from recsys_emb.evaluation.metrics import by_user
+from recsys_emb.evaluation.result import paired_gain
 
 K = 20
 METHODS = ("auto", "two-tower")

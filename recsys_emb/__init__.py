@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from recsys_emb.apps.report import write_report
     from recsys_emb.core import CategoryEncoder, Trainer, suggest_dim
     from recsys_emb.evaluation.evaluate import evaluate
-    from recsys_emb.evaluation.judging import ranking_metrics
-    from recsys_emb.evaluation.lists import Evaluation
-    from recsys_emb.evaluation.stars import RatingEvaluation
+    from recsys_emb.evaluation.metrics import ranking_metrics
+    from recsys_emb.evaluation.ratings import RatingEvaluation
+    from recsys_emb.evaluation.top_k import Evaluation
     from recsys_emb.io.datasets import load_movielens
     from recsys_emb.io.interactions import Interactions, read_interactions
     from recsys_emb.io.model_file import Checkpoint
@@ -42,10 +42,10 @@ _HOMES = {
     "CategoryEmbedder": "tabular.embedder",
     "CategoryEncoder": "core",
     "Checkpoint": "io.model_file",
-    "Evaluation": "evaluation.lists",
+    "Evaluation": "evaluation.top_k",
     "Interactions": "io.interactions",
     "NotFittedError": "not_fitted",
-    "RatingEvaluation": "evaluation.stars",
+    "RatingEvaluation": "evaluation.ratings",
     "RatingModel": "recommend.ratings.rating_model",
     "Recommender": "recommend.recommender",
     "TableClassifier": "tabular.predictors",
@@ -58,7 +58,7 @@ _HOMES = {
     "plot_cosines": "apps.plots",
     "plot_map": "apps.plots",
     "plot_training": "apps.plots",
-    "ranking_metrics": "evaluation.judging",
+    "ranking_metrics": "evaluation.metrics",
     "read_interactions": "io.interactions",
     "suggest_dim": "core",
     "write_report": "apps.report",

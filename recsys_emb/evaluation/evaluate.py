@@ -6,8 +6,8 @@ from typing import Any, overload
 from recsys_emb import checks
 from recsys_emb.errors import SettingError
 from recsys_emb.evaluation.holdout import checked_holdout
-from recsys_emb.evaluation.lists import Evaluation, evaluate_lists
-from recsys_emb.evaluation.stars import RatingEvaluation, evaluate_stars
+from recsys_emb.evaluation.ratings import RatingEvaluation, evaluate_stars
+from recsys_emb.evaluation.top_k import Evaluation, evaluate_lists
 from recsys_emb.io.interactions import Interactions, as_interactions
 from recsys_emb.io.table import Source
 from recsys_emb.recommend.ratings.rating_model import RatingModel

@@ -1,15 +1,69 @@
 """What an evaluation found, of lists or of stars, in figures and in words."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from recsys_emb.evaluation.intervals import FEWEST_USERS, Gain
+from recsys_emb.display import format_range
 from recsys_emb.io.interactions import DataSummary
 from recsys_emb.markup import Displayed, render
+
+RESAMPLES = 2000
+FEWEST_USERS = 20  # with fewer, an interval is far too narrow
+STANDARD_ERRORS = 1.96
+QUARTILES = (0.25, 0.5, 0.75)
+
+
+class Gain(NamedTuple):
+    """By how much the model beats the baseline, and the 95% interval of that."""
+
+    mean: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.mean:+.4f} (95% interval {self.low:+.4f} to {self.high:+.4f})"
+
+
+def resampled_gain(by_user: np.ndarray, gain: Callable[[np.ndarray], float], seed: int) -> Gain:
+    """A user's row holds both rivals' results, so that how easy a user is cancels out."""
+    random = np.random.default_rng(seed)
+    resampled = [gain(random.choice(by_user, len(by_user))) for _ in range(RESAMPLES)]
+    return Gain(float(gain(by_user)), *np.quantile(resampled, [0.025, 0.975]).tolist())
+
+
+def paired_gain(model: np.ndarray, baseline: np.ndarray, seed: int) -> Gain:
+    return resampled_gain(model - baseline, np.mean, seed)
+
+
+def estimates(scores: pd.DataFrame, most: float | None = None) -> pd.DataFrame:
+    """Each column's `mean`, and the `low` and `high` of its 95% interval. `scores` lie from 0 to `most`.
+
+    They are indexed by user, and the rows of one user count as one draw.
+    """
+    means = scores.mean()
+    strays = (scores - means).groupby(level=0).sum()
+    margins = STANDARD_ERRORS * strays.std() * len(strays) ** 0.5 / len(scores)
+    margins *= 1 if len(strays) >= FEWEST_USERS else np.nan
+    return pd.DataFrame({"mean": means, "low": means - margins, "high": means + margins}).clip(0, most)
+
+
+def breakdown(scores: pd.DataFrame, ids: pd.Series, trained: pd.Series, most: float | None = None) -> pd.DataFrame:
+    """The `estimates` of `scores`, and their `count`, by how often each row's one of `ids` is among the `trained`.
+
+    There are up to four groups of about one size, and one more for IDs that training never saw.
+    """
+    rows = trained.value_counts().reindex(ids, fill_value=0).to_numpy()
+    cuts = np.quantile(rows[rows > 0] if rows.any() else rows, QUARTILES, method="lower")
+    places, groups = np.searchsorted([0, *cuts], rows), {}
+    for chosen in (places == place for place in np.unique(places)):
+        label = format_range(rows[chosen].min(), rows[chosen].max())
+        groups[label] = estimates(scores[chosen], most).assign(count=chosen.sum())
+    return pd.concat(groups, names=["rows", "name"])
 
 
 class Rows(NamedTuple):

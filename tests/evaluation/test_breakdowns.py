@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import Recommender, evaluate, ranking_metrics
-from recsys_emb.evaluation.breakdowns import breakdown
-from recsys_emb.evaluation.intervals import estimates
+from recsys_emb.evaluation.result import breakdown, estimates
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import NotFittedError, Recommender, RecsysError, evaluate
-from recsys_emb.evaluation.intervals import paired_gain
+from recsys_emb.evaluation.result import paired_gain
 
 COLUMNS = ["recall", "precision", "ndcg", "map", "mrr", "hit_rate", "coverage", "users"]
 

@@ -10,9 +10,9 @@ from recsys_emb.apps.projection import MOST_POINTS, item_directions, labelled_it
 from recsys_emb.display import format_count, format_range
 from recsys_emb.errors import SettingError
 from recsys_emb.evaluation.baselines import PAIR
-from recsys_emb.evaluation.lists import Evaluation
+from recsys_emb.evaluation.ratings import RatingEvaluation
 from recsys_emb.evaluation.result import Rows
-from recsys_emb.evaluation.stars import RatingEvaluation
+from recsys_emb.evaluation.top_k import Evaluation
 from recsys_emb.io.paths import PathLike, atomic_write, page_path
 from recsys_emb.markup import render_page
 from recsys_emb.recommend.recommender import Recommender

@@ -13,10 +13,8 @@ from recsys_emb.core.ops.solvers import Ridge
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import PAIR, is_among
-from recsys_emb.evaluation.breakdowns import breakdown
 from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
-from recsys_emb.evaluation.intervals import estimates, resampled_gain
-from recsys_emb.evaluation.result import Measure, Result, Rows
+from recsys_emb.evaluation.result import Measure, Result, Rows, breakdown, estimates, resampled_gain
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.recommend.ratings.fitted import latest_ratings
 from recsys_emb.recommend.ratings.rating_model import RatingModel

@@ -9,11 +9,9 @@ from recsys_emb.core.encoder import UNKNOWN, CategoryEncoder
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import PAIR, baseline_lists, is_among
-from recsys_emb.evaluation.breakdowns import breakdown
 from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
-from recsys_emb.evaluation.intervals import estimates, paired_gain
-from recsys_emb.evaluation.judging import by_user, means
-from recsys_emb.evaluation.result import Measure, Result, Rows
+from recsys_emb.evaluation.metrics import by_user, means
+from recsys_emb.evaluation.result import Measure, Result, Rows, breakdown, estimates, paired_gain
 from recsys_emb.io.interactions import Interactions, latest_of_pairs
 from recsys_emb.recommend.recommender import Recommender
 
