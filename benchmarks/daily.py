@@ -17,9 +17,9 @@ from stopwatch import timed
 
 from recsys_emb import Recommender
 from recsys_emb.core.encoder import CategoryEncoder
-from recsys_emb.recommend import fitting
-from recsys_emb.recommend.events import EventLog
-from recsys_emb.recommend.search.plan import Plan, Recipe
+from recsys_emb.recommend import fit
+from recsys_emb.recommend.data import EventLog
+from recsys_emb.recommend.search.search import ScorerConfig, SearchResult
 
 K, DAYS, REPEATS = 10, 14, 3
 DIVERSITIES = (0, 0.1, 0.2, 0.3, 0.5, 0.7, 1)
@@ -28,9 +28,9 @@ shop = cache(partial(splits.shop, repeats=False))
 
 def refitted(recommender, rows, items, seed):
     """From the rows and from scratch, with the parts, settings and weights that it has in place of a search."""
-    model, recipe = recommender._model, partial(Recipe.of, warm_start=False)
-    plan = Plan(list(map(recipe, model.blend.members)), recipe(model.fallback.members[0]), model.feedback)
-    with mock.patch.object(fitting, "choose", return_value=plan):
+    model, recipe = recommender._model, partial(ScorerConfig.of, warm_start=False)
+    plan = SearchResult(list(map(recipe, model.blend.components)), recipe(model.fallback.components[0]), model.feedback)
+    with mock.patch.object(fit, "run_search", return_value=plan):
         return Recommender(seed=seed, device="cpu").fit(rows, items=items)
 
 

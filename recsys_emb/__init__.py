@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from recsys_emb.io.interactions import Interactions, read_interactions
     from recsys_emb.io.model_file import Checkpoint
     from recsys_emb.not_fitted import NotFittedError
-    from recsys_emb.recommend.ratings.rating_model import RatingModel
+    from recsys_emb.recommend.ratings.model import RatingModel
     from recsys_emb.recommend.recommender import Recommender
     from recsys_emb.tabular.embedder import CategoryEmbedder
     from recsys_emb.tabular.predictors import TableClassifier, TableRegressor
@@ -46,7 +46,7 @@ _HOMES = {
     "Interactions": "io.interactions",
     "NotFittedError": "not_fitted",
     "RatingEvaluation": "evaluation.ratings",
-    "RatingModel": "recommend.ratings.rating_model",
+    "RatingModel": "recommend.ratings.model",
     "Recommender": "recommend.recommender",
     "TableClassifier": "tabular.predictors",
     "TableRegressor": "tabular.predictors",

@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, WordVectors
-from recsys_emb.recommend import effort
-from recsys_emb.recommend.options import METHODS
-from recsys_emb.recommend.parts import neighbours, sequence
-from recsys_emb.recommend.ratings import sampler
-from recsys_emb.tabular import training
-from recsys_emb.text import training
+from recsys_emb.recommend.config import METHODS
+from recsys_emb.recommend.ratings import bpmf
+from recsys_emb.recommend.scorers import context, ease, sasrec
+from recsys_emb.tabular import training as table_training
+from recsys_emb.text import training as text_training
 
 SAMPLE = Path(__file__).resolve().parents[1] / "data"
 TODAY = pd.DataFrame({"user_id": [1, 2, 400], "item_id": [170, 101, 102], "rating": 5, "date": "2026-01-01"})
@@ -22,16 +21,16 @@ TODAY = pd.DataFrame({"user_id": [1, 2, 400], "item_id": [170, 101, 102], "ratin
 
 def shorten_searches(patch):
     """The same code, less often."""
-    patch.setitem(effort.EFFORTS, "normal", replace(effort.EFFORTS["normal"], rescorings=3, refits=2, size=0.5))
-    patch.setattr(effort, "FEW_PAIRS", 3000)
+    patch.setitem(context.EFFORTS, "normal", replace(context.EFFORTS["normal"], rescorings=3, refits=2, size=0.5))
+    patch.setattr(context, "FEW_PAIRS", 3000)
     for name in ("FEWEST_SWEEPS", "MOST_SWEEPS"):
-        patch.setattr(sampler, name, 5)
+        patch.setattr(bpmf, name, 5)
 
 
 def shorten(patch):
     """And training too."""
     shorten_searches(patch)
-    for module, epochs in ((training, 1), (training, 1), (sequence, 2)):
+    for module, epochs in ((text_training, 1), (table_training, 1), (sasrec, 2)):
         patch.setattr(module, "MOST_EPOCHS", epochs)
 
 
@@ -76,7 +75,7 @@ def with_sampled_rivals_and_repeats(device, folder):
 
 
 def with_renewed_rows(device, folder):
-    with mock.patch.object(neighbours, "FEWEST_ROWS", 5):
+    with mock.patch.object(ease, "FEWEST_ROWS", 5):
         model = Recommender("neighbours", penalty=100, device=device).fit(SAMPLE / "ratings.csv")
         return [model.update(TODAY).recommend().score]
 

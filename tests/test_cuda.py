@@ -7,7 +7,7 @@ import torch
 from device_jobs import JOBS, TABLE, TEXTS, shorten
 
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, Trainer, evaluate
-from recsys_emb.recommend.options import METHODS
+from recsys_emb.recommend.config import METHODS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 both_ways = pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from recsys_emb.recommend import effort
+from recsys_emb.recommend.scorers import context
 
 ROOT = Path(__file__).resolve().parents[1]
 pytestmark = pytest.mark.filterwarnings("ignore:No font has letters")
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:No font has letters")
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch, request, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(effort, "FEW_PAIRS", 3000)  # or tiny data would be allowed seconds of refits
+    monkeypatch.setattr(context, "FEW_PAIRS", 3000)  # or tiny data would be allowed seconds of refits
     monkeypatch.setattr(sys, "argv", [script.name])
     if script.name == "glove_lstm.py":
         sys.argv.append(str(request.getfixturevalue("real_data") / "word-vectors" / "glove.6B.50d.top10k.txt"))

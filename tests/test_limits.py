@@ -26,8 +26,8 @@ from recsys_emb import (
 )
 from recsys_emb.io import limits
 from recsys_emb.io.limits import LONGEST_ID, LONGEST_LINE, MOST_COLUMNS
-from recsys_emb.recommend import fitting
-from recsys_emb.recommend.parts.popular import Popular
+from recsys_emb.recommend import fit
+from recsys_emb.recommend.scorers.baselines import Popular
 
 TEXTS = [f"word{number} and word{number + 1}" for number in range(200)]
 TABLE = pd.DataFrame({"code": [f"c{number}" for number in range(200)], "kind": ["a", "b"] * 100})
@@ -105,7 +105,7 @@ def test_dim_and_k_have_limits(clubs):
 
 @pytest.mark.parametrize("method", ["auto", "als", "two-tower", "sequence"])
 def test_a_fit_that_cannot_fit_says_so_before_it_searches(clubs, free_memory, monkeypatch, method):
-    free_memory(10**6), monkeypatch.delattr(fitting, "choose")
+    free_memory(10**6), monkeypatch.delattr(fit, "choose")
     with pytest.raises(TooLargeError, match=r"120 users and 40 items at 4096 dimensions needs.*Lower dim=") as caught:
         Recommender(method, dim=4096, device="cpu").fit(clubs)
     assert isinstance(caught.value, MemoryError)

@@ -20,7 +20,7 @@ from recsys_emb.core.trainer import Trainer
 from recsys_emb.display import escape_controls
 from recsys_emb.environment import require_extra
 from recsys_emb.errors import SettingError, UnknownIdError
-from recsys_emb.recommend.asking import Asked
+from recsys_emb.recommend.query import IdLookup
 from recsys_emb.recommend.recommender import Recommender
 from recsys_emb.tabular.base import TableEstimator
 from recsys_emb.text.classifier import TextClassifier
@@ -128,7 +128,7 @@ def points_of(source: Any, keys: Any, usual: int, most: int) -> Points:
     encoder, matrix = keys_and_matrix(source)
     rows = np.arange(min(usual, len(matrix)))
     if keys is not None:
-        asked = Asked.about(keys, encoder)
+        asked = IdLookup.about(keys, encoder)
         if unknown := asked.labels[asked.rows == UNKNOWN].tolist():
             remedy = "Check the spelling." if names is None else "Give items by ID, not by name."
             raise UnknownIdError(f"There is no vector for {unknown[0]!r}. {remedy}")

@@ -23,7 +23,7 @@ def labelled_items(model: Recommender) -> pd.DataFrame:
 def item_directions(model: Recommender) -> pd.DataFrame:
     """Unit vectors by item ID, which every method has."""
     fitted = model._model
-    return pd.DataFrame(fitted.likeness[RESERVED:].cpu().numpy(), fitted.items.categories, copy=False)
+    return pd.DataFrame(fitted.similarity_vectors[RESERVED:].cpu().numpy(), fitted.items.categories, copy=False)
 
 
 def on_a_plane(vectors: np.ndarray, method: str = "auto") -> np.ndarray:

@@ -10,7 +10,7 @@ from recsys_emb.evaluation.ratings import RatingEvaluation, evaluate_stars
 from recsys_emb.evaluation.top_k import Evaluation, evaluate_lists
 from recsys_emb.io.interactions import Interactions, as_interactions
 from recsys_emb.io.table import Source
-from recsys_emb.recommend.ratings.rating_model import RatingModel
+from recsys_emb.recommend.ratings.model import RatingModel
 from recsys_emb.recommend.recommender import Recommender
 
 

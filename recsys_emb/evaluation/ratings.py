@@ -16,8 +16,7 @@ from recsys_emb.evaluation.baselines import PAIR, is_among
 from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
 from recsys_emb.evaluation.result import Measure, Result, Rows, breakdown, estimates, resampled_gain
 from recsys_emb.io.interactions import Interactions
-from recsys_emb.recommend.ratings.fitted import latest_ratings
-from recsys_emb.recommend.ratings.rating_model import RatingModel
+from recsys_emb.recommend.ratings.model import RatingModel, latest_ratings
 
 BIAS_PENALTY, BIAS_STEPS = 5.0, 30
 

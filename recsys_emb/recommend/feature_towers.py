@@ -13,10 +13,10 @@ from torch.nn.functional import normalize
 
 from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.ops.solvers import Ridge
-from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.parts import Job
-from recsys_emb.recommend.parts.base import Settings, padded
-from recsys_emb.recommend.parts.features import PENALTY
+from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.scorers import FitContext
+from recsys_emb.recommend.scorers.base import Settings, pad_rows
+from recsys_emb.recommend.scorers.content import PENALTY
 
 STEPS = 20
 CONSTANT = 10.0  # the weight of the one feature that all users have; it is large, so that the penalty spares it
@@ -32,17 +32,19 @@ class FeatureTowers:
     user_table: Tensor | None = None  # by feature, and then the constant one
 
     @classmethod
-    def fit(cls, table: Tensor, queries: Tensor | None, histories: Histories, given: Settings, job: Job) -> Self:
+    def fit(
+        cls, table: Tensor, queries: Tensor | None, histories: Histories, given: Settings, context: FitContext
+    ) -> Self:
         """From the part's vectors: its item `table` and, if users have features, its `queries` for the `histories`."""
         settings: dict[str, float] = {}
         interests, tensors = histories.interests(), {}
-        if (items := job.item_features) is not None:
+        if (items := context.item_features) is not None:
             settings |= {"item_penalty": given.get("item_penalty", PENALTY), "item_events": given.get("item_events", 0)}
             liked = interests.indices.bincount(minlength=len(items.bags)) > 0
-            rows = _solved(items.bags, items.width, padded(table, len(liked)), liked, settings["item_penalty"])
+            rows = _solved(items.bags, items.width, pad_rows(table, len(liked)), liked, settings["item_penalty"])
             tensors["predicted"] = normalize(bag_sums(rows, items.bags))
             tensors["counts"] = histories.indices.bincount(minlength=len(liked))
-        if (users := job.user_features) is not None and queries is not None:
+        if (users := context.user_features) is not None and queries is not None:
             settings |= {"user_penalty": given.get("user_penalty", PENALTY), "user_events": given.get("user_events", 0)}
             bags, active = _with_constant(users.bags.span(0, len(queries)), users.width), interests.lengths > 0
             tensors["user_table"] = _solved(bags, users.width + 1, queries, active, settings["user_penalty"])
@@ -52,7 +54,7 @@ class FeatureTowers:
         """The part's `own` table, with features mixed in and rows for the cold items."""
         if self.predicted is None or self.counts is None:
             return own
-        return _mixed(padded(own, len(self.counts)), self.counts, self.predicted, self.settings["item_events"])
+        return _mixed(pad_rows(own, len(self.counts)), self.counts, self.predicted, self.settings["item_events"])
 
     def queries(self, own: Tensor, histories: Histories, is_cold: Tensor) -> Tensor:
         """The part's `own` queries know no features, and no item that `is_cold`."""

@@ -25,19 +25,25 @@ from recsys_emb.io.paths import PathLike, make_folder
 from recsys_emb.io.table import Source, is_table
 from recsys_emb.io.write import part_path, write_export
 from recsys_emb.markup import for_a_notebook
-from recsys_emb.recommend import answers, frames
-from recsys_emb.recommend.asking import Asked
-from recsys_emb.recommend.baskets import for_baskets, labelled
-from recsys_emb.recommend.filters import filters
-from recsys_emb.recommend.fitting import Extras, fit_model
-from recsys_emb.recommend.forgetting import without_users
-from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.options import Options
-from recsys_emb.recommend.parts import SparsePart
-from recsys_emb.recommend.parts.training import Crew, follow
-from recsys_emb.recommend.request import Request
+from recsys_emb.recommend.config import Options
+from recsys_emb.recommend.fit import Extras, fit_model
+from recsys_emb.recommend.model import Model, catalogue, item_vectors, user_vectors
+from recsys_emb.recommend.query import (
+    IdLookup,
+    ListOptions,
+    Request,
+    as_columns,
+    filters,
+    for_baskets,
+    labelled,
+    name_column,
+    pair_scores,
+)
+from recsys_emb.recommend.scorers import SparseScorer
+from recsys_emb.recommend.scorers.context import TrainContext
+from recsys_emb.recommend.scorers.training import follow
 from recsys_emb.recommend.summary import ModelSummary
-from recsys_emb.recommend.updating import updated
+from recsys_emb.recommend.update import updated, without_users
 
 _KIND = "Recommender"
 
@@ -100,8 +106,8 @@ class Recommender:
             self._fitted = Model.from_state(follow(ranks, self._device), self._device)
             return self
         interactions, extras = as_interactions(data, columns), Extras(items, users, item_vectors, freeze)
-        crew = Crew(ranks, None if checkpoint is None else make_folder(checkpoint))
-        model = fit_model(interactions, extras, self._options, self._device, self._progress, crew)
+        training = TrainContext(ranks, None if checkpoint is None else make_folder(checkpoint))
+        model = fit_model(interactions, extras, self._options, self._device, self._progress, training)
         if ranks.size > 1:
             ranks.broadcast(round_trip(model.state()), self._device)
         self._fitted = model
@@ -129,7 +135,7 @@ class Recommender:
         model = self._model
         if is_table(users):
             users = read_ids(users, "user", model.data.columns, model.users.categories)
-        asked = Asked.about(ids.in_form_of(users, model.users.categories), model.users)
+        asked = IdLookup.about(ids.in_form_of(users, model.users.categories), model.users)
         if unknown := asked.unknown_in_words("user"):
             warnings.warn(unknown, stacklevel=2)
         self._fitted = without_users(model, asked.rows[asked.rows != UNKNOWN])
@@ -189,7 +195,7 @@ class Recommender:
         The basket's own items never come back, and unknown ones are ignored.
         """
         model = self._model
-        _, columns = for_baskets(model, [items], answers.Wanted.checked(k, diversity, explain, model), only, exclude)
+        _, columns = for_baskets(model, [items], ListOptions.checked(k, diversity, explain, model), only, exclude)
         return pd.DataFrame(columns, copy=False)
 
     def recommend_for_each(
@@ -204,52 +210,50 @@ class Recommender:
     ) -> pd.DataFrame:
         """As `recommend_for`, for a list, dict or Series of baskets. The column `basket` has their places or keys."""
         model, (keys, baskets) = self._model, labelled(baskets)
-        owners, columns = for_baskets(
-            model, baskets, answers.Wanted.checked(k, diversity, explain, model), only, exclude
-        )
+        owners, columns = for_baskets(model, baskets, ListOptions.checked(k, diversity, explain, model), only, exclude)
         return pd.DataFrame({"basket": keys.take(owners), **columns}, copy=False)
 
     def similar_items(self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None) -> pd.DataFrame:
         """`item_id, similar_id, rank, score`: the cosine of the item vectors, or under `neighbours` its weights."""
         model, k = self._model, checks.list_length(k)
-        asked = Asked.about(items, model.items).all_known("item")
-        allowed, first = filters(model, only, exclude)[0], model.blend.members[0].part
-        if model.vector_member is None and isinstance(first, SparsePart):
+        asked = IdLookup.about(items, model.items).all_known("item")
+        allowed, first = filters(model, only, exclude)[0], model.blend.components[0].scorer
+        if model.vector_component is None and isinstance(first, SparseScorer):
             lists = nearest_by_weight(first.table, self._rows(asked), k, allowed)
         else:
             self._having("similar items")
             lists = nearest_by_cosine(model.item_directions, self._rows(asked), k, allowed)
-        owners, columns = answers.as_columns(lists, "similar_id", model.items.categories)
-        return pd.DataFrame({"item_id": asked.labels.take(owners), **columns, **answers.name_column(model, lists)})
+        owners, columns = as_columns(lists, "similar_id", model.items.categories)
+        return pd.DataFrame({"item_id": asked.labels.take(owners), **columns, **name_column(model, lists)})
 
     def similar_users(self, users: Any, k: int = 10) -> pd.DataFrame:
         """`user_id, similar_id, rank, score`: the cosine of the user vectors."""
         model, k = self._having("similar users"), checks.list_length(k)
-        asked = Asked.about(users, model.users).all_known("user")
+        asked = IdLookup.about(users, model.users).all_known("user")
         allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
         lists = nearest_by_cosine(model.user_directions, self._rows(asked), k, allowed)
-        owners, columns = answers.as_columns(lists, "similar_id", model.users.categories)
+        owners, columns = as_columns(lists, "similar_id", model.users.categories)
         return pd.DataFrame({"user_id": asked.labels.take(owners), **columns})
 
     def score(self, pairs: Source) -> np.ndarray:
         """The score of each row of a (user, item) table, as `recommend` would give it but with no filter."""
         model = self._model
         table = read_pairs(pairs, model.data.columns, model.known)
-        Asked.about(table["item_id"], model.items).all_known("item")
+        IdLookup.about(table["item_id"], model.items).all_known("item")
         users, items = model.users.transform(table["user_id"]), model.items.transform(table["item_id"])
-        return answers.pair_scores(model, users, items)
+        return pair_scores(model, users, items)
 
     def catalogue(self) -> pd.DataFrame:
         """Indexed by item ID, most popular first: the number of `users` who have each, and any `name`."""
-        return frames.catalogue(self._model)
+        return catalogue(self._model)
 
     def user_vectors(self) -> pd.DataFrame:
         """Indexed by user ID."""
-        return frames.user_vectors(self._having("vectors"))
+        return user_vectors(self._having("vectors"))
 
     def item_vectors(self) -> pd.DataFrame:
         """Indexed by item ID."""
-        return frames.item_vectors(self._having("vectors"))
+        return item_vectors(self._having("vectors"))
 
     def export(self, folder: PathLike, *, raw: bool = False) -> None:
         """Write IDs, names and vectors into `folder`: as Parquet, and as the TSV files of TensorBoard's projector.
@@ -258,7 +262,7 @@ class Recommender:
         """
         model = self._having("vectors")
         names = None if model.names is None else model.names[RESERVED:]
-        write_export(folder, frames.item_vectors(model), names, frames.user_vectors(model), checks.flag("raw", raw))
+        write_export(folder, item_vectors(model), names, user_vectors(model), checks.flag("raw", raw))
 
     def summary(self) -> ModelSummary:
         """The data that was read, and the parts, settings and validation scores of the model."""
@@ -302,13 +306,13 @@ class Recommender:
     def _request(self, *arguments: Any, **options: Any) -> Request:
         return Request.checked(self._model, self._options.repeats, *arguments, **options)
 
-    def _rows(self, asked: Asked) -> Tensor:
+    def _rows(self, asked: IdLookup) -> Tensor:
         return torch.from_numpy(asked.rows).to(self._device)
 
     def _having(self, wanted: str) -> Model:
         """The model, if it has the vectors that what is `wanted` takes."""
         model = self._model
-        if model.vector_member is None:
+        if model.vector_component is None:
             raise SettingError(
                 f"The method {self._options.method!r} has no {wanted}. Fit auto, als, two-tower or sequence."
             )

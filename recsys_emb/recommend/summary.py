@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from recsys_emb.display import escape_controls, format_count
 from recsys_emb.io.interactions import DataSummary
 from recsys_emb.markup import Displayed, render
+from recsys_emb.recommend.config import Options
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.options import Options
-from recsys_emb.recommend.search.judge import FEWEST_USERS, HOLDOUT
-from recsys_emb.recommend.side_summary import tables_in_words
+from recsys_emb.recommend.search.validation import FEWEST_USERS, HOLDOUT
+from recsys_emb.recommend.side_features import tables_in_words
 
 Facts = dict[str, Any]
 _PARTS = {
@@ -70,16 +70,19 @@ class ModelSummary(Displayed):
             "file_order": options.needs_order and not model.log.is_timed,
             "feedback": asdict(model.feedback),
             "parts": {
-                member.part.name: {
-                    "weight": 1.0 if member.weight is None else member.weight,
-                    "cold_weight": member.cold_weight,
-                    "settings": {**member.part.settings, **(member.towers.settings if member.towers else {})},
-                    "emphasis": member.emphasis.settings,
-                    "losses": member.part.losses,
+                component.scorer.name: {
+                    "weight": 1.0 if component.weight is None else component.weight,
+                    "cold_weight": component.cold_weight,
+                    "settings": {
+                        **component.scorer.settings,
+                        **(component.towers.settings if component.towers else {}),
+                    },
+                    "emphasis": component.reweighting.settings,
+                    "losses": component.scorer.losses,
                 }
-                for member in model.blend.members
+                for component in model.blend.components
             },
-            "fallback": model.fallback.members[0].part.name,
+            "fallback": model.fallback.components[0].scorer.name,
             "validation": model.validation and vars(model.validation),
         }
 
@@ -98,7 +101,7 @@ class ModelSummary(Displayed):
         lines = [
             f"Method: {facts['method']}" + ", with seen items recommended too" * facts["repeats"],
             str(self._data),
-            *upkeep_in_words(facts),
+            *updates_in_words(facts),
             f"Fitted on: {format_count(facts['users'], 'user')}, {format_count(facts['items'], 'item')}, "
             + format_count(facts["pairs"], "distinct pair"),
         ]
@@ -124,7 +127,7 @@ class ModelSummary(Displayed):
             )
 
 
-def upkeep_in_words(facts: Facts) -> Iterator[str]:
+def updates_in_words(facts: Facts) -> Iterator[str]:
     if last := facts["last_update"]:
         added = format_count(facts["rows_added"], "row")
         yield f"Updates: {facts['updates']:,} since the fit, which added {added}. The last:"
@@ -150,13 +153,13 @@ def _feedback(facts: Facts) -> Iterator[str]:
 
 
 def _parts(facts: Facts) -> Iterator[PartInWords]:
-    for name, part in facts["parts"].items():
-        remark = "" if part["weight"] else "kept for vectors and similarity"
-        if part["cold_weight"]:
-            remark = f"and {part['cold_weight']:.2f} for cold items"
-        settings = ", ".join(f"{key}={value}" for key, value in part["settings"].items())
-        details = list(filter(None, [settings, "; ".join(_emphasis(part["emphasis"]))]))
-        yield PartInWords(name, _PARTS[name], part["weight"], remark, details)
+    for name, scorer in facts["parts"].items():
+        remark = "" if scorer["weight"] else "kept for vectors and similarity"
+        if scorer["cold_weight"]:
+            remark = f"and {scorer['cold_weight']:.2f} for cold items"
+        settings = ", ".join(f"{key}={value}" for key, value in scorer["settings"].items())
+        details = list(filter(None, [settings, "; ".join(_emphasis(scorer["emphasis"]))]))
+        yield PartInWords(name, _PARTS[name], scorer["weight"], remark, details)
 
 
 def _emphasis(settings: Facts) -> Iterator[str]:

@@ -11,7 +11,7 @@ from odd_text import MARKUP, ODD_IDS
 from servers import serving
 
 from recsys_emb import Recommender, UnknownIdError
-from recsys_emb.apps.server import batcher
+from recsys_emb.apps.server.batcher import Batcher
 from recsys_emb.apps.server.guards import LARGEST_BODY
 
 
@@ -177,8 +177,8 @@ def test_clients_at_once_each_get_their_own_answer(server):
 
 
 def test_questions_that_wait_are_asked_together_and_fail_alone(monkeypatch):
-    monkeypatch.setattr(batcher, "LARGEST_BATCH", 3)
-    batcher, is_free, asked = batcher.Batcher(SimpleNamespace(served=None)), threading.Event(), []
+    monkeypatch.setattr("recsys_emb.apps.server.batcher.LARGEST_BATCH", 3)
+    batcher, is_free, asked = Batcher(SimpleNamespace(served=None)), threading.Event(), []
 
     def ask(served, subjects, k):
         is_free.wait()

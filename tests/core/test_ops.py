@@ -31,7 +31,7 @@ def sparse_matrix(height, width, density=0.2):
     return matrix, Bags.from_pairs(owners.contiguous(), indices, height, matrix[owners, indices])
 
 
-def dense(bags, width):
+def as_dense(bags, width):
     return torch.zeros(len(bags), width).index_put_((bags.owners.cpu(), bags.indices.cpu()), bags.weights.cpu())
 
 
@@ -140,12 +140,12 @@ def test_grouping_is_stable(device):
 def test_bags_behave_as_their_matrix(device):
     matrix, bags = sparse_matrix(9, 12, density=0.5)
     bags, rows = bags.to(device), torch.tensor([8, 4, 0, 8])
-    assert torch.equal(dense(bags.take(rows.to(device)), 12), matrix[rows])
-    assert torch.equal(dense(bags.span(3, 20), 12), matrix[3:])
-    assert torch.equal(dense(bags.transpose(12), 9), matrix.T)
+    assert torch.equal(as_dense(bags.take(rows.to(device)), 12), matrix[rows])
+    assert torch.equal(as_dense(bags.span(3, 20), 12), matrix[3:])
+    assert torch.equal(as_dense(bags.transpose(12), 9), matrix.T)
     heavy, light = bags.where(bags.weights > 0.6), bags.where(bags.weights <= 0.6)
-    assert torch.equal(dense(heavy, 12), matrix * (matrix > 0.6))
-    assert torch.equal(dense(heavy.joined(light), 12), matrix)
+    assert torch.equal(as_dense(heavy, 12), matrix * (matrix > 0.6))
+    assert torch.equal(as_dense(heavy.joined(light), 12), matrix)
 
 
 def test_coalescing_sums_repeated_rows(device):

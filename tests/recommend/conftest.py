@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import Recommender
-from recsys_emb.recommend import effort
+from recsys_emb.recommend.scorers import context
 
 TOPICS = ["coffee", "garden", "camping", "baking", "music", "travel"]
 
@@ -16,7 +16,7 @@ TOPICS = ["coffee", "garden", "camping", "baking", "music", "travel"]
 def short_searches():
     """Tiny data is allowed seconds of refits, which only the tests of the search have a use for."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(effort, "FEW_PAIRS", 3000)
+        patch.setattr(context, "FEW_PAIRS", 3000)
         yield
 
 

@@ -4,7 +4,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import DataError
-from recsys_emb.recommend.options import METHODS
+from recsys_emb.recommend.config import METHODS
 
 BASKETS = [[1, 2, 1, 13], [], ["unknown"], ["21", 22.0], [35]]
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import DataError, Recommender
-from recsys_emb.recommend.options import METHODS
+from recsys_emb.recommend.config import METHODS
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import DataError, Recommender, read_interactions
-from recsys_emb.recommend.feedback import Feedback
+from recsys_emb.recommend.data import Feedback
 from recsys_emb.validation.splits import hold_out_random
 
 

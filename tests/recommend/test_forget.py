@@ -7,8 +7,8 @@ from pandas.testing import assert_frame_equal
 
 from recsys_emb import DataError, Recommender, UnknownIdError
 from recsys_emb.io.model_file import open_model
-from recsys_emb.recommend.options import METHODS
-from recsys_emb.recommend.search import choosing
+from recsys_emb.recommend.config import METHODS
+from recsys_emb.recommend.search import search
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -33,8 +33,8 @@ def test_nobody_elses_scores_change_even_after_loading(method, sample, reloaded)
 
 
 def test_nothing_of_them_is_left_in_the_file(shop, saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(choosing, "FIXED_WEIGHTS", {"similar-users": 0.5, "two-tower": 0.5})
-    monkeypatch.setattr(choosing.Judge, "of", lambda *_: None)
+    monkeypatch.setattr(search, "FIXED_WEIGHTS", {"similar-users": 0.5, "two-tower": 0.5})
+    monkeypatch.setattr(search.Judge, "of", lambda *_: None)
     data = shop.data.assign(user_id=shop.data.user_id.astype(str).replace("7", "山田"), timestamp=1_700_000_000)
     data.loc[data.user_id == "山田", "timestamp"] = 1_712_345_678
     users = shop.users.assign(user_id=shop.users.user_id.astype(str).replace("7", "山田"))

@@ -12,11 +12,10 @@ import torch
 from recsys_emb import Recommender, read_interactions
 from recsys_emb.core import ranking
 from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.effort import EFFORTS
-from recsys_emb.recommend.events import EventLog
-from recsys_emb.recommend.feedback import Feedback
-from recsys_emb.recommend.parts import Job, neighbours
-from recsys_emb.recommend.search.plan import Recipe
+from recsys_emb.recommend.data import EventLog, Feedback
+from recsys_emb.recommend.scorers import FitContext, ease
+from recsys_emb.recommend.scorers.context import EFFORTS
+from recsys_emb.recommend.search.search import ScorerConfig
 from recsys_emb.validation.splits import hold_out_random
 
 
@@ -86,10 +85,12 @@ def test_one_similar_user_with_much_in_common_outweighs_several_with_little(devi
     histories = [[2, 3, 4, 5, 6], [2, 7, 10, 11, 12], [3, 7, 13, 14, 15], [4, 7, 16, 17, 18], [2, 3, 4, 5]]
     rows = np.array([(user, item) for user, items in enumerate(histories) for item in items])
     fitted = EventLog(5, 19, None, *rows.T.copy(), None, None, None).histories(Feedback()).to(device)
-    job = Job(19, None, EFFORTS["normal"], 0, device, False)
+    context = FitContext(19, None, EFFORTS["normal"], 0, device, False)
 
     def best(**settings):
-        scores = Blend([Recipe("similar-users", settings=settings).fit(fitted, job)]).scores(fitted.span(4, 5))
+        scores = Blend([ScorerConfig("similar-users", settings=settings).fit(fitted, context)]).scores(
+            fitted.span(4, 5)
+        )
         return scores.top(1, torch.ones(19, dtype=torch.bool, device=device), fitted.span(4, 5)).items.item()
 
     assert (best(), best(sharpness=0.5)) == (6, 7)
@@ -105,9 +106,9 @@ def test_auto_is_the_weighted_sum_of_its_parts_at_unit_length(clubs):
     model = Recommender(device="cpu").fit(few)
     assert "too little data" in str(model.summary())
     expected = 0
-    for method, part in model.summary().to_dict()["parts"].items():
+    for method, scorer in model.summary().to_dict()["parts"].items():
         scores = score_matrix(Recommender(method, device="cpu").fit(few), None)
-        expected += part["weight"] * scores.div(np.linalg.norm(scores, axis=1), axis=0)
+        expected += scorer["weight"] * scores.div(np.linalg.norm(scores, axis=1), axis=0)
     np.testing.assert_allclose(score_matrix(model, None), expected, atol=1e-5)
 
 
@@ -142,7 +143,7 @@ def test_every_method_gives_the_cpus_answers_on_a_simulated_gpu():
 
 
 def test_neighbours_learns_from_only_the_end_of_a_very_long_history(clubs, monkeypatch):
-    monkeypatch.setattr(neighbours, "LONGEST_HISTORY", 10)
+    monkeypatch.setattr(ease, "LONGEST_HISTORY", 10)
     everything = pd.DataFrame({"user_id": 999, "item_id": range(40)})
     whole, cut = (
         Recommender("neighbours", penalty=10).fit(pd.concat([clubs, rows])) for rows in (everything, everything[30:])

@@ -11,10 +11,10 @@ from pandas.testing import assert_frame_equal
 from recsys_emb import Recommender, evaluate
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.recommend.effort import EFFORTS
-from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.parts import Job, Sequence, transitions
-from recsys_emb.recommend.parts.sequence_batches import SequenceBatches
+from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.scorers import FitContext, SASRec, markov
+from recsys_emb.recommend.scorers.context import EFFORTS
+from recsys_emb.recommend.scorers.sasrec import SequenceBatches
 
 RING = 60
 FIXED = {"dim": 16, "epochs": 10, "learning_rate": 0.1, "loss": "softmax", "device": "cpu"}
@@ -33,7 +33,7 @@ def bags(histories):
 
 
 def as_lists(found):
-    return [part.tolist() for part in found.indices.split(found.lengths.tolist())]
+    return [scorer.tolist() for scorer in found.indices.split(found.lengths.tolist())]
 
 
 def first(model, basket):
@@ -127,7 +127,7 @@ def test_training_stops_early_and_the_final_fit_runs_as_long_as_did_well(ring, m
         runs.append(fit(trainer, batches, validate=validate and (lambda _: next(scores)), **options).history)
 
     monkeypatch.setattr(Trainer, "fit", scripted)
-    monkeypatch.setattr(Sequence, "ladders", lambda *_: {})
+    monkeypatch.setattr(SASRec, "search_space", lambda *_: {})
     model = Recommender("sequence", dim=16).fit(ring)
     assert [len(run) for run in runs] == [5, 4]
     assert model.summary().to_dict()["parts"]["sequence"]["settings"]["epochs"] == 4
@@ -165,9 +165,9 @@ def test_an_item_that_is_left_out_of_a_history_goes_from_every_place():
 def test_every_step_of_a_long_history_is_trained_on_once_and_little_is_padding():
     lengths = np.random.default_rng(0).geometric(0.03, 1000) - 1
     histories = np.split(np.arange(2, 2 + lengths.sum()), lengths.cumsum()[:-1])
-    job = Job(2 + lengths.sum(), None, EFFORTS["normal"], 0, torch.device("cpu"), False)
+    context = FitContext(2 + lengths.sum(), None, EFFORTS["normal"], 0, torch.device("cpu"), False)
     settings = {"window": 50, "batch_events": 1024, "negatives": 8}
-    batches = [make() for make in SequenceBatches(bags(histories), settings, job)]
+    batches = [make() for make in SequenceBatches(bags(histories), settings, context)]
     shown = torch.cat([batch.shown.indices[batch.shown.mask] for batch in batches])
     assert torch.equal(torch.cat([batch.following.indices for batch in batches]), shown + 1)
     assert sorted(shown.tolist()) == [item for history in histories for item in history[:-1]]
@@ -179,14 +179,14 @@ def test_every_step_of_a_long_history_is_trained_on_once_and_little_is_padding()
 
 @pytest.mark.parametrize("at_once", [7, 2**19])
 def test_transitions_are_faded_counts_within_each_history(device, at_once, monkeypatch):
-    monkeypatch.setattr(transitions, "CELLS_AT_ONCE", at_once)
+    monkeypatch.setattr(markov, "CELLS_AT_ONCE", at_once)
     histories = [np.random.default_rng(user).integers(9, size=user % 7) for user in range(30)]
     totals, expected = np.bincount(np.concatenate(histories), minlength=10) + 1, np.zeros((10, 10))
     for items in histories:
         for step, pull in enumerate([1, 0.5, 0.25], 1):
             np.add.at(expected, (items[:-step], items[step:]), pull)
     expected = (expected + 0.4 * expected.T) * (1 - np.eye(10)) * np.outer(totals**-0.5, totals**-0.25)
-    table, found = transitions.transitions(bags(histories).to(device), 10, 3, 0.4, (0.5, 0.25)), np.zeros((10, 10))
+    table, found = markov.transitions(bags(histories).to(device), 10, 3, 0.4, (0.5, 0.25)), np.zeros((10, 10))
     found[table.owners.cpu(), table.indices.cpu()] = table.weights.cpu()
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
@@ -204,9 +204,9 @@ def walks():
 def test_auto_tries_the_transformer_where_order_matters_and_the_cost_fits(walks, monkeypatch):
     facts = Recommender(dim=16).fit(walks).summary().to_dict()
     assert {"follows", "sequence"} <= set(facts["validation"]["ndcg"])
-    assert sum(part["weight"] for name, part in facts["parts"].items() if name in ("follows", "sequence")) > 0.5
+    assert sum(scorer["weight"] for name, scorer in facts["parts"].items() if name in ("follows", "sequence")) > 0.5
     assert tried(Recommender(dim=16, effort="quick").fit(walks)) & {"follows", "sequence"} == {"follows"}
-    monkeypatch.setattr("recsys_emb.recommend.parts.sequence.FEWEST_EPOCHS", 10**6)
+    monkeypatch.setattr("recsys_emb.recommend.scorers.sasrec.FEWEST_EPOCHS", 10**6)
     assert "sequence" not in tried(Recommender(dim=16).fit(walks))
 
 

@@ -8,16 +8,16 @@ from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, SettingError
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.recommend import reasons
+from recsys_emb.recommend import explain
 from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.options import METHODS
-from recsys_emb.recommend.parts import PARTS, LinearPart
-from recsys_emb.recommend.parts.features import SharedFeatures
-from recsys_emb.recommend.search import choosing
-from recsys_emb.recommend.search.plan import Plan, Recipe
+from recsys_emb.recommend.config import METHODS
+from recsys_emb.recommend.scorers import SCORERS, LinearScorer
+from recsys_emb.recommend.scorers.content import ContentBased
+from recsys_emb.recommend.search import search
+from recsys_emb.recommend.search.search import ScorerConfig, SearchResult
 
 PERSONAL = [method for method in METHODS if method != "popular"]
-LINEAR = [name for name, part in PARTS.items() if issubclass(part, LinearPart)]
+LINEAR = [name for name, scorer in SCORERS.items() if issubclass(scorer, LinearScorer)]
 EMPHASIS = {"fade_visits": 3.0, "rarity": 0.2, "popularity": -0.15, "trend": 0.5, "trend_days": 30.0}
 
 
@@ -25,11 +25,11 @@ EMPHASIS = {"fade_visits": 3.0, "rarity": 0.2, "popularity": -0.15, "trend": 0.5
 def of_every_part(sample, monkeypatch, device):
     """With emphasis, a cold item, and a `features` part that has to leave some features out."""
     recipes = [
-        Recipe(name, 0.1 + place / 20, {"strongest": 5} if name == SharedFeatures.name else {}, EMPHASIS, None, 0.3)
-        for place, name in enumerate(PARTS)
+        ScorerConfig(name, 0.1 + place / 20, {"strongest": 5} if name == ContentBased.name else {}, EMPHASIS, None, 0.3)
+        for place, name in enumerate(SCORERS)
     ]
-    monkeypatch.setattr(choosing.Judge, "of", lambda *_: None)
-    monkeypatch.setattr(choosing, "_fixed", lambda *_: Plan(recipes))
+    monkeypatch.setattr(search.Judge, "of", lambda *_: None)
+    monkeypatch.setattr(search, "_fixed", lambda *_: SearchResult(recipes))
     items = pd.concat([pd.read_csv(sample / "items.csv"), pd.DataFrame({"item_id": [200], "shelf": "tea"})])
     return Recommender(dim=8, device=device).fit(sample / "ratings.csv", items=items)._model
 
@@ -41,27 +41,30 @@ def everything(model, histories):
 def test_the_contributions_of_linear_parts_add_up_to_their_score(of_every_part):
     model = of_every_part
     histories = model.histories.interests().span(0, 40)
-    linear, targets = [each for each in model.blend.members if each.part.name in LINEAR], everything(model, histories)
-    assert sorted(each.part.name for each in linear) == ["again", "als", "features", "follows", "neighbours"]
-    for members in (linear, *([replace(each, weight=None)] for each in linear)):
-        terms = reasons.contributions(Blend(members), histories, targets)
+    linear, targets = (
+        [each for each in model.blend.components if each.scorer.name in LINEAR],
+        everything(model, histories),
+    )
+    assert sorted(each.scorer.name for each in linear) == ["again", "als", "features", "follows", "neighbours"]
+    for components in (linear, *([replace(each, weight=None)] for each in linear)):
+        terms = explain.contributions(Blend(components), histories, targets)
         sums = terms.new_zeros(targets.shape).index_add_(0, histories.owners, terms)
-        scores = Blend(members).scores(histories).at(Bags.from_matrix(targets)).view_as(sums)
+        scores = Blend(components).scores(histories).at(Bags.from_matrix(targets)).view_as(sums)
         torch.testing.assert_close(sums, scores, rtol=0, atol=1e-3 * float(scores.max()))
 
 
 def test_the_other_parts_give_the_fall_in_score_without_each_recent_item(of_every_part, monkeypatch):
-    monkeypatch.setattr(reasons, "WINDOW", 4)
+    monkeypatch.setattr(explain, "WINDOW", 4)
     history = of_every_part.histories.interests().span(2, 3)
     targets = everything(of_every_part, history)
-    for member in of_every_part.blend.members:
-        if member.part.name not in LINEAR:
-            blend = Blend([replace(member, weight=None)])
+    for component in of_every_part.blend.components:
+        if component.scorer.name not in LINEAR:
+            blend = Blend([replace(component, weight=None)])
             kept = [history, *(history.where(history.indices != item) for item in history.indices[-4:])]
             whole, *without = (blend.scores(each).at(Bags.from_matrix(targets)) for each in kept)
-            terms = reasons.contributions(blend, history, targets)
+            terms = explain.contributions(blend, history, targets)
             torch.testing.assert_close(terms[-4:], whole - torch.stack(without), rtol=1e-4, atol=1e-4)
-            assert len(terms) > 4 and not terms[:-4].any() and terms.any() == member.part.personal
+            assert len(terms) > 4 and not terms[:-4].any() and terms.any() == component.scorer.personal
 
 
 def test_reasons_are_the_largest_positive_contributions_in_order(clubs):
@@ -86,7 +89,7 @@ def test_reasons_change_nothing_else_and_do_not_depend_on_who_else_is_asked(fitt
     seen = clubs.groupby("user_id").item_id.agg(set)
     for user, because in zip(lists.user_id, lists.because, strict=True):
         assert len(because) == len(set(because) & seen.get(user, set())) <= 3 * (method != "popular")
-    monkeypatch.setattr(reasons, "ENTRIES_AT_ONCE", 1)
+    monkeypatch.setattr(explain, "ENTRIES_AT_ONCE", 1)
     assert model.recommend(users, k=50, exclude=[5], explain=True).because.equals(lists.because)
     assert list(model.recommend([], explain=True)) == list(model.recommend(3, only=[], explain=True)) == list(lists)
 

@@ -9,9 +9,9 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, evaluate
-from recsys_emb.recommend.parts import PARTS, Part
-from recsys_emb.recommend.search.climbing import Trial, climb
-from recsys_emb.recommend.search.weighing import weigh
+from recsys_emb.recommend.scorers import SCORERS, Scorer
+from recsys_emb.recommend.search.blend_weights import weigh
+from recsys_emb.recommend.search.tuner import Trial, coordinate_search
 
 START = pd.Timestamp("2024-01-01")
 
@@ -53,14 +53,14 @@ def grocer():
 @pytest.fixture
 def fits(monkeypatch):
     """The name, number of pairs and settings of every part fitted."""
-    seen, fit = [], Part.fit.__func__
+    seen, fit = [], Scorer.fit.__func__
 
     def recording(cls, histories, *rest):
-        part = fit(cls, histories, *rest)
-        seen.append(SimpleNamespace(name=cls.name, pairs=len(histories.indices), settings=part.settings))
-        return part
+        scorer = fit(cls, histories, *rest)
+        seen.append(SimpleNamespace(name=cls.name, pairs=len(histories.indices), settings=scorer.settings))
+        return scorer
 
-    monkeypatch.setattr(Part, "fit", classmethod(recording))
+    monkeypatch.setattr(Scorer, "fit", classmethod(recording))
     return seen
 
 
@@ -131,8 +131,8 @@ def test_more_effort_tries_more_and_only_quick_leaves_out_the_two_tower(clubs):
 
 def test_only_the_parts_that_earn_a_weight_are_fitted_on_all_rows(sample, fits):
     found = facts(Recommender().fit(sample / "ratings.csv"))
-    weights = {name: part["weight"] for name, part in found["parts"].items()}
-    assert {fit.name for fit in fits} == set(PARTS) - {"again", "features", "sequence"}
+    weights = {name: scorer["weight"] for name, scorer in found["parts"].items()}
+    assert {fit.name for fit in fits} == set(SCORERS) - {"again", "features", "sequence"}
     assert sum(weights.values()) == pytest.approx(1)
     assert [fit.name for fit in fits[-len(weights) - 1 :]] == [*weights, found["fallback"]]
     assert fits[-1].pairs > max(fit.pairs for fit in fits[: -len(weights) - 1] if fit.name == "popular")
@@ -165,7 +165,7 @@ def climbed(ndcg_of, affordable=range(10)):
     def attempt(_, change):
         return trial(change["rung"]) if change["rung"] in affordable else None
 
-    return climb(trial(4), lambda _: {"rung": range(10)}, attempt).chosen["rung"]
+    return coordinate_search(trial(4), lambda _: {"rung": range(10)}, attempt).chosen["rung"]
 
 
 class SimpleTrial(Trial):
@@ -189,10 +189,10 @@ def test_a_peaked_part_for_which_a_share_is_too_much_gets_a_pinch():
     """The first candidate is the right one. `peaked` settles the near ties, and is wrong about the clear cases."""
     smooth = torch.tensor([[0.5, 0.51]] * 40 + [[0.53, 0.5]] * 60)
     peaked = torch.tensor([[1.0, 0.0]] * 40 + [[0.0, 1.0]] * 60)
-    shortlist = SimpleNamespace(ndcg=lambda scores: (scores[:, 0] > scores[:, 1]).double().numpy())
+    pool = SimpleNamespace(ndcg=lambda scores: (scores[:, 0] > scores[:, 1]).double().numpy())
     scores = {"smooth": smooth, "peaked": peaked}
-    assert weigh(scores, shortlist, 0)["peaked"] == 0
-    assert 0.01 < weigh(scores, shortlist, 0, ["peaked"])["peaked"] < 0.03
+    assert weigh(scores, pool, 0)["peaked"] == 0
+    assert 0.01 < weigh(scores, pool, 0, ["peaked"])["peaked"] < 0.03
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -9,14 +9,14 @@ import pytest
 from recsys_emb import Recommender, SettingError, UnknownIdError
 from recsys_emb.io import excel
 from recsys_emb.io.write import write_table
-from recsys_emb.recommend import answers, request
+from recsys_emb.recommend import query
 
 USERS = ["new", 999, *range(12), "other"]  # the first run has no reasons, and the second only integers
 
 
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
-    monkeypatch.setattr(request, "USERS_AT_ONCE", 2)
+    monkeypatch.setattr(query, "USERS_AT_ONCE", 2)
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_a_file_written_in_runs_holds_the_whole_table(clubs, suffix, names, tmp_
 
 
 def test_memory_does_not_grow_with_the_number_of_lists(model, monkeypatch, tmp_path):
-    monkeypatch.setattr(request, "USERS_AT_ONCE", 500)
+    monkeypatch.setattr(query, "USERS_AT_ONCE", 500)
 
     def peak(count):
         users = pd.RangeIndex(count)
@@ -61,8 +61,8 @@ def test_memory_does_not_grow_with_the_number_of_lists(model, monkeypatch, tmp_p
 
 def test_a_failure_halfway_leaves_the_earlier_file(model, monkeypatch, tmp_path):
     model.write_recommendations(path := tmp_path / "lists.csv", [1])
-    before, results = path.read_bytes(), [answers.recommendations, None]
-    monkeypatch.setattr(answers, "recommendations", lambda *given: results.pop(0)(*given))
+    before, results = path.read_bytes(), [query.recommendations, None]
+    monkeypatch.setattr(query, "recommendations", lambda *given: results.pop(0)(*given))
     with pytest.raises(TypeError):
         model.write_recommendations(path)
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]

@@ -10,9 +10,9 @@ from pandas.testing import assert_frame_equal
 from sklearn.linear_model import LogisticRegression
 
 from recsys_emb import DataError, NotFittedError, Recommender, SettingError, TrainingError, ranking_metrics
-from recsys_emb.recommend.options import METHODS
-from recsys_emb.recommend.parts import Part
-from recsys_emb.recommend.search.judge import Judge
+from recsys_emb.recommend.config import METHODS
+from recsys_emb.recommend.scorers import Scorer
+from recsys_emb.recommend.search.validation import ValidationSet
 
 PERSONAL = [method for method in METHODS if method != "popular"]
 WITH_VECTORS = ["auto", "als", "two-tower", "sequence"]
@@ -86,14 +86,14 @@ def test_similarity_follows_the_new_vectors(fitted, method):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_loaded_model_updates_as_the_first_does_and_nothing_is_searched(fitted, method, saved, reloaded, monkeypatch):
     model, before = fitted(method), saved(fitted(method))
-    monkeypatch.setattr(Judge, "of", None)
+    monkeypatch.setattr(ValidationSet, "of", None)
     twin = reloaded(model).update(TODAY)
     assert saved(model.update(TODAY)) == saved(twin)
     assert_frame_equal(reloaded(model).recommend(), model.recommend(), check_exact=True)
     assert saved(fitted(method)) == before
     now, then = (each.summary().to_dict() for each in (model, fitted(method)))
-    for part in (*now["parts"].values(), *then["parts"].values()):
-        del part["losses"]
+    for scorer in (*now["parts"].values(), *then["parts"].values()):
+        del scorer["losses"]
     assert (now["parts"], now["data"]) == (then["parts"], then["data"])
 
 
@@ -135,10 +135,10 @@ def test_a_later_rating_stands_and_a_like_means_what_it_did():
 @pytest.mark.parametrize("method", METHODS)
 def test_a_failed_update_leaves_the_model_as_it_was(fitted, method, saved, monkeypatch):
     model = fitted(method)
-    before, lists, learn = saved(model), model.recommend(), Part.updated
+    before, lists, learn = saved(model), model.recommend(), Scorer.updated
 
-    def diverge_last(part, *arguments):
-        if (learned := learn(part, *arguments)).personal:
+    def diverge_last(scorer, *arguments):
+        if (learned := learn(scorer, *arguments)).personal:
             return learned
         raise TrainingError("Diverged.")
 
@@ -146,7 +146,7 @@ def test_a_failed_update_leaves_the_model_as_it_was(fitted, method, saved, monke
         model.update(pd.concat([TODAY, rows([(1, 2)], "soon")]))
     with pytest.raises(DataError, match="twice"):
         model.update(TODAY, items=pd.DataFrame({"item_id": [77, 77], "name": "x"}))
-    monkeypatch.setattr(Part, "updated", diverge_last)
+    monkeypatch.setattr(Scorer, "updated", diverge_last)
     with pytest.raises(TrainingError):
         model.update(TODAY)
     assert saved(model) == before and model.recommend().equals(lists)
@@ -210,7 +210,7 @@ def test_renewed_rows_and_columns_of_neighbours_are_nearly_those_of_a_fit(market
     found, expected, is_new = model.score(pairs), whole.score(pairs), pairs.item_id >= 1000
     assert np.corrcoef(found, expected)[0, 1] > 0.98
     assert np.linalg.norm((found - expected)[is_new]) < 0.2 * np.linalg.norm(expected[is_new])
-    table = model._model.blend.members[0].part.table
+    table = model._model.blend.components[0].scorer.table
     cells = table.owners * 2000 + table.indices
     assert len(torch.unique(cells)) == len(cells) and (table.owners != table.indices).all()
 

@@ -6,17 +6,15 @@ from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, SettingError
 from recsys_emb.core.ranking import TopK
-from recsys_emb.recommend import variety
-from recsys_emb.recommend.options import METHODS
+from recsys_emb.recommend import rerank
+from recsys_emb.recommend.config import METHODS
 
 
 @pytest.mark.parametrize(("diversity", "order"), [(0.05, [0, 1, 2, 3]), (0.4, [0, 2, 1, 3]), (1, [0, 2, 3, 1])])
 def test_a_twin_falls_as_far_as_diversity_says(diversity, order, device):
     directions = torch.eye(3, device=device)[[0, 0, 1, 2]]
     items, scores = [[0, 1, 2, 3, -1]], [[10, 9, 8, 0, -np.inf]]
-    found = variety.varied(
-        TopK(*(torch.tensor(each, device=device) for each in (items, scores))), directions, 5, diversity
-    )
+    found = rerank.mmr(TopK(*(torch.tensor(each, device=device) for each in (items, scores))), directions, 5, diversity)
     assert found.items.tolist() == [[*order, -1]] and found.scores[0, :4].tolist() == [
         scores[0][each] for each in order
     ]
@@ -40,7 +38,7 @@ def test_filters_scores_and_reasons_hold(fitted, method, monkeypatch):
     assert varied["rank"].equals(plain["rank"]) and not varied.item_id.equals(plain.item_id)
     by_pair = (each.drop(columns="rank").astype(str).sort_values(["user_id", "item_id"]) for each in (plain, varied))
     assert_frame_equal(*(each.reset_index(drop=True) for each in by_pair))
-    monkeypatch.setattr(variety, "NUMBERS_AT_ONCE", 1)
+    monkeypatch.setattr(rerank, "NUMBERS_AT_ONCE", 1)
     assert model.recommend(k=5, diversity=0.7, **asked).equals(varied[varied["rank"] <= 5].reset_index(drop=True))
     assert model.recommend(3, only=[], diversity=1).empty and model.recommend([], diversity=1).empty
 

@@ -13,8 +13,8 @@ import pandas as pd
 import recsys_emb
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TableRegressor, TextClassifier
 from recsys_emb.io.model_file import FORMAT_VERSION
-from recsys_emb.recommend.parts import PARTS
-from recsys_emb.recommend.search import choosing
+from recsys_emb.recommend.scorers import SCORERS
+from recsys_emb.recommend.search import search
 
 FOLDER = Path(__file__).parent
 TEAS = ["green tea", "black tea", "roasted tea", "抹茶", "milk tea", "barley water"]
@@ -37,8 +37,8 @@ def ratings(users):
 
 
 def models():
-    weights = {name: 0.1 for name in PARTS if name != "features"}
-    with mock.patch.object(choosing, "FIXED_WEIGHTS_WITH_REPEATS", weights):
+    weights = {name: 0.1 for name in SCORERS if name != "features"}
+    with mock.patch.object(search, "FIXED_WEIGHTS_WITH_REPEATS", weights):
         yield "Recommender-every-part", Recommender(dim=2, repeats=True).fit(ratings(9), items=ITEMS, users=USERS)
     vectors = pd.DataFrame(np.eye(9, 2) + 0.5, ITEMS.item_id[:9])
     searched = Recommender("als", repeats=True).fit(ratings(90), item_vectors=vectors)

@@ -9,7 +9,7 @@ from saved_models import FOLDER, LATER, answers, kind_of, load
 
 from recsys_emb import ModelFileError, RecsysError
 from recsys_emb.io.model_file import FORMAT_VERSION, open_model, write_model
-from recsys_emb.recommend.parts import PARTS
+from recsys_emb.recommend.scorers import SCORERS
 
 FILES = sorted(FOLDER.glob("version_*/*.model"))
 LATEST = FOLDER / f"version_{FORMAT_VERSION}"
@@ -40,7 +40,7 @@ def test_every_version_has_a_file_of_every_kind(version):
 
 
 def test_the_latest_version_has_every_part():
-    assert set(load(LATEST / "Recommender-every-part.model").summary().to_dict()["parts"]) == set(PARTS)
+    assert set(load(LATEST / "Recommender-every-part.model").summary().to_dict()["parts"]) == set(SCORERS)
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")

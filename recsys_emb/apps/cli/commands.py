@@ -250,12 +250,12 @@ def update(
     header: flags.Header = None,
 ) -> None:
     """Teach a model later rows, with no new search."""
-    from recsys_emb.recommend.summary import upkeep_in_words
+    from recsys_emb.recommend.summary import updates_in_words
 
     check_model(output := output or model, data, items, users)
     recommender = recsys_emb.Recommender.load(model, device=device)
     recommender.update(data, items=items, users=users, **flags.reading_keywords(context.params)).save(output)
-    note("\n".join([*upkeep_in_words(recommender.summary().to_dict()), f"Saved {output}"]))
+    note("\n".join([*updates_in_words(recommender.summary().to_dict()), f"Saved {output}"]))
 
 
 def forget(
@@ -271,9 +271,8 @@ def forget(
     recommender = recsys_emb.Recommender.load(model, device="cpu")
     before = recommender.summary().to_dict()["users"]
     recommender.forget(ids or users).save(output)
-    note(
-        f"Forgot {before - recommender.summary().to_dict()['users']:,} of {format_count(before, 'user')}\nSaved {output}"
-    )
+    after = recommender.summary().to_dict()["users"]
+    note(f"Forgot {before - after:,} of {format_count(before, 'user')}\nSaved {output}")
 
 
 def export(

@@ -1,0 +1,210 @@
+"""Alternating least squares for implicit feedback (Hu, Koren and Volinsky, 2008)."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from recsys_emb import checks
+from recsys_emb.core.ops.bags import Bags, safe_divide
+from recsys_emb.core.ops.dense import DotTable
+from recsys_emb.core.ops.solvers import solve_bags
+from recsys_emb.core.ops.svd import procrustes_rotation
+from recsys_emb.display import progress_bar
+from recsys_emb.errors import TrainingError
+from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.scorers.base import (
+    LinearScorer,
+    Scorer,
+    SearchSpace,
+    Settings,
+    VectorScorer,
+    pad_rows,
+    sorted_values,
+    with_earlier_losses,
+)
+from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
+
+FIRST_TOLERANCE, LAST_TOLERANCE = 0.1, 1e-3  # it halves with each sweep: early precision would be wasted
+UPDATE_TOLERANCE, QUERY_TOLERANCE = 0.02, 1e-4
+SWEEP_STEPS, QUERY_STEPS = 32, 200
+NOISE = 0.03
+WIDER_FROM = 500_000  # pairs
+
+
+class ALS(VectorScorer, LinearScorer):
+    """A user's vector is the least-squares fit to their history, so it is worked out on demand, not stored.
+
+    Every solve is in a basis that whitens the fixed table: there (its Gram matrix + penalty), the term that
+    all rows share, is the identity. Conjugate gradients then need no dim x dim product, and few steps.
+
+    A pair's confidence is divided by (its user's count x its item's count) to the power `balance`.
+    """
+
+    name = "als"
+    public_settings: ClassVar = {
+        "penalty": checks.positive_number,
+        "confidence": checks.positive_number,
+        "epochs": checks.whole_number,
+    }
+
+    @staticmethod
+    def defaults(histories: Histories, given: Settings, context: FitContext) -> Settings:
+        # The penalty erases every pattern weaker than about penalty / confidence. In tiny data that would be
+        # all of them, so it is held below the strength of the commonest item.
+        confidence = given.get("confidence", 20.0)
+        commonest = int(histories.indices.bincount(minlength=1).max())
+        penalty = confidence * min(3, max(1, round(commonest**0.5)) / 2)
+        dim = context.dim or int(context.effort.size * (128 if len(histories.indices) < WIDER_FROM else 256))
+        balance = 0.0 if "confidence" in given else 0.3  # a given confidence means what it does in the paper
+        settings = {"dim": dim, "penalty": penalty, "confidence": confidence, "balance": balance, "epochs": 6}
+        if vectors := context.vectors_for(ALS.name):
+            settings |= {"dim": vectors.table.shape[1], "freeze": vectors.freeze or False}
+        return settings
+
+    @staticmethod
+    def learn(
+        histories: Histories, settings: Settings, context: FitContext, start: Scorer | None
+    ) -> Mapping[str, Tensor]:
+        # The noise stays under an earlier table, to revive any pattern that the earlier penalty had erased.
+        table, sweeps = _noise(context.item_count, settings, context), range(settings["epochs"])
+        vectors, start = (
+            context.vectors_for(ALS.name),
+            start if start and "dim" not in start.changes(settings) else None,
+        )
+        if start is not None:
+            table, sweeps = table.add_(start.tensors["table"], alpha=1 / NOISE), sweeps[len(sweeps) // 2 :]
+        elif vectors:
+            table = table.add_(vectors.table.to(context.device), alpha=1 / NOISE)
+        tolerances = [max(LAST_TOLERANCE, FIRST_TOLERANCE * 0.5**sweep) for sweep in sweeps]
+        held = None
+        if vectors:
+            frozen = settings["epochs"] if settings["freeze"] is True else settings["freeze"]
+            held = _Held(vectors.table.to(context.device), vectors.found.to(context.device), frozen - sweeps[0])
+        return with_earlier_losses(start, _swept(table, histories, settings, context, tolerances, held))
+
+    def relearn(self, histories: Histories, change: UpdateInfo, context: FitContext) -> Mapping[str, Tensor]:
+        earlier, sweeps = pad_rows(self.table, context.item_count), math.ceil(change.work * self.settings["epochs"])
+        table = earlier / NOISE
+        table[change.unlearned] = _noise(int(change.unlearned.sum()), self.settings, context)
+        held = None
+        if self.is_pretrained:
+            held = _Held(earlier, pad_rows(self.tensors["given"], context.item_count), sweeps if self.is_frozen else 0)
+        tensors = _swept(table, histories, self.settings, context, [UPDATE_TOLERANCE] * sweeps, held)
+        if self.is_frozen:
+            return tensors
+        # A rotation changes no score, so nothing else would keep the space from turning.
+        turn = procrustes_rotation(normalize(tensors["table"]), normalize(earlier))
+        return tensors | {"table": DotTable(turn.T).dot(tensors["table"]), "whitener": turn.T @ tensors["whitener"]}
+
+    def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
+        confidence, dim = self.settings["confidence"], self.settings["dim"]
+        return {
+            "confidence": sorted_values(confidence, 2.0, 4.0, 9.0, 20.0, 50.0, 120.0)[::-1],
+            "balance": (0.0, 0.3, 0.5),
+            "penalty": sorted_values(
+                self.settings["penalty"], *(confidence * ratio for ratio in (0.375, 0.75, 1.5, 3, 5, 8, 14))
+            )[::-1],
+            "dim": [dim] if self.is_pretrained else sorted_values(dim, 16, 32, 64, 128, 256),
+        }
+
+    def work(self, histories: Histories, change: Settings) -> float:
+        dim, rows = change.get("dim", self.settings["dim"]), len(histories) + self.item_count
+        sweeps = self.settings["epochs"] / (1 if "dim" in change else 2)
+        return sweeps * dim * (120 * len(histories.indices) + 2 * dim * rows)
+
+    def queries(self, histories: Histories) -> Tensor:
+        whitened, back = self._solver
+        bags = _confidences(histories, self.settings, self.tensors["scales"])
+        return back.dot(solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS).x)
+
+    def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
+        """The score of y is y · A⁻¹ Σ c y', over the history's rows y'. So each adds c y' · A⁻¹ y."""
+        whitened, bags = self._solver[0], _confidences(histories, self.settings, self.tensors["scales"])
+        rows, owners = whitened[bags.indices], bags.owners
+        solved = (solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS, whitened[target]) for target in targets.T)
+        return torch.stack([each.x[owners].mul_(rows).sum(1) for each in solved], 1) * bags.weights[:, None]
+
+    @cached_property
+    def _solver(self) -> tuple[Tensor, DotTable]:
+        whitener = self.tensors["whitener"]
+        return DotTable(whitener.T).dot(self.table), DotTable(whitener)
+
+
+class _Held(NamedTuple):
+    """The `rows` of `table`, a mask, stand still for so many `sweeps`."""
+
+    table: Tensor
+    rows: Tensor
+    sweeps: int
+
+    def restored(self, solved: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+        """The table with those rows put back, in the plain basis."""
+        table = torch.where(self.rows[:, None], self.table, DotTable(basis.float()).dot(solved))
+        return table, torch.eye(len(basis), dtype=basis.dtype, device=basis.device)
+
+
+def _noise(count: int, settings: Settings, context: FitContext) -> Tensor:
+    noise = torch.rand(count, settings["dim"], generator=torch.Generator().manual_seed(context.seed))
+    return noise.sub_(0.5).to(context.device)
+
+
+def _swept(
+    solved: Tensor,
+    histories: Histories,
+    settings: Settings,
+    context: FitContext,
+    tolerances: list[float],
+    held: _Held | None,
+) -> dict[str, Tensor]:
+    """A sweep for each tolerance, from a table that is `solved` x NOISE."""
+    scales = _item_scales(histories, settings, context.item_count)
+    by_user = _confidences(histories, settings, scales)
+    by_item = by_user.transpose(context.item_count)
+    # The true table is `solved @ basis.T`. It is not formed between half-steps, which saves a product.
+    basis = torch.eye(settings["dim"], dtype=torch.float64, device=context.device) * NOISE
+    if held and held.sweeps > 0:
+        solved, basis = held.restored(solved, basis)
+    losses = []
+    with progress_bar("als", len(tolerances), context.progress) as advance:
+        for sweep, tolerance in enumerate(tolerances):
+            for bags in (by_user, by_item):
+                whitener, size = _whitener(solved, basis, settings["penalty"])
+                whitened = DotTable((whitener.T @ basis).float()).dot(solved)
+                (solved, gains), basis = solve_bags(bags, whitened, tolerance, SWEEP_STEPS), whitener
+                if bags is by_user:  # as a share of the loss that vectors of zeros have
+                    losses.append(1 + safe_divide(settings["penalty"] * size - gains.sum(), bags.weights.sum()))
+            if held and sweep < held.sweeps:
+                solved, basis = held.restored(solved, basis)
+            advance("")
+    whitener, _ = _whitener(solved, basis, settings["penalty"])
+    tensors = {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float(), "scales": scales}
+    tensors["losses"] = torch.stack(losses).float()
+    return tensors if held is None else tensors | {"given": held.rows}
+
+
+def _item_scales(histories: Histories, settings: Settings, item_count: int) -> Tensor:
+    """Each item's factor on confidence, at a size that leaves the total confidence as it was."""
+    scales = (histories.indices.bincount(minlength=item_count) + 1.0) ** -settings["balance"]
+    total = _confidences(histories, {**settings, "confidence": 1}, scales).weights.sum()
+    return scales * (histories.weights.sum() / total).nan_to_num(1)
+
+
+def _confidences(histories: Histories, settings: Settings, scales: Tensor) -> Bags:
+    by_user = settings["confidence"] * (histories.lengths + 1.0) ** -settings["balance"]
+    weights = histories.weights * scales[histories.indices] * by_user[histories.owners]
+    return Bags(histories.offsets, histories.indices, weights)
+
+
+def _whitener(solved: Tensor, basis: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """W such that Wᵀ (YᵀY + penalty) W is the identity, where Y is `solved @ basis.T`; and Y's sum of squares."""
+    gram = basis @ (solved.T @ solved).double() @ basis.T
+    if not gram.isfinite().all():
+        raise TrainingError("als diverged. Raise penalty, or lower confidence.")
+    # Not Cholesky, which fails when a small penalty meets the rounding of a table of low rank.
+    values, vectors = torch.linalg.eigh(gram)
+    return vectors * (values.clamp(min=0) + (1e-6 * values[-1]).clamp(min=penalty)).rsqrt(), values.sum()
