@@ -1,7 +1,7 @@
 """What makes two IDs the same: they are matched as text, and held as int64 or as text."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_emb.errors import DataError
+
+Id: TypeAlias = int | str
+Ids: TypeAlias = Id | Iterable[Id]  # one, or a list, array, Series or Index of them
 
 _WHOLE, _WITH_POINT = r"-?\d+", r"-?\d+\.0"
 

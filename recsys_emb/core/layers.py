@@ -13,7 +13,7 @@ from recsys_emb.core.encoder import PADDING, CategoryEncoder
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags, bag_sums, safe_divide
 from recsys_emb.core.ops.row_updates import RowGradient, unique_with_inverse
-from recsys_emb.core.pretrained import Coverage, align_vectors, as_matrix
+from recsys_emb.core.pretrained import Coverage, PretrainedTable, as_matrix
 from recsys_emb.errors import DataError, SettingError
 
 Init = str | Callable[[Tensor], Any]
@@ -82,7 +82,8 @@ class EmbeddingBase(nn.Module):
             table, coverage = as_matrix(embeddings), None
             found = table.new_ones(len(table), dtype=torch.bool)
         else:
-            table, found, coverage = align_vectors(embeddings, encoder, options.get("generator"))
+            aligned = PretrainedTable.align(embeddings, encoder, options.get("generator"))
+            table, found, coverage = aligned.weight, aligned.found, aligned.coverage
             options.setdefault("padding_idx", PADDING)
         layer = cls(*table.shape, _weight=table, **options).set_freeze(freeze, found)
         layer.coverage = coverage

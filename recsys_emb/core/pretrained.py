@@ -2,15 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from recsys_emb.core.encoder import PADDING, RESERVED, CategoryEncoder
 from recsys_emb.errors import DataError
+
+
+class HasFrame(Protocol):
+    """As `WordVectors` is."""
+
+    def to_frame(self) -> pd.DataFrame: ...
+
+
+KeyedVectors: TypeAlias = pd.DataFrame | pd.Series | Mapping[Any, ArrayLike] | HasFrame
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,25 +85,33 @@ def keys_and_matrix(vectors: Any) -> tuple[CategoryEncoder, Tensor]:
     return CategoryEncoder.from_categories(index), matrix
 
 
-def align_vectors(
-    vectors: Any, encoder: CategoryEncoder, generator: torch.Generator | None = None
-) -> tuple[Tensor, Tensor, Coverage]:
-    """A table for `encoder`, the mask of its rows that were found among `vectors`, and the report of that.
+@dataclass(frozen=True)
+class PretrainedTable:
+    """Pretrained vectors, with one row for each of an encoder's."""
 
-    The other rows are drawn with the spread of those found, so that no later layer can tell them by their size.
-    """
-    keys, matrix = keys_and_matrix(vectors)
-    sources = torch.from_numpy(np.pad(keys.transform(encoder.categories), (RESERVED, 0))) - RESERVED
-    found = sources >= 0
-    if not found.any():
-        raise DataError(
-            f"No key of the vectors (such as {keys.categories[:3].tolist()}) is among the values that need one "
-            f"(such as {encoder.categories[:3].tolist()}). A table's keys belong in its index."
-        )
-    table = matrix[sources.clamp(min=0)]
-    given = table[found]
-    spread = given.std(0, correction=0) if len(given) > 1 else given.square().mean().sqrt()
-    table[~found] = given.mean(0) + spread * torch.randn(int((~found).sum()), table.shape[1], generator=generator)
-    table[PADDING] = 0
-    missing = encoder.categories[~found[RESERVED:].numpy()]
-    return table, found, Coverage(len(encoder.categories), tuple(missing.tolist()))
+    encoder: CategoryEncoder
+    weight: Tensor
+    found: Tensor  # by row: whether it had a pretrained vector
+    coverage: Coverage
+
+    @classmethod
+    def align(cls, vectors: KeyedVectors, encoder: CategoryEncoder, generator: torch.Generator | None = None) -> Self:
+        """Match `vectors` to the encoder's values by key.
+
+        The other rows are drawn with the spread of those found, so that no later layer can tell them by their size.
+        """
+        keys, matrix = keys_and_matrix(vectors)
+        sources = torch.from_numpy(np.pad(keys.transform(encoder.categories), (RESERVED, 0))) - RESERVED
+        found = sources >= 0
+        if not found.any():
+            raise DataError(
+                f"No key of the vectors (such as {keys.categories[:3].tolist()}) is among the values that need one "
+                f"(such as {encoder.categories[:3].tolist()}). A table's keys belong in its index."
+            )
+        table = matrix[sources.clamp(min=0)]
+        given = table[found]
+        spread = given.std(0, correction=0) if len(given) > 1 else given.square().mean().sqrt()
+        table[~found] = given.mean(0) + spread * torch.randn(int((~found).sum()), table.shape[1], generator=generator)
+        table[PADDING] = 0
+        missing = encoder.categories[~found[RESERVED:].numpy()]
+        return cls(encoder, table, found, Coverage(len(encoder.categories), tuple(missing.tolist())))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from recsys_emb.core.encoder import PADDING, RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags, safe_divide
-from recsys_emb.core.pretrained import Coverage, align_vectors, keys_and_matrix
+from recsys_emb.core.pretrained import Coverage, PretrainedTable, keys_and_matrix
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngrams import NgramField
 from recsys_emb.io.model_file import State
@@ -122,7 +122,8 @@ class GivenValues:
 
     @classmethod
     def of(cls, vectors: Any, encoder: CategoryEncoder) -> Self:
-        table, found, coverage = align_vectors(vectors, encoder, torch.Generator())
+        aligned = PretrainedTable.align(vectors, encoder, torch.Generator())
+        table, found, coverage = aligned.weight, aligned.found, aligned.coverage
         centre = table[found].mean(0)
         length = float((table[found] - centre).square().sum(1).mean().sqrt()) or float(centre.norm()) or 1.0
         return cls(*keys_and_matrix(vectors), centre, length / LENGTH, coverage)

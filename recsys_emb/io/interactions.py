@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,20 @@ from recsys_emb.io.times import parse_event_times
 from recsys_emb.markup import Displayed, for_a_notebook
 
 FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
+
+
+class ReadOptions(TypedDict, total=False):
+    """The keywords of `read_interactions`, which every call that reads interactions takes too."""
+
+    user: Column
+    item: Column
+    rating: Column
+    weight: Column
+    time: Column
+    time_format: str | None
+    sep: str | None
+    encoding: str | None
+    header: bool | None
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,7 +14,7 @@ from recsys_emb.core.devices import move
 from recsys_emb.core.encoder import PADDING, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.padding import by_length, pad_bags
-from recsys_emb.core.pretrained import Coverage, align_vectors
+from recsys_emb.core.pretrained import Coverage, PretrainedTable
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngrams import NgramField
 from recsys_emb.features.tokenizers import Tokenizer, Tokens
@@ -155,7 +155,8 @@ class GivenWords:
             frame = frame[~frame.index.duplicated()]
         needed, spare = frame.index.isin(words), np.arange(len(frame)) < SPARE_WORDS
         # The rows that `match` draws are not used, so they must not come from the caller's generator.
-        table, found, coverage = align_vectors(frame[needed | spare], field.encoder, torch.Generator())
+        aligned = PretrainedTable.align(frame[needed | spare], field.encoder, torch.Generator())
+        table, found, coverage = aligned.weight, aligned.found, aligned.coverage
         others = frame[spare & ~needed]
         encoder = CategoryEncoder.from_categories(words.append(others.index))
         table = torch.cat([table, torch.tensor(others.to_numpy())])

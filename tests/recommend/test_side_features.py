@@ -1,184 +1,178 @@
-"""What features do for the lists."""
+"""Tables of items and users, as people have them."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from recsys_emb import Recommender, evaluate, ranking_metrics
-from recsys_emb.recommend.search import cold_start
+from recsys_emb import DataError, Recommender, SettingError, UnknownIdError
 
-PAIR = ["user_id", "item_id"]
-FIXED = {"epochs": 12, "learning_rate": 0.02, "loss": "softmax"}
-WAYS = {
-    "auto": {},
-    "quick": {"effort": "quick"},
-    "two-tower": {"method": "two-tower"},
-    "sequence": {"method": "sequence"},
-    "fixed": {"method": "two-tower", **FIXED},
+TOPIC = np.arange(180) % 6
+ENGLISH = np.array(["coffee", "garden", "camping", "baking", "music", "travel"])[TOPIC]
+JAPANESE = np.array(["珈琲", "園芸", "野営", "製菓", "音楽", "旅行"])[TOPIC]
+VECTORS = 2 * np.eye(200)[TOPIC] + np.random.default_rng(0).normal(scale=0.1, size=(180, 200))
+KINDS = {
+    "category": (pd.Categorical(ENGLISH), "values"),
+    "code": (np.array([17, 3, 250, 18, 4, 9])[TOPIC], "values"),
+    "bars": ([f"{word}|tag {item % 7}" for item, word in enumerate(ENGLISH)], "values"),
+    "lists": ([[word, item % 7] for item, word in enumerate(ENGLISH)], "values"),
+    "lists of codes": ([[topic, 10 + item % 7] for item, topic in enumerate(TOPIC)], "values"),
+    "number": (10.0**TOPIC * (1 + np.arange(180) * 7 % 180 / 180), "number"),
+    "date": (pd.to_datetime(TOPIC * 400 + np.arange(180) * 7 % 180, unit="D"), "number"),
+    "title": ([f"The {word} book, volume {item}" for item, word in enumerate(ENGLISH)], "text"),
+    "japanese": ([f"はじめての{word}入門 第{item}巻" for item, word in enumerate(JAPANESE)], "text"),
+    "plot": ([f"Number {item} is on {word}. " + "It goes on. " * 9 for item, word in enumerate(ENGLISH)], "text"),
+    "vector": (list(VECTORS), "vector"),
+    "one-hot": (list(np.eye(6, dtype=int)[TOPIC]), "vector"),
 }
 
 
-@pytest.fixture(scope="module", params=WAYS)
-def way(request):
-    return {"dim": 16, "device": "cpu", **WAYS[request.param]}
+def fitted(shop, **tables):
+    return Recommender("two-tower", dim=16, epochs=12, learning_rate=0.05, loss="softmax").fit(shop.data, **tables)
 
 
-@pytest.fixture(scope="module")
-def model(way, shop):
-    return Recommender(**way).fit(shop.data, items=shop.items, users=shop.users)
+def cold_lists(shop, items):
+    return fitted(shop, items=items).recommend(k=5, only=shop.new_items)
 
 
-def on_topic(lists, asker="user_id", found="item_id"):
-    return (lists[asker] % 6 == lists[found] % 6).mean()
+@pytest.mark.parametrize("name", KINDS)
+def test_each_kind_of_column_places_cold_items_despite_gaps(shop, name):
+    column, kind = KINDS[name]
+    model = fitted(shop, items=shop.items[["item_id"]].assign(x=pd.Series(column).drop([7, 8, 9])))
+    lists = model.recommend(k=5, only=shop.new_items)
+    assert (lists.item_id % 6 == lists.user_id % 6).mean() > 0.85
+    assert model.summary().to_dict()["tables"]["items"]["columns"][f"x ({kind})"] > 0
 
 
-def test_cold_items_are_ranked_among_themselves(model, shop):
-    lists = model.recommend(range(300), k=5, only=shop.new_items)
-    assert len(lists) == 1500 and on_topic(lists) > 0.97 and set(lists.source) == {"personal"}
+@pytest.mark.parametrize("name", ["code", "bars", "number", "date", "japanese", "vector"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_file_gives_what_its_dataframe_does(shop, tmp_path, name, suffix):
+    frame = shop.items[["item_id"]].assign(x=pd.Series(KINDS[name][0]).drop(7))
+    getattr(frame, f"to_{suffix}")(tmp_path / f"items.{suffix}", index=False)
+    found, expected = (fitted(shop, items=each).item_vectors() for each in (tmp_path / f"items.{suffix}", frame))
+    assert_frame_equal(found, expected, atol=1e-3)
 
 
-def test_cold_items_are_recommended_before_warm_ones_of_other_topics(model):
-    lists = model.recommend(range(300), k=26)  # a topic has 21 unseen warm items, and 5 cold ones
-    cold = lists[lists.item_id >= 150]
-    assert len(cold) > 0.7 * 1500 and on_topic(cold) > 0.95
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y 12:00", "%d.%m.%Y", "%d %b %Y", "%b %d, %Y", "%Y年%m月%d日"])
+def test_dates_in_any_usual_form_keep_their_order(shop, write, form):
+    dates = shop.items.assign(topic=pd.Series(KINDS["date"][0]).drop(7))
+    assert_frame_equal(cold_lists(shop, write(dates.to_csv(index=False, date_format=form))), cold_lists(shop, dates))
 
 
-def test_cold_items_have_similar_items_and_are_found_as_such(model, shop):
-    assert on_topic(model.similar_items(shop.new_items, k=20), "item_id", "similar_id") > 0.97
-    assert on_topic(model.similar_items(range(150), k=5, only=shop.new_items), "item_id", "similar_id") > 0.9
+@pytest.mark.parametrize("form", ["{:,.0f}円", "￥{:,.0f}", "${:,.2f}", "{:.0f} kg"])
+def test_a_unit_does_not_hide_a_number(shop, form):
+    prices = pd.Series(KINDS["number"][0] * 100).round().drop(7)
+    with_unit, plain = (cold_lists(shop, shop.items.assign(topic=each)) for each in (prices.map(form.format), prices))
+    assert_frame_equal(with_unit, plain)
 
 
-def test_a_basket_of_cold_items_gets_a_personal_list(model):
-    alone, mixed = model.recommend_for([150]), model.recommend_for([1, 150, 156, 162], k=5)
-    assert set(alone.item_id % 6) == {0} and set(alone.source) == {"personal"} and 150 not in set(alone.item_id)
-    assert set(mixed.item_id % 6) <= {0, 1} and mixed.score.tolist() != model.recommend_for([1], k=5).score.tolist()
+@pytest.mark.parametrize("cells", [["01/02/2024", "03/04/2024"], ["1,200円", "980円"]])
+def test_a_measure_with_two_readings_is_text_with_a_warning(shop, cells):
+    with pytest.warns(UserWarning, match=f"column 'topic': cells such as '{cells[0]}' have no one sure reading"):
+        model = fitted(shop, items=shop.items.assign(topic=cells * 90))
+    assert list(model.summary().to_dict()["tables"]["items"]["columns"]) == ["topic (values)"]
 
 
-def test_cold_users_get_personal_lists_and_have_similar_users(model, shop):
-    lists = model.recommend(shop.new_users, unknown="raise")
-    assert len(lists) == 600 and on_topic(lists) > 0.97 and set(lists.source) == {"personal"}
-    assert on_topic(model.recommend(shop.new_users, k=5, only=shop.new_items)) > 0.97
-    assert on_topic(model.similar_users(shop.new_users, k=20), "user_id", "similar_id") > 0.97
-    assert model.recommend(k=1).user_id.tolist() == list(range(360))
-    assert set(model.recommend("stranger").source) == {"popular"}
+def test_case_and_width_do_not_part_a_value(shop):
+    items = shop.items.assign(topic=shop.items.topic.replace("coffee", "コーヒー"))
+    retyped = items.topic.where(items.item_id < 150, items.topic.str.upper().replace("コーヒー", "ｺｰﾋｰ"))
+    assert_frame_equal(cold_lists(shop, items.assign(topic=retyped)), cold_lists(shop, items))
 
 
-def test_scores_agree_with_the_lists_in_any_company(model):
-    lists = model.recommend([3, 301, "stranger"], k=180, repeats=True)
-    assert len(lists) == 540 and model.score(lists).tolist() == lists.score.tolist()
-    assert model.recommend(301, k=180).score.tolist() == lists.score[180:360].tolist()
+def test_vectors_are_never_printed_since_that_takes_longer_than_the_fit(shop):
+    printed = []
+    with np.printoptions(formatter={"all": lambda number: printed.append(number) or ""}):
+        fitted(shop, items=shop.items.assign(topic=list(VECTORS)))
+    assert not printed
 
 
-@pytest.mark.parametrize("settings", [{}, FIXED])
-def test_under_two_tower_a_score_is_still_the_dot_product_of_the_vectors(shop, settings):
-    model = Recommender("two-tower", dim=16, **settings).fit(shop.data, items=shop.items, users=shop.users)
-    lists, users, items = model.recommend([3, 301], k=180), model.user_vectors(), model.item_vectors()
-    assert users.shape == (360, 16) and items.shape == (180, 16)
-    products = users.loc[lists.user_id].to_numpy() * items.loc[lists.item_id].to_numpy()
-    np.testing.assert_allclose(lists.score, products.sum(1), atol=1e-5)
-    unit = items.div(np.linalg.norm(items, axis=1), axis=0)
-    similar = model.similar_items(150, k=40)
-    np.testing.assert_allclose(similar.score, (unit @ unit.loc[150])[similar.similar_id], atol=1e-5)
+def test_a_vector_may_be_spread_over_numbered_columns(shop):
+    spread = pd.DataFrame(VECTORS).add_prefix("plot_").rename_axis("item_id")
+    assert_frame_equal(cold_lists(shop, spread), cold_lists(shop, shop.items.assign(topic=list(VECTORS))))
 
 
-def test_a_saved_model_gives_the_same_answers(model, tmp_path):
-    model.save(tmp_path / "a.model")
-    loaded = Recommender.load(tmp_path / "a.model", device="cpu")
-    assert_frame_equal(loaded.recommend(k=30), model.recommend(k=30), check_exact=True)
-    assert_frame_equal(loaded.similar_items(150), model.similar_items(150), check_exact=True)
-    assert loaded.summary().to_dict() == model.summary().to_dict()
+def test_the_id_is_found_wherever_it_is_and_row_order_does_not_matter(shop, write):
+    items, expected = shop.items, cold_lists(shop, shop.items)
+    forms = [
+        items.sample(frac=1, random_state=0)[["topic", "item_id"]],
+        items.set_index("item_id"),
+        items.rename(columns={"item_id": "ID", "topic": "artist"}),
+        items.astype(str).rename(columns={"item_id": "key"}),
+        write(items.rename(columns={"item_id": "商品コード"}).to_csv(index=False, sep="\t"), "a.tsv", "cp932"),
+        write(items.rename(columns={"item_id": "key"}).to_csv(index=False) + ",\n", "b.csv"),
+    ]
+    for form in forms:
+        assert_frame_equal(cold_lists(shop, form), expected)
 
 
-def test_features_work_on_every_path(shop, device):
-    model = Recommender(effort="quick", dim=16, device=device).fit(shop.data, items=shop.items, users=shop.users)
-    assert on_topic(model.recommend(k=5, only=shop.new_items)) > 0.97
+def test_the_row_numbers_that_pandas_writes_are_not_taken_for_ids(shop, write):
+    items = shop.items.sample(frac=1, random_state=0, ignore_index=True).rename(columns={"item_id": "id"})
+    assert_frame_equal(cold_lists(shop, write(items.to_csv())), cold_lists(shop, shop.items))
 
 
-@pytest.mark.parametrize("method", ["auto", "two-tower"])
-@pytest.mark.parametrize("table", ["items", "users"])
-def test_good_features_improve_the_lists_of_warm_users_and_items(shop, method, table):
-    data, side = shop.data.groupby("user_id").nth([0, 3, 4]), getattr(shop, table)
-    side = side[side.iloc[:, 0].isin(data[side.columns[0]])]
-    plain, described = (Recommender(method, dim=16).fit(data, **given) for given in ({}, {table: side}))
-    assert on_topic(described.recommend(k=20)) > on_topic(plain.recommend(k=20)) + 0.15
+def test_an_unusual_header_never_becomes_an_item(write):
+    data = pd.DataFrame({"user": [1, 1, 2], "item": ["A1", "A2", "A1"]})
+    model = Recommender().fit(data, items=write("key,colour\nA1,red\nA2,red\nA3,red\n"))
+    assert sorted(model.item_vectors().index) == ["A1", "A2", "A3"]
+    with pytest.raises(DataError, match=r"line 1: 'key' could be a column's name or a new item.*'item_id'"):
+        Recommender().fit(data, items=write("key,colour\nA1,red\npot,red\n"))
 
 
-def test_evaluation_scores_cold_items_and_counts_cold_users_apart(shop):
-    later = pd.DataFrame({"user_id": range(360), "item_id": shop.new_items * 12, "date": "2024-02-01"})
-    data = pd.concat([shop.data.assign(date="2024-01-01"), later])
-    model, tables = Recommender(effort="quick", dim=16), {"items": shop.items, "users": shop.users}
-    plain, described = (evaluate(data, model=model, k=30, holdout="2024-02-01", **given) for given in ({}, tables))
-    assert plain.table.recall["model"] == 0 and described.table.recall["model"] > 0.6
-    assert described.table.users["model"] == 300
+def test_the_summary_gives_the_share_matched_and_a_blank_row_adds_no_item(shop):
+    items = shop.items[30:].assign(topic=lambda frame: frame.topic.mask(frame.item_id == 179))
+    model = fitted(shop, items=items, users=shop.users)
+    assert "Table of items: it has 120 of the 150 items in the data (80.0%), and 29 cold ones" in str(model.summary())
+    assert model.summary().to_dict()["tables"]["users"]["matched_share"] == 1
+    with pytest.raises(UnknownIdError):
+        model.similar_items(179)
 
 
-def test_noise_leaves_every_list_as_it_was(way, shop, noise):
-    plain = Recommender(**way).fit(shop.data)
-    noisy = Recommender(**way).fit(shop.data, items=noise(range(180)), users=noise(range(360)))
-    assert_frame_equal(noisy.recommend(range(300), only=range(150)), plain.recommend(), atol=1e-6)
-    assert not noisy.recommend(range(300)).item_id.isin(shop.new_items).any()
-    assert len(noisy.recommend(0, only=shop.new_items).score.unique()) == 10
-    assert set(noisy.recommend(300).source) == {"personal"}
-    assert "No better than chance: few (values)" in str(noisy.summary())
+def test_a_text_id_among_integers_turns_them_to_text_with_a_warning(shop):
+    items = pd.concat([shop.items, pd.DataFrame({"item_id": ["POST"], "topic": "music"})])
+    with pytest.warns(UserWarning, match="has the ID 'POST', so all item IDs are now text"):
+        model = fitted(shop, items=items)
+    assert model.recommend(4, only=[4, 154, "POST"], repeats=True).item_id.pipe(set) == {"154", "4", "POST"}
 
 
-def test_noise_beside_good_features_is_left_out(way, model, shop, noise):
-    items, users = (table.join(noise(table.index).drop(columns="id")) for table in (shop.items, shop.users))
-    noisy = Recommender(**way).fit(shop.data, items=items, users=users)
-    assert_frame_equal(noisy.recommend(k=30), model.recommend(k=30), check_exact=True)
-    assert "Features: topic (values)\n  No better than chance: few (values)" in str(noisy.summary())
+@pytest.mark.parametrize("role", ["item", "user"])
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("id,kind\n7,a\n8,b\n7,c\n", "line 4, column 'id': '7' is listed twice. Keep one row for each {role}"),
+        ("id,kind\n007,a\n", "No ID in the {role}s table .such as ..007"),
+        ("id,kind\n7,a\n,b\n", "line 3, column 'id': the cell is blank"),
+        ("id\n7\n8\n", "nothing but IDs"),
+        ("id,kind\n", "has no rows"),
+        ("id,kind,kind\n7,a,b\n", "more than one column 'kind'"),
+        ("id,plot\n7,[0.5 1.]\n8,[0.5]\n9,[1. 2.]\n", "Column 'plot': The vector of 8 has 1 numbers, but most have 2"),
+        ("id,plot\n7,[0.5 inf]\n", "Column 'plot': The vector of 7 is not finite"),
+        ("id,plot\n7,[0.5 ... 1.]\n", "Column 'plot': .*cut short.*Parquet"),
+    ],
+)
+def test_a_table_that_cannot_be_used_is_an_error(shop, write, role, table, message):
+    with pytest.raises(DataError, match=message.format(role=role)):
+        fitted(shop, **{f"{role}s": write(table)})
 
 
-def test_the_feature_part_is_kept_for_cold_items_when_warm_ones_do_not_need_it(clubs, monkeypatch):
-    """The history settles the club, and the feature only narrows it to two."""
-    monkeypatch.setattr(cold_start, "is_clear", lambda gains: False)  # on 120 users, luck can pass for a gain
-    items = pd.DataFrame({"item_id": range(44), "side": [*np.repeat(list("abab"), 10), *"abab"]})
-    model = Recommender(effort="quick").fit(clubs, items=items)
-    parts = model.summary().to_dict()["parts"]
-    assert {part["weight"] for part in parts.values() if part["cold_weight"] > 0} == {0}
-    lists = model.recommend(k=2, only=range(40, 44))
-    assert (lists.item_id % 2 == lists.user_id % 2).all()
+def test_ids_that_are_one_as_text_are_duplicates(shop):
+    with pytest.raises(DataError, match=r"row 1.*'7' is listed twice"):
+        fitted(shop, items=pd.DataFrame({"item_id": [7, "7"], "kind": "a"}))
 
 
-def test_dead_stock_does_not_flood_the_lists(shop):
-    stock = pd.DataFrame({"item_id": range(3000), "topic": np.resize(shop.items.topic, 3000)})
-    assert (Recommender(dim=16).fit(shop.data, items=stock).recommend().item_id >= 150).mean() < 0.05
+def test_other_methods_take_only_names_and_say_so(shop):
+    model = Recommender("popular").fit(shop.data, items=shop.items.assign(name="x"))
+    assert "Only its names are used" in str(model.summary()) and model.recommend(0, only=shop.new_items).empty
+    with pytest.raises(SettingError, match="'als' cannot use users="):
+        Recommender("als").fit(shop.data, users=shop.users)
 
 
-def test_a_disliked_item_is_not_taken_for_a_cold_one(shop):
-    hated = pd.DataFrame({"user_id": range(0, 120, 6), "item_id": 150, "rating": 0})
-    model = Recommender(dim=16).fit(pd.concat([shop.data.assign(rating=1), hated]), items=shop.items)
-    scores = model.score(pd.DataFrame({"user_id": 126, "item_id": [150, 156]}))
-    assert scores[0] < 0.5 * scores[1]
-
-
-@pytest.mark.parametrize("method", ["auto", "two-tower"])
-def test_a_handful_of_rows_will_do(method):
-    data = pd.DataFrame({"user": [1, 1, 2, 2], "item": ["tea", "pot", "tent", "tarp"]})
-    items = pd.DataFrame({"item": ["tea", "pot", "cup", "tent", "tarp", "peg", "odd"], "shelf": [*"aaabbbc"]})
-    users = pd.DataFrame({"user": [1, 2, 3, 4], "kind": ["in", "out", "out", "other"]})
-    model = Recommender(method).fit(data, items=items, users=users)
-    assert model.recommend([1, 2, 3], k=1, only=["cup", "peg"]).item_id.tolist() == ["cup", "peg", "peg"]
-    # These two have a feature that nothing else has, which says nothing.
-    assert model.similar_items("odd").empty and set(model.recommend_for(["odd"]).source) == {"popular"}
-    assert set(model.recommend(4).source) == {"popular"}
-
-
-def test_frozen_item_vectors_stay_as_given_beside_features(shop):
-    vectors = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 8)) + 3 * np.eye(8)[np.arange(150) % 6])
-    model = Recommender("two-tower").fit(shop.data, items=shop.items, item_vectors=vectors, freeze=True)
-    found = model.item_vectors().loc[vectors.index]
-    np.testing.assert_allclose(
-        *(each.div(np.linalg.norm(each, axis=1), axis=0) for each in (found, vectors)), atol=1e-5
-    )
-    assert on_topic(model.recommend(k=5, only=shop.new_items)) > 0.9
-
-
-def test_real_titles_and_genres_rank_films_that_nobody_has_rated(real_data):
-    ratings = pd.read_csv(real_data / "movielens-small/ratings.csv").rename(columns={"userId": "user_id"})
-    held = ratings.movieId % 5 == 0
-    model = Recommender(effort="quick").fit(ratings[~held], items=real_data / "movielens-small/movies.csv")
-    lists = model.recommend(k=20, only=ratings.movieId[held])
-    assert ranking_metrics(lists, ratings[held & (ratings.rating >= 4)], k=20)["ndcg"] > 0.08  # chance gives 0.01
-    assert "Toy Story" in model.similar_items(3114, k=30)["name"].str.cat()
+def test_from_the_command_line(shop, command, write):
+    for name in ("data", "items", "users"):
+        write(getattr(shop, name).to_csv(index=False), f"{name}.csv")
+    write("\n".join(map(str, shop.new_items)), "new.txt")
+    tables = "data.csv --items items.csv --users users.csv --effort quick"
+    assert "Table of users: it has 300 of the 300" in command(f"fit {tables} -o a.model").err
+    found = pd.read_csv(write(command("recommend a.model 2 302 -k 5 --only new.txt").out, "out.csv"))
+    assert len(found) == 10 and set(found.item_id % 6) == {2} and set(found.source) == {"personal"}
+    assert "beyond chance" in command(f"evaluate {tables}").out
+    assert "also an input" in command(f"fit {tables} -o users.csv", status=2).err

@@ -13,7 +13,7 @@ from torch import Tensor
 from recsys_emb import checks
 from recsys_emb.core.distributed import ProcessGroup
 from recsys_emb.core.encoder import CategoryEncoder
-from recsys_emb.core.pretrained import align_vectors
+from recsys_emb.core.pretrained import PretrainedTable
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io.model_file import Checkpoint, checkpoint_in
 from recsys_emb.recommend.data import Histories
@@ -110,7 +110,8 @@ class GivenVectors:
             return None
         if method in ("neighbours", "popular"):
             raise SettingError(f"The method {method!r} has no vectors to start. Fit auto, als, two-tower or sequence.")
-        table, found, _ = align_vectors(vectors, items, torch.Generator().manual_seed(seed))
+        aligned = PretrainedTable.align(vectors, items, torch.Generator().manual_seed(seed))
+        table, found = aligned.weight, aligned.found
         width = checks.whole_number("The width of item_vectors", table.shape[1], most=checks.LARGEST_DIM)
         if dim not in (None, width):
             raise SettingError(f"dim is {dim}, but item_vectors are {width} wide. Leave dim out: it follows them.")

@@ -137,7 +137,7 @@ def test_every_method_and_loss_clears_a_floor_on_real_data(real_data, method, se
 
 
 def test_every_method_gives_the_cpus_answers_on_a_simulated_gpu():
-    script = Path(__file__).resolve().parents[1] / "simulated_gpu.py"
+    script = Path(__file__).resolve().parents[2] / "simulated_gpu.py"
     run = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
 
