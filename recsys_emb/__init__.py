@@ -1,5 +1,6 @@
 """From a ratings file to top-k recommendations, on embeddings."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from recsys_emb.errors import (
     TrainingError,
     UnknownIdError,
 )
+from recsys_emb.pickling import OldClassImporter
 
 if TYPE_CHECKING:
     from recsys_emb.apps.plots import plot_cosines, plot_map, plot_training
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from recsys_emb.text.word_vectors import WordVectors
 
 __version__ = "0.1.0"
+
+sys.meta_path.insert(0, OldClassImporter())
 
 # Imported on first use, so that `recsys-emb --help` does not wait for torch.
 _HOMES = {

@@ -16,10 +16,11 @@ from device_jobs import JOBS, shorten
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from recsys_emb import estimators
 from recsys_emb.core import LSTMTower, trainer
 from recsys_emb.recommend import recommender
 from recsys_emb.recommend.ratings import model
-from recsys_emb.tabular import base, config
+from recsys_emb.tabular import config
 from recsys_emb.text import classifier, word_vectors
 
 _setup_privateuseone_for_python_backend("simulated")
@@ -137,7 +138,7 @@ if __name__ == "__main__":
     torch.Generator, torch.linalg.eigh, LSTMTower.cell = Generator, eigh, Cell
     trainer.Trainer.step = with_no_wait(trainer.Trainer.step)
     shorten(pytest.MonkeyPatch())
-    for module in (recommender, model, trainer, classifier, word_vectors, base, config):
+    for module in (recommender, model, trainer, classifier, word_vectors, estimators, config):
         module.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or JOBS:

@@ -1,20 +1,17 @@
 """What the estimators of tables share: their arguments, their columns and their file."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator
 from torch import nn
 
-from recsys_emb import checks
-from recsys_emb.core.devices import load_network, resolve_device
+from recsys_emb.core.devices import load_network
 from recsys_emb.errors import DataError
-from recsys_emb.estimators import History, pack_parameters, unpack_parameters
-from recsys_emb.io.model_file import open_model, write_model
-from recsys_emb.io.paths import PathLike
+from recsys_emb.estimators import Estimator, History
+from recsys_emb.io.model_file import State
 from recsys_emb.tabular.config import Options, as_frame, is_labelled, listed
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import Target, target_from_state
@@ -29,9 +26,7 @@ class TableModel(NamedTuple):
     history: History
 
 
-class TableEstimator(BaseEstimator):  # type: ignore[misc]
-    _kind: ClassVar[str]
-
+class TableEstimator(Estimator[TableModel]):
     def __init__(
         self,
         dim: int | str | Mapping[Any, int] = "auto",
@@ -51,33 +46,6 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         self.device = device
         self.progress = progress
 
-    def save(self, path: PathLike) -> None:
-        """Write one file that holds everything, the columns' values included."""
-        model = self._model
-        state = {
-            "parameters": pack_parameters(self.get_params(deep=False)),
-            "schema": model.schema.state(),
-            "labelled": model.labelled,
-            "target": model.target and model.target.state(),
-            "weights": {name: tensor.cpu() for name, tensor in model.module.state_dict().items()},
-            "epochs": model.epochs,
-            "history": model.history,
-        }
-        write_model(path, self._kind, state)
-
-    @classmethod
-    def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
-        place = resolve_device(device)
-        with open_model(path, cls._kind) as state:
-            schema, target = Schema.from_state(state["schema"]), state["target"] and target_from_state(state["target"])
-            module = load_network(lambda: cls._blank(schema, target), state["weights"])
-            fitted = TableModel(schema, state["labelled"], target, module.to(place), state["epochs"], state["history"])
-            estimator = cls(**unpack_parameters(state["parameters"]), device=device)._adopt(fitted)
-            answers = estimator._answers(schema.example())  # what is wrong shows now, and not at some later request
-            if not np.isfinite(answers.numpy()).all():
-                raise ValueError("its answers are not finite")
-        return estimator
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.allow_nan = True
@@ -88,9 +56,27 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         """A module of the shape that `fit` leaves."""
         raise NotImplementedError
 
-    @property
-    def _model(self) -> TableModel:
-        return checks.fitted(self, vars(self).get("_fitted"))
+    def _model_state(self) -> State:
+        model = self._model
+        return {
+            "schema": model.schema.state(),
+            "labelled": model.labelled,
+            "target": None if model.target is None else model.target.state(),
+            "weights": {name: tensor.cpu() for name, tensor in model.module.state_dict().items()},
+            "epochs": model.epochs,
+            "history": model.history,
+        }
+
+    def _restore(self, state: State) -> None:
+        schema = Schema.from_state(state["schema"])
+        target = target_from_state(state["target"]) if state["target"] else None
+        module = load_network(lambda: self._blank(schema, target), state["weights"]).to(self._device)
+        model = TableModel(schema, state["labelled"], target, module, state["epochs"], state["history"])
+        self._set_model(model, self._device)
+
+    def _check_loaded(self) -> None:
+        if not self._answers(self._model.schema.example()).isfinite().all():
+            raise ValueError("its answers are not finite")
 
     def _begin(self, X: Any) -> tuple[pd.DataFrame, Options]:
         frame = as_frame(X)
@@ -98,7 +84,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             raise DataError(f"The table has {len(frame)} rows and {frame.shape[1]} columns. It needs some of each.")
         return frame, Options.checked(self.get_params(deep=False), frame)
 
-    def _adopt(self, model: TableModel) -> Self:
+    def _set_model(self, model: TableModel, device: torch.device) -> Self:
+        self._device = device
         schema = model.schema
         model.module.eval().requires_grad_(False)
         self._fitted, self.epochs_, self.n_features_in_ = model, model.epochs, len(schema.names)

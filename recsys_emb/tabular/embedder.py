@@ -123,7 +123,7 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
             network, folds, epochs, history = train_supervised(schema, rows, target, truth, options, one_head=True)
             vectors = rows.answers(network.towers, folds)
             towers = network.towers.merged()
-        self._adopt(TableModel(schema, is_labelled(X), target, towers, epochs, history))
+        self._set_model(TableModel(schema, is_labelled(X), target, towers, epochs, history), options.device)
         return frame, vectors
 
     def _column(self, name: str, vectors: Tensor) -> np.ndarray:

@@ -28,7 +28,9 @@ class TablePredictor(TableEstimator):
         if unused := [name for name in schema.names if name not in {*schema.categories, *schema.numbers}]:
             warnings.warn(f"Not used, being neither numbers nor among columns: {listed(unused)}.", stacklevel=2)
         network, _, epochs, history = train_supervised(schema, rows, target, truth, options, one_head=False)
-        return self._adopt(TableModel(schema, is_labelled(X), target, _exact(network), epochs, history))
+        return self._set_model(
+            TableModel(schema, is_labelled(X), target, _exact(network), epochs, history), options.device
+        )
 
     @classmethod
     def _blank(cls, schema: Schema, target: Any) -> nn.Module:

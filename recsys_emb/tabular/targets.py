@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from recsys_emb import checks
 from recsys_emb.errors import DataError
-from recsys_emb.estimators import encode_labels, label_column, pack_classes, unpack_classes
+from recsys_emb.estimators import check_labels, encode_labels, pack_classes, unpack_classes
 from recsys_emb.features.cells import measure_of
 from recsys_emb.io.model_file import State
 
@@ -94,7 +94,7 @@ KINDS: dict[str, type[Target]] = {"classes": Classes, "number": Number}
 
 def fit_target(y: Any, row_count: int, kind: str) -> tuple[Target, Tensor]:
     """Under `auto`, floats are a number, and so are integers with many values. All else is classes."""
-    column = label_column(y, row_count, "row")
+    column = check_labels(y, row_count, "row")
     if checks.one_of("target_type", kind, ("auto", *KINDS)) == "auto":
         many = pd.api.types.infer_dtype(column) != "integer" or len(pd.unique(column)) > MOST_INTEGER_CLASSES
         is_numeric = measure_of(pd.Series(column)) == "number" and getattr(y, "dtype", None) != "category"

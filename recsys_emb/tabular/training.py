@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from recsys_emb.core.devices import build_for_training, move, seeded
 from recsys_emb.core.losses import sampled_softmax_loss
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.estimators import History, history_of
+from recsys_emb.estimators import History, loss_history
 from recsys_emb.features.category_tower import Cells, steer
 from recsys_emb.features.fields import averaged, terms
 from recsys_emb.tabular.config import Options
@@ -87,7 +87,7 @@ def train_supervised(
         patience=max(2, PATIENT_STEPS * size // rows.size),
     )
     epochs = options.epochs or 1 + int(np.argmax([epoch["score"] for epoch in trainer.history]))
-    history = history_of(trainer, (MEMBERS - 1) * rows.size / math.ceil(rows.size / size), held_out)
+    history = loss_history(trainer, (MEMBERS - 1) * rows.size / math.ceil(rows.size / size), held_out)
     return Trained(network.requires_grad_(False), folds, epochs, history)
 
 
@@ -150,7 +150,7 @@ def train_unsupervised(schema: Schema, rows: Rows, options: Options) -> tuple[To
         progress=options.progress,
         distributed=False,
     ).fit(lambda: _batches(rows, batches), epochs=epochs)
-    return model.towers.requires_grad_(False), history_of(trainer, rows.size / batches)
+    return model.towers.requires_grad_(False), loss_history(trainer, rows.size / batches)
 
 
 def _batches(rows: Rows, count: int) -> Iterator[tuple[Rows, list[Cells]]]:

@@ -5,31 +5,28 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.base import ClassifierMixin, TransformerMixin
 
-from recsys_emb import checks
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.pretrained import Coverage
+from recsys_emb.errors import SettingError
 from recsys_emb.estimators import (
+    Estimator,
+    check_labels,
     class_weights,
     encode_labels,
-    label_column,
     pack_classes,
-    pack_parameters,
     seed_from,
     unpack_classes,
-    unpack_parameters,
 )
-from recsys_emb.features.tokenizers import Tokenizer, as_texts
-from recsys_emb.io.model_file import open_model, write_model
+from recsys_emb.features.tokenizers import Tokenizer, as_texts, check_tokenizer, splitter
+from recsys_emb.io.model_file import State
 from recsys_emb.io.paths import PathLike
 from recsys_emb.text.model import Options, TextModel
 from recsys_emb.text.word_vectors import WordVectors
 
-_KIND = "TextClassifier"
 
-
-class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  # type: ignore[misc]
     """Classifies strings, in English, Japanese or another language.
 
     `tower` is `bag` (word and character n-grams), `mean`, `lstm`, `gru` or `transformer`. `vectors`, a path or
@@ -42,6 +39,8 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
     >>> model.predict(["良い本", "悪い本"]).tolist()
     [1, 0]
     """
+
+    _kind = "TextClassifier"
 
     def __init__(
         self,
@@ -74,13 +73,14 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
         """`X` is strings, in a list or one column. A missing one counts as empty."""
         texts = as_texts(X)
         options, device = Options.checked(self.get_params(deep=False), len(texts)), resolve_device(self.device)
-        classes, codes = encode_labels(label_column(y, len(texts), "text"))
+        classes, codes = encode_labels(check_labels(y, len(texts), "text"))
         weights = class_weights(self.class_weight, classes, codes)
         seed = seed_from(self.random_state)
-        model = TextModel.fit(texts, torch.from_numpy(codes), options, seed, device, self.progress)
+        tokenizer = options.tokenizer_for(texts)
+        model = TextModel.fit(texts, torch.from_numpy(codes), tokenizer, options, seed, device, self.progress)
         # Weighing a class in the loss comes to the same as this, but would overfit its few texts.
         model.network.head.bias.detach().add_(torch.from_numpy(np.log(weights)).float().to(device))
-        return self._adopt(model, classes)
+        return self._set_model(model, classes, tokenizer, device)
 
     def predict(self, X: Any) -> np.ndarray:
         best = self.predict_proba(X).argmax(1)
@@ -88,27 +88,14 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""
-        return self._model.logits(as_texts(X)).double().softmax(1).numpy()
+        return self._model.logits(as_texts(X), self.tokenizer_).double().softmax(1).numpy()
 
     def transform(self, X: Any) -> np.ndarray:
         """The vector of each text, from which it is classified. An empty text gives zeros."""
-        return self._model.vectors(as_texts(X)).numpy()
+        return self._model.vectors(as_texts(X), self.tokenizer_).numpy()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array([f"text_{column}" for column in range(self._model.network.head.in_features)], object)
-
-    def save(self, path: PathLike) -> None:
-        """Write one file that holds everything, the words of the training texts included."""
-        state = self._model.state()
-        parameters, classes = pack_parameters(self.get_params(deep=False)), pack_classes(self.classes_)
-        write_model(path, _KIND, {"parameters": parameters, "classes": classes, **state})
-
-    @classmethod
-    def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
-        place = resolve_device(device)
-        with open_model(path, _KIND) as state:
-            estimator = cls(**unpack_parameters(state["parameters"]), device=device)
-            return estimator._adopt(TextModel.from_state(state, place), unpack_classes(state["classes"]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -117,12 +104,27 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type:
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    @property
-    def _model(self) -> TextModel:
-        return checks.fitted(self, vars(self).get("_fitted"))
+    def _model_state(self) -> State:
+        tokenizer = None if callable(self.tokenizer_) else self.tokenizer_  # a pickle keeps it as an attribute
+        return {"classes": pack_classes(self.classes_), "tokenizer": tokenizer, **self._model.state()}
 
-    def _adopt(self, model: TextModel, classes: np.ndarray) -> Self:
-        self._fitted, self.classes_, self.history_ = model, classes, model.history
-        self.tokenizer_, self.dim_, self.epochs_ = model.tokenizer, model.network.dim, model.epochs
+    def _restore(self, state: State) -> None:
+        model = TextModel.from_state(state, self._device)
+        self._set_model(model, unpack_classes(state["classes"]), state["tokenizer"], self._device)
+
+    def _check_savable(self) -> None:
+        if callable(self.tokenizer_):
+            raise SettingError(
+                "A model file holds no code, so it cannot hold a callable tokenizer. Join your tokens with spaces "
+                "and fit with tokenizer='words', or keep the model with joblib."
+            )
+
+    def _check_loaded(self) -> None:
+        splitter(check_tokenizer(self.tokenizer_))  # it may need an extra
+
+    def _set_model(self, model: TextModel, classes: np.ndarray, tokenizer: Tokenizer, device: torch.device) -> Self:
+        self._fitted, self._device = model, device
+        self.classes_, self.tokenizer_ = classes, tokenizer
+        self.dim_, self.epochs_, self.history_ = model.network.dim, model.epochs, model.history
         self.coverage_: Coverage | None = model.coverage
         return self

@@ -57,10 +57,12 @@ class Options:
             None if "epochs" in auto else checks.whole_number("epochs", given["epochs"]),
         )
 
+    def tokenizer_for(self, texts: Sequence[str]) -> Tokenizer:
+        return tokenizers.resolve_tokenizer(self.tokenizer, texts, needs_words=self.vectors is not None)
+
 
 @dataclass(frozen=True)
 class TextModel:
-    tokenizer: Tokenizer
     fields: Mapping[str, Field]
     network: Network
     epochs: int
@@ -72,12 +74,12 @@ class TextModel:
         cls,
         texts: Sequence[str],
         labels: Tensor,
+        tokenizer: Tokenizer,
         options: Options,
         seed: int,
         device: torch.device,
         progress: bool | None,
     ) -> Self:
-        tokenizer = tokenizers.resolve_tokenizer(options.tokenizer, texts, needs_words=options.vectors is not None)
         class_count = int(labels.max()) + 1
         fields: dict[str, Field] = {}
         given = None
@@ -96,22 +98,16 @@ class TextModel:
         fitting = Fitting(
             build, _read(texts, fields, tokenizer), labels, RECIPES[options.tower], seed, device, progress
         )
-        return cls(tokenizer, fields, *fitting.run(options.epochs), given.coverage if given else None)
+        return cls(fields, *fitting.run(options.epochs), given.coverage if given else None)
 
-    def logits(self, texts: Sequence[str]) -> Tensor:
-        return in_batches(self.network, _read(texts, self.fields, self.tokenizer), self.network.device)
+    def logits(self, texts: Sequence[str], tokenizer: Tokenizer) -> Tensor:
+        return in_batches(self.network, _read(texts, self.fields, tokenizer), self.network.device)
 
-    def vectors(self, texts: Sequence[str]) -> Tensor:
-        return in_batches(self.network.vectors, _read(texts, self.fields, self.tokenizer), self.network.device)
+    def vectors(self, texts: Sequence[str], tokenizer: Tokenizer) -> Tensor:
+        return in_batches(self.network.vectors, _read(texts, self.fields, tokenizer), self.network.device)
 
     def state(self) -> State:
-        if callable(self.tokenizer):
-            raise SettingError(
-                "A model file holds no code, so it cannot hold a callable tokenizer. Join your tokens with spaces "
-                "and fit with tokenizer='words', or keep the model with joblib."
-            )
         return {
-            "tokenizer": self.tokenizer,
             "fields": {name: field.state() for name, field in self.fields.items()},
             "tower": self.network.kind,
             "dim": self.network.dim,
@@ -123,8 +119,6 @@ class TextModel:
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
-        # A missing extra is reported now, not at the first request.
-        tokenizers.splitter(tokenizers.check_tokenizer(state["tokenizer"]))
         fields: dict[str, Field] = {
             name: (TokenField if name == "tokens" else NgramField).from_state(saved)
             for name, saved in state["fields"].items()
@@ -132,7 +126,7 @@ class TextModel:
         class_count = len(state["classes"]["values"])
         network = load_network(lambda: Network(state["tower"], fields, state["dim"], class_count), state["weights"])
         coverage = state["coverage"] and Coverage.from_state(state["coverage"])
-        return cls(state["tokenizer"], fields, network.to(device).eval(), state["epochs"], state["history"], coverage)
+        return cls(fields, network.to(device).eval(), state["epochs"], state["history"], coverage)
 
 
 def _read(texts: Sequence[str], fields: Mapping[str, Field], tokenizer: Tokenizer) -> Texts:

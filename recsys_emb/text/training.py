@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from recsys_emb.core.devices import move, seeded
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.estimators import History, history_of
+from recsys_emb.estimators import History, loss_history
 from recsys_emb.text.fields import Texts, batch, in_batches, shuffled, take
 from recsys_emb.text.network import Network
 from recsys_emb.validation.splits import stratified_folds
@@ -121,7 +121,7 @@ class Fitting:
 
     def _history(self, trainer: Trainer, subsets: Sequence[Tensor], held_out: Sequence[float] = ()) -> History:
         batches = sum(math.ceil(len(subset) / self._batch_size) for subset in subsets)
-        return history_of(trainer, sum(map(len, subsets)) / batches, held_out)
+        return loss_history(trainer, sum(map(len, subsets)) / batches, held_out)
 
     @property
     def _batch_size(self) -> int:

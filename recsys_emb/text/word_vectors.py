@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from recsys_emb import checks, ids
 from recsys_emb.core.devices import resolve_device
-from recsys_emb.core.encoder import RESERVED, UNKNOWN
+from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.dense import DotTable
 from recsys_emb.core.pretrained import keys_and_matrix
@@ -22,12 +22,14 @@ from recsys_emb.errors import DataError, UnknownIdError
 from recsys_emb.estimators import History
 from recsys_emb.features import tokenizers
 from recsys_emb.features.tokenizers import Tokenizer, as_tokens
+from recsys_emb.io.model_file import State
 from recsys_emb.io.paths import PathLike
 from recsys_emb.io.word_vectors import read_vectors, write_vectors
+from recsys_emb.pickling import SavedStateMixin
 from recsys_emb.text import word2vec
 
 
-class WordVectors:
+class WordVectors(SavedStateMixin):
     """Made by `load`, by `train`, or from a dict or a DataFrame indexed by word. Words are matched exactly.
 
     >>> vectors = WordVectors({"王": [1, 1, 0], "女王": [1, 0, 1], "男": [0, 1, 0], "女": [0, 0, 1], "犬": [-1, 0, 0]})
@@ -36,6 +38,8 @@ class WordVectors:
     >>> vectors["犬"].tolist(), "猫" in vectors, len(vectors)
     ([-1.0, 0.0, 0.0], False, 5)
     """
+
+    _state_attributes = ("_words", "_matrix", "_directions")
 
     def __init__(self, vectors: Any, *, device: str | torch.device = "auto") -> None:
         self._device = resolve_device(device)
@@ -137,6 +141,12 @@ class WordVectors:
 
     def __repr__(self) -> str:
         return f"<WordVectors, {format_count(len(self), 'word')}, {self.dim} dimensions>"
+
+    def _state(self) -> State:
+        return {"words": self._words.categories, "matrix": self._matrix}
+
+    def _restore(self, state: State) -> None:
+        self._words, self._matrix = CategoryEncoder.from_categories(state["words"]), state["matrix"]
 
     @cached_property
     def _directions(self) -> DotTable:
