@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from recsys_emb.errors import MissingExtraError
 
-_EXTRAS = {"ja": ("fugashi", "unidic-lite"), "plot": ("matplotlib",), "serve": ("fastapi", "uvicorn")}
+_EXTRAS = {"ja": ("fugashi", "unidic-lite"), "plot": ("matplotlib", "adjustText"), "serve": ("fastapi", "uvicorn")}
 
 
 def has_extra(extra: str) -> bool:

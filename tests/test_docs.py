@@ -21,7 +21,7 @@ import recsys_emb.core
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "README.ja.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN_ELSEWHERE = ("pip", "make", "torchrun", ".venv/bin/python")
-pytestmark = pytest.mark.filterwarnings("ignore:No font has letters")
+pytestmark = pytest.mark.filterwarnings("ignore:Glyph .* missing from")  # where there is no Japanese font
 
 
 def blocks(page):

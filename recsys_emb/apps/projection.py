@@ -1,4 +1,4 @@
-"""A recommender's items with their labels and vectors, and vectors projected onto a plane."""
+"""What the plots and the report share: a recommender's item labels and vectors, and their projection to a plane."""
 
 import numpy as np
 import pandas as pd
@@ -9,31 +9,31 @@ from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.recommend.recommender import Recommender
 
-MOST_POINTS = 1000  # that are drawn unless more are asked for by name; t-SNE takes seconds for so many
-FEW_POINTS = 50
+MAP_POINTS = 1000  # drawn unless more are asked for by key; t-SNE takes seconds for so many
+MAX_PCA_POINTS = 50  # for more, `auto` is t-SNE
 
 
-def labelled_items(model: Recommender) -> pd.DataFrame:
-    """Its `catalogue`, with a `label`: the item's name, or else its ID."""
+def item_labels(model: Recommender) -> pd.Series:
+    """Each item's name, or else its ID as text. They are indexed by ID, most popular first."""
     items = model.catalogue()
-    ids = items.index.astype(str)
-    return items.assign(label=items["name"].mask(items["name"] == "", ids) if "name" in items else ids)
+    ids = pd.Series(items.index.astype(str), items.index)
+    return items["name"].mask(items["name"] == "", ids) if "name" in items else ids
 
 
-def item_directions(model: Recommender) -> pd.DataFrame:
-    """Unit vectors by item ID, which every method has."""
+def unit_item_vectors(model: Recommender) -> pd.DataFrame:
+    """Unit vectors indexed by item ID. Unlike `item_vectors`, every method has them."""
     fitted = model._model
     return pd.DataFrame(fitted.similarity_vectors[RESERVED:].cpu().numpy(), fitted.items.categories, copy=False)
 
 
-def on_a_plane(vectors: np.ndarray, method: str = "auto") -> np.ndarray:
-    """`pca` keeps the long distances, and `tsne` who is near whom. `auto` is the first for a few points."""
-    count, vectors = len(vectors), vectors.astype(np.float64)
+def project_2d(vectors: np.ndarray, method: str = "auto") -> np.ndarray:
+    """Two coordinates for each vector. `pca` keeps the long distances, and `tsne` the near neighbours."""
     if checks.one_of("method", method, ("auto", "pca", "tsne")) == "auto":
-        method = "pca" if count <= FEW_POINTS else "tsne"
+        method = "pca" if len(vectors) <= MAX_PCA_POINTS else "tsne"
+    vectors = vectors.astype(np.float64)
     if (vectors == vectors[0]).all():
-        return np.zeros((count, 2))
+        return np.zeros((len(vectors), 2))
     vectors = np.pad(vectors / np.abs(vectors).max(), ((0, 0), (0, 1)))  # there may have been only one dimension
     if method == "pca":
         return PCA(2, random_state=0).fit_transform(vectors)
-    return TSNE(perplexity=min(30, count / 4), max_iter=500, random_state=0).fit_transform(vectors)
+    return TSNE(perplexity=min(30, len(vectors) / 4), max_iter=500, random_state=0).fit_transform(vectors)

@@ -74,12 +74,26 @@ def test_words_are_mapped_by_direction_and_a_dataframe_as_it_is(ax):
 def test_a_crowded_map_keeps_groups_together_and_no_two_labels_meet(ax):
     groups = np.arange(90) % 3
     vectors = pd.DataFrame(np.eye(3)[groups] + np.random.default_rng(0).normal(0, 0.1, (90, 3))).rename("row {}".format)
-    plane = places(plot_map(vectors, ax=ax))
+    plane = places(plot_map(vectors, labels=30, ax=ax))
     distances = np.linalg.norm(plane[:, None] - plane, axis=2) + np.diag([np.inf] * 90)
     assert (groups[distances.argmin(1)] == groups).all()
     ax.figure.draw_without_rendering()
     boxes = [Text.get_window_extent(text) for text in ax.texts]
-    assert 3 < len(boxes) < 50 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert len(boxes) == 30 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+@pytest.mark.filterwarnings("ignore:The .warn. method is deprecated")  # adjustText calls it
+def test_labels_are_placed_the_same_way_each_time_and_in_silence(capsys, caplog):
+    vectors = pd.DataFrame(np.ones((12, 2))).rename("the label of row {:020}".format)
+    maps = [plot_map(vectors, ax=Figure((1.5, 2)).subplots()) for _ in range(2)]  # too narrow for them ever to part
+    first, second = ([text.get_position() for text in ax.texts] for ax in maps)
+    assert np.array_equal(first, second) and capsys.readouterr() == ("", "") and not caplog.records
+
+
+@pytest.mark.parametrize(("labels", "drawn"), [(0, 0), (2, 2), (1000, 3)])
+def test_the_number_of_labels_is_as_asked_up_to_a_limit(ax, labels, drawn, monkeypatch):
+    monkeypatch.setattr(plots, "MAX_MAP_LABELS", 3)
+    assert texts(plot_map(WORDS, labels=labels, ax=ax).texts) == list(WORDS)[:drawn]
 
 
 @pytest.mark.parametrize("method", ["pca", "tsne"])
@@ -96,23 +110,19 @@ def test_a_label_is_never_mathematics_and_a_long_one_is_cut(ax, plot):
 
 
 @pytest.mark.parametrize("plot", [plot_cosines, plot_map])
-def test_japanese_is_drawn_in_a_font_that_matplotlib_has_not_listed_yet(ax, plot, monkeypatch):
-    if not plots._japanese_font():
+def test_japanese_is_drawn_with_no_warning_and_no_log_line(ax, plot, caplog):
+    if set(plots.JAPANESE_FONTS).isdisjoint(font_manager.get_font_names()):
         pytest.skip("there is no Japanese font")
-    listed = [font for font in font_manager.fontManager.ttflist if font.name not in plots.JAPANESE_FONTS]
-    files = {font.fname for font in font_manager.fontManager.ttflist if font.name in plots.JAPANESE_FONTS}
-    monkeypatch.setattr(font_manager.fontManager, "ttflist", [font for font in listed if font.fname not in files])
-    plots._japanese_font.cache_clear()
-    plot(JAPANESE, ax=ax)
-    assert texts(ax.get_yticklabels() or ax.texts) == list(JAPANESE)
+    plot(JAPANESE, ax=ax).figure.savefig(io.BytesIO(), dpi=20)  # a missing glyph warns, which is an error here
+    assert texts(ax.get_yticklabels() or ax.texts) == list(JAPANESE) and not caplog.records
 
 
 @pytest.mark.parametrize("plot", [plot_cosines, plot_map])
-def test_with_no_such_font_one_warning_names_it(ax, plot, monkeypatch):
-    monkeypatch.setattr(plots, "_japanese_font", list)
-    with pytest.warns(UserWarning, match="'東京都'.*fonts-noto-cjk") as caught:
-        plot(JAPANESE, ax=ax).figure.savefig(io.BytesIO())
-    assert len(caught) == 1 and caught[0].filename == __file__
+def test_with_no_japanese_font_it_is_still_drawn_and_matplotlib_warns(plot, monkeypatch, caplog):
+    monkeypatch.setattr(plots, "JAPANESE_FONTS", ("No Such Font",))
+    with pytest.warns(UserWarning, match="Glyph .* missing from"):
+        plot(JAPANESE, ax=Figure().subplots()).figure.savefig(io.BytesIO(), dpi=20)
+    assert not caplog.records
 
 
 @pytest.mark.parametrize(
@@ -141,7 +151,8 @@ def test_without_axes_there_is_a_new_figure_and_without_the_extra_its_command(mo
     assert plot_map(WORDS).figure is pyplot.gcf()
     pyplot.close()
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(MissingExtraError, match="pip install matplotlib"):
+    monkeypatch.delattr(plots, "project_2d")  # the slow step must not come first
+    with pytest.raises(MissingExtraError, match="pip install matplotlib adjustText"):
         plot_map(WORDS)
 
 

@@ -46,9 +46,9 @@ def test_samples_show_training_rows_and_the_models_own_lists(evaluation, odd):
     for sample in samples:
         had, held = (rows.item_id[rows.user_id == sample.user] for rows in evaluation.tested[:2])
         lists = evaluation.model.recommend(sample.user, explain=True)
-        assert [item.label for item in sample.latest] == labels[had[::-1]].tolist()
+        assert [label for label, _ in sample.latest] == labels[had[::-1]].tolist()
         reasons = [labels[because].tolist() for because in lists.because]
-        assert sample.offered == list(zip(labels[lists.item_id], reasons, lists.item_id.isin(held), strict=True))
+        assert sample.recommended == list(zip(labels[lists.item_id], reasons, lists.item_id.isin(held), strict=True))
 
 
 @pytest.mark.parametrize("method", ["als", "neighbours"])

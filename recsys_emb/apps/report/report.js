@@ -1,9 +1,9 @@
 const map = document.querySelector("#map");
 if (map) {
-  const [plane, tip, finder, tally] = ["svg", "output", "input", "small"].map((tag) => map.querySelector(tag));
-  const dots = [...plane.children];
+  const [svg, tooltip, searchBox, matchCount] = ["svg", "output", "input", "small"].map((tag) => map.querySelector(tag));
+  const dots = [...svg.children];
   // Without differences of case, width, accents or kana, as in the server's search.
-  const plain = (text) =>
+  const normalize = (text) =>
     text
       .normalize("NFKD")
       .toLowerCase()
@@ -12,40 +12,40 @@ if (map) {
       .replaceAll("〜", "~")
       .replaceAll("−", "-")
       .normalize("NFC");
-  const texts = new Map(dots.map((dot) => [dot, plain(`${dot.dataset.id} ${dot.dataset.name}`)]));
-  const REACH = 24; // pixels: a finger cannot hit a dot exactly
+  const texts = new Map(dots.map((dot) => [dot, normalize(`${dot.dataset.id} ${dot.dataset.name}`)]));
+  const TOUCH_RADIUS = 24; // pixels: a finger cannot hit a dot exactly
   let shown = dots;
   let marked;
 
   function mark(dot) {
     marked?.classList.remove("marked");
     marked = dot;
-    tip.hidden = !dot;
+    tooltip.hidden = !dot;
     if (!dot) return;
     dot.classList.add("marked");
-    tip.textContent = dot.dataset.name;
-    const across = (100 * dot.cx.baseVal.value) / plane.viewBox.baseVal.width;
-    const down = (100 * dot.cy.baseVal.value) / plane.viewBox.baseVal.height;
-    const translate = `${-across}% ${down < 15 ? "1rem" : "calc(-100% - 1rem)"}`; // so that it stays within the map
-    Object.assign(tip.style, { left: `${across}%`, top: `${down}%`, translate });
+    tooltip.textContent = dot.dataset.name;
+    const left = (100 * dot.cx.baseVal.value) / svg.viewBox.baseVal.width;
+    const top = (100 * dot.cy.baseVal.value) / svg.viewBox.baseVal.height;
+    const translate = `${-left}% ${top < 15 ? "1rem" : "calc(-100% - 1rem)"}`; // so that it stays within the map
+    Object.assign(tooltip.style, { left: `${left}%`, top: `${top}%`, translate });
   }
 
   function markNearest({ clientX, clientY }) {
-    const toScreen = plane.getScreenCTM();
+    const toScreen = svg.getScreenCTM();
     const distances = shown.map((dot) => {
       const { x, y } = new DOMPoint(dot.cx.baseVal.value, dot.cy.baseVal.value).matrixTransform(toScreen);
       return Math.hypot(x - clientX, y - clientY);
     });
-    mark(shown[distances.indexOf(Math.min(REACH, ...distances))]);
+    mark(shown[distances.indexOf(Math.min(TOUCH_RADIUS, ...distances))]);
   }
 
-  plane.addEventListener("pointermove", markNearest);
-  plane.addEventListener("pointerdown", markNearest);
-  plane.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && mark());
-  finder.addEventListener("input", () => {
-    const words = plain(finder.value).split(/\s+/).filter(Boolean);
+  svg.addEventListener("pointermove", markNearest);
+  svg.addEventListener("pointerdown", markNearest);
+  svg.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && mark());
+  searchBox.addEventListener("input", () => {
+    const words = normalize(searchBox.value).split(/\s+/).filter(Boolean);
     shown = dots.filter((dot) => !dot.classList.toggle("faded", !words.every((word) => texts.get(dot).includes(word))));
-    tally.textContent = words.length ? `${shown.length} found on the map` : "";
+    matchCount.textContent = words.length ? `${shown.length} found on the map` : "";
     mark(words.length ? shown[0] : undefined);
   });
 }
