@@ -22,9 +22,8 @@ class Client:
     def send(self, path, body=None, method=None, **headers):
         """The status, and the answer's JSON. A body that is a dict is sent as JSON, and any other as it is."""
         content = json.dumps(body) if isinstance(body, dict) else body
-        headers = {"Content-Type": "application/json"} | {
-            name.replace("_", "-"): each for name, each in headers.items()
-        }
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        headers.setdefault("Content-Type", "application/json")
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request(method or ("GET" if body is None else "POST"), path, content, headers)
             response = connection.getresponse()
@@ -39,11 +38,9 @@ class Client:
 @contextmanager
 def serving(path):
     notes = []
-    with app.prepared(path, "127.0.0.1", 0, "cpu", notes.append) as (server, listener):
-        client, thread = (
-            Client(listener.getsockname()[1], notes),
-            threading.Thread(target=server.run, args=[[listener]]),
-        )
+    with app.open_server(path, "127.0.0.1", 0, "cpu", notes.append) as (server, listener):
+        client = Client(listener.getsockname()[1], notes)
+        thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         try:
             yield client

@@ -1,1 +1,1 @@
-"""Thin ways in: parse, call the library, show."""
+"""The command, the server, the report and the plots. They only call the library and show its results."""

@@ -1,4 +1,4 @@
-"""HTML, for pages and notebooks. Each template lies beside its code, and whatever is put into one stays text."""
+"""HTML for pages and notebooks, from Jinja2 templates that lie beside their code and escape every value."""
 
 import base64
 import hashlib
@@ -13,10 +13,10 @@ from recsys_emb.display import escape_controls, format_count
 
 
 class Displayed:
-    """A notebook shows it as a template does. Left to itself, that is its printed lines of `Label: text`."""
+    """A mixin for results that notebooks and templates show as HTML: by default, their printed `Label: text` lines."""
 
     def __html__(self, without: Collection[str] = ()) -> str:
-        """`without` the lines that have these labels."""
+        """The HTML that Jinja2 inserts for this object, less the lines whose labels are in `without`."""
         return render("markup/lines.html", lines=repr(self).split("\n"), without=without)
 
     def _repr_html_(self) -> str:
@@ -24,29 +24,30 @@ class Displayed:
 
 
 def for_a_notebook(shown: Displayed, heading: str = "") -> str:
+    """The object's HTML with its styles, which apply to nothing else in the notebook."""
     return render("markup/notebook.html", shown=shown, heading=heading)
 
 
-def render(template: str, **facts: Any) -> str:
-    """`template` is a path within the package."""
-    return _environment().get_template(template).render(facts)
+def render(template: str, **variables: Any) -> str:
+    """Fill in a template, which is named by its path within the package."""
+    return _environment().get_template(template).render(variables)
 
 
-def render_page(template: str, **facts: Any) -> str:
-    """With the script of the same name. The page's policy lets that one run, and no other."""
-    script = _source(template.removesuffix(".html") + ".js")
+def render_page(template: str, **variables: Any) -> str:
+    """Fill in a whole page, with the script of the same name. Its security policy lets no other script run."""
+    script = _read_resource(template.removesuffix(".html") + ".js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return render(template, script=script, digest=digest, **facts)
+    return render(template, script=script, digest=digest, **variables)
 
 
-def _source(path: str) -> str:
+def _read_resource(path: str) -> str:
     return resources.files("recsys_emb").joinpath(path).read_text("utf-8")
 
 
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_source),
+        loader=jinja2.FunctionLoader(_read_resource),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: escape_controls(value) if type(value) is str else value,

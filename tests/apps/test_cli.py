@@ -118,9 +118,10 @@ def test_bad_input_gets_one_clear_line(run, write, tmp_path, line, message):
     assert not (tmp_path / "b.model").exists()
 
 
-def test_help_does_not_import_torch():
+def test_help_imports_neither_torch_nor_pandas():
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
-    assert done.returncode == 0 and "recommend" in done.stdout and "torch" not in done.stderr
+    assert done.returncode == 0 and "recommend" in done.stdout
+    assert "torch" not in done.stderr and "pandas" not in done.stderr
 
 
 def test_version(command):
@@ -147,11 +148,11 @@ def test_an_interrupted_write_ends_quietly_and_leaves_nothing(write, number):
 import signal, sys
 from recsys_emb.apps.cli import main
 from recsys_emb.apps.cli.commands import app
-from recsys_emb.io.paths import replacing
+from recsys_emb.io.paths import atomic_write
 
 @app.command()
 def halfway(path: str):
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_text("half")
         signal.raise_signal({int(number)})
 

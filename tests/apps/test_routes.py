@@ -12,7 +12,7 @@ from servers import serving
 
 from recsys_emb import Recommender, UnknownIdError
 from recsys_emb.apps.server.batcher import Batcher
-from recsys_emb.apps.server.guards import LARGEST_BODY
+from recsys_emb.apps.server.guards import MAX_BODY_BYTES
 
 
 def as_items(table):
@@ -127,7 +127,7 @@ def test_a_search_gives_the_exact_id_and_then_the_most_popular(server, model):
         ("/recommendations", "[]", 422, "JSON object"),
         ("/recommendations", '{"items": ["犬"]}'.encode("cp932"), 422, "UTF-8"),
         pytest.param("/recommendations", "[" * 10**5, 422, "nested", id="deep"),
-        pytest.param("/recommendations", " " * (LARGEST_BODY + 1), 413, "1,048,576 bytes", id="large"),
+        pytest.param("/recommendations", " " * (MAX_BODY_BYTES + 1), 413, "1,048,576 bytes", id="large"),
         pytest.param("/users/7/recommendations", [b" " * 2**16] * 200, 413, "1,048,576 bytes", id="chunked"),
     ],
 )
@@ -177,10 +177,10 @@ def test_clients_at_once_each_get_their_own_answer(server):
 
 
 def test_questions_that_wait_are_asked_together_and_fail_alone(monkeypatch):
-    monkeypatch.setattr("recsys_emb.apps.server.batcher.LARGEST_BATCH", 3)
-    batcher, is_free, asked = Batcher(SimpleNamespace(served=None)), threading.Event(), []
+    monkeypatch.setattr("recsys_emb.apps.server.batcher.MAX_BATCH_SIZE", 3)
+    batcher, is_free, asked = Batcher(SimpleNamespace(current=None)), threading.Event(), []
 
-    def ask(served, subjects, k):
+    def ask(loaded, subjects, k):
         is_free.wait()
         asked.append("".join(subjects))
         if "?" in subjects:

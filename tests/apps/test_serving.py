@@ -1,5 +1,6 @@
 import ipaddress
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -32,7 +34,7 @@ def soon(holds):
 
 
 def test_an_update_is_taken_up_with_no_failed_request(own_file, monkeypatch):
-    monkeypatch.setattr(watcher, "PAUSE", 0.02)
+    monkeypatch.setattr(watcher, "POLL_SECONDS", 0.02)
     done = threading.Event()
     with serving(own_file) as server, ThreadPoolExecutor(4) as pool:
 
@@ -70,27 +72,57 @@ def test_a_bad_file_leaves_the_old_model_until_a_good_one_comes(own_file, model,
     watched, expected = watcher.WatchedModel(own_file, "cpu", (notes := []).append), model.recommend("7")
     spoil(own_file)
     for _ in range(4):
-        watched.look()
-    assert watched.is_stale and watched.served.model.recommend("7").equals(expected)
+        watched.poll()
+    assert watched.is_stale and watched.current.model.recommend("7").equals(expected)
     assert len(notes) == 1 and "still serving" in notes[0] and cause in notes[0]
     model.save(own_file)
     updated(own_file)
-    watched.look(), watched.look()
-    assert not watched.is_stale and watched.served.model.recommend("new").source[0] == "personal"
+    watched.poll(), watched.poll()
+    assert not watched.is_stale and watched.current.model.recommend("new").source[0] == "personal"
 
 
 def test_a_file_that_is_still_being_copied_is_not_tried(own_file):
     watched, whole = watcher.WatchedModel(own_file, "cpu", (notes := []).append), own_file.read_bytes()
     for size in (100, 200, len(whole)):
         own_file.write_bytes(whole[:size])
-        watched.look()
+        watched.poll()
     assert not notes
-    watched.look()
+    watched.poll()
     assert len(notes) == 1 and notes[0].startswith("Now serving")
 
 
+@pytest.mark.parametrize("change", ["rename", "link to the file", "link to its folder", "write through a link"])
+def test_a_roll_back_to_an_older_file_is_noticed_however_it_is_made(model_file, tmp_path, change):
+    for name in ("new", "old"):
+        (tmp_path / name).mkdir()
+        shutil.copy(model_file, tmp_path / name / "a.model")
+    new, old = tmp_path / "new/a.model", tmp_path / "old/a.model"
+    os.utime(old, (0, 1_700_000_000))
+    (tmp_path / "current").symlink_to("new")
+    (path := tmp_path / "served.model").symlink_to("current/a.model")
+    watched = watcher.WatchedModel(path, "cpu", [].append)
+    if change == "rename":
+        old.replace(path)
+    elif change == "write through a link":
+        shutil.copy2(old, new)
+    else:
+        link, target = (path, old) if change == "link to the file" else (tmp_path / "current", old.parent)
+        (tmp_path / "next").symlink_to(target)
+        (tmp_path / "next").replace(link)
+    watched.poll(), watched.poll()
+    assert watched.current.saved.startswith("2023") and not watched.is_stale
+
+
+def test_an_error_with_no_message_is_named_by_its_type(own_file):
+    watched = watcher.WatchedModel(own_file, "cpu", (notes := []).append)
+    os.utime(own_file, (0, 0))
+    with mock.patch.object(Recommender, "load", side_effect=MemoryError):
+        watched.poll(), watched.poll()
+    assert notes[0].endswith(". MemoryError")
+
+
 def test_health_says_which_file_answers_and_whether_it_is_stale(own_file, monkeypatch):
-    monkeypatch.setattr(watcher, "PAUSE", 0.02)
+    monkeypatch.setattr(watcher, "POLL_SECONDS", 0.02)
     os.utime(own_file, (0, 1_700_000_000))
     with serving(own_file) as server:
         assert server.send("/health") == (200, {"status": "ok", "saved": "2023-11-14T22:13:20+00:00", "stale": False})

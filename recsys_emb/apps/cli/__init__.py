@@ -1,39 +1,33 @@
-"""The `recsys-emb` command."""
+"""The entry point of the `recsys-emb` command, and its handling of Ctrl-C and SIGTERM."""
 
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack
+from types import FrameType
 
 from recsys_emb.io.paths import remove_unfinished
 
 _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 
 
-@contextmanager
-def stopping_quietly() -> Iterator[None]:
+def main(arguments: list[str] | None = None) -> None:
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):
             if threading.current_thread() is threading.main_thread() and signal.getsignal(number) != signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, _stop))
-        yield
+                previous_handler = signal.signal(number, _exit_quietly)
+                stack.callback(signal.signal, number, previous_handler)
+        from recsys_emb.apps.cli.commands import run  # after the handlers, so that an early Ctrl-C is quiet too
+
+        sys.exit(run(arguments or sys.argv[1:] or ["--help"]))
 
 
-def _stop(number: int, frame: Any) -> None:
-    """No exception is raised: libraries swallow it or turn it into one of their own, and the compiler may crash."""
+def _exit_quietly(number: int, frame: FrameType | None) -> None:
+    """Exit with no exception: libraries swallow one or turn it into their own, and numba's compiler may crash."""
     try:
         remove_unfinished()
         if sys.stderr.isatty():
             os.write(sys.stderr.fileno(), _SHOW_CURSOR)
     finally:
         os._exit(128 + number)
-
-
-def main(arguments: list[str] | None = None) -> None:
-    with stopping_quietly():
-        from recsys_emb.apps.cli.commands import run  # only now, so that an early Ctrl-C is quiet too
-
-        sys.exit(run(arguments or sys.argv[1:] or ["--help"]))

@@ -14,24 +14,22 @@ import recsys_emb
 from recsys_emb import __version__, checks
 from recsys_emb.apps.cli import flags
 from recsys_emb.apps.cli.output import (
-    check_model,
+    check_model_output,
     check_output,
-    check_report,
-    check_results,
+    check_table_output,
     note,
-    print_runs,
-    show,
-    show_facts,
-    with_reasons_by_name,
+    print_chunks,
+    print_summary,
+    write_results,
 )
 from recsys_emb.display import format_count
 from recsys_emb.environment import require_extra, torchrun_env
 from recsys_emb.errors import RecsysError, SettingError
+from recsys_emb.io.paths import page_path
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Renewed = Annotated[Path | None, Option("-o", "--output", metavar="MODEL", help="By default, MODEL is replaced.")]
 app = typer.Typer(
     help="From a ratings file to top-k recommendations.",
     add_completion=False,
@@ -41,7 +39,7 @@ app = typer.Typer(
 
 
 def fit(
-    context: typer.Context,
+    context: Context,
     data: flags.Data,
     output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
     method: flags.Method = "auto",
@@ -71,14 +69,15 @@ def fit(
     checkpoint: flags.Checkpoint = None,
 ) -> None:
     """Learn from a file and save the model."""
-    if is_first := torchrun_env().rank == 0:
-        check_model(output, data, items, users)
+    is_first = torchrun_env().rank == 0
+    if is_first:
+        check_model_output(output, data, items, users)
     if checkpoint is not None and checkpoint.resolve() == output.resolve():
         raise SettingError(f"--checkpoint and -o are both {output}. Give each a name of its own.")
     if checkpoint is None and torchrun_env().processes > 1:
         checkpoint = Path(f"{output}.checkpoints")
-    model = recsys_emb.Recommender(**flags.model_keywords(context.params))
-    model.fit(data, items=items, users=users, checkpoint=checkpoint, **flags.reading_keywords(context.params))
+    model = recsys_emb.Recommender(**flags.recommender_keywords(context))
+    model.fit(data, items=items, users=users, checkpoint=checkpoint, **flags.reading_keywords(context))
     if is_first:
         model.save(output)
         if checkpoint is not None:
@@ -89,7 +88,7 @@ def fit(
 
 
 def evaluate(
-    context: typer.Context,
+    context: Context,
     data: flags.Data,
     k: flags.Length = 10,
     split: Annotated[str, Option(help="auto, random, latest (per user), date, or last (one per user).")] = "auto",
@@ -126,27 +125,21 @@ def evaluate(
     loss: flags.Loss = None,
 ) -> None:
     """Fit on some rows, and compare the lists or predicted ratings with simple rules on the others."""
-    check_report(report, data, items, users)
-    model: Any = (
-        recsys_emb.RatingModel(**flags.star_keywords(context))
-        if stars
-        else recsys_emb.Recommender(**flags.model_keywords(context.params))
-    )
+    if report is not None:
+        check_output(page_path(report), data, items, users)
+    model: recsys_emb.Recommender | recsys_emb.RatingModel
+    if stars:
+        model = recsys_emb.RatingModel(**flags.rating_model_keywords(context))
+    else:
+        model = recsys_emb.Recommender(**flags.recommender_keywords(context))
+    reading = flags.reading_keywords(context)
     result = recsys_emb.evaluate(
-        data,
-        model=model,
-        k=k,
-        split=split,
-        holdout=holdout,
-        items=items,
-        users=users,
-        seed=seed,
-        **flags.reading_keywords(context.params),
+        data, model=model, k=k, split=split, holdout=holdout, items=items, users=users, seed=seed, **reading
     )
     if report is not None:
         recsys_emb.write_report(result, report, title=f"Evaluation of {data.name}")
         note(f"Wrote {report}")
-    show_facts(result, as_json)
+    print_summary(result, as_json)
 
 
 def recommend(
@@ -172,24 +165,26 @@ def recommend(
         raise SettingError("Give users or --basket, not both.")
     if torchrun_env().processes > 1 and (basket or output is None):
         raise SettingError("Under torchrun, each process writes lists for its share of the users. Give -o FOLDER.")
-    check_results(output if torchrun_env().processes == 1 else None, model, only, exclude)
-    # A bar would be drawn over a table in the same terminal.
-    progress = False if output is None and sys.stdout.isatty() else progress
+    check_table_output(output if torchrun_env().processes == 1 else None, model, only, exclude)
+    if output is None and sys.stdout.isatty():
+        progress = False  # a bar would be drawn over the table
     recommender = recsys_emb.Recommender.load(model, device=device, progress=progress)
-    wanted: dict[str, Any] = {"k": k, "only": only, "exclude": exclude, "diversity": diversity, "explain": explain}
-    for_users, sources = {"users": users or None, "repeats": repeats, "unknown": unknown, **wanted}, set[str]()
+    options: dict[str, Any] = {"k": k, "only": only, "exclude": exclude, "diversity": diversity, "explain": explain}
+    user_options = {"users": users or None, "repeats": repeats, "unknown": unknown, **options}
+    sources: set[str] = set()
 
-    def noted(run: "pd.DataFrame") -> "pd.DataFrame":
-        sources.update(run["source"].unique())
-        return run
+    def record_sources(lists: "pd.DataFrame") -> "pd.DataFrame":
+        sources.update(lists["source"].unique())
+        return lists
 
     if basket:
-        show(noted(recommender.recommend_for(basket, **wanted)), output, raw, with_reasons_by_name)
+        write_results(record_sources(recommender.recommend_for(basket, **options)), output, raw, has_reasons=explain)
     elif output is None:
-        print_runs(map(noted, recommender.iter_recommendations(**for_users)), with_reasons_by_name)
+        print_chunks(map(record_sources, recommender.iter_recommendations(**user_options)), has_reasons=explain)
     else:
-        sources.update(counts := recommender.write_recommendations(output, raw=raw, **for_users))
-        note(f"Wrote {format_count(sum(counts.values()), 'row')} to {output}")
+        rows_by_source = recommender.write_recommendations(output, raw=raw, **user_options)
+        sources.update(rows_by_source)
+        note(f"Wrote {format_count(sum(rows_by_source.values()), 'row')} to {output}")
     if "popular" in sources:
         note("Rows whose source is 'popular' are not personal: the model knows nothing of that user or basket.")
 
@@ -205,9 +200,9 @@ def similar(
     device: flags.Device = "auto",
 ) -> None:
     """The items most like each of these."""
-    check_results(output, model, only, exclude)
+    check_table_output(output, model, only, exclude)
     recommender = recsys_emb.Recommender.load(model, device=device)
-    show(recommender.similar_items(items, k, only=only, exclude=exclude), output, raw)
+    write_results(recommender.similar_items(items, k, only=only, exclude=exclude), output, raw)
 
 
 def serve(
@@ -228,14 +223,14 @@ def serve(
 
 def info(model: flags.ModelPath, as_json: flags.AsJson = False) -> None:
     """What a model was fitted on, and what it is made of."""
-    show_facts(recsys_emb.Recommender.load(model, device="cpu").summary(), as_json)
+    print_summary(recsys_emb.Recommender.load(model, device="cpu").summary(), as_json)
 
 
 def update(
     context: Context,
     model: flags.ModelPath,
     data: Annotated[Path | None, Argument(metavar="[DATA]", help="Later rows, in the columns of the fit.")] = None,
-    output: Renewed = None,
+    output: flags.NewModel = None,
     items: flags.Items = None,
     users: flags.Users = None,
     device: flags.Device = "auto",
@@ -252,9 +247,10 @@ def update(
     """Teach a model later rows, with no new search."""
     from recsys_emb.recommend.summary import updates_in_words
 
-    check_model(output := output or model, data, items, users)
+    output = output or model
+    check_model_output(output, data, items, users)
     recommender = recsys_emb.Recommender.load(model, device=device)
-    recommender.update(data, items=items, users=users, **flags.reading_keywords(context.params)).save(output)
+    recommender.update(data, items=items, users=users, **flags.reading_keywords(context)).save(output)
     note("\n".join([*updates_in_words(recommender.summary().to_dict()), f"Saved {output}"]))
 
 
@@ -262,12 +258,13 @@ def forget(
     model: flags.ModelPath,
     ids: Annotated[list[str] | None, Argument(metavar="[USER]...", help="The users to remove.")] = None,
     users: Annotated[Path | None, Option(metavar="FILE", help="In their place, a file that lists them.")] = None,
-    output: Renewed = None,
+    output: flags.NewModel = None,
 ) -> None:
     """Remove users' IDs, histories and features from a model."""
     if bool(ids) == (users is not None):
         raise SettingError("Say whom to forget: give users, or else --users FILE.")
-    check_model(output := output or model, users)
+    output = output or model
+    check_model_output(output, users)
     recommender = recsys_emb.Recommender.load(model, device="cpu")
     before = recommender.summary().to_dict()["users"]
     recommender.forget(ids or users).save(output)
@@ -284,8 +281,9 @@ def export(
     """Write IDs and vectors as Parquet, and as TSV for TensorBoard's projector."""
     from recsys_emb.io.write import EXPORT_FILES
 
-    for name in EXPORT_FILES if output.is_dir() else ():
-        check_output(output / name, model)
+    if output.is_dir():
+        for name in EXPORT_FILES:
+            check_output(output / name, model)
     recsys_emb.Recommender.load(model, device=device).export(output, raw=raw)
     note(f"Wrote to {output}: {', '.join(EXPORT_FILES)}")
 
@@ -310,7 +308,7 @@ def embed(
     """Replace a table's categorical columns by vectors."""
     from recsys_emb.apps.cli.embed import apply_embedder, fit_embedder
 
-    check_results(output, table, model)
+    check_table_output(output, table, model)
     reading = {"sep": sep, "encoding": encoding, "header": header or None}
     names = None if columns is None else [name.strip() for name in re.split("[,，、]", columns) if name.strip()]
     given = {"target_type": target_type, "columns": names, "dim": dim}
@@ -319,19 +317,19 @@ def embed(
         if given or target or save:
             raise SettingError("A saved embedder is applied as it is. Leave out --model, or the flags for fitting.")
         embedder = recsys_emb.CategoryEmbedder.load(model, device=device)
-        show(apply_embedder(embedder, table, **reading), output, raw)
+        write_results(apply_embedder(embedder, table, **reading), output, raw)
         return
     if save is not None:
-        check_model(save, table)
+        check_model_output(save, table)
         if output is not None and save.resolve() == output.resolve():
             raise SettingError(f"--save and -o are both {save}. Give each a name of its own.")
-    state = checks.random_state_seed("seed", seed)
-    embedder = recsys_emb.CategoryEmbedder(random_state=state, device=device, progress=progress).set_params(**given)
+    seed = checks.random_state_seed("seed", seed)
+    embedder = recsys_emb.CategoryEmbedder(random_state=seed, device=device, progress=progress).set_params(**given)
     results = fit_embedder(embedder, table, target, **reading)
     if save is not None:
         embedder.save(save)
         note(f"Saved {save}")
-    show(results, output, raw)
+    write_results(results, output, raw)
 
 
 for command in (fit, recommend, evaluate, similar, serve, update, forget, export, embed, info):
@@ -346,8 +344,8 @@ def _show_version(is_wanted: bool) -> None:
 
 @app.callback()
 def before_any_command(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    context: Context,
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     if torchrun_env().processes > 1 and context.invoked_subcommand not in ("fit", "recommend"):
         raise SettingError(
@@ -356,7 +354,7 @@ def before_any_command(
 
 
 def run(arguments: list[str]) -> int:
-    """Whatever the user got wrong is one line on standard error, and exit status 2."""
+    """Run a command line and return its exit status. A user's mistake is one line on standard error, and status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console's encoding may lack a name's characters
     try:

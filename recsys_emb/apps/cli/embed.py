@@ -1,4 +1,4 @@
-"""A file's table, with vectors in place of its categorical columns."""
+"""The work of `recsys-emb embed`: reading a table, and putting vectors in place of its categorical columns."""
 
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,18 @@ from recsys_emb.tabular.embedder import CategoryEmbedder
 
 
 def fit_embedder(embedder: CategoryEmbedder, path: Path, target: str | None, **reading: Any) -> pd.DataFrame:
-    """The embedded table. Rows whose target is blank are embedded, but not learned from."""
-    codes = list(embedder.columns or ())
-    if target in codes:
+    """Fit the embedder and return the embedded table. Rows with a blank target are embedded, but not learned from."""
+    categorical = list(embedder.columns or ())
+    if target in categorical:
         raise SettingError(f"{target!r} is the target, so it cannot be embedded. Take it out of --columns.")
-    table = read_features(path, [*codes, *([target] if target else [])], codes, **reading)
+    required = [*categorical, target] if target else categorical
+    table = read_features(path, required, categorical, **reading)
     embedder.set_output(transform="pandas")
     if target is None:
         vectors = embedder.fit_transform(table)
     else:
-        features, known = table.drop(columns=locate(target, list(table), "--target")), table[target].notna()
+        features = table.drop(columns=locate(target, list(table), "--target"))
+        known = table[target].notna()
         if not known.any():
             raise DataError(f"{path}: the target {target!r} is blank in every row.")
         vectors = embedder.fit_transform(features[known], table[target][known])
@@ -34,26 +36,24 @@ def fit_embedder(embedder: CategoryEmbedder, path: Path, target: str | None, **r
     passed = table.drop(columns=[*embedder.dims_, target], errors="ignore")
     if integers := [name for name in passed if pd.api.types.is_integer_dtype(passed[name])]:
         note(f"Left as numbers: {listed(integers)}. If some are codes, name all the columns to embed in --columns.")
-    return _replaced(table, vectors, embedder.dims_)
+    return _replace_columns(table, vectors, embedder.dims_)
 
 
 def apply_embedder(embedder: CategoryEmbedder, path: Path, **reading: Any) -> pd.DataFrame:
     table = read_features(path, getattr(embedder, "feature_names_in_", []), embedder.dims_, **reading)
-    return _replaced(table, embedder.set_output(transform="pandas").transform(table), embedder.dims_)
+    return _replace_columns(table, embedder.set_output(transform="pandas").transform(table), embedder.dims_)
 
 
-def _replaced(table: pd.DataFrame, vectors: pd.DataFrame, dims: dict[str, int]) -> pd.DataFrame:
-    """Every other column stays as it was read, whether or not the embedder knows it."""
+def _replace_columns(table: pd.DataFrame, vectors: pd.DataFrame, dims: dict[str, int]) -> pd.DataFrame:
+    """The table with vectors for the columns in `dims`. The rest stay as read, even if the embedder knows them."""
     if missing := [name for name in dims if name not in table]:
         raise DataError(f"The table lacks {listed(missing)}, which the embedder was fitted on.")
     note("Embedded: " + (", ".join(f"{name!r} in {width}" for name, width in dims.items()) or "nothing") + ".")
     pieces = [
-        vectors[[f"{name}_{place}" for place in range(dims[name])]].astype(np.float32) if name in dims else table[name]
+        vectors[[f"{name}_{axis}" for axis in range(dims[name])]].astype(np.float32) if name in dims else table[name]
         for name in table
     ]
     result = pd.concat(pieces, axis=1)
-    if result.columns.has_duplicates:
-        raise DataError(
-            f"The table already has a column {result.columns[result.columns.duplicated()][0]!r}. Rename it."
-        )
+    if duplicates := result.columns[result.columns.duplicated()].tolist():
+        raise DataError(f"The table already has a column {duplicates[0]!r}. Rename it.")
     return result

@@ -8,15 +8,15 @@ from typer import Argument, Context, Option
 from recsys_emb.errors import SettingError
 
 
-def _role(text: str) -> Any:
+def _column_option(text: str) -> Any:
     return Option(help=text, metavar="COL", rich_help_panel="Columns (COL is a name, a position from 0, or none)")
 
 
-def _reading(text: str, metavar: str | None = None) -> Any:
+def _reading_option(text: str, metavar: str | None = None) -> Any:
     return Option(help=text, metavar=metavar, rich_help_panel="Reading")
 
 
-def _setting(text: str) -> Any:
+def _setting_option(text: str) -> Any:
     return Option(help=text, rich_help_panel="Settings of one method")
 
 
@@ -25,9 +25,9 @@ Length = Annotated[int, Option("-k", help="The length of each list.")]
 Only = Annotated[Path | None, Option(metavar="FILE", help="Offer only the items listed in this file.")]
 Exclude = Annotated[Path | None, Option(metavar="FILE", help="Leave out these items, or (user, item) pairs.")]
 Output = Annotated[
-    Path | None,
-    Option("-o", "--output", metavar="FILE", help="Write a .csv, .parquet, .jsonl or .xlsx file."),
+    Path | None, Option("-o", "--output", metavar="FILE", help="Write a .csv, .parquet, .jsonl or .xlsx file.")
 ]
+NewModel = Annotated[Path | None, Option("-o", "--output", metavar="MODEL", help="By default, MODEL is replaced.")]
 Raw = Annotated[bool, Option("--raw", help="In a .csv file, do not escape text that looks like a formula.")]
 Checkpoint = Annotated[
     Path | None, Option(metavar="FOLDER", help="Keep each epoch here, so that the same command goes on after a crash.")
@@ -46,48 +46,50 @@ Liked = Annotated[float | None, Option(help="The least rating that is a like; by
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Progress = Annotated[bool | None, Option(help="Show progress bars; by default, in a terminal.")]
 
-User = Annotated[str | None, _role("Who.")]
-Item = Annotated[str | None, _role("What.")]
-Rating = Annotated[str | None, _role("An opinion, such as stars.")]
-Weight = Annotated[str | None, _role("An amount, such as a quantity.")]
-Time = Annotated[str | None, _role("When.")]
-TimeFormat = Annotated[str | None, _reading("Such as %d/%m/%Y.", "FORMAT")]
-Sep = Annotated[str | None, _reading("The text between cells.", "TEXT")]
-Encoding = Annotated[str | None, _reading("Such as euc-jp.", "NAME")]
-Header = Annotated[bool | None, _reading("Whether the table has a row of names; by default, it is found.")]
+User = Annotated[str | None, _column_option("Who.")]
+Item = Annotated[str | None, _column_option("What.")]
+Rating = Annotated[str | None, _column_option("An opinion, such as stars.")]
+Weight = Annotated[str | None, _column_option("An amount, such as a quantity.")]
+Time = Annotated[str | None, _column_option("When.")]
+TimeFormat = Annotated[str | None, _reading_option("Such as %d/%m/%Y.", "FORMAT")]
+Sep = Annotated[str | None, _reading_option("The text between cells.", "TEXT")]
+Encoding = Annotated[str | None, _reading_option("Such as euc-jp.", "NAME")]
+Header = Annotated[bool | None, _reading_option("Whether the table has a row of names; by default, it is found.")]
 
-Penalty = Annotated[float | None, _setting("als, neighbours.")]
-Confidence = Annotated[float | None, _setting("als.")]
-Epochs = Annotated[int | None, _setting("als, two-tower, sequence.")]
-LearningRate = Annotated[float | None, _setting("two-tower, sequence.")]
-Loss = Annotated[str | None, _setting("two-tower, sequence: softmax or bpr.")]
+Penalty = Annotated[float | None, _setting_option("als, neighbours.")]
+Confidence = Annotated[float | None, _setting_option("als.")]
+Epochs = Annotated[int | None, _setting_option("als, two-tower, sequence.")]
+LearningRate = Annotated[float | None, _setting_option("two-tower, sequence.")]
+Loss = Annotated[str | None, _setting_option("two-tower, sequence: softmax or bpr.")]
 
-_OF_THE_MODEL = ("method", "effort", "dim", "repeats", "liked", "seed", "device", "progress")
-_OF_STARS = ("dim", "seed", "device", "progress")
-_SETTINGS = ("penalty", "confidence", "epochs", "learning_rate", "loss")
-
-
-def model_keywords(given: dict[str, Any]) -> dict[str, Any]:
-    """For `Recommender`, from a command's parameters."""
-    return {name: given[name] for name in (*_OF_THE_MODEL, *_SETTINGS) if given[name] is not None}
+_SHARED_FLAGS = ("dim", "seed", "device", "progress")  # of Recommender and RatingModel
+_LIST_FLAGS = ("method", "effort", "repeats", "liked", "penalty", "confidence", "epochs", "learning_rate", "loss")
 
 
-def star_keywords(context: Context) -> dict[str, Any]:
-    """For `RatingModel`, likewise."""
+def recommender_keywords(context: Context) -> dict[str, Any]:
+    """The arguments of `Recommender`, from a command's flags."""
+    given = context.params
+    return {name: given[name] for name in (*_SHARED_FLAGS, *_LIST_FLAGS) if given[name] is not None}
+
+
+def rating_model_keywords(context: Context) -> dict[str, Any]:
+    """The arguments of `RatingModel`, from a command's flags. A flag that only lists can use is an error."""
     for parameter in context.command.params:
-        is_for_lists = parameter.name in ("k", *_OF_THE_MODEL, *_SETTINGS) and parameter.name not in _OF_STARS
-        if is_for_lists and context.params[str(parameter.name)] != parameter.default:
+        if parameter.name in ("k", *_LIST_FLAGS) and context.params[str(parameter.name)] != parameter.default:
             raise SettingError(f"{parameter.opts[0]} is for lists, and means nothing with --stars. Leave it out.")
-    return {name: context.params[name] for name in _OF_STARS}
+    return {name: context.params[name] for name in _SHARED_FLAGS}
 
 
-def reading_keywords(given: dict[str, Any]) -> dict[str, Any]:
-    """For `read_interactions`, likewise."""
-    columns = {role: _column(given[role]) for role in ("user", "item", "rating", "weight", "time")}
-    return {**columns, **{name: given[name] for name in ("time_format", "sep", "encoding", "header")}}
+def reading_keywords(context: Context) -> dict[str, Any]:
+    """The arguments of `read_interactions`, from a command's flags."""
+    columns = {role: _parse_column(context.params[role]) for role in ("user", "item", "rating", "weight", "time")}
+    return columns | {name: context.params[name] for name in ("time_format", "sep", "encoding", "header")}
 
 
-def _column(text: str | None) -> str | int | None:
-    if text is not None and text.lower() in ("none", "false"):
+def _parse_column(text: str | None) -> str | int | None:
+    """A column's name or position, False to ignore it, or None to have it found."""
+    if text is None:
+        return None
+    if text.lower() in ("none", "false"):
         return False
-    return int(text) if text is not None and text.isdecimal() else text
+    return int(text) if text.isdecimal() else text

@@ -1,16 +1,16 @@
-"""Results go to standard output or a file, and notes to standard error."""
+"""Checking where a command will write, and writing: results to standard output or a file, notes to standard error."""
 
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from recsys_emb.display import escape_controls, format_count
@@ -19,10 +19,11 @@ from recsys_emb.errors import FileError, SettingError
 if TYPE_CHECKING:
     import pandas as pd
 
-TERMINAL_ROWS = 1000
+TERMINAL_ROWS = 1000  # the most that a terminal is shown
 
 
 def check_output(output: Path, *inputs: Path | None) -> None:
+    """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
     from recsys_emb.io.paths import readable, writable
 
     target = writable(output)
@@ -30,21 +31,14 @@ def check_output(output: Path, *inputs: Path | None) -> None:
         raise SettingError(f"{output} is also an input, and would be lost. Give the output another name.")
 
 
-def check_model(output: Path, *inputs: Path | None) -> None:
+def check_model_output(output: Path, *inputs: Path | None) -> None:
     from recsys_emb.io.paths import model_path
 
     check_output(output, *inputs)
     model_path(output)
 
 
-def check_report(output: Path | None, *inputs: Path | None) -> None:
-    from recsys_emb.io.paths import page_path
-
-    if output is not None:
-        check_output(page_path(output), *inputs)
-
-
-def check_results(output: Path | None, *inputs: Path | None) -> None:
+def check_table_output(output: Path | None, *inputs: Path | None) -> None:
     from recsys_emb.io.write import output_path
 
     if output is not None:
@@ -55,54 +49,48 @@ def note(text: object) -> None:
     print(escape_controls(str(text)), file=sys.stderr)
 
 
-def show(results: "pd.DataFrame", output: Path | None, raw: bool, for_people: Callable = lambda table: table) -> None:
-    """A file goes by its extension. With none, it is as `print_runs`."""
+def write_results(results: "pd.DataFrame", output: Path | None, raw: bool, has_reasons: bool = False) -> None:
+    """Write a file, in the format of its extension, or else print the table."""
     from recsys_emb.io.write import write_table
 
     if output is None:
-        print_runs([results], for_people)
+        print_chunks([results], has_reasons)
     else:
         write_table(results, output, raw)
         note(f"Wrote {format_count(len(results), 'row')} to {output}")
 
 
-def print_runs(runs: "Iterable[pd.DataFrame]", for_people: Callable) -> None:
-    """A terminal gets the start of the table, as `for_people` makes it, and a pipe all of it as exact CSV."""
+def print_chunks(chunks: "Iterable[pd.DataFrame]", has_reasons: bool) -> None:
+    """Print a table that comes in chunks. A pipe gets all of it as exact CSV, and a terminal its first rows."""
     import pandas as pd
 
     from recsys_emb.io.write import as_csv
 
     if not sys.stdout.isatty():
-        with _delivered():
-            sys.stdout.buffer.writelines(as_csv(runs))
+        with _writing_stdout():
+            sys.stdout.buffer.writelines(as_csv(chunks))
         return
-    held = []
-    for run in runs:
-        held.append(run)
-        if sum(map(len, held)) > TERMINAL_ROWS:
+    first_chunks = []
+    for chunk in chunks:
+        first_chunks.append(chunk)
+        if sum(map(len, first_chunks)) > TERMINAL_ROWS:
             break
-    results = pd.concat(held, ignore_index=True)
-    Console().print(_as_table(for_people(results.head(TERMINAL_ROWS))))
+    results = pd.concat(first_chunks, ignore_index=True)
+    shown = results.head(TERMINAL_ROWS)
+    Console().print(_rich_table(_reasons_by_name(shown) if has_reasons else shown))
     if len(results) > TERMINAL_ROWS:
         note(f"These are the first {TERMINAL_ROWS:,} rows. Use -o FILE for all of them.")
 
 
-def with_reasons_by_name(lists: "pd.DataFrame") -> "pd.DataFrame":
-    if "because" not in lists:
-        return lists
-    reasons = lists.get("because_names", lists["because"]).map(lambda items: "\n".join(map(str, items)))
-    return lists.drop(columns="because_names", errors="ignore").assign(because=reasons)
-
-
-def show_facts(facts: Any, as_json: bool) -> None:
-    """Anything printable that has `to_dict()`."""
-    with _delivered():
-        print(json.dumps(facts.to_dict(), indent=2) if as_json else escape_controls(str(facts)))
+def print_summary(summary: Any, as_json: bool) -> None:
+    """Print a model's summary or an evaluation, as text or as the JSON of its `to_dict()`."""
+    with _writing_stdout():
+        print(json.dumps(summary.to_dict(), indent=2) if as_json else escape_controls(str(summary)))
 
 
 @contextmanager
-def _delivered() -> Iterator[None]:
-    """A reader that has had enough, as `head` has, is no fault."""
+def _writing_stdout() -> Iterator[None]:
+    """Exit quietly if the reader closes the pipe, as `head` does. Any other failure to write is a `FileError`."""
     try:
         yield
         sys.stdout.flush()
@@ -113,13 +101,18 @@ def _delivered() -> Iterator[None]:
         raise FileError(f"Cannot write to standard output: {error.strerror}.") from None
 
 
-def _as_table(results: "pd.DataFrame") -> Table:
+def _reasons_by_name(lists: "pd.DataFrame") -> "pd.DataFrame":
+    """The lists with one column of reasons, each on a line of its own and by name if the items have names."""
+    reasons = lists.get("because_names", lists["because"]).map(lambda items: "\n".join(map(str, items)))
+    return lists.drop(columns="because_names", errors="ignore").assign(because=reasons)
+
+
+def _rich_table(results: "pd.DataFrame") -> Table:
     floats = {name: results[name].map("{:.4f}".format, "ignore") for name in results.select_dtypes("floating")}
-    columns = (
-        Column(Text(escape_controls(name)), justify="right" if name in ("rank", *floats) else "left", overflow="fold")
-        for name in results
-    )
-    table = Table(*columns, box=box.SIMPLE_HEAD)
+    table = Table(box=box.SIMPLE_HEAD)
+    for name in results:
+        is_number = name == "rank" or name in floats
+        table.add_column(Text(escape_controls(name)), justify="right" if is_number else "left", overflow="fold")
     for row in zip(*(floats.get(name, results[name]).astype(object).fillna("") for name in results), strict=True):
         table.add_row(*(Text(escape_controls(str(cell))) for cell in row))
     return table

@@ -1,4 +1,4 @@
-"""Answering together the questions that came while the model was busy. Eight lists cost about what three do alone."""
+"""Dynamic batching: requests that come while the model is busy share one call. Eight lists cost about three alone."""
 
 import asyncio
 import threading
@@ -9,41 +9,82 @@ from typing import Any
 
 import pandas as pd
 
-from recsys_emb.apps.server.watcher import Served, WatchedModel
+from recsys_emb.apps.server.watcher import LoadedModel, WatchedModel
 from recsys_emb.errors import RecsysError
 
-Answer = list[dict[str, Any]]
-LARGEST_BATCH = 32
+MAX_BATCH_SIZE = 32
 
-Ask = Callable[..., list[Answer]]  # from what is served, subjects and options, an answer for each subject
-
-
-def for_users(served: Served, users: list[str], **options: Any) -> list[Answer]:
-    return _split(served.model.recommend(users, **options), "user_id", users)
+Answer = list[dict[str, Any]]  # the `items` of one response
+# Takes a `LoadedModel`, a list of subjects (users, baskets, items or searches) and options, and answers each subject.
+Handler = Callable[..., list[Answer]]
 
 
-def for_baskets(served: Served, baskets: list[list[str]], **options: Any) -> list[Answer]:
-    return _split(served.model.recommend_for_each(baskets, **options), "basket", range(len(baskets)))
+class Batcher:
+    """Joins requests that have the same handler and options. None waits for a batch to fill."""
+
+    def __init__(self, watched: WatchedModel) -> None:
+        self._watched = watched
+        self._executor = ThreadPoolExecutor(1)  # several threads would only queue for the GIL
+        self._lock = threading.Lock()
+        self._waiting: dict[tuple[Handler, str], tuple[list[Any], Future]] = {}  # the batches that can still be joined
+
+    async def answer(self, handler: Handler, subject: str | list[str], options: dict[str, Any]) -> Answer:
+        key = handler, repr(options)
+        with self._lock:
+            if key not in self._waiting or len(self._waiting[key][0]) == MAX_BATCH_SIZE:
+                subjects: list[Any] = []
+                self._waiting[key] = subjects, self._executor.submit(self._run, key, subjects, options)
+            subjects, future = self._waiting[key]
+            position = len(subjects)
+            subjects.append(subject)
+        answer = (await asyncio.wrap_future(future))[position]
+        if isinstance(answer, RecsysError):
+            raise answer
+        return answer
+
+    def _run(self, key: tuple[Handler, str], subjects: list, options: dict[str, Any]) -> list[Answer | RecsysError]:
+        with self._lock:
+            if self._waiting[key][0] is subjects:
+                del self._waiting[key]
+        return _answer_each(key[0], self._watched.current, subjects, options)
 
 
-def similar_to(served: Served, items: list[str], **options: Any) -> list[Answer]:
-    table = served.model.similar_items(items, **options)
-    return _split(table.rename(columns={"item_id": "asked", "similar_id": "item_id"}), "asked", items)
+def _answer_each(handler: Handler, loaded: LoadedModel, subjects: list, options: dict) -> list[Answer | RecsysError]:
+    """An answer or an error for each subject. A failed batch is tried one by one, so that a bad ID fails alone."""
+    try:
+        return list(handler(loaded, subjects, **options))
+    except RecsysError as error:
+        if len(subjects) == 1:
+            return [error]
+        return [_answer_each(handler, loaded, [subject], options)[0] for subject in subjects]
 
 
-def matching(served: Served, searches: list[str], k: int) -> list[Answer]:
-    return [_items(served.finder.find(words, k)) for words in searches]
+def for_users(loaded: LoadedModel, users: list[str], **options: Any) -> list[Answer]:
+    return _split_by(loaded.model.recommend(users, **options), "user_id", users)
 
 
-def _split(table: pd.DataFrame, column: str, subjects: Iterable[Any]) -> list[Answer]:
+def for_baskets(loaded: LoadedModel, baskets: list[list[str]], **options: Any) -> list[Answer]:
+    return _split_by(loaded.model.recommend_for_each(baskets, **options), "basket", range(len(baskets)))
+
+
+def similar_items(loaded: LoadedModel, items: list[str], **options: Any) -> list[Answer]:
+    table = loaded.model.similar_items(items, **options)
+    return _split_by(table.rename(columns={"item_id": "subject", "similar_id": "item_id"}), "subject", items)
+
+
+def search_items(loaded: LoadedModel, searches: list[str], k: int) -> list[Answer]:
+    return [_to_records(loaded.search.find(words, k)) for words in searches]
+
+
+def _split_by(table: pd.DataFrame, column: str, subjects: Iterable[str | int]) -> list[Answer]:
     answers = defaultdict(list)
-    for item in _items(table):
+    for item in _to_records(table):
         answers[str(item.pop(column))].append(item)
     return [answers[str(subject)] for subject in subjects]
 
 
-def _items(table: pd.DataFrame) -> Answer:
-    """IDs are text, since JavaScript would round a long integer."""
+def _to_records(table: pd.DataFrame) -> Answer:
+    """A dict for each row. IDs become text, since JavaScript would round a long integer."""
     names = table.columns.tolist()
     items = [dict(zip(names, row, strict=True)) for row in table.to_numpy(object).tolist()]
     for item in items:
@@ -51,39 +92,3 @@ def _items(table: pd.DataFrame) -> Answer:
         if "because" in item:
             item["because"] = list(map(str, item["because"]))
     return items
-
-
-class Batcher:
-    """No question waits for company. One thread answers, since several would only queue for Python's lock."""
-
-    def __init__(self, watched: WatchedModel) -> None:
-        self._watched, self._thread, self._lock = watched, ThreadPoolExecutor(1), threading.Lock()
-        self._open: dict[Any, tuple[list[Any], Future]] = {}
-
-    async def answer(self, ask: Ask, subject: Any, options: dict[str, Any]) -> Answer:
-        kind = ask, repr(options)
-        with self._lock:
-            if kind not in self._open or len(self._open[kind][0]) == LARGEST_BATCH:
-                subjects: list[Any] = []
-                self._open[kind] = subjects, self._thread.submit(self._run, kind, subjects, options)
-            subjects, batch = self._open[kind]
-            place = len(subjects)
-            subjects.append(subject)
-        answer = (await asyncio.wrap_future(batch))[place]
-        if isinstance(answer, RecsysError):
-            raise answer
-        return answer
-
-    def _run(self, kind: tuple[Ask, str], subjects: list[Any], options: dict[str, Any]) -> list[Answer | RecsysError]:
-        with self._lock:
-            if self._open[kind][0] is subjects:
-                del self._open[kind]
-        return _answers(kind[0], self._watched.served, subjects, options)
-
-
-def _answers(ask: Ask, served: Served, subjects: list[Any], options: dict[str, Any]) -> list[Answer | RecsysError]:
-    """One client's unknown ID must not fail the others."""
-    try:
-        return [*ask(served, subjects, **options)]
-    except RecsysError as error:
-        return [error] if len(subjects) == 1 else [_answers(ask, served, [each], options)[0] for each in subjects]

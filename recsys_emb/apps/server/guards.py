@@ -1,4 +1,4 @@
-"""Who may ask and what they may send, and the status and sentence that each refusal gets."""
+"""The checks on who may ask and what they may send, and the JSON response for each kind of error."""
 
 import ipaddress
 import secrets
@@ -11,14 +11,23 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from recsys_emb.apps.server.schemas import Problem
+from recsys_emb.apps.server.schemas import ErrorResponse
 from recsys_emb.errors import RecsysError, TooLargeError, UnknownIdError
 
 TOKEN_VARIABLE = "RECSYS_EMB_TOKEN"
-LARGEST_BODY = 2**20  # bytes
+MAX_BODY_BYTES = 2**20
+ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {  # for the OpenAPI description
+    401: {"model": ErrorResponse, "description": "The token is missing or wrong"},
+    403: {"model": ErrorResponse, "description": "The host's name is not local"},
+    404: {"model": ErrorResponse, "description": "An unknown ID"},
+    413: {"model": ErrorResponse, "description": "The body is too large"},
+    422: {"model": ErrorResponse, "description": "A bad parameter"},
+}
 
 
-def requiring(token: str) -> Callable[..., Awaitable[None]]:
+def token_guard(token: str) -> Callable[..., Awaitable[None]]:
+    """A FastAPI dependency that refuses requests without this bearer token."""
+
     async def check(
         given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
     ) -> None:
@@ -29,8 +38,8 @@ def requiring(token: str) -> Callable[..., Awaitable[None]]:
     return check
 
 
-async def require_a_local_name(request: Request) -> None:
-    """Any web page can point a name of its own at 127.0.0.1, and would then be let read the answers."""
+async def require_local_host(request: Request) -> None:
+    """Guard against DNS rebinding, by which a web page points a name of its own at 127.0.0.1 to read the answers."""
     host = request.headers.get("host", "localhost").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     try:
@@ -44,14 +53,14 @@ async def require_a_local_name(request: Request) -> None:
         ) from None
 
 
-async def refuse_a_query_in_a_post(request: Request) -> None:
-    """Or a filter that was left in the URL would be passed over."""
+async def refuse_query_in_post(request: Request) -> None:
+    """Refuse a POST that has a query string, since a filter there would be ignored."""
     if request.method == "POST" and request.scope["query_string"]:
         raise HTTPException(422, "A POST takes its parameters in its JSON body. Move those in the URL there.")
 
 
 class BodyLimit:
-    """Unlike Starlette's, it answers as every other error does: in JSON, with the limit and the remedy."""
+    """Middleware that limits a body's size. Unlike Starlette's, it answers in JSON, with the limit and the remedy."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -59,65 +68,60 @@ class BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         size = 0
 
-        async def counted() -> Message:
+        async def receive_and_count() -> Message:
             nonlocal size
             message = await receive()
-            if (size := size + len(message.get("body", b""))) > LARGEST_BODY:
-                raise HTTPException(413, f"The body is past the limit of {LARGEST_BODY:,} bytes. Send fewer IDs.")
+            size += len(message.get("body", b""))
+            if size > MAX_BODY_BYTES:
+                raise HTTPException(413, f"The body is past the limit of {MAX_BODY_BYTES:,} bytes. Send fewer IDs.")
             return message
 
-        await self._app(scope, counted, send)
+        await self._app(scope, receive_and_count, send)
 
 
-async def refused(request: Request, error: RecsysError) -> JSONResponse:
-    return _problem(
-        404 if isinstance(error, UnknownIdError) else 503 if isinstance(error, TooLargeError) else 422, error
-    )
+async def _on_library_error(request: Request, error: RecsysError) -> JSONResponse:
+    if isinstance(error, UnknownIdError):
+        return _error(404, error)
+    return _error(503 if isinstance(error, TooLargeError) else 422, error)
 
 
-async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-    """FastAPI's own answer repeats the input, and fails on what JSON cannot hold, such as NaN."""
+async def _on_invalid_request(request: Request, error: RequestValidationError) -> JSONResponse:
+    """Describe the first fault. FastAPI's own handler repeats the input, and fails on what JSON lacks, such as NaN."""
     first = error.errors()[0]
     if first["type"] == "json_invalid":
-        return _problem(422, f"The body is not JSON: {first['ctx']['error']}, at character {first['loc'][1]}.")
+        return _error(422, f"The body is not JSON: {first['ctx']['error']}, at character {first['loc'][1]}.")
     if first["loc"] == ("body",):
-        return _problem(422, "The body must be a JSON object, sent with the header 'Content-Type: application/json'.")
+        return _error(422, "The body must be a JSON object, sent with the header 'Content-Type: application/json'.")
     name = ".".join(map(str, first["loc"][1:]))[:100]
     if first["type"] == "extra_forbidden":
-        return _problem(422, f"There is no parameter {name!r}. /docs lists them.")
-    value = f" It is {first['input']!r:.100}." * (first["type"] not in ("missing", "too_long"))
-    return _problem(422, f"{name}: {first['msg'].removeprefix('Value error, ')}.{value}")
+        return _error(422, f"There is no parameter {name!r}. /docs lists them.")
+    message = f"{name}: {first['msg'].removeprefix('Value error, ')}."
+    if first["type"] not in ("missing", "too_long"):
+        message += f" It is {first['input']!r:.100}."
+    return _error(422, message)
 
 
-async def unreadable(request: Request, error: Exception) -> JSONResponse:
-    return _problem(422, "The body is not JSON in UTF-8, or is nested too deeply.")
+async def _on_unreadable_body(request: Request, error: Exception) -> JSONResponse:
+    return _error(422, "The body is not JSON in UTF-8, or is nested too deeply.")
 
 
-async def unrouted(request: Request, error: Exception) -> JSONResponse:
-    return _problem(404, "There is no such route. /docs lists them.")
+async def _on_unknown_route(request: Request, error: Exception) -> JSONResponse:
+    return _error(404, "There is no such route. /docs lists them.")
 
 
-async def misdirected(request: Request, error: Exception) -> JSONResponse:
+async def _on_wrong_method(request: Request, error: Exception) -> JSONResponse:
     headers = getattr(error, "headers", None) or {}
-    return _problem(405, f"This route takes {headers.get('Allow')}, not {request.method}.", headers)
+    return _error(405, f"This route takes {headers.get('Allow')}, not {request.method}.", headers)
 
 
-def _problem(status: int, message: object, headers: dict[str, str] | None = None) -> JSONResponse:
+def _error(status: int, message: object, headers: dict[str, str] | None = None) -> JSONResponse:
     return JSONResponse({"detail": str(message).encode(errors="backslashreplace").decode()}, status, headers)
 
 
-HANDLERS: dict[Any, Any] = {
-    RecsysError: refused,
-    RequestValidationError: invalid,
-    400: unreadable,
-    404: unrouted,
-    405: misdirected,
+ERROR_HANDLERS: dict[Any, Any] = {
+    RecsysError: _on_library_error,
+    RequestValidationError: _on_invalid_request,
+    400: _on_unreadable_body,
+    404: _on_unknown_route,
+    405: _on_wrong_method,
 }
-_MEANINGS = {
-    401: "The token is missing or wrong",
-    403: "The host's name is not local",
-    404: "An unknown ID",
-    413: "The body is too large",
-    422: "A bad parameter",
-}
-RESPONSES: dict[Any, Any] = {status: {"model": Problem, "description": text} for status, text in _MEANINGS.items()}

@@ -1,16 +1,18 @@
-"""What a request may hold, and what an answer does. The OpenAPI description is made from these."""
+"""The pydantic models of requests and responses, from which the OpenAPI description is made."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from recsys_emb.io.limits import LONGEST_ID
 
 # One request must not keep the others waiting for seconds.
-LONGEST_LIST, LONGEST_EXPLAINED_LIST, LONGEST_BASKET, LONGEST_SEARCH = 1000, 100, 1000, 200
+MAX_K, MAX_EXPLAINED_K = 1000, 100
+MAX_BASKET_ITEMS = 1000
+MAX_SEARCH_LENGTH = 200
 
 
-def _as_text(value: Any) -> str:
+def _id_to_text(value: object) -> str:
     """As everywhere, 42, 42.0 and "42" are one ID."""
     if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
         return str(int(value))
@@ -19,45 +21,46 @@ def _as_text(value: Any) -> str:
     return value
 
 
-Id = Annotated[str, Field(max_length=LONGEST_ID), BeforeValidator(_as_text, json_schema_input_type=str | int)]
+Id = Annotated[str, Field(max_length=LONGEST_ID), BeforeValidator(_id_to_text, json_schema_input_type=str | int)]
 
 
-class Question(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # a misspelt filter must not be passed over
+class BaseRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt filter must not be ignored
 
+    # As text, true and false are refused; pydantic would take them for 1 and 0.
     k: Annotated[int, BeforeValidator(lambda k: str(k) if isinstance(k, bool) else k)] = Field(
-        10, ge=1, le=LONGEST_LIST, description="The length of the list."
+        10, ge=1, le=MAX_K, description="The length of the list."
     )
 
 
-class Search(Question):
-    q: str = Field("", max_length=LONGEST_SEARCH, description="Words that the item's name or ID must hold.")
+class SearchRequest(BaseRequest):
+    q: str = Field("", max_length=MAX_SEARCH_LENGTH, description="Words that the item's name or ID must hold.")
 
 
-class Filtered(Question):
+class FilteredRequest(BaseRequest):
     only: list[Id] | None = Field(None, description="Offer only these items.")
     exclude: list[Id] | None = Field(None, description="Leave these items out.")
 
 
-class Personal(Filtered):
+class RecommendRequest(FilteredRequest):
     diversity: float = Field(0, ge=0, le=1, description="How hard to re-rank against near-duplicates.")
     explain: bool = Field(False, description="Add the items of the history that did most for each.")
 
     @field_validator("explain")
     @classmethod
-    def _is_affordable(cls, explain: bool, given: ValidationInfo) -> bool:
-        if explain and given.data.get("k", 0) > LONGEST_EXPLAINED_LIST:
-            raise ValueError(f"It must be false where k is over {LONGEST_EXPLAINED_LIST}")
+    def _check_explain(cls, explain: bool, given: ValidationInfo) -> bool:
+        if explain and given.data.get("k", 0) > MAX_EXPLAINED_K:
+            raise ValueError(f"It must be false where k is over {MAX_EXPLAINED_K}")
         return explain
 
 
-class ForUser(Personal):
+class UserRequest(RecommendRequest):
     repeats: bool | None = Field(None, description="Offer seen items too; by default, as fitted.")
     unknown: Literal["popular", "raise"] = Field("popular", description="An unknown user gets popular items, or 404.")
 
 
-class ForBasket(Personal):
-    items: list[Id] = Field(max_length=LONGEST_BASKET, description="Oldest first. Unknown items are ignored.")
+class BasketRequest(RecommendRequest):
+    items: list[Id] = Field(max_length=MAX_BASKET_ITEMS, description="Oldest first. Unknown items are ignored.")
 
 
 class Item(BaseModel):
@@ -94,5 +97,5 @@ class Health(BaseModel):
     stale: bool = Field(description="Whether that file has since been removed, or replaced by one that cannot be used.")
 
 
-class Problem(BaseModel):
+class ErrorResponse(BaseModel):
     detail: str

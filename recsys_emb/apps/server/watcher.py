@@ -1,4 +1,8 @@
-"""The model that answers, which gives way to a new one when its file is replaced."""
+"""Reloading the served model when its file is replaced.
+
+The path is polled with `stat`, since watchfiles would leave an old model serving. Its notifications miss a write
+through a link and a swapped link to a folder, and its polling misses a roll-back to an older file.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -7,35 +11,36 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from recsys_emb.apps.server.search import Finder
+from recsys_emb.apps.server.search import ItemSearch
 from recsys_emb.errors import SettingError
 from recsys_emb.io.paths import readable
 from recsys_emb.recommend.recommender import Recommender
 
-PAUSE = 0.5  # seconds between looks at the file
+POLL_SECONDS = 0.5
 
 
-class Served(NamedTuple):
+class LoadedModel(NamedTuple):
     model: Recommender
-    finder: Finder
-    saved: str
+    search: ItemSearch
+    saved: str  # when its file was written, in ISO 8601
 
 
 class WatchedModel:
-    """A request takes `served` once, so all of its answer comes from one model."""
+    """Holds the last good model of a file. A batch reads `current` once, so each answer comes from one model."""
 
     def __init__(self, path: Path, device: str, note: Callable[[str], None]) -> None:
         self._path, self._device, self._note = readable(path), device, note
-        self._tried = self._seen = self._stamp()
-        self.served, self.is_stale = self._loaded(), False
+        self._last_tried = self._last_seen = self._stat()
+        self.current = self._load()
+        self.is_stale = False
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         done = threading.Event()
 
         def watch() -> None:
-            while not done.wait(PAUSE):
-                self.look()
+            while not done.wait(POLL_SECONDS):
+                self.poll()
 
         threading.Thread(target=watch, daemon=True).start()
         try:
@@ -43,27 +48,30 @@ class WatchedModel:
         finally:
             done.set()
 
-    def look(self) -> None:
-        """A file is tried once it is the same at two looks, since a copy into place takes a while."""
-        before, self._seen = self._seen, self._stamp()
-        if self._seen != before or self._seen == self._tried:
+    def poll(self) -> None:
+        """Load a changed file once it is the same at two polls, since a copy into place takes a while."""
+        previous, self._last_seen = self._last_seen, self._stat()
+        if self._last_seen != previous or self._last_seen == self._last_tried:
             return
-        self._tried = self._seen
+        self._last_tried = self._last_seen
         try:
-            self.served, self.is_stale = self._loaded(), False
+            self.current = self._load()
         except Exception as error:  # whatever it is, the earlier model can still answer
             self.is_stale = True
-            self._note(f"Warning: still serving the model of {self.served.saved}. {error or type(error).__name__}")
+            reason = str(error) or type(error).__name__
+            self._note(f"Warning: still serving the model of {self.current.saved}. {reason}")
         else:
-            self._note(f"Now serving the model of {self.served.saved}")
+            self.is_stale = False
+            self._note(f"Now serving the model of {self.current.saved}")
 
-    def _stamp(self) -> tuple[int, ...]:
+    def _stat(self) -> tuple[int, ...]:
+        """Numbers that change when the file does, or none if it is missing."""
         with suppress(OSError):
-            facts = self._path.stat()
-            return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+            stat = self._path.stat()
+            return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
         return ()
 
-    def _loaded(self) -> Served:
+    def _load(self) -> LoadedModel:
         saved = datetime.fromtimestamp(readable(self._path).stat().st_mtime, UTC).isoformat(timespec="seconds")
         model = Recommender.load(self._path, device=self._device, progress=False, distributed=False)
         catalogue = model.catalogue()
@@ -71,4 +79,4 @@ class WatchedModel:
         model.recommend_for(catalogue.index[:2], diversity=0.5, explain=True)
         with suppress(SettingError):  # `popular` has none
             model.similar_items(catalogue.index[:1])
-        return Served(model, Finder(catalogue), saved)
+        return LoadedModel(model, ItemSearch(catalogue), saved)
