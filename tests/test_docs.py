@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from servers import movielens_mirror, serving
 
 import recsys_emb
 import recsys_emb.core
+from recsys_emb.recommend.scorers import context
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "README.ja.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -43,7 +45,12 @@ def stand_ins(monkeypatch, sample, tmp_path):
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, command, monkeypatch, sample, stand_ins):
     shutil.copytree(sample, "data")
-    (shorten_searches if "assert " in page.read_text("utf-8") else shorten)(monkeypatch)
+    if "assert " in page.read_text("utf-8"):
+        shorten_searches(monkeypatch)
+    else:  # the code need only run, so it gets the least search and training
+        shorten(monkeypatch)
+        least = replace(context.EFFORTS["normal"], users=60, rescorings=1, refits=1, size=0.2)
+        monkeypatch.setitem(context.EFFORTS, "normal", least)
     pyplot.switch_backend("agg")
     names = {}
     with ExitStack() as stack:

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from device_jobs import shorten_searches
 
-from recsys_emb.recommend.scorers import context
+from recsys_emb.tabular import training
 
 ROOT = Path(__file__).resolve().parents[1]
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph .* missing from")  # where there is no Japanese font
@@ -14,7 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Glyph .* missing from")  # where
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch, request, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(context, "FEW_PAIRS", 3000)  # or tiny data would be allowed seconds of refits
+    shorten_searches(monkeypatch)
+    monkeypatch.setattr(training, "MOST_EPOCHS", 8)
     monkeypatch.setattr(sys, "argv", [script.name])
     if script.name == "glove_lstm.py":
         sys.argv.append(str(request.getfixturevalue("real_data") / "word-vectors" / "glove.6B.50d.top10k.txt"))

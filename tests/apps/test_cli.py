@@ -1,9 +1,11 @@
 import inspect
 import io
 import json
+import shutil
 import signal
 import subprocess
 import sys
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import pandas as pd
@@ -16,14 +18,22 @@ from recsys_emb.apps.cli import commands
 COMMAND = [sys.executable, "-m", "recsys_emb"]
 
 
-@pytest.fixture
-def run(command, clubs):
-    """Runs a command line in a folder that holds clubs.csv and its model, a.model."""
-    clubs.to_csv("clubs.csv", index=False)
+@pytest.fixture(scope="module")
+def files(clubs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    clubs.to_csv(folder / "clubs.csv", index=False)
     names = [f"=[bold]\x1b[2J作品{item}" for item in range(40)]
-    pd.DataFrame({"item_id": range(40), "name": names}).to_csv("names.csv", index=False)
+    pd.DataFrame({"item_id": range(40), "name": names}).to_csv(folder / "names.csv", index=False)
     line = "fit clubs.csv -o a.model --method als --dim 8 --epochs 4 --penalty 9 --confidence 9 --items names.csv"
-    assert command(line).out == ""
+    with chdir(folder), redirect_stdout(io.StringIO()) as out:
+        assert commands.run(line.split()) == 0 and out.getvalue() == ""
+    return folder
+
+
+@pytest.fixture
+def run(command, files, tmp_path):
+    """Runs a command line in a folder that holds clubs.csv, names.csv and their model, a.model."""
+    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     return command
 
 
@@ -194,10 +204,10 @@ def test_a_files_text_cannot_steer_the_terminal_from_a_summary_or_a_message(comm
     assert all(r"\x1b[2J" in text and "\x1b" not in text for text in [*shown, str(caught.value)])
 
 
-def test_movielens_from_file_to_lists(real_data, tmp_path):
-    ratings, model = real_data / "movielens-small/ratings.csv", tmp_path / "movies.model"
-    subprocess.run([*COMMAND, "fit", ratings, "--effort", "quick", "-o", model], check=True)
-    lists = pd.read_csv(io.BytesIO(subprocess.check_output([*COMMAND, "recommend", model, "1", "2", "-k", "10"])))
+def test_movielens_from_file_to_lists(real_data, command):
+    ratings = real_data / "movielens-small/ratings.csv"
+    command(f"fit '{ratings}' --effort quick -o movies.model")
+    lists = table(command("recommend movies.model 1 2 -k 10"))
     assert lists.user_id.tolist() == [1] * 10 + [2] * 10 and set(lists.source) == {"personal"}
     assert lists.merge(pd.read_csv(ratings), left_on=["user_id", "item_id"], right_on=["userId", "movieId"]).empty
 

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Query
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.convertors import PathConvertor, register_url_convertor
+from uvicorn import Config, Server
 
 from recsys_emb import __version__, checks
 from recsys_emb.apps.server import batcher, guards, schemas
@@ -104,7 +104,7 @@ def serve(path: Path, host: str, port: int, device: str, note: Callable[[str], N
 @contextmanager
 def open_server(
     path: Path, host: str, port: int, device: str, note: Callable[[str], None]
-) -> Iterator[tuple[uvicorn.Server, socket.socket]]:
+) -> Iterator[tuple[Server, socket.socket]]:
     """A server that is ready to run, and its socket. The model file is watched until the block ends."""
     token = _read_token()
     with _listen(host, port) as listener:
@@ -123,11 +123,9 @@ def open_server(
         url_host = f"[{address}]" if ":" in address else address
         note(f"Serving {path} at http://{url_host}:{port}")
         # There is no access log, since paths hold users' IDs.
-        config = uvicorn.Config(
-            app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=STOP_SECONDS
-        )
+        config = Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=STOP_SECONDS)
         with watched.watching():
-            yield uvicorn.Server(config), listener
+            yield Server(config), listener
 
 
 def _read_token() -> str | None:

@@ -17,7 +17,8 @@ async function fetchItems(kind, path, body) {
     const isLocked = response.status === 401;
     byId("login").hidden = !isLocked;
     document.querySelector("main").hidden = isLocked;
-    showProblem(isLocked ? (token ? "That token is wrong." : "This server asks for a token.") : answer.detail);
+    const tokenProblem = token ? "That token is wrong." : "This server asks for a token.";
+    showProblem(isLocked ? tokenProblem : answer.detail);
     return answer.items;
   } catch {
     if (!signal.aborted) showProblem("The server does not answer.");
@@ -43,7 +44,8 @@ const addHandler = (item) => () => update(() => basket.set(item.item_id, item));
 const removeHandler = (item) => () => update(() => basket.delete(item.item_id));
 
 async function search() {
-  const items = await fetchItems("search", `items?${new URLSearchParams({ q: byId("search").value, k: SEARCH_RESULTS + basket.size })}`);
+  const query = new URLSearchParams({ q: byId("search").value, k: SEARCH_RESULTS + basket.size });
+  const items = await fetchItems("search", `items?${query}`);
   if (!items) return;
   const others = items.filter((item) => !basket.has(item.item_id)).slice(0, SEARCH_RESULTS);
   byId("found").dataset.empty = items.length ? "All that match are in the basket." : "No item matches.";
@@ -57,7 +59,8 @@ async function recommend() {
   const entries = items.map((item) => {
     const reasons = item.because_names ?? item.because;
     const remark = reasons.length ? `because of ${reasons.join(" · ")}` : "";
-    return listItem(item, addHandler(item), { remark, className: offered.size && !offered.has(item.item_id) ? "new" : "" });
+    const isNew = offered.size > 0 && !offered.has(item.item_id);
+    return listItem(item, addHandler(item), { remark, className: isNew ? "new" : "" });
   });
   byId("heading").textContent = items[0]?.source === "popular" ? "Popular" : "Recommended";
   byId("offered").replaceChildren(...entries);
