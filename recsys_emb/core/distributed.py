@@ -1,6 +1,7 @@
 """Data-parallel training: the process group, sharding the batches, and averaging the gradients."""
 
 import atexit
+import importlib
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,112 +25,78 @@ from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import TrainingError
 
 T = TypeVar("T")
-LONGEST_WAIT = timedelta(days=7)  # the others wait while the first reads, searches or validates
-BYTES_AT_ONCE = 2**28
+TIMEOUT = timedelta(days=7)  # the other ranks wait while the first reads, searches or validates
+BROADCAST_CHUNK_BYTES = 2**28
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """Every rank must make the same calls, in the same order. By default there is one, which needs nobody."""
+    """The processes that train together, and their collectives. The default is a single process.
+
+    Every rank must make the same calls, in the same order.
+    """
 
     rank: int = 0
     size: int = 1
-    host_group: Any = None  # for tensors on the CPU; a GPU's go through the default group
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
     def broadcast(self, value: T, device: torch.device) -> T:
-        """The first rank's `value`. The others get its tensors on their `device`."""
+        """Return the first rank's `value` on every rank. The others get its tensors on their `device`."""
         if self.size == 1:
             return value
         stream = io.BytesIO()
         torch.save(value if self.is_main else None, stream)
         size = int(self.all_gather(torch.tensor(stream.tell()))[0])
-        stream.seek(size - 1)
-        stream.write(b"" if self.is_main else b"\0")
+        if not self.is_main:
+            stream = io.BytesIO(bytes(size))
         with _reporting_lost_contact():
-            for piece in torch.frombuffer(stream.getbuffer(), dtype=torch.uint8)[:size].split(BYTES_AT_ONCE):
-                dist.broadcast(piece, 0, self.host_group)
+            for piece in torch.frombuffer(stream.getbuffer(), dtype=torch.uint8).split(BROADCAST_CHUNK_BYTES):
+                dist.broadcast(piece, 0, _group_for(piece))
         stream.seek(0)
         return value if self.is_main else torch.load(stream, device, weights_only=False)
 
     def all_gather(self, tensor: Tensor) -> Tensor:
         """Every rank's tensor, stacked. They must have one shape."""
-        if self.host_group is None:
+        if self.size == 1:
             return tensor[None]
-        every = tensor.new_empty(self.size, *tensor.shape)
+        gathered = tensor.new_empty(self.size, *tensor.shape)
         with _reporting_lost_contact():
-            dist.all_gather(list(every), tensor, self._group(tensor))
-        return every
+            dist.all_gather(list(gathered), tensor, _group_for(tensor))
+        return gathered
 
     def all_reduce_(self, tensor: Tensor) -> Tensor:
         with _reporting_lost_contact():
-            dist.all_reduce(tensor, group=self._group(tensor))
+            dist.all_reduce(tensor, group=_group_for(tensor))
         return tensor
-
-    def _group(self, tensor: Tensor) -> Any:
-        return self.host_group if tensor.is_cpu else None
 
 
 def join_process_group(distributed: bool) -> ProcessGroup:
-    """Those that torchrun started, or those of a process group that the caller has set up."""
+    """Join the processes that torchrun started, or those of a process group that the caller has set up."""
     if not distributed or not dist.is_available():
         return ProcessGroup()
     if not dist.is_initialized() and torchrun_env().processes > 1:
-        _start_group()
-    return _ranks_of(dist.group.WORLD) if dist.is_initialized() and dist.get_world_size() > 1 else ProcessGroup()
-
-
-@cache
-def _ranks_of(world: Any) -> ProcessGroup:
-    with _reporting_lost_contact():
-        return ProcessGroup(world.rank(), world.size(), dist.new_group(backend="gloo", timeout=LONGEST_WAIT))
-
-
-def _start_group() -> None:
-    # NCCL needs a card for each process.
-    backend = (
-        "nccl" if dist.is_nccl_available() and torch.cuda.device_count() >= torchrun_env().local_processes else "gloo"
-    )
-    with _reporting_lost_contact():
-        store, rank, count = next(rendezvous("env://"))
-        # torchrun's store outlives a restart, and still holds the addresses of the processes that died.
-        store = dist.PrefixStore(f"recsys_emb/{torchrun_env().restarts}", store)  # type: ignore[attr-defined]
-        dist.init_process_group(backend, store=store, rank=rank, world_size=count)
-    atexit.register(_leave)
-
-
-def _leave() -> None:
-    _ranks_of.cache_clear()
-    if dist.is_initialized():
-        dist.destroy_process_group()
-
-
-@contextmanager
-def _reporting_lost_contact() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        detail = re.sub(r"^\[.*?\] ", "", str(error))  # less the place in gloo's source
-        raise TrainingError(
-            "Contact with another process is lost; if it failed, its own message says why. Start again to go on from "
-            f"a checkpoint, or let torchrun do so with --max-restarts. ({detail:.120})"
-        ) from error
+        _init_default_group()
+    if not dist.is_initialized() or dist.get_world_size() == 1:
+        return ProcessGroup()
+    _cpu_group(dist.group.WORLD)  # every rank must create it at the same point
+    return ProcessGroup(dist.get_rank(), dist.get_world_size())
 
 
 def shard_batches(batches: Iterable[Any], ranks: ProcessGroup, epoch: int) -> Iterator[Any]:
-    """The ranks take turns, unless a `DistributedSampler` has dealt already. A batch that is a function is called.
+    """This rank's share of an epoch's batches: every nth one, unless a `DistributedSampler` has sharded them already.
 
-    The first is drawn at once, so that a shuffle happens while all the ranks' generators are still alike.
+    A batch that is a function is called, so that each rank makes only its own.
     """
     sampler = getattr(getattr(batches, "batch_sampler", None), "sampler", getattr(batches, "sampler", None))
     if isinstance(sampler, DistributedSampler):
         sampler.set_epoch(epoch)
         ranks = ProcessGroup()
     stream = iter(batches)
-    own = islice(chain(list(islice(stream, 1)), stream), ranks.rank, None, ranks.size)
+    first = list(islice(stream, 1))  # drawn at once, so that a shuffle happens while all ranks have the same seed
+    own = islice(chain(first, stream), ranks.rank, None, ranks.size)
     return (batch() if callable(batch) else batch for batch in own)
 
 
@@ -143,27 +110,76 @@ def average_gradients(
 
     `own` is None on a rank that has run out of batches, and so is the result once all have.
     """
-    lengths = [len(own[name].rows) if own and name in own else 0 for name in tables]
-    header = torch.tensor([own is not None, *lengths, *(weight.grad is not None for weight in dense)], device="cpu")
-    working, *columns = ranks.all_gather(header.long()).T.tolist()
-    if not any(working):
+    # First the ranks tell each other whether they had a batch, how many rows of each table it used, and which weights.
+    gradients = own or {}
+    row_counts = [len(gradients[name].rows) if name in gradients else 0 for name in tables]
+    header = torch.tensor([own is not None, *row_counts, *(weight.grad is not None for weight in dense)], device="cpu")
+    had_batch, *by_parameter = ranks.all_gather(header.long()).T.tolist()
+    active_ranks = sum(had_batch)
+    if not active_ranks:
         return None
     means = {}
-    for (name, table), lengths in zip(tables.items(), columns, strict=False):
+    for (name, table), lengths in zip(tables.items(), by_parameter[: len(tables)], strict=True):
         if any(lengths):
-            nothing = RowGradient(table.weight.new_empty(0, dtype=torch.int64), table.weight.detach()[:0])
-            means[name] = _sum_by_row(ranks, (own or {}).get(name, nothing), lengths)
-            means[name].values.div_(sum(working))
-    if used := [weight for weight, users in zip(dense, columns[len(tables) :], strict=True) if any(users)]:
-        flat = torch.cat([(torch.zeros_like(each) if each.grad is None else each.grad).flatten() for each in used])
-        pieces = ranks.all_reduce_(flat).div_(sum(working)).split([weight.numel() for weight in used])
-        for weight, piece in zip(used, pieces, strict=True):
+            empty = RowGradient(table.weight.new_empty(0, dtype=torch.int64), table.weight.detach()[:0])
+            means[name] = _sum_by_row(ranks, gradients.get(name, empty), lengths)
+            means[name].values.div_(active_ranks)
+    used = [weight for weight, has_grad in zip(dense, by_parameter[len(tables) :], strict=True) if any(has_grad)]
+    if used:
+        grads = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in used]
+        flat = ranks.all_reduce_(torch.cat([grad.flatten() for grad in grads])).div_(active_ranks)
+        for weight, piece in zip(used, flat.split([weight.numel() for weight in used]), strict=True):
             weight.grad = piece.view_as(weight).to(weight.dtype)
     return means
 
 
 def _sum_by_row(ranks: ProcessGroup, own: RowGradient, lengths: Sequence[int]) -> RowGradient:
-    """All add the pieces up in one order, so their tables stay the same to the last bit."""
-    spare = max(lengths) - len(own.rows)
-    rows, values = ranks.all_gather(pad(own.rows, (0, spare))), ranks.all_gather(pad(own.values, (0, 0, 0, spare)))
+    """Sum the ranks' gradients of one table. All add in the same order, so their tables stay equal to the last bit."""
+    padding = max(lengths) - len(own.rows)
+    rows = ranks.all_gather(pad(own.rows, (0, padding)))
+    values = ranks.all_gather(pad(own.values, (0, 0, 0, padding)))
     return coalesce([RowGradient(rows[rank, :length], values[rank, :length]) for rank, length in enumerate(lengths)])
+
+
+def _group_for(tensor: Tensor) -> "dist.ProcessGroup | None":
+    """The group that carries this tensor. A GPU's go through the default group, which torch calls None."""
+    return _cpu_group(dist.group.WORLD) if tensor.is_cpu else None
+
+
+@cache
+def _cpu_group(world: object) -> "dist.ProcessGroup":
+    """A gloo group beside each default group. Only this cache may hold it, so that `_destroy_groups` frees it."""
+    with _reporting_lost_contact():
+        return dist.new_group(backend="gloo", timeout=TIMEOUT)
+
+
+def _init_default_group() -> None:
+    # Torch's optimisers import this module. If the default group existed by then, its default arguments would hold it.
+    importlib.import_module("torch.distributed.nn")
+    has_gpu_each = torch.cuda.device_count() >= torchrun_env().local_processes
+    backend = "nccl" if dist.is_nccl_available() and has_gpu_each else "gloo"
+    with _reporting_lost_contact():
+        store, rank, count = next(rendezvous("env://"))
+        # torchrun's store outlives a restart, and still holds the addresses of the processes that died.
+        store = dist.PrefixStore(f"recsys_emb/{torchrun_env().restarts}", store)  # type: ignore[attr-defined]
+        dist.init_process_group(backend, store=store, rank=rank, world_size=count)
+    atexit.register(_destroy_groups)
+
+
+def _destroy_groups() -> None:
+    """Free the groups, which joins gloo's threads. One that releases a tensor as Python exits aborts the process."""
+    _cpu_group.cache_clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+@contextmanager
+def _reporting_lost_contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        detail = re.sub(r"^\[.*?\] ", "", str(error))  # without the file and line in gloo's source
+        raise TrainingError(
+            "Contact with another process is lost; if it failed, its own message says why. Start again to go on from "
+            f"a checkpoint, or let torchrun do so with --max-restarts. ({detail:.120})"
+        ) from error

@@ -61,7 +61,7 @@ def as_rank(monkeypatch):
 def test_two_ranks_train_as_one(torchrun, tmp_path):
     with torchrun(HERE / "two_ranks.py", tmp_path):
         pass
-    assert len(list(tmp_path.glob("*.passed"))) == 2
+    assert len(list(tmp_path.glob("*.passed"))) == 2, (tmp_path / "log").read_text()
 
 
 def test_a_killed_worker_costs_an_epoch_and_no_quality(torchrun, tmp_path):

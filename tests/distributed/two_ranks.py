@@ -1,5 +1,6 @@
 """Checks of the Trainer and the Recommender, which each of two processes under torchrun makes."""
 
+import atexit
 import copy
 import sys
 from pathlib import Path
@@ -108,8 +109,16 @@ def check_that_a_search_shares_its_training_and_all_get_the_model():
     assert_close(*(torch.tensor(each.score.to_numpy()) for each in lists))
 
 
+def pass_if_gloo_has_stopped():
+    """A thread of gloo's that outlives the teardown, say because a Trainer is still alive, can abort the exit."""
+    threads = [file.read_text() for file in Path("/proc/self/task").glob("*/comm")]
+    assert not any("gloo" in name for name in threads), threads
+    (FOLDER / f"{RANK}.passed").touch()
+
+
 if __name__ == "__main__":
+    atexit.register(pass_if_gloo_has_stopped)  # first, so that it runs after the library's teardown
+    alive_at_exit = Trainer(Uneven())
     for name, check in list(globals().items()):
         if name.startswith("check_"):
             check()
-    (FOLDER / f"{RANK}.passed").touch()
