@@ -15,32 +15,34 @@ from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import SettingError
 
 M = TypeVar("M", bound=nn.Module)
-TRAINING_COPIES = 3  # of the weights: themselves, the best so far, and the optimiser's state or the result
+TRAINING_COPIES = 3  # training holds the weights, the best weights so far, and the optimiser's state or the result
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """`auto` is CUDA when there is one, otherwise the CPU. Under torchrun, each process takes a card of its own."""
+    """The device of this name. `auto` is CUDA if there is one, and under torchrun each process takes its own GPU."""
     name = str(device)
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    present = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    available = ["cpu"]
+    if gpus:
+        available += ["cuda", *(f"cuda:{index}" for index in range(gpus))]
     if name in ("auto", "cuda") and gpus and torchrun_env().processes > 1:
         return torch.device("cuda", torchrun_env().local_rank % gpus)
     if name == "auto":
         return torch.device("cuda" if gpus else "cpu")
-    if name not in present:
-        raise SettingError(f"The device {name!r} is not available. Choose from: auto, {', '.join(present)}.")
+    if name not in available:
+        raise SettingError(f"The device {name!r} is not available. Choose from: auto, {', '.join(available)}.")
     return torch.device(name)
 
 
 def free_memory(device: torch.device) -> int:
-    """In bytes. On a GPU, that includes what torch holds but does not use."""
+    """The free bytes on a device. On a GPU, they include what torch has reserved but does not use."""
     if device.type != "cuda":
         return memory.available()
     return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 def move(batch: Any, device: torch.device) -> Any:
-    """`batch` with whatever has a `.to` moved, however it is nested in tuples, lists and dicts."""
+    """Move everything in `batch` that has a `.to` method, however it is nested in tuples, lists and dicts."""
     if hasattr(batch, "to"):
         return batch.to(device)
     if isinstance(batch, Mapping):
@@ -53,7 +55,7 @@ def move(batch: Any, device: torch.device) -> Any:
 
 @contextmanager
 def seeded(entropy: Sequence[int], device: torch.device) -> Iterator[None]:
-    """Dropout, shuffling and torch's own layers draw on the global generators: seed them, then restore."""
+    """Seed the global generators, which dropout, shuffling and torch's layers draw on, and restore them afterwards."""
     with torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda"):
         reseed(entropy, device)
         yield
@@ -68,18 +70,18 @@ def reseed(entropy: Sequence[int], device: torch.device) -> None:
 
 
 def build_for_training(build: Callable[[], M], device: torch.device) -> M:
-    """It stops before the tensor that would leave no room to train."""
+    """Call `build`, but raise before it allocates a tensor that would leave too little memory to train."""
     free = free_memory(device)
     with _AllocationCounter(lambda count: memory.require(TRAINING_COPIES * 4 * count, "This fit", "Lower dim.", free)):
         return build()
 
 
-def build_for_weights(build: Callable[[], M], weights: Mapping[str, Any]) -> M:
-    """It stops once it is plainly larger than these `weights`, and draws none of the caller's random numbers."""
-    most = 2 * sum(math.prod(each.shape) for each in weights.values())
+def build_for_weights(build: Callable[[], M], weights: Mapping[str, np.ndarray | torch.Tensor]) -> M:
+    """Call `build`, but raise once it plainly outgrows these saved `weights`. The global generators are untouched."""
+    limit = 2 * sum(math.prod(weight.shape) for weight in weights.values())
 
     def check(count: int) -> None:
-        if count > most:
+        if count > limit:
             raise ValueError("the network is larger than its weights")
 
     with seeded([0], torch.device("cpu")), _AllocationCounter(check):
@@ -87,6 +89,7 @@ def build_for_weights(build: Callable[[], M], weights: Mapping[str, Any]) -> M:
 
 
 def load_network(build: Callable[[], M], saved: Mapping[str, np.ndarray]) -> M:
+    """Build a network and load weights from a model file into it."""
     if not all(np.isfinite(array).all() for array in saved.values()):
         raise ValueError("a weight is not finite")
     network = build_for_weights(build, saved)
@@ -95,11 +98,12 @@ def load_network(build: Callable[[], M], saved: Mapping[str, np.ndarray]) -> M:
 
 
 class _AllocationCounter(TorchFunctionMode):
-    """Before each new tensor, `check` gets the count of numbers so far. The meta device would take seconds to load."""
+    """Calls `check` with the running count of values before each allocation. The meta device takes seconds to load."""
 
     def __init__(self, check: Callable[[int], None]) -> None:
         super().__init__()
-        self._check, self._count = check, 0
+        self._check = check
+        self._count = 0
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if args and function in (torch.empty, torch.zeros, torch.ones, torch.randn):

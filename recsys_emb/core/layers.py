@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack, cast
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -13,47 +14,38 @@ from recsys_emb.core.encoder import PADDING, CategoryEncoder
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags, bag_sums, safe_divide
 from recsys_emb.core.ops.row_updates import RowGradient, unique_with_inverse
-from recsys_emb.core.pretrained import Coverage, PretrainedTable, as_matrix
+from recsys_emb.core.pretrained import Coverage, KeyedVectors, PretrainedTable, as_matrix
 from recsys_emb.errors import DataError, SettingError
 
-Init = str | Callable[[Tensor], Any]
-_FILLS: dict[str, Callable[[Tensor, torch.Generator | None], Tensor]] = {
+Init = str | Callable[[Tensor], object]
+_INITIALIZERS: dict[str, Callable[[Tensor, torch.Generator | None], Tensor]] = {
     "unit": lambda weight, generator: weight.normal_(std=weight.shape[1] ** -0.5, generator=generator),
     "normal": lambda weight, generator: weight.normal_(generator=generator),
     "uniform": lambda weight, generator: weight.uniform_(-0.5, 0.5, generator=generator).div_(weight.shape[1]),
     "xavier": lambda weight, generator: nn.init.xavier_uniform_(weight, generator=generator),
     "zeros": lambda weight, generator: weight.zero_(),
 }
+# The largest vocabulary for each width.
 _WORD_WIDTHS = ((5_000, 50), (10_000, 64), (30_000, 100), (60_000, 128), (100_000, 200), (500_000, 300))
-_torch_sums = partial(functional.embedding_bag, mode="sum")
+_sum_bags = partial(functional.embedding_bag, mode="sum")
 
 
-def suggest_dim(n_categories: int, *, words: bool = False) -> int:
-    """A width to start from, which validation may overrule.
+class LayerOptions(TypedDict, total=False):
+    """The keywords that `from_pretrained` passes on to a layer."""
 
-    For categories it is the fourth root of their number, rounded up. Words mean more than a code does, and get
-    the customary 50 to 100 on little data, 100 to 300 on more and 512 on much, judged by the vocabulary's size.
-
-    >>> suggest_dim(47), suggest_dim(10_000), suggest_dim(20_000, words=True)
-    (3, 10, 100)
-    """
-    count = checks.whole_number("n_categories", n_categories)
-    if checks.flag("words", words):
-        return next((width for most, width in _WORD_WIDTHS if count <= most), 512)
-    root = round(count**0.25)
-    return max(2, root + (root**4 < count))
-
-
-def fill_(weight: Tensor, init: Init, generator: torch.Generator | None) -> Tensor:
-    """`init` is a name, or a function that fills a tensor in place."""
-    if callable(init):
-        init(weight)
-        return weight
-    return _FILLS[checks.one_of("init", init, _FILLS)](weight, generator)
+    padding_idx: int | None
+    mode: str
+    include_last_offset: bool
+    max_norm: float | None
+    norm_type: float
+    scale_grad_by_freq: bool
+    sparse: bool
+    init: Init
+    generator: torch.Generator | None
 
 
 class EmbeddingBase(nn.Module):
-    """Outside a Trainer's step it gives gradients just as torch's own layers do."""
+    """What both layers share. Outside a Trainer's step, they give gradients just as torch's own layers do."""
 
     weight: Tensor
     padding_idx: int | None
@@ -69,20 +61,36 @@ class EmbeddingBase(nn.Module):
 
     @classmethod
     def from_pretrained(
-        cls, embeddings: Any, freeze: bool | int = True, *, encoder: CategoryEncoder | None = None, **options: Any
+        cls,
+        embeddings: Tensor | ArrayLike | KeyedVectors,
+        freeze: bool | int = True,
+        *,
+        encoder: CategoryEncoder | None = None,
+        **options: Unpack[LayerOptions],
     ) -> Self:
-        """A layer over a copy of these vectors, and as wide as they are.
+        """Make a layer from a float32 copy of these vectors, and as wide as they are.
 
-        They are taken by row or, given an `encoder`, matched to its values by key; `coverage` then reports on that.
-        `freeze` is True, False, or the number of epochs for which a Trainer leaves the given rows alone, before
-        it fine-tunes them at a lower rate.
+        Args:
+            embeddings: An array or tensor, taken by row; or, with an `encoder`, a DataFrame, dict or `WordVectors`.
+            freeze: True, False, or the number of epochs before a Trainer fine-tunes the given rows at a lower rate.
+            encoder: Matches the vectors to its values by key. A value with no vector gets a random one.
+            **options: The layer's other arguments.
+        Returns:
+            The layer. With an `encoder`, its `coverage` says how many values had a vector.
+        Raises:
+            DataError: The vectors are not finite rows of one length, or no key matches.
+
+        >>> from recsys_emb import CategoryEncoder
+        >>> encoder = CategoryEncoder().fit(["pot", "tea"])
+        >>> Embedding.from_pretrained({"tea": [1.0, 0.0]}, encoder=encoder).coverage
+        1 of 2 (50.0%) have a pretrained vector. Missing: 'pot'
         """
         freeze = checks.freeze_setting(freeze)
         if encoder is None:
             table, coverage = as_matrix(embeddings), None
             found = table.new_ones(len(table), dtype=torch.bool)
         else:
-            aligned = PretrainedTable.align(embeddings, encoder, options.get("generator"))
+            aligned = PretrainedTable.align(cast(KeyedVectors, embeddings), encoder, options.get("generator"))
             table, found, coverage = aligned.weight, aligned.found, aligned.coverage
             options.setdefault("padding_idx", PADDING)
         layer = cls(*table.shape, _weight=table, **options).set_freeze(freeze, found)
@@ -90,6 +98,7 @@ class EmbeddingBase(nn.Module):
         return layer
 
     def set_freeze(self, freeze: bool | int, is_pretrained: Tensor) -> Self:
+        """Freeze the whole table (True), nothing (False), or the pretrained rows for a number of epochs."""
         self.weight.requires_grad_(freeze is not True)
         if not isinstance(freeze, bool):
             self.frozen_epochs = freeze
@@ -97,7 +106,7 @@ class EmbeddingBase(nn.Module):
         return self
 
     def reset_parameters(self) -> None:
-        fill_(self.weight.detach(), self.init, None)
+        _initialize_(self.weight.detach(), self.init, None)
         self._fill_padding_idx_with_zero()  # type: ignore[operator]
 
     def _look_up(self, rows: Tensor) -> Tensor:
@@ -105,7 +114,7 @@ class EmbeddingBase(nn.Module):
             return functional.embedding(rows, self.weight, self.padding_idx, sparse=self.sparse)
         return _CollectedLookup.apply(self.weight, rows, self.row_gradients, self.padding_idx)
 
-    def _rows_in_use(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+    def _compact_table(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         """A small dense table of just these rows, and the indices into it.
 
         Torch's limits on sparse gradients do not bind on that table, so every combination of options works.
@@ -119,40 +128,32 @@ class EmbeddingBase(nn.Module):
             vectors.register_hook(lambda gradient: gradient / counts)
         return vectors, positions.view(indices.shape)
 
-    def _cap_norms(self, indices: Tensor) -> None:
+    def _renorm(self, indices: Tensor) -> None:
+        """Shorten the rows that are about to be looked up to `max_norm`, in place."""
         if self.max_norm is not None:
             # Through `.data`: torch's own way breaks the backward pass of any earlier use of the whole table.
-            table, rows = self.weight.data, indices.reshape(-1).long()
+            table = self.weight.data
+            rows = indices.reshape(-1).long()
             table.index_copy_(0, rows, table.index_select(0, rows).renorm(self.norm_type, 0, self.max_norm))
 
 
-class _CollectedLookup(torch.autograd.Function):
-    """A lookup whose backward pass appends to a list, and leaves the table's `.grad` alone."""
-
-    @staticmethod
-    def forward(context: Any, weight: Tensor, rows: Tensor, sink: list, padding: int | None) -> Tensor:
-        context.rows, context.sink, context.padding = rows.reshape(-1).long(), sink, padding
-        vectors = weight.new_empty(*rows.shape, weight.shape[1])
-        torch.index_select(weight, 0, context.rows, out=vectors.view(-1, weight.shape[1]))
-        return vectors
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[None, ...]:
-        values = gradients[0].reshape(-1, gradients[0].shape[-1])
-        if context.padding is not None:
-            values = values * (context.rows != context.padding)[:, None]
-        context.sink.append(RowGradient(context.rows, values))
-        return None, None, None, None
-
-
 class Embedding(EmbeddingBase, nn.Embedding):  # type: ignore[misc]
-    """One vector for each index. The row `padding_idx` is zeros and is never trained.
+    """One vector for each index. It is torch's layer, but sparse by default, and all its options go together.
 
-    The options are torch's, but `sparse` is the default and all of them go together. `init` is `unit` (rows of
-    about unit length), `normal`, `uniform`, `xavier`, `zeros` or a function, and draws on `generator` if there is one.
+    Args:
+        num_embeddings, embedding_dim: The table's number of rows, and its width.
+        padding_idx: A row that is zeros and is never trained.
+        max_norm, norm_type: A row that is looked up is first shortened to this norm, in place.
+        scale_grad_by_freq: Whether to divide a row's gradient by the number of times that it is in the batch.
+        sparse: Whether gradients are by row, for the Trainer or a sparse optimiser.
+        init: `unit` (rows of about unit length), `normal`, `uniform`, `xavier`, `zeros`, or an in-place function.
+        generator: What the first values are drawn from.
 
-    >>> layer = Embedding(5, 3, padding_idx=0)
-    >>> layer(torch.tensor([[4, 0]]))[0, 1].tolist()
+    Attributes:
+        weight: The table.
+        coverage: After `from_pretrained` with an encoder, how many of its values had a vector.
+
+    >>> Embedding(5, 3, padding_idx=0).weight[0].tolist()
     [0.0, 0.0, 0.0]
     """
 
@@ -170,28 +171,44 @@ class Embedding(EmbeddingBase, nn.Embedding):  # type: ignore[misc]
         generator: torch.Generator | None = None,
         _weight: Tensor | None = None,
     ) -> None:
-        weight = _first_weight(num_embeddings, embedding_dim, padding_idx, init, generator, _weight)
-        options = _checked(max_norm, norm_type, scale_grad_by_freq, sparse)
+        weight = _initial_weight(num_embeddings, embedding_dim, padding_idx, init, generator, _weight)
+        options = _check_options(max_norm, norm_type, scale_grad_by_freq, sparse)
         nn.Embedding.__init__(self, num_embeddings, embedding_dim, padding_idx, _weight=weight, **options)
         self.init = init
 
     def forward(self, input: Tensor) -> Tensor:
-        self._cap_norms(_indices(input))
+        """Look rows up.
+
+        Args:
+            input: Indices, as int64 or int32, in any shape.
+        Returns:
+            A vector in place of each index.
+        Raises:
+            DataError: `input` is not a tensor of such integers.
+
+        >>> import torch
+        >>> Embedding(5, 3)(torch.tensor([[4, 0]])).shape
+        torch.Size([1, 2, 3])
+        """
+        self._renorm(_check_indices(input))
         if not self.scale_grad_by_freq:
             return self._look_up(input)
-        vectors, positions = self._rows_in_use(input)
+        vectors, positions = self._compact_table(input)
         return functional.embedding(positions, vectors)
 
 
 class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
-    """One vector for each bag of indices: their `sum`, `mean` or `max`. An empty bag gives zeros.
+    """One vector for each bag of indices. Unlike torch's layer, it can give a weighted mean.
 
-    Bags are a padded batch, or flat indices with the offset at which each bag starts. Unlike torch's layer,
-    this one takes `per_sample_weights` under `mean` too, and gives the weighted mean. The rest is as `Embedding`.
+    Args:
+        num_embeddings, embedding_dim, padding_idx: As for `Embedding`. Padding is left out of a bag.
+        mode: How a bag's vectors are pooled: `mean`, `sum` or `max`.
+        include_last_offset: Whether the last offset closes the last bag.
+        max_norm, norm_type, scale_grad_by_freq, sparse, init, generator: As for `Embedding`.
 
-    >>> layer = EmbeddingBag.from_pretrained([[1.0], [5.0]])
-    >>> layer(torch.tensor([[0, 1]]), per_sample_weights=torch.tensor([[3.0, 1.0]])).tolist()
-    [[2.0]]
+    >>> import torch
+    >>> EmbeddingBag(5, 3)(torch.tensor([2, 3, 4]), offsets=torch.tensor([0, 2])).shape
+    torch.Size([2, 3])
     """
 
     def __init__(
@@ -217,33 +234,50 @@ class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
             mode=checks.one_of("mode", mode, ("sum", "mean", "max")),
             include_last_offset=checks.flag("include_last_offset", include_last_offset),
             padding_idx=padding_idx,
-            _weight=_first_weight(num_embeddings, embedding_dim, padding_idx, init, generator, _weight),
-            **_checked(max_norm, norm_type, scale_grad_by_freq, sparse),
+            _weight=_initial_weight(num_embeddings, embedding_dim, padding_idx, init, generator, _weight),
+            **_check_options(max_norm, norm_type, scale_grad_by_freq, sparse),
         )
         self.init = init
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        """Pool each bag's rows.
+
+        Args:
+            input: A 2-D padded batch of indices, or 1-D indices with `offsets`.
+            offsets: Where each bag starts.
+            per_sample_weights: A weight for each index, under `mean` or `sum`.
+        Returns:
+            (bags, embedding_dim), with zeros for an empty bag.
+        Raises:
+            DataError: The indices are not integers, or the shapes do not match.
+            SettingError: There are weights under `max`.
+
+        >>> import torch
+        >>> layer = EmbeddingBag.from_pretrained([[1.0], [5.0]])
+        >>> layer(torch.tensor([[0, 1]]), per_sample_weights=torch.tensor([[3.0, 1.0]]))
+        tensor([[2.]])
+        """
         if self.mode == "max" and per_sample_weights is not None:
             raise SettingError("Weights cannot be used with mode='max'. Use 'sum' or 'mean'.")
-        indices, starts, weights = self._flat(_indices(input), offsets, per_sample_weights)
-        self._cap_norms(indices)
-        pooled = self._pooled(indices, starts, weights)
+        indices, starts, weights = self._flatten_bags(_check_indices(input), offsets, per_sample_weights)
+        self._renorm(indices)
+        pooled = self._pool(indices, starts, weights)
         # Torch's modes disagree on the indices past a last offset, so they are pooled as one more bag.
         return pooled[:-1] if self.include_last_offset and offsets is not None else pooled
 
-    def _pooled(self, indices: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
+    def _pool(self, indices: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
         if self.mode == "max":
-            return self._maxima(indices, starts)
+            return self._pool_max(indices, starts)
         weights = self.weight.new_ones(len(indices)) if weights is None else weights.to(self.weight.dtype)
         if self.padding_idx is not None:
             weights = weights.masked_fill(indices == self.padding_idx, 0)
-        sums = self._sums(indices, starts, weights)
+        sums = self._pool_sum(indices, starts, weights)
         if self.mode == "sum":
             return sums
-        totals = _torch_sums(torch.zeros_like(indices), weights.new_ones(1, 1), starts, per_sample_weights=weights)
+        totals = _sum_bags(torch.zeros_like(indices), weights.new_ones(1, 1), starts, per_sample_weights=weights)
         return safe_divide(sums, totals)
 
-    def _flat(
+    def _flatten_bags(
         self, input: Tensor, offsets: Tensor | None, weights: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """Either form of bags as flat indices, the start of each bag, and flat weights."""
@@ -255,9 +289,9 @@ class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
             offsets = torch.arange(len(input), device=input.device) * input.shape[1]
         return input.flatten().long(), offsets.long(), None if weights is None else weights.flatten()
 
-    def _sums(self, indices: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
+    def _pool_sum(self, indices: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
         if self.row_gradients is None and not self.scale_grad_by_freq:
-            return _torch_sums(
+            return _sum_bags(
                 indices,
                 self.weight,
                 starts,
@@ -265,31 +299,79 @@ class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
                 sparse=self.sparse,
                 padding_idx=self.padding_idx,
             )
-        vectors, positions = self._rows_in_use(indices)
+        vectors, positions = self._compact_table(indices)
         if self.row_gradients is None or weights.requires_grad:
-            return _torch_sums(positions, vectors, starts, per_sample_weights=weights)
+            return _sum_bags(positions, vectors, starts, per_sample_weights=weights)
         return bag_sums(vectors, Bags(functional.pad(starts, (0, 1), value=len(indices)), positions, weights))
 
-    def _maxima(self, indices: Tensor, starts: Tensor) -> Tensor:
-        vectors, positions = self._rows_in_use(indices)
-        if self.padding_idx is not None:
+    def _pool_max(self, indices: Tensor, starts: Tensor) -> Tensor:
+        vectors, positions = self._compact_table(indices)
+        if self.padding_idx is not None:  # padding points to an extra last row, which torch then leaves out
             positions = positions.masked_fill(indices == self.padding_idx, len(vectors))
         return functional.embedding_bag(
             positions, functional.pad(vectors, (0, 0, 0, 1)), starts, mode="max", padding_idx=-1
         )
 
 
-def _first_weight(
-    rows: int, dim: int, padding: int | None, init: Init, generator: torch.Generator | None, given: Tensor | None
+def suggest_dim(n_categories: int, *, words: bool = False) -> int:
+    """Suggest an embedding width to start from, which validation may overrule.
+
+    Args:
+        n_categories: The number of distinct values.
+        words: Whether they are words, which mean more than a code does.
+    Returns:
+        For categories, the fourth root of their number, rounded up, and at least 2. For words, 50 to 512.
+
+    >>> suggest_dim(47), suggest_dim(10_000), suggest_dim(20_000, words=True)
+    (3, 10, 100)
+    """
+    count = checks.whole_number("n_categories", n_categories)
+    if checks.flag("words", words):
+        return next((width for limit, width in _WORD_WIDTHS if count <= limit), 512)
+    root = round(count**0.25)
+    return max(2, root + 1 if root**4 < count else root)
+
+
+class _CollectedLookup(torch.autograd.Function):
+    """A lookup whose backward pass appends to a list, and leaves the table's `.grad` alone."""
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, rows: Tensor, sink: list[RowGradient], padding: int | None) -> Tensor:
+        context.rows = rows.reshape(-1).long()
+        context.sink, context.padding = sink, padding
+        vectors = weight.new_empty(*rows.shape, weight.shape[1])
+        torch.index_select(weight, 0, context.rows, out=vectors.view(-1, weight.shape[1]))
+        return vectors
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, ...]:
+        values = gradients[0].reshape(-1, gradients[0].shape[-1])
+        if context.padding is not None:
+            values = values * (context.rows != context.padding)[:, None]
+        context.sink.append(RowGradient(context.rows, values))
+        return None, None, None, None
+
+
+def _initialize_(weight: Tensor, init: Init, generator: torch.Generator | None) -> None:
+    if callable(init):
+        init(weight)
+    else:
+        _INITIALIZERS[checks.one_of("init", init, _INITIALIZERS)](weight, generator)
+
+
+def _initial_weight(
+    rows: int, dim: int, padding: int | None, init: Init, generator: torch.Generator | None, weight: Tensor | None
 ) -> Tensor:
     shape = checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim)
-    weight = fill_(jit.aligned(torch.empty(shape)), init, generator) if given is None else given
+    if weight is None:
+        weight = jit.aligned(torch.empty(shape))
+        _initialize_(weight, init, generator)
     if padding is not None:
         weight[checks.whole_number("padding_idx", padding, least=-rows, most=rows - 1)] = 0
     return weight
 
 
-def _checked(max_norm: float | None, norm_type: float, scale_grad_by_freq: bool, sparse: bool) -> dict[str, Any]:
+def _check_options(max_norm: float | None, norm_type: float, scale_grad_by_freq: bool, sparse: bool) -> dict[str, Any]:
     return {
         "max_norm": None if max_norm is None else checks.positive_number("max_norm", max_norm),
         "norm_type": norm_type if norm_type == torch.inf else checks.positive_number("norm_type", norm_type),
@@ -298,7 +380,7 @@ def _checked(max_norm: float | None, norm_type: float, scale_grad_by_freq: bool,
     }
 
 
-def _indices(input: Tensor) -> Tensor:
+def _check_indices(input: Tensor) -> Tensor:
     if not isinstance(input, Tensor) or input.dtype not in (torch.int64, torch.int32):
         kind = input.dtype if isinstance(input, Tensor) else type(input).__name__
         raise DataError(f"Indices must be a tensor of int64 or int32, not {kind}. Use torch.as_tensor(...).long().")

@@ -1,10 +1,4 @@
-"""Ranking losses.
-
-Both take `positives`, the score of each wanted item, and `negatives`, one row of scores for each query.
-`owners` names each positive's query, so that all of a query's positives share its negatives; left out,
-positive n belongs to query n. A negative scored -inf is ignored. The result is the mean over the positives,
-by `weights` if given, so a weight of zero masks one.
-"""
+"""Ranking losses over sampled negatives: sampled softmax, and Bayesian personalised ranking (BPR)."""
 
 import torch
 from torch import Tensor
@@ -16,30 +10,48 @@ from recsys_emb.core.ops.bags import safe_divide
 def sampled_softmax_loss(
     positives: Tensor, negatives: Tensor, *, owners: Tensor | None = None, weights: Tensor | None = None
 ) -> Tensor:
-    """Cross-entropy of each positive against its query's negatives.
+    """The cross-entropy of each positive against its query's negatives.
 
     Where negatives are drawn unevenly, first subtract from every score the log of its chance of being drawn.
 
-    >>> round(sampled_softmax_loss(torch.zeros(1), torch.zeros(1, 3)).exp().item(), 3)
-    4.0
+    Args:
+        positives: (n,), the score of each wanted item.
+        negatives: (queries, m), each query's scores for sampled items. `-inf` is ignored.
+        owners: (n,), each positive's query. Left out, positive i belongs to query i.
+        weights: (n,), each positive's weight in the mean. Zero masks it.
+    Returns:
+        The mean loss over the positives.
+
+    >>> import torch
+    >>> sampled_softmax_loss(torch.zeros(1), torch.zeros(1, 3))  # log 4
+    tensor(1.3863)
     """
     # torch's logsumexp makes more passes, and its gradient over nothing but -inf is NaN.
-    peaks = negatives.detach().amax(1).clamp(min=torch.finfo(negatives.dtype).min)
-    rivals = peaks + (negatives - peaks[:, None]).exp_().sum(1).clamp(min=0.5).log()
-    return _mean(softplus(_for_each_positive(rivals, owners) - positives), weights)
+    maxima = negatives.detach().amax(1).clamp(min=torch.finfo(negatives.dtype).min)
+    log_sums = maxima + (negatives - maxima[:, None]).exp_().sum(1).clamp(min=0.5).log()
+    return _mean(softplus(_for_each_positive(log_sums, owners) - positives), weights)
 
 
 def bpr_loss(
     positives: Tensor, negatives: Tensor, *, owners: Tensor | None = None, weights: Tensor | None = None
 ) -> Tensor:
-    """Bayesian personalised ranking: -log sigmoid(positive - negative), averaged over the negatives.
+    """-log sigmoid(positive - negative), averaged over the negatives: the BPR loss of Rendle et al. (2009).
 
-    >>> round(bpr_loss(torch.zeros(1), torch.zeros(1, 3)).exp().item(), 3)
-    2.0
+    Args:
+        positives: (n,), the score of each wanted item.
+        negatives: (queries, m), each query's scores for sampled items. `-inf` is ignored.
+        owners: (n,), each positive's query. Left out, positive i belongs to query i.
+        weights: (n,), each positive's weight in the mean. Zero masks it.
+    Returns:
+        The mean loss over the positives.
+
+    >>> import torch
+    >>> bpr_loss(torch.zeros(1), torch.zeros(1, 3))  # log 2
+    tensor(0.6931)
     """
-    rivals = _for_each_positive(negatives, owners)
-    counts = (~rivals.isneginf()).sum(1).clamp(min=1)
-    return _mean(softplus(rivals - positives[:, None]).sum(1) / counts, weights)
+    negatives = _for_each_positive(negatives, owners)
+    counts = (~negatives.isneginf()).sum(1).clamp(min=1)
+    return _mean(softplus(negatives - positives[:, None]).sum(1) / counts, weights)
 
 
 LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}

@@ -1,7 +1,7 @@
 """Training sparse tables: collecting their gradients by row, their optimisers, and freezing pretrained rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from recsys_emb.core.layers import EmbeddingBase
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.row_updates import (
-    FIRST_DECAY,
-    SECOND_DECAY,
+    ADAM_BETA1,
+    ADAM_BETA2,
     RowGradient,
     adagrad_rows,
     adam_rows,
@@ -23,25 +23,25 @@ from recsys_emb.core.ops.row_updates import (
 class SparseTable:
     """One weight, with the sparse layers (ours or torch's) that share it."""
 
-    def __init__(self, weight: Tensor, layers: list[nn.Module]) -> None:
+    def __init__(self, weight: Tensor, layers: Sequence[nn.Module]) -> None:
         self.weight = weight
-        self._ours = [layer for layer in layers if isinstance(layer, EmbeddingBase)]
+        self._own_layers = [layer for layer in layers if isinstance(layer, EmbeddingBase)]
         self._pieces: list[RowGradient] = []
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """Wraps a forward and backward pass."""
+        """Around a forward and backward pass, have our layers hand their gradients to this table."""
         self._pieces, self.weight.grad = [], None
-        for layer in self._ours:
+        for layer in self._own_layers:
             layer.row_gradients = self._pieces
         try:
             yield
         finally:
-            for layer in self._ours:
+            for layer in self._own_layers:
                 layer.row_gradients = None
 
     def take_gradient(self) -> RowGradient | None:
-        """What the last pass gave, each row once; None if it did not use the table."""
+        """Return and clear the coalesced gradient of the last pass; None if that did not use the table."""
         pieces, gradient = self._pieces, self.weight.grad
         self._pieces, self.weight.grad = [], None
         if gradient is not None and gradient.is_sparse:
@@ -52,12 +52,13 @@ class SparseTable:
 
 
 def sparse_tables(model: nn.Module) -> dict[str, SparseTable]:
-    """By parameter name."""
+    """The weights of the model's sparse layers, by parameter name."""
     layers = [each for each in model.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag) and each.sparse]
     tables = {}
     for name, weight in model.named_parameters():
-        if sharing := [layer for layer in layers if layer.weight is weight]:
-            tables[name] = SparseTable(weight, list(sharing))
+        sharing = [layer for layer in layers if layer.weight is weight]
+        if sharing:
+            tables[name] = SparseTable(weight, sharing)
     return tables
 
 
@@ -70,6 +71,8 @@ def clip_(gradients: list[Tensor], max_norm: float) -> None:
 
 
 class RowOptimizer(ABC):
+    """An optimiser of one table, whose step touches only the rows of its gradient."""
+
     default_rate: float
 
     def __init__(self, table: Tensor, learning_rate: float | None = None) -> None:
@@ -110,11 +113,12 @@ class RowAdam(RowOptimizer):
 
     def _initial_state(self, table: Tensor) -> dict[str, Tensor]:
         steps = torch.zeros((), dtype=torch.int64, device="cpu")  # where it is read, so that no GPU is waited for
-        return {"steps": steps, **{name: jit.aligned(torch.empty_like(table)).zero_() for name in ("means", "squares")}}
+        means, squares = (jit.aligned(torch.empty_like(table)).zero_() for _ in range(2))
+        return {"steps": steps, "means": means, "squares": squares}
 
     def step(self, gradient: RowGradient) -> None:
         steps = int(self.state["steps"].add_(1))
-        rate = self.learning_rate * (1 - SECOND_DECAY**steps) ** 0.5 / (1 - FIRST_DECAY**steps)
+        rate = self.learning_rate * (1 - ADAM_BETA2**steps) ** 0.5 / (1 - ADAM_BETA1**steps)
         adam_rows(self.table.detach(), self.state["means"], self.state["squares"], gradient, rate)
 
 
@@ -122,25 +126,26 @@ OPTIMIZERS: dict[str, type[RowOptimizer]] = {"adagrad": RowAdagrad, "sparse-adam
 
 
 class FreezeSchedule:
-    """It shortens the step that was taken, not the gradient, whose size an adaptive optimiser would ignore.
+    """Holds pretrained rows still for their layer's `frozen_epochs`, and then lets them take `factor` of each step.
 
-    So it suits every optimiser, and the rows that had no pretrained vector learn at the full rate throughout.
+    It scales the step that was taken, not the gradient, whose size an adaptive optimiser would ignore. So it suits
+    every optimiser, and the rows that had no pretrained vector learn at the full rate throughout.
     """
 
     def __init__(self, model: nn.Module, factor: float) -> None:
-        held = {
-            id(each.weight): each for each in model.modules() if isinstance(each, EmbeddingBase) and each.frozen_epochs
-        }
-        self._layers = {name: held[id(weight)] for name, weight in model.named_parameters() if id(weight) in held}
+        layers = [layer for layer in model.modules() if isinstance(layer, EmbeddingBase) and layer.frozen_epochs]
+        by_weight = {id(layer.weight): layer for layer in layers}
+        parameters = model.named_parameters()
+        self._layers = {name: by_weight[id(weight)] for name, weight in parameters if id(weight) in by_weight}
         self._factor = factor
 
-    def last_thaw(self, before: int) -> int:
-        """The last epoch, counted from 0, in which some rows first move."""
+    def last_unfreeze(self, before: int) -> int:
+        """The last epoch before this one, counted from 0, in which some rows are unfrozen."""
         return max((layer.frozen_epochs for layer in self._layers.values() if layer.frozen_epochs < before), default=0)
 
     @contextmanager
-    def restraining(self, epoch: int, by_row: Mapping[str, RowGradient]) -> Iterator[None]:
-        """Wraps the optimisers' step."""
+    def scaling_step(self, epoch: int, by_row: Mapping[str, RowGradient]) -> Iterator[None]:
+        """Around the optimisers' step, note where the rows were, and then pull the pretrained ones back."""
         starts = []
         for name, layer in self._layers.items():
             if name in by_row or layer.weight.grad is not None:
@@ -149,5 +154,6 @@ class FreezeSchedule:
                 starts.append((layer, table, rows, table.index_select(0, rows)))
         yield
         for layer, table, rows, start in starts:
-            shares = torch.where(layer.is_pretrained[rows], self._factor * (epoch >= layer.frozen_epochs), 1.0)
+            factor = self._factor if epoch >= layer.frozen_epochs else 0.0
+            shares = torch.where(layer.is_pretrained[rows], factor, 1.0)
             table.index_copy_(0, rows, start.lerp_(table.index_select(0, rows), shares[:, None].to(start.dtype)))

@@ -1,4 +1,4 @@
-"""Telling token vectors where they stand."""
+"""Positional encodings, sinusoidal or learned: Vaswani et al. (2017), "Attention is all you need"."""
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +14,25 @@ class _Positions(nn.Module):
 
     def __init__(self, max_length: int, dim: int, layer_norm: bool) -> None:
         super().__init__()
-        self.max_length, self.dim = checks.whole_number("max_length", max_length), checks.whole_number("dim", dim)
+        self.max_length = checks.whole_number("max_length", max_length)
+        self.dim = checks.whole_number("dim", dim)
         self.norm = nn.LayerNorm(dim) if checks.flag("layer_norm", layer_norm) else nn.Identity()
 
     def forward(self, vectors: Tensor, mask: Tensor | None = None) -> Tensor:
-        """(sequences, places, dim), with each token's position added. Padding takes no position, and gives zeros."""
+        """Add each token's position to its vector. Padding takes no position.
+
+        Args:
+            vectors: (sequences, length, dim).
+            mask: (sequences, length), True at real tokens. Left out, all are real.
+        Returns:
+            Vectors of the same shape, with zeros at padding.
+        Raises:
+            DataError: A sequence has more than `max_length` tokens.
+
+        >>> import torch
+        >>> SinusoidalPositions(10, 2)(torch.zeros(1, 2, 2), torch.tensor([[False, True]])).tolist()
+        [[[0.0, 0.0], [0.0, 1.0]]]
+        """
         mask = torch.ones_like(vectors[..., 0]) if mask is None else mask
         mask = checked_mask(mask, vectors.shape[:-1])
         if mask.shape[1] > self.max_length and (mask.sum(1) > self.max_length).any():
@@ -34,10 +48,15 @@ class _Positions(nn.Module):
 
 
 class SinusoidalPositions(_Positions):
-    """Sines and cosines, in alternate columns, of wavelengths from 2π to 10,000 x 2π. `weight` is a buffer.
+    """Adds sines and cosines, in alternate columns, of wavelengths from 2π to 10,000 x 2π. `weight` is a buffer.
 
-    >>> SinusoidalPositions(10, 4)(torch.zeros(1, 2, 4))[0, 0].tolist()
-    [0.0, 1.0, 0.0, 1.0]
+    Args:
+        max_length, dim: The number of positions, and the width of the vectors.
+        layer_norm: Whether to normalise the sum of vector and position.
+
+    >>> import torch
+    >>> SinusoidalPositions(10, 4)(torch.zeros(1, 2, 4))[0, 0]
+    tensor([0., 1., 0., 1.])
     """
 
     def __init__(self, max_length: int, dim: int, *, layer_norm: bool = False) -> None:
@@ -48,8 +67,13 @@ class SinusoidalPositions(_Positions):
 
 
 class LearnedPositions(_Positions):
-    """A trained vector for each position. Most are used in every step, so the gradient is dense.
+    """Adds a trained vector for each position. Most are used in every step, so the gradient is dense.
 
+    Args:
+        max_length, dim: The number of positions, and the width of the vectors.
+        layer_norm: Whether to normalise the sum of vector and position.
+
+    >>> import torch
     >>> LearnedPositions(10, 4, layer_norm=True)(torch.zeros(3, 2, 4)).shape
     torch.Size([3, 2, 4])
     """

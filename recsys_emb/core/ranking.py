@@ -16,7 +16,7 @@ from recsys_emb.core.ops.dense import ROWS_PER_THREAD, DotTable, top_k, top_k_of
 from recsys_emb.core.ops.sparse import add_sparse_product
 
 BUFFER_SCORES = 2**26  # 256 MB
-BYTES_PER_PLACE = 64  # of a list, on its way to a row of results
+BYTES_PER_RESULT = 64  # the memory that one item of a list takes on its way to a table of results
 
 
 class DenseTerm(NamedTuple):
@@ -28,19 +28,20 @@ class SparseTerm(NamedTuple):
     queries: Bags
     table: Bags
     factors: Tensor | None = None  # by which each column is multiplied
-    gauge: Tensor | None = None  # other factors, under which a row's length is taken, to divide it by
+    norm_factors: Tensor | None = None  # each row is divided by the length that it would have with these factors
 
 
 class TopK(NamedTuple):
-    """(queries, k), best first. Where candidates ran out, the item is -1."""
+    """Items and their scores, each (queries, k), best first. Where candidates ran out, the item is -1."""
 
     items: Tensor
     scores: Tensor
 
     @classmethod
     def blank(cls, count: int, k: int, device: torch.device) -> "TopK":
+        """Make `count` empty lists, if there is memory for them."""
         work = f"Making {count:,} lists of {k:,}"
-        memory.require(BYTES_PER_PLACE * count * k, work, "Lower k, or ask for fewer lists at a time.")
+        memory.require(BYTES_PER_RESULT * count * k, work, "Lower k, or ask for fewer lists at a time.")
         return cls(torch.full((count, k), -1, device=device), torch.zeros(count, k, device=device))
 
 
@@ -63,7 +64,7 @@ class Scores:
         """The best k of the items that are `allowed`, not `banned` for that query, and above `floor`."""
         k = min(k, self.width)
         lists = TopK.blank(len(self), k, self.device)
-        # A few queries go by blocks too, since there the threads share out the table.
+        # The fused kernel splits the queries among threads. A few are faster in blocks, which split the table.
         if self.dense and not self.sparse and jit.use_kernel(self.dense.table.table) and len(self) > ROWS_PER_THREAD:
             lists.items[:], lists.scores[:] = top_k_of_product(*self.dense, k, allowed, banned, floor)
             return lists
@@ -72,16 +73,16 @@ class Scores:
             lists.items[start:stop], lists.scores[start:stop] = found
         return lists
 
-    def at(self, wanted: Bags) -> Tensor:
-        """The score of each entry of `wanted`, which has one bag of items for each query."""
-        picked = [wanted.weights[:0]]
+    def at(self, entries: Bags) -> Tensor:
+        """The score of each entry of `entries`, which has one bag of items for each query."""
+        picked = [entries.weights[:0]]
         for start, stop, block in self.blocks():
-            span = wanted.span(start, stop)
+            span = entries.span(start, stop)
             picked.append(block[span.owners, span.indices])
         return torch.cat(picked)
 
     def blocks(self) -> Iterator[tuple[int, int, Tensor]]:
-        """All blocks share one buffer: fresh memory for each would cost a third of the time in page faults."""
+        """Yield `(start, stop, scores)`. All share one buffer: page faults would otherwise take a third of the time."""
         height = max(1, BUFFER_SCORES // self.width)
         if self.device.type == "cpu":
             height = min(height, ROWS_PER_THREAD * torch.get_num_threads())
@@ -93,27 +94,29 @@ class Scores:
                 self.dense.table.dot(self.dense.queries[start:stop], block)
             else:
                 block.zero_()
-            for queries, table, factors, gauge in self.sparse:
-                add_sparse_product(block, queries.span(start, stop), table, factors, gauge)
+            for queries, table, factors, norm_factors in self.sparse:
+                add_sparse_product(block, queries.span(start, stop), table, factors, norm_factors)
             yield start, stop, block
 
 
 def directions_of(vectors: Tensor) -> DotTable:
+    """The vectors at unit length, so that their dot products are cosines."""
     return DotTable(normalize(vectors, eps=1e-30))
 
 
 def nearest_by_cosine(directions: DotTable, rows: Tensor, k: int, allowed: Tensor) -> TopK:
+    """The k nearest other rows to each of `rows`."""
     return nearest_to(directions, directions.table[rows], k, allowed, Bags.singles(rows))
 
 
 def nearest_to(directions: DotTable, queries: Tensor, k: int, allowed: Tensor, sources: Bags) -> TopK:
-    """By cosine with unit `queries`, each made from the rows in its bag of `sources`."""
+    """The k nearest rows to each unit query by cosine, leaving out those in its bag of `sources`."""
     lists = Scores(len(directions.table), DenseTerm(queries, directions)).top(k, allowed, sources)
     # A vector of zeros has no direction, so any neighbour would be filler.
     return TopK(lists.items.masked_fill(~queries.any(1, keepdim=True), -1), lists.scores.clamp(-1, 1))
 
 
 def nearest_by_weight(table: Bags, rows: Tensor, k: int, allowed: Tensor) -> TopK:
-    """Only true neighbours: a weight of zero would be filler."""
+    """The k largest weights in each of `rows` of a sparse table. Only positive ones count as neighbours."""
     singles = Bags.singles(rows)
     return Scores(len(table), sparse=[SparseTerm(singles, table)]).top(k, allowed, singles, floor=0)

@@ -15,65 +15,16 @@ from recsys_emb.errors import SettingError
 _POSITIONS = {"sinusoidal": SinusoidalPositions, "learned": LearnedPositions}
 
 
-class EmbeddingTower(nn.Module):
-    """The direction of one ID's vector."""
-
-    def __init__(self, table: Embedding) -> None:
-        super().__init__()
-        self.table = table
-
-    def forward(self, indices: Tensor) -> Tensor:
-        return l2_normalize(self.table(indices))
-
-
-class BagTower(nn.Module):
-    """The direction of a bag's pooled vector; zeros for an empty bag."""
-
-    def __init__(self, table: EmbeddingBag) -> None:
-        super().__init__()
-        self.table = table
-
-    def forward(self, bags: Bags) -> Tensor:
-        return l2_normalize(self.table(bags.indices, bags.offsets[:-1], bags.weights))
-
-
-def l2_normalize(vectors: Tensor) -> Tensor:
-    return _L2Normalize.apply(vectors)
-
-
-class _L2Normalize(torch.autograd.Function):
-    """As torch's `normalize`, whose backward pass costs as much as a step's matrix products."""
-
-    @staticmethod
-    def forward(context: Any, vectors: Tensor) -> Tensor:
-        scales = vectors.norm(dim=-1, keepdim=True).clamp_(min=1e-12).reciprocal_()
-        directions = vectors * scales
-        context.save_for_backward(directions, scales)
-        return directions
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Tensor:
-        (gradient,), (directions, scales) = gradients, context.saved_tensors
-        along = (gradient * directions).sum(-1, keepdim=True)
-        return gradient.addcmul(directions, along, value=-1).mul_(scales)
-
-
-class Dropout(nn.Dropout):
-    """One draw serves four values. On a CPU, torch's draw for each takes a quarter of a Transformer's step."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not self.training or not self.p:
-            return input
-        draws = torch.empty(input.numel() // 4 + 1, dtype=torch.int64, device=input.device).random_(-(2**63), None)
-        kept = draws.view(torch.int16)[: input.numel()].view(input.shape) >= int((self.p - 0.5) * 2**16)
-        return input * kept.to(input.dtype).div_(1 - self.p)
-
-
 class PoolingTower(nn.Module):
-    """The pooled vectors of a sequence's tokens, `output_dim` wide; zeros for an empty sequence.
+    """Pools the vectors of a sequence's tokens. Neither the amount of padding nor its position changes a result.
 
-    Neither the amount of padding nor its place changes a result. Left out, the mask is wherever the indices are
-    not the table's `padding_idx`. `added` is a further vector for each place, such as that of a token's features.
+    Args:
+        table: The embedding layer of the tokens.
+        pooling: `mean`, `sum`, `max`, `first` or `last`.
+        dropout: The dropout rate of the token vectors.
+
+    Attributes:
+        output_dim: The width of the result.
 
     >>> from recsys_emb.core import Embedding, pad
     >>> tower = PoolingTower(Embedding.from_pretrained([[0.0], [2.0], [4.0]], padding_idx=0))
@@ -83,33 +34,58 @@ class PoolingTower(nn.Module):
 
     def __init__(self, table: nn.Embedding, *, pooling: str = "mean", dropout: float = 0.0) -> None:
         super().__init__()
-        self.table, self.output_dim = table, table.embedding_dim
+        self.table = table
+        self.output_dim = table.embedding_dim
         self.pooling = checks.one_of("pooling", pooling, POOLINGS)
         self.dropout = nn.Dropout(checks.fraction("dropout", dropout))
 
     def forward(self, indices: Tensor, mask: Tensor | None = None, added: Tensor | None = None) -> Tensor:
+        """Turn each sequence into one vector.
+
+        Args:
+            indices: (sequences, length).
+            mask: True at real tokens. Left out, it is wherever the indices are not the table's `padding_idx`.
+            added: (sequences, length, width), a further vector for each token, such as that of its features.
+        Returns:
+            (sequences, output_dim), with zeros for an empty sequence.
+
+        >>> from recsys_emb.core import Embedding, pad
+        >>> PoolingTower(Embedding(9, 4))(*pad([[5, 6, 7], [8]])).shape
+        torch.Size([2, 4])
+        """
         states, packed_mask, _ = self._packed_states(indices, mask, added)
         return self._pool(states, packed_mask)
 
     def states(self, indices: Tensor, mask: Tensor | None = None, added: Tensor | None = None) -> Tensor:
-        """The vector of each place, before pooling; zeros at padding."""
+        """Give the vector of each token, before pooling.
+
+        Args:
+            indices, mask, added: As for `forward`.
+        Returns:
+            (sequences, length, output_dim), with zeros at padding.
+
+        >>> from recsys_emb.core import Embedding, pad
+        >>> PoolingTower(Embedding(9, 4)).states(*pad([[5, 6, 7], [8]])).shape
+        torch.Size([2, 3, 4])
+        """
         states, packed_mask, order = self._packed_states(indices, mask, added)
-        return _reordered(states.masked_fill(~packed_mask[..., None], 0), order.argsort(1))
+        return _reorder(states.masked_fill(~packed_mask[..., None], 0), order.argsort(1))
 
     def _packed_states(
         self, indices: Tensor, mask: Tensor | None, added: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """With each sequence's tokens moved to its front, which is the one layout that `_encode` has to know."""
+        """The states, their mask and the order, with real tokens moved to the front: the one layout `_encode` sees."""
         if mask is None:
             mask = indices != (-1 if self.table.padding_idx is None else self.table.padding_idx)
         mask = checked_mask(mask, indices.shape)
         if not mask.shape[1]:  # torch's sequence layers refuse a length of zero
             return self.table.weight.new_zeros(*mask.shape, self.output_dim), mask, indices.long()
         order = mask.argsort(dim=1, descending=True, stable=True)
-        tokens, mask = indices.masked_fill(~mask, self.table.padding_idx or 0).gather(1, order), mask.gather(1, order)
+        tokens = indices.masked_fill(~mask, self.table.padding_idx or 0).gather(1, order)
+        mask = mask.gather(1, order)
         vectors = self.table(tokens)
         if added is not None:
-            vectors = vectors + _reordered(added, order).masked_fill(~mask[..., None], 0)
+            vectors = vectors + _reorder(added, order).masked_fill(~mask[..., None], 0)
         return self._encode(self.dropout(vectors), mask), mask, order
 
     def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
@@ -136,23 +112,22 @@ class _RecurrentTower(PoolingTower):
     ) -> None:
         super().__init__(table, pooling=pooling, dropout=dropout)
         self.hidden_dim = table.embedding_dim if hidden_dim is None else checks.whole_number("hidden_dim", hidden_dim)
-        directions = 1 + checks.flag("bidirectional", bidirectional)
-        self.output_dim = directions * self.hidden_dim
+        self.output_dim = 2 * self.hidden_dim if checks.flag("bidirectional", bidirectional) else self.hidden_dim
         widths = [table.embedding_dim] + [self.output_dim] * (checks.whole_number("layers", layers) - 1)
-        self.onward, self.reverse = (
-            nn.ModuleList(self.cell(width, self.hidden_dim, batch_first=True) for width in each)
-            for each in (widths, widths * (directions - 1))
-        )
+        self.onward = nn.ModuleList(self.cell(width, self.hidden_dim, batch_first=True) for width in widths)
+        self.reverse = nn.ModuleList()
+        if bidirectional:
+            self.reverse.extend(self.cell(width, self.hidden_dim, batch_first=True) for width in widths)
 
     def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
-        places = torch.arange(mask.shape[1], device=mask.device)
-        mirror = torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)
+        positions = torch.arange(mask.shape[1], device=mask.device)
+        mirror = torch.where(mask, mask.sum(1, keepdim=True) - 1 - positions, positions)  # reverses the real tokens
         for depth, onward in enumerate(self.onward):
             inputs = self.dropout(vectors) if depth else vectors
             vectors = onward(inputs)[0]
             if self.reverse:
-                backward = self.reverse[depth](_reordered(inputs, mirror))[0]
-                vectors = torch.cat([vectors, _reordered(backward, mirror)], 2)
+                backward = self.reverse[depth](_reorder(inputs, mirror))[0]
+                vectors = torch.cat([vectors, _reorder(backward, mirror)], 2)
         return vectors
 
     def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
@@ -163,7 +138,14 @@ class _RecurrentTower(PoolingTower):
 
 
 class LSTMTower(_RecurrentTower):
-    """An LSTM over the token vectors, pooled as in `PoolingTower`. `last` gives each direction's final state.
+    """Runs an LSTM over the token vectors, and pools its states.
+
+    Args:
+        table: The embedding layer of the tokens.
+        hidden_dim: The width of each direction; by default the table's.
+        layers: The number of stacked layers.
+        bidirectional: Whether to read both ways, which doubles `output_dim`.
+        pooling, dropout: As for `PoolingTower`. `last` gives each direction's final state.
 
     >>> from recsys_emb.core import Embedding, pad
     >>> LSTMTower(Embedding(9, 4, padding_idx=0), 16)(*pad([[5, 6, 7], [8]])).shape
@@ -174,20 +156,37 @@ class LSTMTower(_RecurrentTower):
 
 
 class GRUTower(_RecurrentTower):
-    """As `LSTMTower`, with a GRU."""
+    """Runs a GRU over the token vectors, and pools its states.
+
+    Args:
+        table, hidden_dim, layers, bidirectional, pooling, dropout: As for `LSTMTower`.
+
+    >>> from recsys_emb.core import Embedding, pad
+    >>> GRUTower(Embedding(9, 4, padding_idx=0), bidirectional=False)(*pad([[5, 6, 7], [8]])).shape
+    torch.Size([2, 4])
+    """
 
     cell = nn.GRU
 
 
 class TransformerTower(PoolingTower):
-    """Token vectors times √width, plus positions, through pre-norm Transformer layers; pooled as in `PoolingTower`.
+    """Runs the token vectors, times √width and plus positions, through pre-norm Transformer layers, and pools them.
 
-    `positions` is `sinusoidal` or `learned`. Under `causal`, no token sees a later one. Left out, `heads` is the
-    most, up to 4, that divide the width, and each layer's `hidden_dim` is 4 times the width.
+    Args:
+        table: The embedding layer of the tokens.
+        layers: The number of Transformer layers.
+        heads: The number of attention heads; by default the most, up to 4, that divide the width.
+        hidden_dim: The width of each feed-forward layer; by default 4 times the table's.
+        positions: `sinusoidal` or `learned`.
+        max_length, layer_norm: As for `SinusoidalPositions`.
+        causal: Whether to keep each token from seeing later ones.
+        pooling, dropout: As for `PoolingTower`.
+    Raises:
+        SettingError: `heads` does not divide the width.
 
     >>> from recsys_emb.core import Embedding, pad
-    >>> TransformerTower(Embedding(9, 8, padding_idx=0)).states(*pad([[5, 6, 7], [8]])).shape
-    torch.Size([2, 3, 8])
+    >>> TransformerTower(Embedding(9, 8, padding_idx=0))(*pad([[5, 6, 7], [8]])).shape
+    torch.Size([2, 8])
     """
 
     def __init__(
@@ -206,7 +205,8 @@ class TransformerTower(PoolingTower):
     ) -> None:
         super().__init__(table, pooling=pooling, dropout=dropout)
         dim = table.embedding_dim
-        heads = next(count for count in (4, 3, 2, 1) if dim % count == 0) if heads is None else heads
+        if heads is None:
+            heads = next(count for count in (4, 3, 2, 1) if dim % count == 0)
         if dim % checks.whole_number("heads", heads):
             raise SettingError(f"heads must divide the table's width of {dim}, and {heads} does not.")
         hidden_dim = 4 * dim if hidden_dim is None else checks.whole_number("hidden_dim", hidden_dim)
@@ -221,15 +221,71 @@ class TransformerTower(PoolingTower):
 
     def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
         vectors = self.positions(vectors * self.output_dim**0.5, mask)
-        places = torch.arange(mask.shape[1], device=mask.device)
-        # In torch's masks True means hidden. The first place never is, since attending to nothing gives NaN.
-        later, padding = (places > places[:, None], None) if self.causal else (None, ~mask & (places > 0))
+        positions = torch.arange(mask.shape[1], device=mask.device)
+        # In torch's masks True means hidden. The first position never is, since attending to nothing gives NaN.
+        later = positions > positions[:, None] if self.causal else None
+        padding = None if self.causal else ~mask & (positions > 0)  # padding comes last, so `later` hides it already
         for layer in self.layers:
             vectors = layer(vectors, later, padding, self.causal)
         return self.norm(vectors)
 
 
-def _reordered(vectors: Tensor, order: Tensor) -> Tensor:
-    """`order[n, p]` is the place of sequence n that goes to place p."""
+class EmbeddingTower(nn.Module):
+    """One ID's vector, at unit length."""
+
+    def __init__(self, table: Embedding) -> None:
+        super().__init__()
+        self.table = table
+
+    def forward(self, indices: Tensor) -> Tensor:
+        return l2_normalize(self.table(indices))
+
+
+class BagTower(nn.Module):
+    """A bag's pooled vector, at unit length; zeros for an empty bag."""
+
+    def __init__(self, table: EmbeddingBag) -> None:
+        super().__init__()
+        self.table = table
+
+    def forward(self, bags: Bags) -> Tensor:
+        return l2_normalize(self.table(bags.indices, bags.offsets[:-1], bags.weights))
+
+
+def l2_normalize(vectors: Tensor) -> Tensor:
+    return _L2Normalize.apply(vectors)
+
+
+class _L2Normalize(torch.autograd.Function):
+    """Torch's `normalize` with a faster backward pass: torch's own costs as much as a step's matrix products."""
+
+    @staticmethod
+    def forward(context: Any, vectors: Tensor) -> Tensor:
+        scales = vectors.norm(dim=-1, keepdim=True).clamp_(min=1e-12).reciprocal_()
+        directions = vectors * scales
+        context.save_for_backward(directions, scales)
+        return directions
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        gradient = gradients[0]
+        directions, scales = context.saved_tensors
+        along = (gradient * directions).sum(-1, keepdim=True)
+        return gradient.addcmul(directions, along, value=-1).mul_(scales)
+
+
+class Dropout(nn.Dropout):
+    """Dropout with one random draw for four values. On a CPU, torch's takes a quarter of a Transformer's step."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or not self.p:
+            return input
+        draws = torch.empty(input.numel() // 4 + 1, dtype=torch.int64, device=input.device).random_(-(2**63), None)
+        kept = draws.view(torch.int16)[: input.numel()].view(input.shape) >= int((self.p - 0.5) * 2**16)
+        return input * kept.to(input.dtype).div_(1 - self.p)
+
+
+def _reorder(vectors: Tensor, order: Tensor) -> Tensor:
+    """Permute each sequence's vectors: `order[n, p]` is the position in sequence n that moves to position p."""
     rows = order + order.shape[1] * torch.arange(len(order), device=order.device)[:, None]
     return vectors.flatten(0, 1).index_select(0, rows.flatten()).view(vectors.shape)

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The one training loop, with early stopping and checkpoints."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,10 +18,13 @@ from recsys_emb.core.optim import OPTIMIZERS, FreezeSchedule, clip_, sparse_tabl
 from recsys_emb.display import progress_bar
 from recsys_emb.errors import SettingError, TrainingError
 
+Batches = Iterable[object] | Callable[[], Iterable[object]]
+_EARLY_STOPPING_KEY = "course"  # in a checkpoint
+
 
 @runtime_checkable
 class CheckpointStore(Protocol):
-    """As `recsys_emb.Checkpoint` is."""
+    """What the Trainer needs of `recsys_emb.Checkpoint`, which this package cannot import."""
 
     def save(self, state: dict[str, Any]) -> None: ...
 
@@ -30,42 +33,50 @@ class CheckpointStore(Protocol):
 
 @dataclass
 class EarlyStopping:
+    """The best epoch of one call of `fit`, and how long it has waited for a better one. Checkpoints hold the fields."""
+
     first_epoch: int
     best_score: float = -math.inf
     best_weights: dict[str, Tensor] | None = None
     waited: int = 0  # epochs with no gain
 
-    @classmethod
-    def saved_in(cls, saved: Mapping[str, Any], own: Mapping[str, Any], origin: str) -> Self:
-        """From a `saved` state, which must have the shapes of the Trainer's `own`."""
-        with suppress(AttributeError, LookupError, TypeError):
-            if _shapes(saved) == _shapes(own):
-                return cls(**saved["course"])
-        raise SettingError(f"{origin} is of another model or optimizer. Give another name, or delete it to start over.")
-
-    def note(self, score: float, model: nn.Module, counts: bool) -> None:
+    def update(self, score: float, model: nn.Module, in_grace_period: bool) -> None:
+        """Record an epoch's validation score. In a grace period, an epoch with no gain is not counted."""
         if score > self.best_score:
-            self.best_score, self.waited = score, 0
+            self.best_score = score
             self.best_weights = {name: value.clone() for name, value in model.state_dict().items()}
-        else:
-            self.waited += counts
-
-
-def _shapes(state: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [{name: each.shape for name, each in part.items()} for part in (state["model"], *state["tables"].values())]
+            self.waited = 0
+        elif not in_grace_period:
+            self.waited += 1
 
 
 class Trainer:
     """Fits any `nn.Module`, updating only the table rows that each batch touched.
 
-    Layers built with `sparse=True`, ours or torch's, get `optimizer` (`adagrad`, `sparse-adam` or `sgd`) at
-    `learning_rate`. Adagrad's sums start at `damping`, so that a rare row, which is easily overfitted, takes small
-    steps. All other parameters get AdamW at `dense_learning_rate`, with `weight_decay`.
-    `loss(model, batch)` gives the number to lower; left out, it is `model(batch)`. The rows given to
-    `from_pretrained(..., freeze=n)` stand still for n epochs, and then move at `fine_tune_factor` times the rate.
-    Under `average`, each epoch ends with the dense parameters at a mean of its later steps, which is steadier.
-    Under torchrun the processes train one model, the first's, and take turns at the batches, unless not `distributed`.
+    Layers built with `sparse=True`, ours or torch's, get `optimizer`. All other parameters get AdamW.
 
+    Args:
+        model: The module to train. It is moved to `device`.
+        loss: `loss(model, batch)` gives the number to lower. Left out, it is `model(batch)`.
+        optimizer: `adagrad` (row-wise), `sparse-adam` or `sgd`.
+        learning_rate: That optimiser's; by default 0.05, 0.01 and 0.1 in turn.
+        damping: Where Adagrad's sums start. Above zero, a rare row, which is easily overfitted, takes small steps.
+        dense_learning_rate, weight_decay: AdamW's.
+        fine_tune_factor: The share of the rate at which rows of `from_pretrained(freeze=n)` move after n epochs.
+        clip_norm: A cap on the joint norm of all gradients.
+        average: Whether each epoch ends with the dense parameters at a mean of its later steps, which is steadier.
+        seed: Governs dropout and shuffling during `fit`.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        progress: Whether to show a progress bar; by default, only on a terminal or in a notebook.
+        distributed: Whether the processes under torchrun train one model, the first's, and take turns at the batches.
+    Raises:
+        SettingError: A setting is not valid.
+
+    Attributes:
+        model, device: The model, and where it is.
+        history: Each epoch's `loss`, and its `score` if it was validated.
+
+    >>> import torch
     >>> from recsys_emb.core import Embedding
     >>> layer = Embedding(1000, 2)
     >>> trainer = Trainer(layer, lambda model, rows: (model(rows) - 1).square().sum(), learning_rate=0.5)
@@ -94,10 +105,12 @@ class Trainer:
     ) -> None:
         row_optimizer = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)]
         rate = None if learning_rate is None else checks.positive_number("learning_rate", learning_rate)
-        if damping and checks.positive_number("damping", damping) and optimizer != "adagrad":
-            raise SettingError(f"damping is a setting of the optimizer 'adagrad', not of {optimizer!r}.")
+        if damping:
+            checks.positive_number("damping", damping)
+            if optimizer != "adagrad":
+                raise SettingError(f"damping is a setting of the optimizer 'adagrad', not of {optimizer!r}.")
         dense_rate = checks.positive_number("dense_learning_rate", dense_learning_rate)
-        decay = weight_decay and checks.positive_number("weight_decay", weight_decay)
+        decay = checks.positive_number("weight_decay", weight_decay) if weight_decay else weight_decay
         self.clip_norm = None if clip_norm is None else checks.positive_number("clip_norm", clip_norm)
         self.average = checks.flag("average", average)
         self.seed = checks.seed_number(seed)
@@ -106,63 +119,100 @@ class Trainer:
         self.model = model.to(self.device)
         self.history: list[dict[str, float]] = []
         self._ranks = join_process_group(checks.flag("distributed", distributed))
-        self._take_first_ranks_weights()
+        self._broadcast_weights()  # each rank drew its own
         self._loss = loss
-        self._schedule = FreezeSchedule(model, checks.positive_number("fine_tune_factor", fine_tune_factor))
+        self._freeze_schedule = FreezeSchedule(model, checks.positive_number("fine_tune_factor", fine_tune_factor))
         self._tables = sparse_tables(model)
         self._optimizers = {name: row_optimizer(table.weight, rate) for name, table in self._tables.items()}
-        for table in self._optimizers.values() if damping else ():
-            table.state["sums"].fill_(damping)
+        if damping:
+            for adagrad in self._optimizers.values():
+                adagrad.state["sums"].fill_(damping)
         self._dense = [weight for name, weight in model.named_parameters() if name not in self._tables]
         fused = self.device.type == "cuda" and all(weight.is_floating_point() for weight in self._dense)
-        self._adamw = (
-            torch.optim.AdamW(self._dense, dense_rate, weight_decay=decay, fused=fused) if self._dense else None
-        )
+        self._adamw = None
+        if self._dense:
+            self._adamw = torch.optim.AdamW(self._dense, dense_rate, weight_decay=decay, fused=fused)
 
     def fit(
         self,
-        batches: Iterable[Any] | Callable[[], Iterable[Any]],
+        batches: Batches,
         *,
         epochs: int = 10,
         validate: Callable[[Any], float | Tensor] | None = None,
         patience: int = 3,
         checkpoint: CheckpointStore | None = None,
     ) -> Self:
-        """Train on `batches`: a list, a DataLoader, or a function that gives one epoch's batches.
+        """Train for some epochs. Under torchrun, only the first process validates and uses the checkpoint.
 
-        `validate(model)` gives a score, higher being better. With it, training stops after `patience` epochs
-        with no gain, though not while rows wait to be fine-tuned, and the best epoch's weights are put back.
-        The model is left in evaluation mode. A `Checkpoint` is written after each epoch; if it has been already, the
-        fit goes on from there to the same end. Under torchrun, only the first process validates and has that file.
+        Args:
+            batches: A list, a DataLoader, or a function that gives one epoch's. A batch may itself be a function.
+            epochs: The most epochs to run.
+            validate: `validate(model)` gives a score, higher being better. The best epoch's weights are put back.
+            patience: Stop after this many epochs with no gain, though not while frozen rows wait to be fine-tuned.
+            checkpoint: A `Checkpoint` to write after each epoch. If it exists, the fit goes on from it to the same end.
+        Returns:
+            This Trainer, with the model in evaluation mode.
+        Raises:
+            SettingError: An epoch has no batches, or the checkpoint is of another model.
+            TrainingError: Training diverged, or contact with another process was lost.
+
+        >>> import torch
+        >>> from recsys_emb.core import Embedding
+        >>> trainer = Trainer(Embedding(9, 2), lambda model, rows: model(rows).square().sum())
+        >>> len(trainer.fit([torch.tensor([3, 7])], validate=lambda model: 0.5, patience=2).history)
+        3
         """
-        epochs, patience = checks.whole_number("epochs", epochs), checks.whole_number("patience", patience)
-        course = self._resumed(checkpoint)
-        end = course.first_epoch + epochs
-        last_thaw, shown = self._schedule.last_thaw(before=end), self.progress if self._ranks.is_main else False
-        with progress_bar("Training", end - len(self.history), shown) as advance:
-            while len(self.history) < end and course.waited < patience:
-                self.history.append(record := self._epoch(batches, validate))
+        epochs = checks.whole_number("epochs", epochs)
+        patience = checks.whole_number("patience", patience)
+        stopping = self._resume(checkpoint)
+        end = stopping.first_epoch + epochs
+        last_unfreeze = self._freeze_schedule.last_unfreeze(before=end)
+        progress = self.progress if self._ranks.is_main else False
+        with progress_bar("Training", end - len(self.history), progress) as advance:
+            while len(self.history) < end and stopping.waited < patience:
+                record = self._run_epoch(batches, validate)
+                self.history.append(record)
                 if "score" in record:
-                    course.note(record["score"], self.model, counts=len(self.history) > last_thaw)
+                    stopping.update(record["score"], self.model, in_grace_period=len(self.history) <= last_unfreeze)
                 if checkpoint is not None and self._ranks.is_main:
-                    checkpoint.save({**self.state_dict(), "course": vars(course)})
+                    checkpoint.save({**self.state_dict(), _EARLY_STOPPING_KEY: vars(stopping)})
                 advance("  ".join(f"{name} {value:.4g}" for name, value in record.items()))
-        if course.best_weights is not None:
-            self.model.load_state_dict(course.best_weights)
+        if stopping.best_weights is not None:
+            self.model.load_state_dict(stopping.best_weights)
         self.model.eval()
-        self._take_first_ranks_weights()  # buffers, and rows capped by `max_norm`, go by each rank's own batches
+        self._broadcast_weights()  # each rank's own batches changed its buffers, and rows under `max_norm`
         if not all(weight.detach().sum().isfinite() for weight in self.model.parameters()):
-            raise self._diverged("a weight")
+            raise _divergence_error("a weight")
         return self
 
-    def step(self, batch: Any) -> Tensor:
-        """One update. The loss comes back as a tensor, so that a GPU is not made to wait."""
-        loss, by_row = self._gradients(move(batch, self.device))
-        self._update(by_row)
+    def step(self, batch: object) -> Tensor:
+        """Take one update.
+
+        Args:
+            batch: What the loss takes. Its tensors, in nested tuples, lists and dicts, are moved to the device.
+        Returns:
+            The loss, as a tensor, so that a GPU is not made to wait.
+
+        >>> import torch
+        >>> from recsys_emb.core import Embedding
+        >>> trainer = Trainer(Embedding(9, 2), lambda model, rows: model(rows).square().sum())
+        >>> trainer.step(torch.tensor([3, 7])).shape
+        torch.Size([])
+        """
+        loss, by_row = self._backward(move(batch, self.device))
+        self._apply_gradients(by_row)
         return loss
 
     def state_dict(self) -> dict[str, Any]:
-        """All that is needed to go on from the end of an epoch. As in torch, the tensors are not copied."""
+        """Give all that is needed to go on from the end of an epoch.
+
+        Returns:
+            The weights, the optimisers' state and the history. As in torch, the tensors are not copied.
+
+        >>> from recsys_emb.core import Embedding
+        >>> list(Trainer(Embedding(9, 2)).state_dict())
+        ['model', 'tables', 'dense', 'history']
+        """
         return {
             "model": self.model.state_dict(),
             "tables": {name: optimizer.state for name, optimizer in self._optimizers.items()},
@@ -171,6 +221,14 @@ class Trainer:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from where another Trainer stood.
+
+        Args:
+            state: The `state_dict()` of a Trainer with the same kind of model and optimiser.
+
+        >>> from recsys_emb.core import Embedding
+        >>> Trainer(Embedding(9, 2)).load_state_dict(Trainer(Embedding(9, 2)).state_dict())
+        """
         self.model.load_state_dict(state["model"])
         for name, optimizer in self._optimizers.items():
             for key, tensor in optimizer.state.items():
@@ -180,31 +238,40 @@ class Trainer:
             self._adamw.load_state_dict({"state": state["dense"]["state"], "param_groups": settings})
         self.history = list(state["history"])
 
-    def _resumed(self, checkpoint: CheckpointStore | None) -> EarlyStopping:
+    def _resume(self, checkpoint: CheckpointStore | None) -> EarlyStopping:
+        """Load the checkpoint, if it has been written, and return the state of early stopping to go on with."""
         if checkpoint is not None and not isinstance(checkpoint, CheckpointStore):
             raise SettingError(f"checkpoint must be a recsys_emb.Checkpoint(path), not {type(checkpoint).__name__}.")
         saved = self._ranks.broadcast(checkpoint.load() if checkpoint and self._ranks.is_main else None, self.device)
         if saved is None:
             return EarlyStopping(len(self.history))
-        course = EarlyStopping.saved_in(saved, self.state_dict(), str(checkpoint or "The checkpoint"))
+        stopping = None
+        with suppress(AttributeError, LookupError, TypeError):
+            if _shapes(saved) == _shapes(self.state_dict()):
+                stopping = EarlyStopping(**saved[_EARLY_STOPPING_KEY])
+        if stopping is None:
+            name = checkpoint or "The checkpoint"
+            raise SettingError(
+                f"{name} is of another model or optimizer. Give another name, or delete it to start over."
+            )
         self.load_state_dict(saved)
-        return course
+        return stopping
 
-    def _take_first_ranks_weights(self) -> None:
+    def _broadcast_weights(self) -> None:
         if self._ranks.size > 1:
             self.model.load_state_dict(self._ranks.broadcast(self.model.state_dict(), self.device))
 
-    def _epoch(self, batches: Any, validate: Callable[[Any], float | Tensor] | None) -> dict[str, float]:
+    def _run_epoch(self, batches: Batches, validate: Callable[[Any], float | Tensor] | None) -> dict[str, float]:
         epoch = len(self.history)
         with seeded([self.seed, epoch], self.device):
             self.model.train()
             own = shard_batches(batches() if callable(batches) else batches, self._ranks, epoch)
             if not self._ranks.is_main:
                 reseed([self.seed, epoch, self._ranks.rank], self.device)
-            losses = self._steps(own)
+            losses = self._run_steps(own)
             self.model.eval()
-            totals = torch.tensor([float(torch.stack(losses).sum()) if losses else 0.0, len(losses)], device="cpu")
-            total, count = self._ranks.all_gather(totals).sum(0).tolist()
+            own_total = float(torch.stack(losses).sum()) if losses else 0.0
+            total, count = self._ranks.all_gather(torch.tensor([own_total, len(losses)], device="cpu")).sum(0).tolist()
             if not count:
                 raise SettingError(
                     f"Epoch {epoch + 1} has no batches. A generator runs out after one epoch: "
@@ -216,31 +283,35 @@ class Trainer:
                     record["score"] = float(validate(self.model))
         record = self._ranks.broadcast(record, self.device)
         if not math.isfinite(record["loss"]):
-            raise self._diverged("the loss")
+            raise _divergence_error("the loss")
         if math.isnan(record.get("score", 0)):
-            raise self._diverged("the validation score")
+            raise _divergence_error("the validation score")
         return record
 
-    def _steps(self, batches: Iterable[Any]) -> list[Tensor]:
-        weights = [weight.detach() for weight in self._dense if self.average]
-        means, losses = [weight.clone() for weight in weights], []
-        for count, loss in enumerate(chain(map(self.step, batches), self._others_steps()), 1):
-            losses += [] if loss is None else [loss]
+    def _run_steps(self, batches: Iterable[object]) -> list[Tensor]:
+        """Take an epoch's steps, and return the losses of this rank's batches."""
+        weights = [weight.detach() for weight in self._dense] if self.average else []
+        means = [weight.clone() for weight in weights]
+        losses = []
+        for count, loss in enumerate(chain(map(self.step, batches), self._join_other_ranks()), 1):
+            if loss is not None:
+                losses.append(loss)
             for mean, weight in zip(means, weights, strict=True):
                 mean.lerp_(weight, 3 / (count + 2))  # step n counts about n² times
         for mean, weight in zip(means, weights, strict=True):
             weight.copy_(mean)
         return losses
 
-    def _others_steps(self) -> Iterator[None]:
-        """Out of batches, a rank goes on taking the updates of those that have some left."""
+    def _join_other_ranks(self) -> Iterator[None]:
+        """Once this rank is out of batches, go on applying the updates of the ranks that have some left."""
         while self._ranks.size > 1:
             self.model.zero_grad()
-            if not self._update(None):
+            if not self._apply_gradients(None):
                 return
             yield
 
-    def _gradients(self, batch: Any) -> tuple[Tensor, dict[str, RowGradient]]:
+    def _backward(self, batch: object) -> tuple[Tensor, dict[str, RowGradient]]:
+        """Run the forward and backward pass, and return the loss and the gradient of each sparse table."""
         for weight in self._dense:
             weight.grad = None
         # The backward pass stays on this thread, which spares a GPU's step the hand-over to another.
@@ -255,21 +326,27 @@ class Trainer:
         taken = {name: table.take_gradient() for name, table in self._tables.items()}
         return loss.detach(), {name: gradient for name, gradient in taken.items() if gradient is not None}
 
-    def _update(self, own: dict[str, RowGradient] | None) -> bool:
-        """False if no rank had a batch."""
+    def _apply_gradients(self, own: dict[str, RowGradient] | None) -> bool:
+        """Apply the gradients, averaged over the ranks. Return False if no rank had a batch."""
         by_row = average_gradients(self._ranks, self._tables, self._dense, own) if self._ranks.size > 1 else own
         if by_row is None:
             return False
         if self.clip_norm is not None:
             dense = [weight.grad for weight in self._dense if weight.grad is not None]
             clip_([*dense, *(gradient.values for gradient in by_row.values())], self.clip_norm)
-        with self._schedule.restraining(len(self.history), by_row):
+        with self._freeze_schedule.scaling_step(len(self.history), by_row):
             for name, gradient in by_row.items():
                 self._optimizers[name].step(gradient)
             if self._adamw is not None:
                 self._adamw.step()
         return True
 
-    @staticmethod
-    def _diverged(what: str) -> TrainingError:
-        return TrainingError(f"Training diverged: {what} is no longer a finite number. Lower learning_rate.")
+
+def _shapes(state: Mapping[str, Any]) -> list[dict[str, torch.Size]]:
+    """The shapes of the model's and the row optimisers' tensors in a Trainer's state."""
+    parts = [state["model"], *state["tables"].values()]
+    return [{name: tensor.shape for name, tensor in part.items()} for part in parts]
+
+
+def _divergence_error(what: str) -> TrainingError:
+    return TrainingError(f"Training diverged: {what} is no longer a finite number. Lower learning_rate.")

@@ -73,10 +73,12 @@ def test_top_k_equals_a_stable_sort(device, k, floor):
 @pytest.mark.parametrize("given", [0, 1, 2])
 def test_sparse_product(device, given):
     (left, bags), (right, table) = sparse_matrix(50, 30), sparse_matrix(30, 70)
-    out, (factors, gauge) = torch.ones(50, 70, device=device), torch.rand(2, 70)
-    add_sparse_product(out, bags.to(device), table.to(device), *(each.to(device) for each in (factors, gauge)[:given]))
+    out, (factors, norm_factors) = torch.ones(50, 70, device=device), torch.rand(2, 70)
+    add_sparse_product(
+        out, bags.to(device), table.to(device), *(each.to(device) for each in (factors, norm_factors)[:given])
+    )
     product = left @ right
-    lengths = (product * gauge).norm(dim=1, keepdim=True).clamp(min=1e-30)
+    lengths = (product * norm_factors).norm(dim=1, keepdim=True).clamp(min=1e-30)
     assert_close(out.cpu(), 1 + [product, product * factors, product * factors / lengths][given])
 
 
@@ -102,15 +104,15 @@ def test_pruning_keeps_the_largest_by_size_and_of_equals_the_first(device, k):
 
 
 @pytest.mark.parametrize(("rank", "tolerance"), [(100, 1e-4), (12, 0.02)])
-def test_leading_patterns_match_a_direct_decomposition(device, rank, tolerance):
+def test_singular_vectors_match_a_direct_decomposition(device, rank, tolerance):
     matrix, bags = sparse_matrix(80, 30)
-    values, patterns = randomized_svd(bags.to(device), bags.transpose(30).to(device), rank, seed=0)
+    values, vectors = randomized_svd(bags.to(device), bags.transpose(30).to(device), rank, seed=0)
     assert_close(values.cpu().flip(0)[:5], torch.linalg.svdvals(matrix)[:5] ** 2, rtol=tolerance, atol=0)
-    assert_close(patterns.square().sum(0), values, rtol=1e-3, atol=1e-4)
+    assert_close(vectors.square().sum(0), values, rtol=1e-3, atol=1e-4)
 
 
 def test_least_squares_matches_a_direct_solve(device, monkeypatch):
-    monkeypatch.setattr(solvers, "ENTRIES_AT_ONCE", 500)
+    monkeypatch.setattr(solvers, "SOLVE_CHUNK_ENTRIES", 500)
     (matrix, bags), table = sparse_matrix(300, 40), torch.randn(40, 11) / 8
     confidences = 20 * matrix
     systems = torch.eye(11) + torch.einsum("ui,ia,ib->uab", (confidences - 1) * (matrix > 0), table, table)
@@ -121,7 +123,7 @@ def test_least_squares_matches_a_direct_solve(device, monkeypatch):
 
 
 def test_posterior_matches_a_direct_solve_and_draws_have_its_covariance(device, monkeypatch):
-    monkeypatch.setattr(solvers, "NUMBERS_AT_ONCE", 25 * 7)
+    monkeypatch.setattr(solvers, "POSTERIOR_CHUNK_VALUES", 25 * 7)
     (matrix, bags), table, wanted = sparse_matrix(30, 40), torch.randn(40, 5), torch.randn(30, 40)
     priors, precisions, noise = torch.randn(30, 5), torch.rand(5) + 0.5, torch.randn(30, 5)
     given = bags, wanted[bags.owners, bags.indices], table, priors, precisions, noise
@@ -175,7 +177,7 @@ def test_threads_cover_the_range_once_and_pass_errors_on(set_threads):
 
 
 @pytest.mark.parametrize("k", [1, 4, 100])
-def test_a_tally_keeps_the_largest_totals_and_their_ties(device, k):
+def test_the_largest_totals_are_kept_with_their_ties(device, k):
     owners, indices, weights = np.random.default_rng(0).integers([[600], [20], [3]], size=(3, 4000))
     dense = np.zeros((601, 20))
     np.add.at(dense, (owners, indices), weights)

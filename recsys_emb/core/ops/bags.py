@@ -23,6 +23,7 @@ class Bags:
 
     @classmethod
     def from_pairs(cls, owners: Tensor, indices: Tensor, count: int, weights: Tensor | None = None) -> "Bags":
+        """Make `count` bags, in which entry n goes to the bag `owners[n]`. The entries of a bag keep their order."""
         offsets, order = group_by_key(owners, count)
         weights = torch.ones(len(order), device=order.device) if weights is None else weights[order]
         return Bags(offsets, indices[order], weights)
@@ -44,9 +45,9 @@ class Bags:
         return Bags(offsets, offsets[:0], torch.ones(0, device=device))
 
     @classmethod
-    def concat(cls, runs: "Sequence[Bags]") -> "Bags":
-        """One run of bags after another."""
-        lengths, indices, weights = zip(*((run.lengths, run.indices, run.weights) for run in runs), strict=True)
+    def concat(cls, parts: "Sequence[Bags]") -> "Bags":
+        """The bags of all the parts, one part after another."""
+        lengths, indices, weights = zip(*((part.lengths, part.indices, part.weights) for part in parts), strict=True)
         return Bags(offsets_from_lengths(torch.cat(lengths)), torch.cat(indices), torch.cat(weights))
 
     def __len__(self) -> int:
@@ -72,7 +73,7 @@ class Bags:
         return values.new_zeros(len(self)).scatter_reduce_(0, owners, values, "amax")[owners]
 
     def take(self, rows: Tensor) -> Self:
-        """These bags, in this order."""
+        """The bags numbered `rows`, in that order."""
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
         offsets = offsets_from_lengths(lengths)
@@ -80,25 +81,25 @@ class Bags:
         return self._select(offsets, torch.arange(len(shift), device=shift.device) + shift)
 
     def span(self, start: int, stop: int) -> Self:
-        """A run of bags, sharing this memory."""
+        """The bags from `start` to `stop`, as a view of the same memory."""
         if start == 0 and stop >= len(self):
             return self
         offsets = self.offsets[start : stop + 1]
         return self._select(offsets - offsets[0], slice(int(offsets[0]), int(offsets[-1])))
 
     def runs(self, entries: int) -> Iterator[tuple[int, int]]:
-        """The start and stop of each `span`, when they are cut to hold about so many `entries`."""
+        """Cut the bags into spans of about this many `entries`, and give the start and stop of each."""
         counts = (self.offsets[:-1] // entries).unique_consecutive(return_counts=True)[1]
         return pairwise([0, *counts.cumsum(0).tolist()])
 
     def where(self, keep: Tensor) -> Self:
-        """The same bags with only these entries."""
+        """The same bags with only the entries at which the mask `keep` is True."""
         if keep.all():
             return self
         return self._select(offsets_from_lengths(keep)[self.offsets], keep.nonzero()[:, 0])
 
     def extended(self, count: int) -> Self:
-        """With empty bags added, up to `count`."""
+        """The same bags followed by empty ones, `count` in all."""
         return replace(self, offsets=torch.cat([self.offsets, self.offsets[-1:].expand(count - len(self))]))
 
     def joined(self, other: "Bags") -> "Bags":
@@ -120,9 +121,9 @@ class Bags:
         return replace(self, offsets=offsets, **{name: values[entries] for name, values in by_entry.items()})
 
 
-def offsets_from_lengths(counts: Tensor) -> Tensor:
-    """From zero: the offsets of bags of these lengths."""
-    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+def offsets_from_lengths(lengths: Tensor) -> Tensor:
+    """The offsets of bags of these lengths: their running total, starting from zero."""
+    return functional.pad(lengths.cumsum(0), (1, 0))
 
 
 def group_by_key(keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -142,20 +143,20 @@ def _counting_sort(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
             raise IndexError("a key is out of range")
         offsets[key + 1] += 1
     offsets = np.cumsum(offsets)
-    free = offsets.copy()
+    next_slot = offsets.copy()
     order = np.empty(len(keys), np.int64)
     for position, key in enumerate(keys):
-        order[free[key]] = position
-        free[key] += 1
+        order[next_slot[key]] = position
+        next_slot[key] += 1
     return offsets, order
 
 
 def bag_sums(table: Tensor, bags: Bags) -> Tensor:
-    """The weights get no gradient."""
-    return _BagSums.apply(table, bags) if jit.use_kernel(table) else _sums(table, bags)
+    """The product `bags @ table`: each bag's weighted sum of rows. The weights get no gradient."""
+    return _BagSums.apply(table, bags) if jit.use_kernel(table) else _embedding_bag(table, bags)
 
 
-def _sums(table: Tensor, bags: Bags) -> Tensor:
+def _embedding_bag(table: Tensor, bags: Bags) -> Tensor:
     return functional.embedding_bag(bags.indices, table, bags.offsets[:-1], mode="sum", per_sample_weights=bags.weights)
 
 
@@ -163,17 +164,18 @@ class _BagSums(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, table: Tensor, bags: Bags) -> Tensor:
         context.bags, context.shape = bags, table.shape
-        return _sums(table.detach(), bags)
+        return _embedding_bag(table.detach(), bags)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        bags, total = context.bags, np.zeros(context.shape, np.float32)
-        _spread(*(each.contiguous().numpy() for each in (bags.offsets, bags.indices, bags.weights, *gradients)), total)
+        inputs = context.bags.offsets, context.bags.indices, context.bags.weights, gradients[0]
+        total = np.zeros(context.shape, np.float32)
+        _scatter_add(*(tensor.contiguous().numpy() for tensor in inputs), total)
         return torch.from_numpy(total), None
 
 
 @jit.kernel
-def _spread(
+def _scatter_add(
     offsets: np.ndarray, indices: np.ndarray, weights: np.ndarray, by_bag: np.ndarray, total: np.ndarray
 ) -> None:
     for bag in range(len(by_bag)):
@@ -184,5 +186,5 @@ def _spread(
 
 
 def safe_divide(sums: Tensor, totals: Tensor) -> Tensor:
-    """Where a total is zero, as an empty bag's is, the sum is left as it is, and no gradient is NaN."""
+    """`sums / totals`, but a total of zero, such as an empty bag's, counts as one, so that no gradient is NaN."""
     return sums / torch.where(totals == 0, 1, totals)

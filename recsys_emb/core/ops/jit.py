@@ -19,15 +19,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from recsys_emb.core.ops import jit
-
 # Sums may be reordered so that they vectorise. Infinities keep their meaning: they mark filtered items.
 _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
-AHEAD = 8  # rows
-VALUES_PER_LINE = 16
+PREFETCH_DISTANCE = 8  # in rows
+FLOATS_PER_CACHE_LINE = 16
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorator that compiles a function with numba on its first call."""
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # there is nowhere to write the cache
@@ -40,14 +39,15 @@ def use_kernel(tensor: torch.Tensor) -> bool:
 
 
 def empty(*shape: int) -> torch.Tensor:
-    """Memory for a kernel's result, from the start of a cache line. NumPy asks for huge pages, which saves faults."""
+    """An unfilled float32 tensor that starts on a cache line. NumPy asks for huge pages, which saves page faults."""
     size = math.prod(shape)
-    spare = np.empty(size + 16, np.float32)
-    return torch.from_numpy(spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape))
+    buffer = np.empty(size + FLOATS_PER_CACHE_LINE, np.float32)
+    start = -buffer.ctypes.data % 64 // 4
+    return torch.from_numpy(buffer[start : start + size].reshape(shape))
 
 
 def aligned(blank: torch.Tensor) -> torch.Tensor:
-    """In place of a tensor that is yet to be filled. On huge pages, a large table's rows are found sooner."""
+    """Swap an unfilled CPU tensor for one from `empty`: on huge pages, a large table's rows are found sooner."""
     return empty(*blank.shape) if use_kernel(blank) else blank
 
 
@@ -56,7 +56,7 @@ def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) 
 
     numba's own `parallel=True` is avoided: it resets torch's thread count and kills forked children.
     """
-    arrays = [each.detach().numpy() if isinstance(each, torch.Tensor) else each for each in arguments]
+    arrays = [value.detach().numpy() if isinstance(value, torch.Tensor) else value for value in arguments]
     starts = iter(range(0, count, chunk))
 
     def work() -> None:
@@ -64,26 +64,28 @@ def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) 
             function(start, min(start + chunk, count), *arrays)
 
     threads = torch.get_num_threads()
-    helpers = [_pool(os.getpid(), threads).submit(work) for _ in range(1, min(threads, -(-count // chunk)))]
+    workers = min(threads, math.ceil(count / chunk))
+    futures = [_pool(os.getpid(), threads).submit(work) for _ in range(workers - 1)]
     try:
-        work()
+        work()  # this thread is one of the workers
     finally:
-        started = [helper for helper in helpers if not helper.cancel()]
+        started = [future for future in futures if not future.cancel()]
         wait(started)
-    for helper in started:
-        helper.result()
+    for future in started:
+        future.result()
 
 
 @cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
+    """The thread pool. Each process has its own, since threads do not survive a fork."""
     return ThreadPoolExecutor(threads - 1)
 
 
-@jit.kernel
-def prefetch_ahead(table: np.ndarray, rows: np.ndarray, place: int) -> None:
-    row = rows[min(place + AHEAD, len(rows) - 1)]
-    for column in range(0, table.shape[1], VALUES_PER_LINE):
+@kernel
+def prefetch_ahead(table: np.ndarray, rows: np.ndarray, position: int) -> None:
+    """Start loading the row of `table` that a loop over `rows`, at this position, will soon need."""
+    row = rows[min(position + PREFETCH_DISTANCE, len(rows) - 1)]
+    for column in range(0, table.shape[1], FLOATS_PER_CACHE_LINE):
         _prefetch(table, row, column)
 
 

@@ -14,7 +14,7 @@ from recsys_emb.core.ops import jit
 def pair_loss(queries: Tensor, table: Tensor, rows: Tensor, signs: Tensor) -> Tensor:
     """The sum over pairs of -log sigmoid(±query · row). `rows` and `signs` are (queries, pairs).
 
-    A pair is wanted where its sign is positive and unwanted where it is negative. The size is the pair's weight.
+    The sign of `signs` marks a pair as positive or negative, and its magnitude is the pair's weight.
     """
     if jit.use_kernel(queries) and jit.use_kernel(table):
         return _PairLoss.apply(queries, table, rows.contiguous(), signs.contiguous())
@@ -27,13 +27,14 @@ class _PairLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, *tensors: Tensor) -> Tensor:
-        arrays = [each.detach().numpy() for each in tensors]
+        arrays = [tensor.detach().numpy() for tensor in tensors]
         context.gradients = np.zeros_like(arrays[0]), np.zeros_like(arrays[1])
         return tensors[0].new_tensor(_loss_and_gradients(*arrays, *context.gradients))
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        return *(torch.from_numpy(each) * gradients[0] for each in context.gradients), None, None
+        query_gradient, table_gradient = (torch.from_numpy(array) * gradients[0] for array in context.gradients)
+        return query_gradient, table_gradient, None, None
 
 
 @jit.kernel
@@ -42,8 +43,8 @@ def _loss_and_gradients(
     table: np.ndarray,
     rows: np.ndarray,
     signs: np.ndarray,
-    by_query: np.ndarray,
-    by_row: np.ndarray,
+    query_gradient: np.ndarray,
+    table_gradient: np.ndarray,
 ) -> float:
     total, one, dim = 0.0, np.float32(1), table.shape[1]
     for query in range(len(queries)):
@@ -55,11 +56,11 @@ def _loss_and_gradients(
             for j in range(dim):
                 score += queries[query, j] * table[row, j]
             margin = score if sign > 0 else -score
-            small = math.exp(-abs(margin))
-            total += abs(sign) * (math.log(one + small) + (0 if margin > 0 else -margin))
-            slope = -sign * (small if margin > 0 else one) / (one + small)
+            exponential = math.exp(-abs(margin))  # at most 1, so it cannot overflow
+            total += abs(sign) * (math.log(one + exponential) + (0 if margin > 0 else -margin))
+            slope = -sign * (exponential if margin > 0 else one) / (one + exponential)
             for j in range(dim):
-                by_query[query, j] += slope * table[row, j]
+                query_gradient[query, j] += slope * table[row, j]
             for j in range(dim):
-                by_row[row, j] += slope * queries[query, j]
+                table_gradient[row, j] += slope * queries[query, j]
     return total

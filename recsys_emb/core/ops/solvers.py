@@ -9,9 +9,10 @@ from torch import Tensor
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags, bag_sums
 
-ENTRIES_AT_ONCE = 2**19
-_TINY = 1e-30
-NUMBERS_AT_ONCE = 2**25
+_EPSILON = 1e-30  # keeps conjugate gradients from dividing by a residual of zero
+# Limits on the memory of the torch forms, which expand each entry of a bag.
+SOLVE_CHUNK_ENTRIES = 2**19  # for `solve_bags`, where an entry becomes a vector
+POSTERIOR_CHUNK_VALUES = 2**25  # for `sample_posterior`, where it becomes a matrix
 
 
 class Solution(NamedTuple):
@@ -20,36 +21,37 @@ class Solution(NamedTuple):
 
 
 def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int, sides: Tensor | None = None) -> Solution:
-    """For each bag, the x of (I + Σ (c - 1) y yᵀ) x = Σ c y, or = its row of `sides`.
+    """For each bag, solve (I + Σ (c - 1) y yᵀ) x = Σ c y by conjugate gradients.
 
-    The sums run over the bag's entries: y is the entry's row of `table` and c its weight. A bag stops once
-    its residual has shrunk by the factor `tolerance`, or after `steps`.
+    The sums run over the bag's entries: y is the entry's row of `table` and c its weight. `sides`, if given, are the
+    right-hand sides instead. A bag stops once its residual has shrunk by the factor `tolerance`, or after `steps`.
     """
     if jit.use_kernel(table):
         result = Solution(jit.empty(len(bags), table.shape[1]), jit.empty(len(bags)))
-        given = bags.offsets, bags.indices, bags.weights, table, table[:0] if sides is None else sides
-        jit.run(_conjugate_gradient_kernel, len(bags), 128, *given, tolerance, steps, *result)
+        inputs = bags.offsets, bags.indices, bags.weights, table, table[:0] if sides is None else sides
+        jit.run(_conjugate_gradient_kernel, len(bags), 128, *inputs, tolerance, steps, *result)
         return result
-    runs = bags.runs(ENTRIES_AT_ONCE)  # since each entry expands to a vector
     sides = bag_sums(table, bags) if sides is None else sides
-    solved = [_conjugate_gradient_in_torch(bags.span(a, b), table, sides[a:b], tolerance, steps) for a, b in runs]
-    return Solution(*map(torch.cat, zip((table[:0], table[:0, 0]), *solved, strict=True)))
+    chunks = [Solution(table[:0], table[:0, 0])]  # an empty one, in case there are no bags
+    for start, stop in bags.runs(SOLVE_CHUNK_ENTRIES):
+        chunks.append(_conjugate_gradient_in_torch(bags.span(start, stop), table, sides[start:stop], tolerance, steps))
+    return Solution(torch.cat([chunk.x for chunk in chunks]), torch.cat([chunk.gains for chunk in chunks]))
 
 
 def _conjugate_gradient_in_torch(bags: Bags, table: Tensor, sides: Tensor, tolerance: float, steps: int) -> Solution:
     owners, rows = bags.owners, table[bags.indices]
     x, residual, direction = torch.zeros_like(sides), sides.clone(), sides.clone()
     square = residual.square().sum(1, keepdim=True)
-    goal = square * tolerance**2 + _TINY
+    threshold = square * tolerance**2 + _EPSILON
     for _ in range(steps):
-        active = square > goal
+        active = square > threshold
         if not active.any():
             break
         factors = (bags.weights - 1) * (rows * direction[owners]).sum(1)
-        image = direction.index_add(0, owners, rows * factors[:, None])
-        rate = torch.where(active, square / (direction * image).sum(1, keepdim=True), 0)
+        product = direction.index_add(0, owners, rows * factors[:, None])
+        rate = torch.where(active, square / (direction * product).sum(1, keepdim=True), 0)
         x.addcmul_(rate, direction)
-        residual.addcmul_(rate, image, value=-1)
+        residual.addcmul_(rate, product, value=-1)
         previous, square = square, residual.square().sum(1, keepdim=True)
         direction = residual + torch.where(active, square / previous, 0) * direction
     return Solution(x, (x * sides).sum(1))
@@ -70,7 +72,7 @@ def _conjugate_gradient_kernel(
     gains: np.ndarray,
 ) -> None:
     dim = table.shape[1]
-    residual, direction, image = np.empty(dim, np.float32), np.empty(dim, np.float32), np.empty(dim, np.float32)
+    residual, direction, product = np.empty(dim, np.float32), np.empty(dim, np.float32), np.empty(dim, np.float32)
     for bag in range(start, stop):
         first, last = offsets[bag], offsets[bag + 1]
         for j in range(dim):
@@ -86,29 +88,30 @@ def _conjugate_gradient_kernel(
         for j in range(dim):
             direction[j] = residual[j]
             square += residual[j] * residual[j]
-        goal = square * tolerance**2 + _TINY
+        threshold = square * tolerance**2 + _EPSILON
         for _ in range(steps):
-            if square <= goal:
+            if square <= threshold:
                 break
-            _apply(first, last, indices, weights, table, direction, image)
+            _matvec(first, last, indices, weights, table, direction, product)
             curvature = np.float32(0)
             for j in range(dim):
-                curvature += direction[j] * image[j]
+                curvature += direction[j] * product[j]
             if curvature <= 0:  # only by rounding, once the answer is reached
                 break
-            rate, previous, square = square / curvature, square, np.float32(0)
+            rate = square / curvature
+            previous, square = square, np.float32(0)
             gains[bag] += rate * previous
             for j in range(dim):
                 x[bag, j] += rate * direction[j]
-                residual[j] -= rate * image[j]
+                residual[j] -= rate * product[j]
                 square += residual[j] * residual[j]
-            carry = square / previous
+            beta = square / previous
             for j in range(dim):
-                direction[j] = residual[j] + carry * direction[j]
+                direction[j] = residual[j] + beta * direction[j]
 
 
 @jit.kernel
-def _apply(
+def _matvec(
     first: int,
     last: int,
     indices: np.ndarray,
@@ -141,14 +144,15 @@ def _apply(
 
 
 class Ridge:
-    """For one set of bags, whose indices are below `width`, and any number of problems."""
+    """Ridge regression on one sparse design matrix, `bags` of indices below `width`, for any number of targets."""
 
     def __init__(self, bags: Bags, width: int) -> None:
-        self.bags, self._transposed = bags, bags.transpose(width)
-        self._energies = bags.indices.bincount(bags.weights.square(), width).float()[:, None]
+        self.bags = bags
+        self._transposed = bags.transpose(width)
+        self._column_squares = bags.indices.bincount(bags.weights.square(), width).float()[:, None]
 
     def solve(self, targets: Tensor, penalty: Tensor | float, steps: int, prior: Tensor | float = 0.0) -> Tensor:
-        """The table that lowers |its bags' sums - targets|² + penalty |table - prior|², by conjugate gradients.
+        """The table that minimises |its bags' sums - targets|² + penalty |table - prior|², by conjugate gradients.
 
         Each column is a problem of its own, and may have its own penalty.
 
@@ -157,45 +161,40 @@ class Ridge:
         [[2.0], [2.0]]
         """
         residual = bag_sums(targets.contiguous(), self._transposed) + penalty * prior
-        scales = 1 / (self._energies + penalty)
+        scales = 1 / (self._column_squares + penalty)  # the Jacobi preconditioner
         table, direction = torch.zeros_like(residual), residual * scales
         size = (residual * direction).sum(0)
         for _ in range(steps):
-            image = bag_sums(bag_sums(direction, self.bags), self._transposed) + penalty * direction
-            rate = size / ((direction * image).sum(0) + _TINY)
+            product = bag_sums(bag_sums(direction, self.bags), self._transposed) + penalty * direction
+            rate = size / ((direction * product).sum(0) + _EPSILON)
             table.addcmul_(rate, direction)
-            scaled = residual.addcmul_(rate, image, value=-1) * scales
+            scaled = residual.addcmul_(rate, product, value=-1) * scales
             previous, size = size, (residual * scaled).sum(0)
-            direction = scaled.addcmul_(size / (previous + _TINY), direction)
+            direction = scaled.addcmul_(size / (previous + _EPSILON), direction)
         return table
 
 
 def sample_posterior(
     bags: Bags, targets: Tensor, table: Tensor, priors: Tensor, precisions: Tensor, noise: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """For each bag, the mean of x and one draw of it, made from its row of standard normal `noise`.
+    """Bayesian linear regression for each bag: the posterior mean of x, and one draw from standard normal `noise`.
 
-    An entry's target is x · its row of `table`, with an error whose precision is the entry's weight. Beforehand, x lies
-    round the bag's row of `priors`, with these `precisions`.
+    An entry's target is x · its row of `table`, plus an error whose precision is the entry's weight. The prior of x is
+    normal, with the bag's row of `priors` as its mean and these `precisions`.
     """
     if jit.use_kernel(table):
         means, draws = jit.empty(*priors.shape), jit.empty(*priors.shape)
-        by_entry = bags.offsets, bags.indices, bags.weights, targets
-        jit.run(
-            _posterior_kernel, len(bags), 64, *by_entry, table, priors.contiguous(), precisions, noise, means, draws
-        )
+        inputs = bags.offsets, bags.indices, bags.weights, targets, table, priors.contiguous(), precisions, noise
+        jit.run(_posterior_kernel, len(bags), 64, *inputs, means, draws)
         return means, draws
-    step = max(1, NUMBERS_AT_ONCE // len(precisions) ** 2)
-    solved = []
+    step = max(1, POSTERIOR_CHUNK_VALUES // len(precisions) ** 2)
+    chunks = []
     for start in range(0, len(bags), step):
         stop = min(start + step, len(bags))
-        mine = targets[int(bags.offsets[start]) : int(bags.offsets[stop])]
-        solved.append(
-            _posterior_in_torch(
-                bags.span(start, stop), mine, table, priors[start:stop], precisions, noise[start:stop], step
-            )
-        )
-    means, draws = map(torch.cat, zip(*solved, strict=True))
+        entries = slice(int(bags.offsets[start]), int(bags.offsets[stop]))
+        chunk = bags.span(start, stop), targets[entries], table, priors[start:stop], precisions, noise[start:stop]
+        chunks.append(_posterior_in_torch(*chunk, step))
+    means, draws = map(torch.cat, zip(*chunks, strict=True))
     return means, draws
 
 
@@ -203,12 +202,12 @@ def _posterior_in_torch(
     bags: Bags, targets: Tensor, table: Tensor, priors: Tensor, precisions: Tensor, noise: Tensor, step: int
 ) -> tuple[Tensor, Tensor]:
     grams, sums = precisions.diag().double().repeat(len(bags), 1, 1), (priors * precisions).double()
-    by_entry = (each.split(step) for each in (bags.owners, bags.indices, bags.weights, targets))
-    for owners, indices, weights, wanted in zip(*by_entry, strict=True):
+    by_entry = (tensor.split(step) for tensor in (bags.owners, bags.indices, bags.weights, targets))
+    for owners, indices, weights, entry_targets in zip(*by_entry, strict=True):
         rows = table[indices].double()
         weighted = rows * weights[:, None]
         grams.index_add_(0, owners, weighted[:, :, None] * rows[:, None])
-        sums.index_add_(0, owners, weighted * wanted[:, None])
+        sums.index_add_(0, owners, weighted * entry_targets[:, None])
     lower = torch.linalg.cholesky(grams)
     half = torch.linalg.solve_triangular(lower, sums[:, :, None], upper=False)
     both = torch.linalg.solve_triangular(lower.mT, torch.cat([half, half + noise[:, :, None]], 2), upper=True).float()

@@ -9,24 +9,23 @@ from recsys_emb.core.ops.bags import Bags, offsets_from_lengths
 from recsys_emb.core.ops.dense import top_k
 
 _MAGNITUDE = np.int32(0x7FFFFFFF)  # without its sign, a float's bits sort as its size does
+PRODUCT_CHUNK_VALUES = 2**24  # limits the torch form of the product, where an entry expands to a row of the table
 
 
 def add_sparse_product(
-    out: Tensor, bags: Bags, table: Bags, factors: Tensor | None = None, gauge: Tensor | None = None
+    out: Tensor, bags: Bags, table: Bags, factors: Tensor | None = None, norm_factors: Tensor | None = None
 ) -> None:
     """`out += bags @ table`, with the product's columns multiplied by `factors`.
 
-    With a `gauge` too, each row is divided by the length that it would have with those factors instead.
+    With `norm_factors` too, each row is divided by the length that it would have with those factors instead.
     """
     if jit.use_kernel(out):
-        left, right = ((each.offsets, each.indices, each.weights) for each in (bags, table))
-        by_column = (out.new_zeros(0) if each is None else each for each in (factors, gauge))
+        by_column = [out.new_zeros(0) if given is None else given for given in (factors, norm_factors)]
         chunk = min(16, len(bags) // 8 + 1)  # so that a few bags are shared among the threads too
-        jit.run(_add_rows, len(bags), chunk, *left, *right, *by_column, out)
+        jit.run(_product_kernel, len(bags), chunk, *_csr(bags), *_csr(table), *by_column, out)
         return
     product = out if factors is None else torch.zeros_like(out)
-    # Every entry expands to a whole row of the table, so the entries go a bounded number at a time.
-    step = max(1, 2**24 // max(1, int(table.lengths.max())))
+    step = max(1, PRODUCT_CHUNK_VALUES // max(1, int(table.lengths.max())))
     for owners, indices, weights in zip(
         bags.owners.split(step), bags.indices.split(step), bags.weights.split(step), strict=True
     ):
@@ -34,12 +33,16 @@ def add_sparse_product(
         entry = rows.owners
         product.index_put_((owners[entry], rows.indices), rows.weights * weights[entry], accumulate=True)
     if factors is not None:
-        lengths = out.new_zeros(1, 1) if gauge is None else (product * gauge).norm(dim=1, keepdim=True)
+        lengths = out.new_zeros(1, 1) if norm_factors is None else (product * norm_factors).norm(dim=1, keepdim=True)
         out += product * factors / torch.where(lengths > 0, lengths, 1)
 
 
+def _csr(bags: Bags) -> tuple[Tensor, Tensor, Tensor]:
+    return bags.offsets, bags.indices, bags.weights
+
+
 @jit.kernel
-def _add_rows(
+def _product_kernel(
     start: int,
     stop: int,
     offsets: np.ndarray,
@@ -49,7 +52,7 @@ def _add_rows(
     table_indices: np.ndarray,
     table_weights: np.ndarray,
     factors: np.ndarray,
-    gauge: np.ndarray,
+    norm_factors: np.ndarray,
     out: np.ndarray,
 ) -> None:
     scratch = np.zeros_like(factors)
@@ -61,8 +64,8 @@ def _add_rows(
             for cell in range(np.uint64(table_offsets[row]), np.uint64(table_offsets[row + 1])):
                 product[np.uint64(table_indices[cell])] += weight * table_weights[cell]
         square = np.float32(0)
-        for column in range(len(gauge)):
-            square += (scratch[column] * gauge[column]) ** 2
+        for column in range(len(norm_factors)):
+            square += (scratch[column] * norm_factors[column]) ** 2
         scale = np.float32(1 / np.sqrt(square) if square > 0 else 1)
         for column in range(len(scratch)):
             target[column] += scale * factors[column] * scratch[column]
@@ -70,65 +73,71 @@ def _add_rows(
 
 
 def prune_rows(cells: Tensor, k: int, floors: Tensor) -> Bags:
-    """As bags, in no set order, of the cells larger than their row's floor. Of equal sizes, the lower column is kept.
+    """Keep each row's k cells of largest magnitude above its floor, as bags in no set order.
 
-    `top_k` would do, but for a k of hundreds it spends most of its time on an order that nobody needs.
+    Of equal magnitudes, the lower column is kept. `top_k` would do, but for a k of hundreds it spends most of its time
+    on an order that nobody needs.
     """
     k = min(k, cells.shape[1])
     if jit.use_kernel(cells):
         columns, values = torch.from_numpy(np.full((len(cells), k), -1)), jit.empty(len(cells), k)
-        bits = (each.view(torch.int32) for each in (cells, floors, values))
-        jit.run(_select, len(cells), 16, *bits, columns)
+        bits = (tensor.view(torch.int32) for tensor in (cells, floors, values))
+        jit.run(_prune_kernel, len(cells), 16, *bits, columns)
     else:
-        every = torch.ones(cells.shape[1], dtype=torch.bool, device=cells.device)
-        columns, sizes = top_k(cells.abs(), k, every, Bags.empty(len(cells), cells.device))
-        values, columns = cells.gather(1, columns), columns.masked_fill(sizes <= floors[:, None], -1)
+        allowed = torch.ones(cells.shape[1], dtype=torch.bool, device=cells.device)
+        columns, sizes = top_k(cells.abs(), k, allowed, Bags.empty(len(cells), cells.device))
+        values = cells.gather(1, columns)
+        columns = columns.masked_fill(sizes <= floors[:, None], -1)
     slots = Bags(offsets_from_lengths(columns.new_full((len(cells),), k)), columns.flatten(), values.flatten())
     return slots.where(slots.indices >= 0)
 
 
 @jit.kernel
-def _select(
+def _prune_kernel(
     start: int, stop: int, bits: np.ndarray, floors: np.ndarray, values: np.ndarray, columns: np.ndarray
 ) -> None:
     k, width = columns.shape[1], bits.shape[1]
-    peaks, sizes, places = np.empty(min(4 * k, width), np.int32), np.empty(width, np.int32), np.empty(width, np.int64)
+    maxima = np.empty(min(4 * k, width), np.int32)
+    sizes, candidates = np.empty(width, np.int32), np.empty(width, np.int64)
     for row in range(start, stop):
-        # The k-th largest of the peaks of 4k groups is a bar that little more than k cells pass.
-        line, peaks[:] = bits[row], 0
-        for first in range(0, width, len(peaks)):
-            run = line[first : first + len(peaks)]
-            for place in range(len(run)):
-                peaks[place] = max(peaks[place], np.int32(run[place] & _MAGNITUDE))
-        bar, count = max(_bar(peaks, k), floors[row] + 1), 0
+        # The k-th largest of the maxima of 4k groups is a threshold that little more than k cells pass.
+        line = bits[row]
+        maxima[:] = 0
+        for first in range(0, width, len(maxima)):
+            run = line[first : first + len(maxima)]
+            for i in range(len(run)):
+                maxima[i] = max(maxima[i], np.int32(run[i] & _MAGNITUDE))
+        threshold = max(_kth_largest(maxima, k), floors[row] + 1)
+        count = 0
         for column in range(width):
-            if line[column] & _MAGNITUDE >= bar:
-                sizes[count], places[count] = line[column] & _MAGNITUDE, column
+            if line[column] & _MAGNITUDE >= threshold:
+                sizes[count], candidates[count] = line[column] & _MAGNITUDE, column
                 count += 1
-        bar = _bar(sizes[:count], k)
-        kept, ties = 0, k - _reaching(sizes[:count], bar + 1)
-        for place in range(count):
-            if sizes[place] > bar or (sizes[place] == bar and ties > 0):
-                ties -= sizes[place] == bar
-                columns[row, kept], values[row, kept] = places[place], line[places[place]]
+        threshold = _kth_largest(sizes[:count], k)
+        ties = k - _count_at_least(sizes[:count], threshold + 1)  # how many cells at the threshold there is room for
+        kept = 0
+        for i in range(count):
+            if sizes[i] > threshold or (sizes[i] == threshold and ties > 0):
+                ties -= sizes[i] == threshold
+                columns[row, kept], values[row, kept] = candidates[i], line[candidates[i]]
                 kept += 1
 
 
 @jit.kernel
-def _bar(sizes: np.ndarray, k: int) -> int:
+def _kth_largest(sizes: np.ndarray, k: int) -> int:
     """The k-th largest, found a bit at a time."""
-    bar = 0
+    threshold = 0
     for bit in range(30, -1, -1):
-        if _reaching(sizes, bar | 1 << bit) >= k:
-            bar |= 1 << bit
-    return bar
+        if _count_at_least(sizes, threshold | 1 << bit) >= k:
+            threshold |= 1 << bit
+    return threshold
 
 
 @jit.kernel
-def _reaching(sizes: np.ndarray, bar: int) -> int:
-    count, least = np.int32(0), np.int32(bar)
-    for place in range(len(sizes)):
-        count = np.int32(count + (sizes[place] >= least))
+def _count_at_least(sizes: np.ndarray, threshold: int) -> int:
+    count, least = np.int32(0), np.int32(threshold)
+    for i in range(len(sizes)):
+        count = np.int32(count + (sizes[i] >= least))
     return int(count)
 
 
@@ -138,25 +147,25 @@ def largest_totals(bags: Bags, width: int, k: int) -> Bags:
     Weights must not be negative. An index whose total is zero is left out.
     """
     if not jit.use_kernel(bags.weights):
-        return _by_sorting(bags, width, k)
+        return _totals_by_sorting(bags, width, k)
     indices, totals = torch.from_numpy(np.empty(len(bags.indices), np.int64)), jit.empty(len(bags.indices))
     ends = bags.offsets[1:].clone()
-    jit.run(_tally, len(bags), 256, bags.offsets, bags.indices, bags.weights, width, k, indices, totals, ends)
-    # Each bag's result lies at the front of its old place, and a gap follows it.
+    jit.run(_totals_kernel, len(bags), 256, *_csr(bags), width, k, indices, totals, ends)
+    # Each bag's result lies at the front of its old span, and a gap follows it.
     edges = torch.stack([bags.offsets[:-1], ends], 1).flatten()
     return Bags(edges, indices, totals).take(2 * torch.arange(len(bags)))
 
 
-def _by_sorting(bags: Bags, width: int, k: int) -> Bags:
-    pairs, places = (bags.owners * width + bags.indices).unique(return_inverse=True)
-    totals, order = bags.weights.new_zeros(len(pairs)).index_add_(0, places, bags.weights).sort(descending=True)
+def _totals_by_sorting(bags: Bags, width: int, k: int) -> Bags:
+    pairs, inverse = (bags.owners * width + bags.indices).unique(return_inverse=True)
+    totals, order = bags.weights.new_zeros(len(pairs)).index_add_(0, inverse, bags.weights).sort(descending=True)
     ranked = Bags.from_pairs(pairs[order] // width, pairs[order] % width, len(bags), totals)
-    bars = ranked.weights[(ranked.offsets[:-1] + ranked.lengths.clamp(max=k) - 1)[ranked.owners]]
-    return ranked.where((ranked.weights >= bars) & (ranked.weights > 0))
+    thresholds = ranked.weights[(ranked.offsets[:-1] + ranked.lengths.clamp(max=k) - 1)[ranked.owners]]
+    return ranked.where((ranked.weights >= thresholds) & (ranked.weights > 0))
 
 
 @jit.kernel
-def _tally(
+def _totals_kernel(
     start: int,
     stop: int,
     offsets: np.ndarray,
@@ -173,27 +182,28 @@ def _tally(
         first = last = offsets[bag]
         for entry in range(first, offsets[bag + 1]):
             found[last] = indices[entry]
-            last += (sums[indices[entry]] == 0) & (weights[entry] > 0)
+            last += (sums[indices[entry]] == 0) & (weights[entry] > 0)  # only a new index is kept, with no branch
             sums[indices[entry]] += weights[entry]
-        for place in range(first, last):
-            totals[place], sums[found[place]] = sums[found[place]], 0
-        bar = np.partition(totals[first:last], last - first - k)[last - first - k] if last - first > k else 0
+        for i in range(first, last):
+            totals[i], sums[found[i]] = sums[found[i]], 0
+        threshold = np.partition(totals[first:last], last - first - k)[last - first - k] if last - first > k else 0
         ends[bag] = first
-        for place in range(first, last):
-            found[ends[bag]], totals[ends[bag]] = found[place], totals[place]
-            ends[bag] += totals[place] >= bar
+        for i in range(first, last):
+            found[ends[bag]], totals[ends[bag]] = found[i], totals[i]
+            ends[bag] += totals[i] >= threshold
 
 
 def replace_rows_and_columns(table: Bags, stale: Tensor, fresh: Bags) -> Bags:
-    """`table` without the cells whose row or column is `stale`, a mask, and with those of `fresh`.
+    """Drop the cells of `table` whose row or column is set in the mask `stale`, and add the cells of `fresh`.
 
-    That has a bag for each row of the result, of which there may be more. Its indices are int32, as are the table's.
+    `fresh` has a bag for each row of the result, which may outnumber the table's. The indices of both are int32.
     """
     if jit.use_kernel(table.weights):
-        room = len(table.indices) + len(fresh.indices)
-        offsets, indices, weights = torch.zeros_like(fresh.offsets), jit.empty(room).view(torch.int32), jit.empty(room)
-        arrays = (each.numpy() for bags in (table, fresh) for each in (bags.offsets, bags.indices, bags.weights))
-        _splice(*arrays, stale.numpy(), offsets.numpy(), indices.numpy(), weights.numpy())
+        capacity = len(table.indices) + len(fresh.indices)
+        offsets = torch.zeros_like(fresh.offsets)
+        indices, weights = jit.empty(capacity).view(torch.int32), jit.empty(capacity)
+        arrays = (tensor.numpy() for tensor in (*_csr(table), *_csr(fresh)))
+        _replace_kernel(*arrays, stale.numpy(), offsets.numpy(), indices.numpy(), weights.numpy())
         return Bags(offsets, indices[: offsets[-1]], weights[: offsets[-1]])
     kept = table.where(~stale[table.owners] & ~stale[table.indices])
     lengths = torch.cat([kept.lengths, kept.lengths.new_zeros(len(fresh) - len(kept))])
@@ -202,7 +212,7 @@ def replace_rows_and_columns(table: Bags, stale: Tensor, fresh: Bags) -> Bags:
 
 
 @jit.kernel
-def _splice(
+def _replace_kernel(
     old_offsets: np.ndarray,
     old_indices: np.ndarray,
     old_weights: np.ndarray,

@@ -1,4 +1,7 @@
-"""Truncated SVD of a sparse matrix, by randomised subspace iteration (Halko, Martinsson and Tropp, 2011)."""
+"""Truncated SVD of a sparse matrix by randomised subspace iteration, and the item vectors that come from it.
+
+Halko, Martinsson and Tropp (2011), "Finding structure with randomness".
+"""
 
 import math
 from typing import NamedTuple
@@ -11,14 +14,14 @@ from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.ops.dense import DotTable
 
 ITERATIONS = 5
-NEW_SIZE = 0.3  # of an ordinary value
+NEW_COLUMN_SCALE = 0.3  # the random start of a new column in a warm start, relative to a typical value
 
 
 class WarmStart(NamedTuple):
-    """The `patterns` of much the same matrix, with zeros for its new columns, and the `share` of the work to redo."""
+    """The result of an SVD of a similar matrix, to start from."""
 
-    patterns: Tensor
-    share: float
+    patterns: Tensor  # its ZᵀU, with zeros for the columns that are new
+    share: float  # of the iterations of a cold start, to run again
 
 
 def randomized_svd(
@@ -34,15 +37,17 @@ def randomized_svd(
         return torch.randn(count, rank, generator=torch.Generator().manual_seed(seed)).to(device)
 
     if earlier is None or earlier.patterns.shape[1] != rank:
-        patterns, iterations, basis = noise(len(columns)), ITERATIONS, _basis
+        vectors = noise(len(columns))
+        iterations, orthonormalize = ITERATIONS, _householder_qr
     else:
-        patterns, iterations, basis = earlier.patterns.clone(), math.ceil(earlier.share * ITERATIONS), _quick_basis
-        new = ~patterns.any(1)  # left at zero, columns that share no row with the others would never be found
-        patterns[new] = noise(int(new.sum())) * (NEW_SIZE * patterns.square().mean().sqrt())
+        vectors = earlier.patterns.clone()
+        iterations, orthonormalize = math.ceil(earlier.share * ITERATIONS), _cholesky_qr
+        new = ~vectors.any(1)  # left at zero, columns that share no row with the others would never be found
+        vectors[new] = noise(int(new.sum())) * (NEW_COLUMN_SCALE * vectors.square().mean().sqrt())
     for _ in range(iterations):
-        patterns = bag_sums(basis(bag_sums(patterns, rows)), columns)
-    values, axes = torch.linalg.eigh((patterns.T @ patterns).double())
-    return values.clamp(min=0).float(), patterns @ axes.float()
+        vectors = bag_sums(orthonormalize(bag_sums(vectors, rows)), columns)
+    values, axes = torch.linalg.eigh((vectors.T @ vectors).double())
+    return values.clamp(min=0).float(), vectors @ axes.float()
 
 
 def procrustes_rotation(rows: Tensor, onto: Tensor) -> Tensor:
@@ -51,20 +56,11 @@ def procrustes_rotation(rows: Tensor, onto: Tensor) -> Tensor:
     return left @ right
 
 
-def _basis(vectors: Tensor) -> Tensor:
-    return torch.linalg.qr(vectors).Q.contiguous()
-
-
-def _quick_basis(vectors: Tensor) -> Tensor:
-    """For columns that are nearly orthogonal already, where Cholesky's factor loses no precision."""
-    vectors = normalize(vectors, dim=0)
-    eye = torch.eye(vectors.shape[1], dtype=torch.float64, device=vectors.device)
-    factor = torch.linalg.cholesky((vectors.T @ vectors).double() + 1e-3 * eye)  # columns may be zero, or alike
-    return DotTable(torch.linalg.solve_triangular(factor, eye, upper=False).float()).dot(vectors)
-
-
 def degree_normalize(histories: Bags, item_count: int, item_power: float, user_power: float) -> tuple[Bags, Tensor]:
-    """The matrix, at the overall size that it had, and what each item was multiplied by."""
+    """Divide each entry by these powers of its item's and its user's degree, and restore the matrix's norm.
+
+    Returns that matrix, and each item's factor.
+    """
     by_item = (histories.indices.bincount(histories.weights, item_count).float() + 1) ** -item_power
     by_user = (histories.lengths + 1.0) ** -user_power
     weights = histories.weights * by_item[histories.indices] * by_user[histories.owners]
@@ -74,7 +70,19 @@ def degree_normalize(histories: Bags, item_count: int, item_power: float, user_p
 def item_singular_vectors(
     histories: Bags, item_count: int, count: int, seed: int, earlier: WarmStart | None = None
 ) -> Tensor:
-    """Each item's place among the strongest patterns of that matrix; `count` of them, even if it has fewer."""
+    """Item vectors from the SVD of the degree-normalised histories, padded with zeros to a width of `count`."""
     matrix, _ = degree_normalize(histories, item_count, 0.3, 0.3)
-    _, patterns = randomized_svd(matrix, matrix.transpose(item_count), count, seed, earlier)
-    return pad(patterns, (0, count - patterns.shape[1]))
+    _, vectors = randomized_svd(matrix, matrix.transpose(item_count), count, seed, earlier)
+    return pad(vectors, (0, count - vectors.shape[1]))
+
+
+def _householder_qr(vectors: Tensor) -> Tensor:
+    return torch.linalg.qr(vectors).Q.contiguous()
+
+
+def _cholesky_qr(vectors: Tensor) -> Tensor:
+    """A faster Q for columns that are nearly orthogonal already, where Cholesky's factor loses no precision."""
+    vectors = normalize(vectors, dim=0)
+    eye = torch.eye(vectors.shape[1], dtype=torch.float64, device=vectors.device)
+    factor = torch.linalg.cholesky((vectors.T @ vectors).double() + 1e-3 * eye)  # columns may be zero, or alike
+    return DotTable(torch.linalg.solve_triangular(factor, eye, upper=False).float()).dot(vectors)
