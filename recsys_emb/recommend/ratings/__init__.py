@@ -1,1 +1,1 @@
-"""Predicting stars, by Bayesian factorisation."""
+"""Predicting stars, by Bayesian matrix factorisation."""

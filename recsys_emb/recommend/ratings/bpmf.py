@@ -1,4 +1,10 @@
-"""Gibbs sampling of a factorisation, after Salakhutdinov and Mnih (2008), Rendle (2012) and Simm et al. (2017)."""
+"""Bayesian probabilistic matrix factorisation (BPMF), fitted by Gibbs sampling, with side features and time biases.
+
+Salakhutdinov and Mnih (2008), "Bayesian probabilistic matrix factorization using Markov chain Monte Carlo". As in
+Rendle (2012), "Factorization machines with libFM", each dimension has its own precision. Features set the means of the
+priors as in Simm et al. (2017), "Macau: scalable Bayesian factorization with high-dimensional side information using
+MCMC". Throughout, a role is "user" or "item", and a precision is one over a variance.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,263 +21,306 @@ from recsys_emb.display import progress_bar
 from recsys_emb.features.column_bags import ColumnBags, concat_columns
 from recsys_emb.recommend.data import DAY
 
-STEPS = 5  # of conjugate gradients; each sweep goes on from the last
-FIRST_PRECISION, FIRST_BAG_PRECISION = 3.0, 100.0
-PRIOR_COUNT, PRIOR_SQUARES, PRIOR_BAG_SQUARES = 2, 0.005, 0.002  # made-up values, which keep a precision finite
-STEADINESS = {"user": 15, "item": 40}  # ratings that each is taken to have with just the usual error
-LEAST_ERROR = 1e-3  # squared, in the ratings' variance
+FEWEST_SWEEPS, MOST_SWEEPS = 60, 200
+MOST_SWEEPS_UP_TO = 200_000  # ratings
+BLOCKS = 4  # of sweeps after the burn-in, each of which is averaged and kept
+RIDGE_STEPS = 5  # of conjugate gradients; each sweep goes on from the last one's solution
+PREDICT_CHUNK_PAIRS = 2**16
+
+INITIAL_PRECISION, INITIAL_LINK_PRECISION, INITIAL_PERIOD_PRECISION = 3.0, 100.0, 100.0
+MAX_PERIOD_PRECISION = 1e4
+# The Gamma priors of the precisions, as pseudo-observations and their sums of squares. They keep a precision finite.
+PRIOR_COUNT, PRIOR_SQUARES, PRIOR_LINK_SQUARES = 2, 0.005, 0.002
+NOISE_PRIOR_COUNTS = {"user": 15, "item": 40}  # pseudo-ratings that each has, with just the usual error
+MIN_SQUARED_ERROR = 1e-3  # as a share of the ratings' variance
+
 MINUTE = DAY // (24 * 60)
-# Each of a user's lengths comes twice, the second shifted by half, so that no boundary parts two close ratings.
-KINDS = [
+# (role, length, shift). A user's come twice, once shifted by half, so that no boundary parts two close ratings.
+PERIOD_KINDS = [
     *(("user", length, shift) for length in (10 * MINUTE, DAY, 30 * DAY) for shift in (0, length // 2)),
     ("item", 90 * DAY, 0),
 ]
-FIRST_PERIOD_PRECISION, MOST_PRECISION = 100.0, 1e4
-FEWEST_SWEEPS, MOST_SWEEPS, MOST_SWEEPS_UP_TO = 60, 200, 200_000
-RUNS = 4
-OTHER = {"user": "item", "item": "user"}
-ROWS_AT_ONCE = 2**16
+OTHER_ROLE = {"user": "item", "item": "user"}
 
 
-class Rng:
-    def __init__(self, seed: int, device: torch.device) -> None:
-        self.device = device
-        self._normal, self._gamma = torch.Generator(device).manual_seed(seed), np.random.default_rng(seed)
+class Entities(NamedTuple):
+    """What the sampler is told about the users, or about the items."""
 
-    def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self._normal, device=self.device)
-
-    def precision(self, count: np.ndarray | float, squares: Tensor) -> Tensor:
-        """A draw of the precision of `count` normal values that have this sum of `squares`."""
-        draws = self._gamma.chisquare(count, squares.shape)
-        return torch.from_numpy(np.asarray(draws, np.float32)).to(self.device) / squares
-
-
-class Average:
-    def __init__(self) -> None:
-        self._total: Tensor | None = None
-        self._count = 0
-
-    def add(self, values: Tensor) -> None:
-        self._total, self._count = values.clone() if self._total is None else self._total.add_(values), self._count + 1
-
-    def take(self) -> Tensor:
-        """Of all that was added since the last time."""
-        assert self._total is not None
-        average, self._total, self._count = self._total / self._count, None, 0
-        return average
-
-
-class Factors:
-    """A row is a bias and then a vector. It lies round the sum of a bag: its features, and what it rated or who did.
-
-    How far it may stray from that, and how large each kind of bag may be, is drawn for every dimension. That is all the
-    regularisation there is, so nothing needs tuning.
-    """
-
-    def __init__(
-        self, own: Tensor, other: Tensor, columns: Sequence[ColumnBags], row_count: int, dim: int, rng: Rng
-    ) -> None:
-        """`own` and `other` are each rating's rows. Rows past the last of `own` are cold."""
-        device, count = own.device, int(own.max()) + 1
-        offsets, self._order = group_by_key(own, count)
-        self._rated = Bags(offsets, other[self._order], torch.ones(len(own), device=device))
-        lengths = self._rated.lengths
-        choices = replace(self._rated, weights=lengths[self._rated.owners].rsqrt()).to(torch.device("cpu"))
-        blocks = [*columns, ColumnBags("", "", choices, int(other.max()) + 1)]
-        bags, width = concat_columns([replace(each, bags=each.bags.span(0, count)) for each in blocks], count)
-        self._ridge, self._features = Ridge(bags.to(device), width), concat_columns(columns, row_count)[0].to(device)
-        self._sizes = np.array([each.width for each in blocks])
-        self._blocks = torch.from_numpy(np.repeat(np.arange(len(blocks)), self._sizes)).to(device)
-        self._active, self._active_count, self._rng = (lengths > 0)[:, None], int((lengths > 0).sum()), rng
-        self._precisions = torch.full((1 + dim,), FIRST_PRECISION, device=device)
-        self._bag_precisions = torch.full((len(blocks), 1 + dim), FIRST_BAG_PRECISION, device=device)
-        self._means, self._bag_tables = Average(), Average()
-        self.rows = 0.05 * rng.normal(count, 1 + dim)
-        self._bag_table = self.rows.new_zeros(width, 1 + dim)
-        self._priors = torch.zeros_like(self.rows)
-
-    def draw(self, ratings: Tensor, precisions: Tensor, others: Tensor) -> None:
-        """Given each rating and its precision, and the other half's rows."""
-        rated, slopes = replace(self._rated, weights=precisions[self._order]), others.clone()
-        slopes[:, 0] = 1
-        targets, noise = ratings[self._order] - others[:, 0][rated.indices], self._rng.normal(*self.rows.shape)
-        means, self.rows = sample_posterior(rated, targets, slopes, self._priors, self._precisions, noise)
-        self._draw_priors()
-        self._means.add(means)
-        self._bag_tables.add(self._bag_table)
-
-    def take_average(self) -> Tensor:
-        """With the unknown row, and the cold ones. New IDs are like rare ones, but for what their features say."""
-        means, shares = self._means.take(), self._active[:, 0] / self._rated.lengths.clamp(min=1)
-        shares, said = shares / shares.sum(), bag_sums(self._bag_tables.take(), self._features)
-        described = (self._features.lengths > 0)[:, None]
-        table = shares @ means + described * (said - shares @ said[: len(means)])
-        table[UNKNOWN + 1 : len(means)] = means[UNKNOWN + 1 :]
-        return table
-
-    def _draw_priors(self) -> None:
-        rng, spread = self._rng, self._precisions.rsqrt()
-        strays = (self.rows - self._priors) * self._active
-        # Solving with noise added to both the targets and the prior draws from the posterior.
-        by_row = self._bag_precisions[self._blocks]
-        prior = rng.normal(*by_row.shape) * by_row.rsqrt() - self._bag_table
-        targets = (strays + rng.normal(*strays.shape) * spread) * self._active
-        change = self._ridge.solve(targets, by_row / self._precisions, STEPS, prior)
-        self._bag_table = self._bag_table + change
-        moved = bag_sums(change, self._ridge.bags)
-        strays -= moved * self._active
-        shift = strays.sum(0) / self._active_count + rng.normal(len(spread)) * spread / self._active_count**0.5
-        self._priors = self._priors + moved + shift
-        squares = ((strays - shift) * self._active).square().sum(0)
-        self._precisions = rng.precision(PRIOR_COUNT + self._active_count, PRIOR_SQUARES + squares)
-        squares = torch.zeros_like(self._bag_precisions).index_add_(0, self._blocks, self._bag_table.square())
-        self._bag_precisions = rng.precision(PRIOR_COUNT + self._sizes[:, None], PRIOR_BAG_SQUARES + squares)
-
-
-class Noise:
-    """Some users rate erratically and some items divide opinion, so each has a factor on its ratings' precision."""
-
-    def __init__(self, rows: Mapping[str, Tensor], rng: Rng) -> None:
-        self._rows, self._rng = rows, rng
-        self._counts = {name: each.bincount().cpu().numpy() for name, each in rows.items()}
-        self._factors = {name: torch.ones(len(each), device=rng.device) for name, each in self._counts.items()}
-        self.precisions = torch.full((len(rows["user"]),), 2.0, device=rng.device)
-
-    def draw(self, errors: Tensor) -> None:
-        squares = errors.square() + LEAST_ERROR
-        for name, rows in self._rows.items():
-            before = self._factors[name]
-            sums = torch.zeros_like(before).index_add_(0, rows, self.precisions * squares) / before
-            self._factors[name] = self._rng.precision(STEADINESS[name] + self._counts[name], STEADINESS[name] + sums)
-            self.precisions = self.precisions * (self._factors[name] / before)[rows]
-        self.precisions = self.precisions * self._rng.precision(2 + len(errors), 1 + self.precisions @ squares)
-
-
-def period_keys(owners: np.ndarray, times: np.ndarray, length: int, shift: int) -> np.ndarray:
-    return (owners << 32) + (times + shift) // length
+    rows: np.ndarray  # each rating's user or item
+    row_count: int  # the cold ones included, which have features but no rating
+    columns: Sequence[ColumnBags] = ()  # the features
 
 
 @dataclass(frozen=True)
-class Periods:
-    """The fitted biases of one kind of period."""
+class PeriodBiases:
+    """The fitted biases of one kind of period, such as a user's day. The fields are keys of the model file."""
 
     role: str
     length: int
     shift: int
-    keys: np.ndarray  # ascending
+    keys: np.ndarray  # from `_period_keys`, ascending
     biases: np.ndarray  # by key
-    usual: np.ndarray  # by owner: the mean over its ratings, for a question with no time
+    usual: np.ndarray  # by user or item: the mean bias of its ratings, for a pair with no time
 
-    def at(self, owners: np.ndarray, times: np.ndarray, timed: np.ndarray) -> np.ndarray:
-        keys = period_keys(owners, times, self.length, self.shift)
-        places = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
-        return np.where(timed, self.biases[places] * (self.keys[places] == keys), self.usual[owners])
-
-
-class PeriodSampler:
-    def __init__(self, kind: tuple[str, int, int], owners: np.ndarray, times: np.ndarray, rng: Rng) -> None:
-        self._kind, self._owners, self._rng = kind, owners, rng
-        self._keys, places = np.unique(period_keys(owners, times, *kind[1:]), return_inverse=True)
-        self._places = torch.from_numpy(places).to(rng.device)
-        self.role, self.average = kind[0], Average()
-        self._biases = torch.zeros(len(self._keys), device=rng.device)
-        self._precision = self._biases.new_full((), FIRST_PERIOD_PRECISION)
-
-    def draw(self, errors: Tensor, precisions: Tensor) -> Tensor:
-        """Given what the whole model leaves of each rating. It gives the change to each prediction."""
-        evidence = torch.zeros_like(self._biases).index_add_(0, self._places, precisions)
-        sums = (evidence * self._biases).index_add_(0, self._places, precisions * errors)
-        totals = evidence + self._precision
-        before, means = self._biases, sums / totals
-        self.average.add(means)
-        self._biases = means + self._rng.normal(len(totals)) * totals.rsqrt()
-        # MacKay's update. Most periods hold a rating or two, and there a draw would take thousands of sweeps to settle.
-        self._precision = ((evidence / totals).sum() / means.square().sum()).clamp(max=MOST_PRECISION)
-        return (self._biases - before)[self._places]
-
-    def fitted(self, means: Tensor, owner_count: int) -> Periods:
-        by_rating, counts = means[self._places].cpu().numpy(), np.bincount(self._owners, minlength=owner_count)
-        usual = np.bincount(self._owners, by_rating, owner_count) / counts.clip(min=1)
-        return Periods(*self._kind, self._keys, means.cpu().numpy(), usual.astype(np.float32))
-
-
-class Role(NamedTuple):
-    """Users, or items."""
-
-    rows: np.ndarray  # by rating
-    row_count: int  # with the cold ones
-    columns: Sequence[ColumnBags] = ()
-
-
-def predictions(users: Tensor, items: Tensor, user_rows: Tensor, item_rows: Tensor) -> Tensor:
-    """Both biases, and the dot product of the vectors."""
-    found = []
-    for mine, theirs in zip(user_rows.split(ROWS_AT_ONCE), item_rows.split(ROWS_AT_ONCE), strict=True):
-        left, right = users.index_select(0, mine), items.index_select(0, theirs)
-        found.append(left[:, 0] + right[:, 0] + (left[:, 1:] * right[:, 1:]).sum(1))
-    return torch.cat(found)
-
-
-def sweep_count(roles: Mapping[str, Role]) -> int:
-    """Fewer for large data, where the posterior is narrow and a sweep is dear."""
-    size = len(roles["user"].rows) + sum(len(each.bags.indices) for role in roles.values() for each in role.columns) / 8
-    return int(np.clip(MOST_SWEEPS * (MOST_SWEEPS_UP_TO / size) ** 0.5, FEWEST_SWEEPS, MOST_SWEEPS))
+    def at(self, rows: np.ndarray, times: np.ndarray, has_time: np.ndarray) -> np.ndarray:
+        """The bias of each user or item at its time; zero in a period that had no rating."""
+        keys = _period_keys(rows, times, self.length, self.shift)
+        positions = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
+        return np.where(has_time, self.biases[positions] * (self.keys[positions] == keys), self.usual[rows])
 
 
 @dataclass(frozen=True)
 class BPMFSampler:
+    """Runs the Gibbs sampler on one set of ratings, and averages its sweeps."""
+
     ratings: Tensor  # of mean 0 and variance 1
     times: np.ndarray | None
     dim: int
     seed: int
     progress: bool | None
 
-    def sample(self, roles: Mapping[str, Role], runs: int = RUNS) -> tuple[dict[str, Tensor], list[Periods]]:
-        """Each role's table, and the biases of periods.
+    def sample(
+        self, entities: Mapping[str, Entities], blocks: int = BLOCKS
+    ) -> tuple[dict[str, Tensor], list[PeriodBiases]]:
+        """Return each role's table, and the biases of periods.
 
-        Each half's conditional means are averaged over a run of sweeps. That is far less noisy than averaging the
-        draws' predictions, and leaves little to keep. The vectors slowly turn, so several runs are kept side by side,
-        after one in which the sampler settles.
+        The conditional means are averaged over a block of sweeps. That is far less noisy than averaging the draws'
+        predictions, and leaves little to keep. The vectors slowly rotate, so several blocks are kept side by side.
+        One more block comes first, as the burn-in.
         """
-        chain, sweeps = _Chain(self, roles), sweep_count(roles) // (1 + RUNS)
-        tables, biases = [], []
-        with progress_bar("Sampling", sweeps * (1 + runs), self.progress) as advance:
-            for _ in range(1 + runs):
-                for _ in range(sweeps):
+        chain = _Chain(self, entities)
+        block_sweeps = _sweep_count(entities) // (1 + BLOCKS)
+        block_tables, block_biases = [], []
+        with progress_bar("Sampling", block_sweeps * (1 + blocks), self.progress) as advance:
+            for _ in range(1 + blocks):
+                for _ in range(block_sweeps):
                     chain.sweep()
                     advance("")
-                tables.append({name: half.take_average() for name, half in chain.halves.items()})
-                biases.append([period.average.take() for period in chain.periods])
-        means = (torch.stack(each).mean(0) for each in zip(*biases[1:], strict=True))
-        return (
-            {name: _side_by_side(torch.stack([run[name] for run in tables[1:]], 1)) for name in roles},
-            [each.fitted(mean, roles[each.role].row_count) for each, mean in zip(chain.periods, means, strict=True)],
-        )
+                block_tables.append({role: sampler.take_mean() for role, sampler in chain.factors.items()})
+                block_biases.append([period.mean.take() for period in chain.periods])
+        tables = {role: _concat_blocks([block[role] for block in block_tables[1:]]) for role in entities}
+        periods = [
+            period.result(torch.stack(biases).mean(0), entities[period.role].row_count)
+            for period, biases in zip(chain.periods, zip(*block_biases[1:], strict=True), strict=True)
+        ]
+        return tables, periods
+
+
+def predict_pairs(users: Tensor, items: Tensor, user_rows: Tensor, item_rows: Tensor) -> Tensor:
+    """For each pair, both biases (column 0 of the tables) plus the dot product of the vectors."""
+    chunks = []
+    for user_chunk, item_chunk in zip(
+        user_rows.split(PREDICT_CHUNK_PAIRS), item_rows.split(PREDICT_CHUNK_PAIRS), strict=True
+    ):
+        user, item = users.index_select(0, user_chunk), items.index_select(0, item_chunk)
+        chunks.append(user[:, 0] + item[:, 0] + (user[:, 1:] * item[:, 1:]).sum(1))
+    return torch.cat(chunks)
 
 
 class _Chain:
-    def __init__(self, sampler: BPMFSampler, roles: Mapping[str, Role]) -> None:
-        rng, times = Rng(sampler.seed, sampler.ratings.device), sampler.times
-        rows = {name: torch.from_numpy(role.rows).to(rng.device) for name, role in roles.items()}
-        self.halves = {
-            name: Factors(rows[name], rows[OTHER[name]], role.columns, role.row_count, sampler.dim, rng)
-            for name, role in roles.items()
+    """The state of the Markov chain. A sweep draws each part of it once, given the others."""
+
+    def __init__(self, sampler: BPMFSampler, entities: Mapping[str, Entities]) -> None:
+        rng = _Rng(sampler.seed, sampler.ratings.device)
+        self._rows = {role: torch.from_numpy(entities[role].rows).to(rng.device) for role in entities}
+        self.factors = {
+            role: _FactorSampler(self._rows[role], self._rows[OTHER_ROLE[role]], entities[role], sampler.dim, rng)
+            for role in entities
         }
-        self.periods = [] if times is None else [PeriodSampler(kind, roles[kind[0]].rows, times, rng) for kind in KINDS]
-        self._rows, self._noise = rows, Noise(rows, rng)
-        self._timeless = sampler.ratings.clone()  # without the biases of periods
+        self.periods = []
+        if sampler.times is not None:
+            self.periods = [_PeriodSampler(kind, entities[kind[0]].rows, sampler.times, rng) for kind in PERIOD_KINDS]
+        self._noise = _NoiseSampler(self._rows, rng)
+        self._targets = sampler.ratings.clone()  # the ratings less the biases of their periods
 
     def sweep(self) -> None:
         precisions = self._noise.precisions
-        for name, half in self.halves.items():
-            half.draw(self._timeless, precisions, self.halves[OTHER[name]].rows)
-        found = predictions(self.halves["user"].rows, self.halves["item"].rows, self._rows["user"], self._rows["item"])
+        for role, sampler in self.factors.items():
+            sampler.draw(self._targets, precisions, self.factors[OTHER_ROLE[role]].table)
+        users, items = self.factors["user"].table, self.factors["item"].table
+        predicted = predict_pairs(users, items, self._rows["user"], self._rows["item"])
         for period in self.periods:
-            self._timeless -= period.draw(self._timeless - found, precisions)
-        self._noise.draw(self._timeless - found)
+            self._targets -= period.draw(self._targets - predicted, precisions)
+        self._noise.draw(self._targets - predicted)
 
 
-def _side_by_side(runs: Tensor) -> Tensor:
-    """From (row, run, dimension), one table that predicts the mean of the runs' predictions."""
-    return torch.cat([runs[:, :, :1].mean(1), runs[:, :, 1:].flatten(1) / runs.shape[1] ** 0.5], 1)
+class _FactorSampler:
+    """Draws one role's table, in which a row is a bias and then a vector.
+
+    A row's prior mean is the sum of a bag of rows of the link matrix: those of its features, and of what it rated or
+    who rated it. The precision around that mean, and that of each group of links, is drawn for every dimension. That
+    is all the regularisation there is, so nothing needs tuning.
+    """
+
+    def __init__(self, own: Tensor, other: Tensor, entities: Entities, dim: int, rng: "_Rng") -> None:
+        """`own` and `other` are each rating's rows in this role and the other. Rows past the last of `own` are cold."""
+        self._rng = rng
+        device = own.device
+        count = int(own.max()) + 1
+        offsets, self._order = group_by_key(own, count)
+        self._rated = Bags(offsets, other[self._order], torch.ones(len(own), device=device))
+        lengths = self._rated.lengths
+        self._active = (lengths > 0)[:, None]
+        self._active_count = int(self._active.sum())
+
+        implicit = replace(self._rated, weights=lengths[self._rated.owners].rsqrt()).to(torch.device("cpu"))
+        groups = [*entities.columns, ColumnBags("", "", implicit, int(other.max()) + 1)]
+        bags, width = concat_columns([replace(group, bags=group.bags.span(0, count)) for group in groups], count)
+        self._ridge = Ridge(bags.to(device), width)
+        self._features = concat_columns(entities.columns, entities.row_count)[0].to(device)
+        self._group_sizes = np.array([group.width for group in groups])
+        self._link_groups = torch.from_numpy(np.repeat(np.arange(len(groups)), self._group_sizes)).to(device)
+
+        self.table = 0.05 * rng.normal(count, 1 + dim)
+        self._priors = torch.zeros_like(self.table)
+        self._precisions = torch.full((1 + dim,), INITIAL_PRECISION, device=device)
+        self._links = self.table.new_zeros(width, 1 + dim)
+        self._link_precisions = torch.full((len(groups), 1 + dim), INITIAL_LINK_PRECISION, device=device)
+        self._mean_table, self._mean_links = _RunningMean(), _RunningMean()
+
+    def draw(self, ratings: Tensor, precisions: Tensor, other_table: Tensor) -> None:
+        """Draw the table and then its prior, given each rating and its precision, and the other role's table."""
+        rated = replace(self._rated, weights=precisions[self._order])
+        design = other_table.clone()
+        design[:, 0] = 1  # the coefficient of this role's bias
+        targets = ratings[self._order] - other_table[:, 0][rated.indices]
+        noise = self._rng.normal(*self.table.shape)
+        means, self.table = sample_posterior(rated, targets, design, self._priors, self._precisions, noise)
+        self._draw_priors()
+        self._mean_table.add(means)
+        self._mean_links.add(self._links)
+
+    def take_mean(self) -> Tensor:
+        """The mean table since the last call. The unknown and cold rows are like rare ones, moved by their features."""
+        means = self._mean_table.take()
+        rarity = self._active[:, 0] / self._rated.lengths.clamp(min=1)
+        rarity = rarity / rarity.sum()
+        from_features = bag_sums(self._mean_links.take(), self._features)
+        has_features = (self._features.lengths > 0)[:, None]
+        table = rarity @ means + has_features * (from_features - rarity @ from_features[: len(means)])
+        table[UNKNOWN + 1 : len(means)] = means[UNKNOWN + 1 :]
+        return table
+
+    def _draw_priors(self) -> None:
+        rng = self._rng
+        std = self._precisions.rsqrt()
+        residuals = (self.table - self._priors) * self._active
+
+        # The links. Solving with noise added to both the targets and the prior draws from the posterior.
+        link_precisions = self._link_precisions[self._link_groups]
+        prior = rng.normal(*link_precisions.shape) * link_precisions.rsqrt() - self._links
+        targets = (residuals + rng.normal(*residuals.shape) * std) * self._active
+        link_change = self._ridge.solve(targets, link_precisions / self._precisions, RIDGE_STEPS, prior)
+        self._links = self._links + link_change
+        prior_change = bag_sums(link_change, self._ridge.bags)
+        residuals -= prior_change * self._active
+
+        # The mean that all rows share, and then the precisions.
+        shift = residuals.sum(0) / self._active_count + rng.normal(len(std)) * std / self._active_count**0.5
+        self._priors = self._priors + prior_change + shift
+        squares = ((residuals - shift) * self._active).square().sum(0)
+        self._precisions = rng.precision(PRIOR_COUNT + self._active_count, PRIOR_SQUARES + squares)
+        squares = torch.zeros_like(self._link_precisions).index_add_(0, self._link_groups, self._links.square())
+        self._link_precisions = rng.precision(PRIOR_COUNT + self._group_sizes[:, None], PRIOR_LINK_SQUARES + squares)
+
+
+class _NoiseSampler:
+    """Draws each rating's precision. Erratic users and divisive items each have a scale of their own on it."""
+
+    def __init__(self, rows: Mapping[str, Tensor], rng: "_Rng") -> None:
+        self._rows, self._rng = rows, rng
+        self._counts = {role: rows[role].bincount().cpu().numpy() for role in rows}
+        self._scales = {role: torch.ones(len(self._counts[role]), device=rng.device) for role in rows}
+        self.precisions = torch.full((len(rows["user"]),), 2.0, device=rng.device)
+
+    def draw(self, errors: Tensor) -> None:
+        squares = errors.square() + MIN_SQUARED_ERROR
+        for role, rows in self._rows.items():
+            before, prior_count = self._scales[role], NOISE_PRIOR_COUNTS[role]
+            sums = torch.zeros_like(before).index_add_(0, rows, self.precisions * squares) / before
+            self._scales[role] = self._rng.precision(prior_count + self._counts[role], prior_count + sums)
+            self.precisions = self.precisions * (self._scales[role] / before)[rows]
+        self.precisions = self.precisions * self._rng.precision(2 + len(errors), 1 + self.precisions @ squares)
+
+
+class _PeriodSampler:
+    """Draws the biases of one of the `PERIOD_KINDS`."""
+
+    def __init__(self, kind: tuple[str, int, int], rows: np.ndarray, times: np.ndarray, rng: "_Rng") -> None:
+        self.role, self._length, self._shift = kind
+        self._rows, self._rng = rows, rng
+        self._keys, periods = np.unique(_period_keys(rows, times, self._length, self._shift), return_inverse=True)
+        self._periods = torch.from_numpy(periods).to(rng.device)  # by rating
+        self._biases = torch.zeros(len(self._keys), device=rng.device)
+        self._precision = self._biases.new_full((), INITIAL_PERIOD_PRECISION)
+        self.mean = _RunningMean()
+
+    def draw(self, errors: Tensor, precisions: Tensor) -> Tensor:
+        """Draw the biases, given the whole model's error on each rating, and return the change to each prediction."""
+        before = self._biases
+        evidence = torch.zeros_like(before).index_add_(0, self._periods, precisions)
+        sums = (evidence * before).index_add_(0, self._periods, precisions * errors)
+        totals = evidence + self._precision
+        means = sums / totals
+        self.mean.add(means)
+        self._biases = means + self._rng.normal(len(totals)) * totals.rsqrt()
+        # MacKay's update. Most periods hold a rating or two, and there a draw would take thousands of sweeps to settle.
+        self._precision = ((evidence / totals).sum() / means.square().sum()).clamp(max=MAX_PERIOD_PRECISION)
+        return (self._biases - before)[self._periods]
+
+    def result(self, biases: Tensor, row_count: int) -> PeriodBiases:
+        sums = np.bincount(self._rows, biases[self._periods].cpu().numpy(), row_count)
+        usual = (sums / np.bincount(self._rows, minlength=row_count).clip(min=1)).astype(np.float32)
+        return PeriodBiases(self.role, self._length, self._shift, self._keys, biases.cpu().numpy(), usual)
+
+
+class _Rng:
+    """The sampler's own random numbers, so that the global generators are left alone."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self.device = device
+        self._torch = torch.Generator(device).manual_seed(seed)
+        self._numpy = np.random.default_rng(seed)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self._torch, device=self.device)
+
+    def precision(self, count: np.ndarray | float, squares: Tensor) -> Tensor:
+        """Draw the precision of `count` normal values that have this sum of `squares`."""
+        draws = self._numpy.chisquare(count, squares.shape)
+        return torch.from_numpy(np.asarray(draws, np.float32)).to(self.device) / squares
+
+
+class _RunningMean:
+    def __init__(self) -> None:
+        self._total: Tensor | None = None
+        self._count = 0
+
+    def add(self, values: Tensor) -> None:
+        self._total = values.clone() if self._total is None else self._total.add_(values)
+        self._count += 1
+
+    def take(self) -> Tensor:
+        """Return the mean, and start afresh."""
+        assert self._total is not None
+        mean = self._total / self._count
+        self._total, self._count = None, 0
+        return mean
+
+
+def _period_keys(rows: np.ndarray, times: np.ndarray, length: int, shift: int) -> np.ndarray:
+    """One integer for each (user or item, period)."""
+    return (rows << 32) + (times + shift) // length
+
+
+def _sweep_count(entities: Mapping[str, Entities]) -> int:
+    """Large data gets fewer sweeps, since its posterior is narrow and a sweep is costly."""
+    feature_entries = sum(len(column.bags.indices) for role in entities for column in entities[role].columns)
+    size = len(entities["user"].rows) + feature_entries / 8
+    return int(np.clip(MOST_SWEEPS * (MOST_SWEEPS_UP_TO / size) ** 0.5, FEWEST_SWEEPS, MOST_SWEEPS))
+
+
+def _concat_blocks(tables: list[Tensor]) -> Tensor:
+    """Join the blocks' tables into one that predicts the mean of their predictions."""
+    stacked = torch.stack(tables, 1)
+    return torch.cat([stacked[:, :, :1].mean(1), stacked[:, :, 1:].flatten(1) / len(tables) ** 0.5], 1)

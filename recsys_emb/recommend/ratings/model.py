@@ -1,9 +1,9 @@
-"""The public face of star prediction."""
+"""`RatingModel`: reading ratings and side tables, fitting BPMF to them, predicting, and saving."""
 
 import copy
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -16,31 +16,207 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.display import escape_controls, format_count
 from recsys_emb.errors import DataError, TrainingError, option
 from recsys_emb.io.id_lists import read_pairs_at_times
-from recsys_emb.io.interactions import DataSummary, Interactions, as_interactions, latest_of_pairs
+from recsys_emb.io.interactions import DataSummary, Interactions, ReadOptions, as_interactions, latest_of_pairs
 from recsys_emb.io.model_file import State, open_model, write_model
 from recsys_emb.io.paths import PathLike
 from recsys_emb.io.table import Source
 from recsys_emb.markup import Displayed, for_a_notebook
-from recsys_emb.recommend.ratings.bpmf import BPMFSampler, Periods, Role, predictions
+from recsys_emb.recommend.ratings.bpmf import BPMFSampler, Entities, PeriodBiases, predict_pairs
 from recsys_emb.recommend.side_features import SideFeatures, column_scales, tables_in_words
 
 SMALL_DIM, LARGE_DIM = 15, 31  # with its bias, such a row fills whole vector registers
 LARGE_FROM = 500_000  # pairs
-COPIES = 3  # of the tables: a draw, its mean, and their average
-ROLES = ("user", "item")
-_KIND = "RatingModel"
 LARGEST_DIM = 256
+TABLE_COPIES = 3  # a fit holds a draw, its conditional mean, and the average of those
+ROLES = ("user", "item")
+_KIND = "RatingModel"  # in the model file
+
+
+class RatingModel:
+    """Predicts ratings from biases, vectors, what each user chose to rate, times and features. It needs no tuning.
+
+    Before a fit, `predict`, `summary` and `save` raise `NotFittedError`.
+
+    Args:
+        dim: The width of the vectors, at most 256. By default it is 15, or 31 from 500,000 pairs.
+        seed: Makes a fit repeatable.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        progress: Whether to show a progress bar; by default, only on a terminal or in a notebook.
+
+    >>> RatingModel(dim=8, seed=1)
+    <RatingModel, not fitted>
+    """
+
+    def __init__(
+        self,
+        *,
+        dim: int | None = None,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+        progress: bool | None = None,
+    ) -> None:
+        self._dim = None if dim is None else checks.whole_number("dim", dim, most=LARGEST_DIM)
+        self._seed = checks.seed_number(seed)
+        self._device = resolve_device(device)
+        self._progress = progress
+        self._fitted: FittedBPMF | None = None
+        self._time_format: str | None = None
+        self._time_style: str | None = None
+
+    def fit(
+        self,
+        data: Source | Interactions,
+        *,
+        items: Source | None = None,
+        users: Source | None = None,
+        **columns: Unpack[ReadOptions],
+    ) -> Self:
+        """Learn from ratings, on any scale. Of a repeated pair, the latest rating stands.
+
+        Args:
+            data: A path, a DataFrame or `Interactions`.
+            items, users: Tables of features, with a row for each ID.
+            **columns: The keywords of `read_interactions`.
+        Returns:
+            This model.
+        Raises:
+            DataError: The data has no ratings, or a table matches none of its IDs.
+
+        >>> import pandas as pd
+        >>> stars = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": list("ababa"), "rating": [5, 1, 5, 2, 4]})
+        >>> RatingModel().fit(stars)
+        <RatingModel, 3 users, 2 items>
+        """
+        interactions = as_interactions(data, columns)
+        sources = {"item": items, "user": users}
+        self._fitted = FittedBPMF.fit(interactions, sources, self._dim, self._seed, self._device, self._progress)
+        self._time_format = columns.get("time_format")
+        self._time_style = interactions.form.time_style
+        return self
+
+    def predict(self, pairs: Source, *, time_format: str | None = None) -> np.ndarray:
+        """Predict ratings. An unknown user or item is taken for a typical new one, which leaves the other's bias.
+
+        Args:
+            pairs: A table of users, items and perhaps times.
+            time_format: The format of its times, if not that of the fit.
+        Returns:
+            A rating for each row, within the range of the fitted ratings.
+        Raises:
+            DataError: The table does not hold (user, item) pairs.
+
+        >>> import pandas as pd
+        >>> stars = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": list("ababa"), "rating": [5, 1, 5, 2, 4]})
+        >>> liked, disliked = RatingModel().fit(stars).predict(pd.DataFrame({"user": 3, "item": ["a", "b"]}))
+        >>> bool(1 <= disliked < liked <= 5)
+        True
+        """
+        columns = self._model.facts["data"]["columns"]
+        known = {role: encoder.categories for role, encoder in self._model.encoders.items()}
+        frame = read_pairs_at_times(pairs, columns, known, time_format or self._time_format, self._time_style)
+        return self._model.predict(frame)
+
+    def summary(self) -> "RatingSummary":
+        """Describe the data that was read, and what became of the side tables.
+
+        Returns:
+            A summary to print, or to take as plain data with `to_dict()`.
+
+        >>> import pandas as pd
+        >>> model = RatingModel().fit(pd.DataFrame({"user": [1, 2], "item": "tea", "rating": [5, 3]}))
+        >>> model.summary().to_dict()["ratings"]["mean"]
+        4.0
+        """
+        return RatingSummary(self._model.facts)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to one file.
+
+        Args:
+            path: The file to write or replace.
+        Raises:
+            FileError: It cannot be written.
+
+        >>> import tempfile, pandas as pd
+        >>> model = RatingModel().fit(pd.DataFrame({"user": [1, 2], "item": "tea", "rating": [5, 3]}))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/stars.model")
+        """
+        times = {"time_format": self._time_format, "time_style": self._time_style}
+        write_model(path, _KIND, {"dim": self._dim, **times, **self._model.state()})
+
+    @classmethod
+    def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
+        """Read a model that `save` wrote.
+
+        Args:
+            path: The model file.
+            device: Where the model is to run.
+        Returns:
+            The fitted model.
+        Raises:
+            ModelFileError: The file is damaged, or holds another kind of model.
+
+        >>> import tempfile, pandas as pd
+        >>> model = RatingModel().fit(pd.DataFrame({"user": [1, 2], "item": "tea", "rating": [5, 3]}))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/stars.model")
+        ...     RatingModel.load(f"{folder}/stars.model")
+        <RatingModel, 2 users, 1 item>
+        """
+        device = resolve_device(device)
+        with open_model(path, _KIND) as state:
+            model = cls(dim=state["dim"], seed=state["facts"]["seed"], device=device)
+            model._fitted = FittedBPMF.from_state(state, device)
+            model._time_format, model._time_style = state["time_format"], state["time_style"]
+            repr(model.summary())  # so that damaged facts fail here, as a ModelFileError
+        return model
+
+    def __repr__(self) -> str:
+        if self._fitted is None:
+            return "<RatingModel, not fitted>"
+        facts = self._fitted.facts
+        return f"<RatingModel, {format_count(facts['users'], 'user')}, {format_count(facts['items'], 'item')}>"
+
+    def _repr_html_(self) -> str | None:
+        return None if self._fitted is None else for_a_notebook(self.summary(), repr(self).strip("<>"))
+
+    @property
+    def _model(self) -> "FittedBPMF":
+        return checks.fitted(self, self._fitted)
+
+
+class RatingSummary(Displayed):
+    """What a `RatingModel` was fitted on. Print it, or take the same facts from `to_dict()`."""
+
+    def __init__(self, facts: dict[str, Any]) -> None:
+        self._facts = facts
+
+    def to_dict(self) -> dict[str, Any]:
+        return copy.deepcopy(self._facts)
+
+    def __repr__(self) -> str:
+        facts = self._facts
+        scale = facts["ratings"]
+        lines = [
+            str(DataSummary(**facts["data"])),
+            f"Fitted on: {format_count(facts['pairs'], 'distinct pair')}, at {facts['dim']} dimensions",
+            f"Ratings: {scale['lowest']:g} to {scale['highest']:g}, with a mean of {scale['mean']:.4g}",
+        ]
+        return escape_controls("\n".join([*lines, *tables_in_words(facts["tables"])]))
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedBPMF:
+    """All that a fit learns. The dictionaries are by role."""
+
     encoders: dict[str, CategoryEncoder]
     tables: dict[str, Tensor]
-    periods: list[Periods]
+    periods: list[PeriodBiases]
     facts: State  # the summary's, among which is the scale of the ratings
 
     @classmethod
-    def of(
+    def fit(
         cls,
         data: Interactions,
         sources: dict[str, Source | None],
@@ -49,7 +225,8 @@ class Fitted:
         device: torch.device,
         progress: bool | None,
     ) -> Self:
-        frame, encoders = latest_ratings(data.frame), {role: CategoryEncoder() for role in ROLES}
+        frame = latest_ratings(data.frame)
+        encoders = {role: CategoryEncoder() for role in ROLES}
         rows = {role: encoders[role].fit_transform(frame[f"{role}_id"]) for role in ROLES}
         sides = {
             role: SideFeatures.read(source, role, data.summary().columns, encoders[role], as_features=True)
@@ -66,17 +243,18 @@ class Fitted:
         }
         scaled = torch.from_numpy((ratings - scale["mean"]) / scale["spread"]).float().to(device)
         dim = dim or (SMALL_DIM if len(frame) < LARGE_FROM else LARGE_DIM)
-        size = COPIES * 4 * dim * sum(map(len, encoders.values()))
+        size = TABLE_COPIES * 4 * dim * sum(map(len, encoders.values()))
         memory.require(size, f"A fit at {dim} dimensions", f"Lower {option('dim')}.", free_memory(device))
-        sampler = BPMFSampler(scaled, _times(frame) if "timestamp" in frame else None, dim, seed, progress)
-        roles, matched = {role: Role(rows[role], len(encoders[role])) for role in ROLES}, {}
-        # A column must predict what a short fit without it has found.
-        draft = sampler.sample(roles, runs=1)[0] if any(side.columns for side in sides.values()) else {}
+        sampler = BPMFSampler(scaled, _microseconds(frame) if "timestamp" in frame else None, dim, seed, progress)
+        entities = {role: Entities(rows[role], len(encoders[role])) for role in ROLES}
+        table_facts = {}
+        # A feature column is used only if it predicts the table of a short fit without features.
+        featureless = sampler.sample(entities, blocks=1)[0] if any(side.columns for side in sides.values()) else {}
         for role, side in sides.items():
             counts = torch.from_numpy(np.bincount(rows[role])).to(device)
-            scales = column_scales(side.columns, draft[role], counts, seed) if side.columns else []
-            roles[role] = roles[role]._replace(columns=list(compress(side.columns, scales)))
-            matched[f"{role}s"] = side.facts(scales)
+            scales = column_scales(side.columns, featureless[role], counts, seed) if side.columns else []
+            entities[role] = entities[role]._replace(columns=list(compress(side.columns, scales)))
+            table_facts[f"{role}s"] = side.facts(scales)
         facts = {
             "dim": dim,
             "seed": seed,
@@ -84,24 +262,29 @@ class Fitted:
             **{f"{role}s": len(encoder.categories) for role, encoder in encoders.items()},
             "pairs": len(frame),
             "ratings": {name: float(value) for name, value in scale.items()},
-            "tables": matched,
+            "tables": table_facts,
         }
-        return cls(encoders, *sampler.sample(roles), facts)._tried()
+        tables, periods = sampler.sample(entities)
+        return cls(encoders, tables, periods, facts)._check_finite()
 
     def predict(self, pairs: pd.DataFrame) -> np.ndarray:
         users, items = (self.tables[role] for role in ROLES)
         rows = {role: self.encoders[role].transform(pairs[f"{role}_id"]) for role in ROLES}
-        found = predictions(users, items, *(torch.from_numpy(rows[role]).to(users.device) for role in ROLES))
-        pairs = pairs if "timestamp" in pairs else pairs.assign(timestamp=pd.NaT)
-        times, timed, scale = _times(pairs), pairs["timestamp"].notna().to_numpy(), self.facts["ratings"]
-        total = sum((each.at(rows[each.role], times, timed) for each in self.periods), found.double().cpu().numpy())
+        predicted = predict_pairs(users, items, *(torch.from_numpy(rows[role]).to(users.device) for role in ROLES))
+        if "timestamp" not in pairs:
+            pairs = pairs.assign(timestamp=pd.NaT)
+        times, has_time = _microseconds(pairs), pairs["timestamp"].notna().to_numpy()
+        total = predicted.double().cpu().numpy()
+        for period in self.periods:
+            total = total + period.at(rows[period.role], times, has_time)
+        scale = self.facts["ratings"]
         return (scale["mean"] + scale["spread"] * total).clip(scale["lowest"], scale["highest"])
 
     def state(self) -> State:
         return {
             "ids": {role: encoder.categories for role, encoder in self.encoders.items()},
             "tables": {role: table.cpu() for role, table in self.tables.items()},
-            "periods": {str(place): vars(periods) for place, periods in enumerate(self.periods)},
+            "periods": {str(number): vars(periods) for number, periods in enumerate(self.periods)},
             "facts": self.facts,
         }
 
@@ -110,15 +293,15 @@ class Fitted:
         return cls(
             {role: CategoryEncoder.from_categories(known) for role, known in state["ids"].items()},
             {role: torch.from_numpy(table).to(device) for role, table in state["tables"].items()},
-            [Periods(**periods) for periods in state["periods"].values()],
+            [PeriodBiases(**periods) for periods in state["periods"].values()],
             state["facts"],
-        )._tried()
+        )._check_finite()
 
-    def _tried(self) -> Self:
-        """Itself, once it is plain that its answers are finite."""
+    def _check_finite(self) -> Self:
+        """Return this model, after checking that its weights and one prediction are finite."""
         last = pd.DataFrame({f"{role}_id": self.encoders[role].categories[-1:] for role in ROLES})
         sums = [table.sum().item() for table in self.tables.values()]
-        sums += [each.biases.sum() + each.usual.sum() for each in self.periods]
+        sums += [period.biases.sum() + period.usual.sum() for period in self.periods]
         if not np.isfinite([*sums, *self.predict(last)]).all():
             raise TrainingError("Training diverged: a weight is no longer a finite number. Check the ratings.")
         return self
@@ -131,99 +314,5 @@ def latest_ratings(frame: pd.DataFrame) -> pd.DataFrame:
     return latest_of_pairs(frame)
 
 
-def _times(frame: pd.DataFrame) -> np.ndarray:
+def _microseconds(frame: pd.DataFrame) -> np.ndarray:
     return frame["timestamp"].to_numpy("datetime64[us]").view(np.int64)
-
-
-class RatingSummary(Displayed):
-    """Print it, or take the same facts from `to_dict()`."""
-
-    def __init__(self, facts: dict[str, Any]) -> None:
-        self._facts = facts
-
-    def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._facts)
-
-    def __repr__(self) -> str:
-        facts, scale = self._facts, self._facts["ratings"]
-        lines = [
-            str(DataSummary(**facts["data"])),
-            f"Fitted on: {format_count(facts['pairs'], 'distinct pair')}, at {facts['dim']} dimensions",
-            f"Ratings: {scale['lowest']:g} to {scale['highest']:g}, with a mean of {scale['mean']:.4g}",
-        ]
-        return escape_controls("\n".join([*lines, *tables_in_words(facts["tables"])]))
-
-
-class RatingModel:
-    """Predicts ratings from biases, vectors, what each user chose to rate, times and features. It needs no tuning.
-
-    >>> import pandas as pd
-    >>> stars = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": list("ababa"), "rating": [5, 1, 5, 2, 4]})
-    >>> liked, disliked = RatingModel().fit(stars).predict(pd.DataFrame({"user": 3, "item": ["a", "b"]}))
-    >>> bool(1 <= disliked < liked <= 5)
-    True
-    """
-
-    def __init__(
-        self,
-        *,
-        dim: int | None = None,
-        seed: int = 0,
-        device: str | torch.device = "auto",
-        progress: bool | None = None,
-    ) -> None:
-        self._dim = None if dim is None else checks.whole_number("dim", dim, most=LARGEST_DIM)
-        self._seed, self._device, self._progress = checks.seed_number(seed), resolve_device(device), progress
-        self._fitted: Fitted | None = None
-        self._time_format: str | None = None
-        self._time_style: str | None = None
-
-    def fit(
-        self, data: Source | Interactions, *, items: Source | None = None, users: Source | None = None, **columns: Any
-    ) -> Self:
-        """Learn from a path, a DataFrame or `Interactions`. The arguments are as for `Recommender.fit`."""
-        interactions, sources = as_interactions(data, columns), {"item": items, "user": users}
-        self._fitted = Fitted.of(interactions, sources, self._dim, self._seed, self._device, self._progress)
-        self._time_format, self._time_style = columns.get("time_format"), interactions.form.time_style
-        return self
-
-    def predict(self, pairs: Source, *, time_format: str | None = None) -> np.ndarray:
-        """A rating, within the scale, for each row of a table of users, items and perhaps times.
-
-        An unknown user or item is taken for a typical new one, which leaves the other's bias.
-        """
-        columns = self._model.facts["data"]["columns"]
-        known = {role: encoder.categories for role, encoder in self._model.encoders.items()}
-        asked = read_pairs_at_times(pairs, columns, known, time_format or self._time_format, self._time_style)
-        return self._model.predict(asked)
-
-    def summary(self) -> RatingSummary:
-        """The data that was read, and what became of the side tables."""
-        return RatingSummary(self._model.facts)
-
-    def save(self, path: PathLike) -> None:
-        times = {"time_format": self._time_format, "time_style": self._time_style}
-        write_model(path, _KIND, {"dim": self._dim, **times, **self._model.state()})
-
-    @classmethod
-    def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
-        place = resolve_device(device)
-        with open_model(path, _KIND) as state:
-            model = cls(dim=state["dim"], seed=state["facts"]["seed"], device=place)
-            model._fitted = Fitted.from_state(state, place)
-            model._time_format, model._time_style = state["time_format"], state["time_style"]
-            repr(model.summary())
-        return model
-
-    def __repr__(self) -> str:
-        if self._fitted is None:
-            return "<RatingModel, not fitted>"
-        facts = self._fitted.facts
-        return f"<RatingModel, {format_count(facts['users'], 'user')}, {format_count(facts['items'], 'item')}>"
-
-    def _repr_html_(self) -> str | None:
-        return None if self._fitted is None else for_a_notebook(self.summary(), repr(self).strip("<>"))
-
-    @property
-    def _model(self) -> Fitted:
-        return checks.fitted(self, self._fitted)
