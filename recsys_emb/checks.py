@@ -51,7 +51,7 @@ def fraction(name: str, value: object) -> float:
 
 
 def freeze_setting(value: object) -> bool | int:
-    """True for always, False for never, or a number of epochs."""
+    """How long pretrained rows stay frozen: True for always, False for never, or a number of epochs."""
     if isinstance(value, Integral) and not isinstance(value, bool):
         return whole_number("freeze", value, least=0) or False
     if value not in (True, False):
@@ -75,7 +75,7 @@ def random_state_seed(name: str, value: object) -> int:
 
 
 def fitted(owner: object, state: T | None) -> T:
-    """`state`, which `owner.fit` sets."""
+    """Return `state`, which `owner.fit` sets, or raise `NotFittedError` if it is still None."""
     if state is None:
         from recsys_emb.not_fitted import NotFittedError
 

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 
 def escape_controls(text: str) -> str:
-    r"""With whatever could steer a terminal spelled out.
+    r"""Replace the characters that could control a terminal by their escape sequences.
 
     >>> print(escape_controls("a\x1b[2Jb"))
     a\x1b[2Jb
@@ -18,11 +18,12 @@ def escape_controls(text: str) -> str:
 
 
 def format_count(count: int, noun: str) -> str:
-    """
+    """A count with its noun, in the singular or the plural.
+
     >>> format_count(1, "row"), format_count(1200, "cold item")
     ('1 row', '1,200 cold items')
     """
-    return f"{count:,} {noun}{'s' * (int(count) != 1)}"
+    return f"{count:,} {noun}" if int(count) == 1 else f"{count:,} {noun}s"
 
 
 def format_range(least: int, most: int) -> str:
@@ -31,9 +32,11 @@ def format_range(least: int, most: int) -> str:
 
 @contextmanager
 def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable[[str], None]]:
-    """Gives a function that advances the bar and sets its note. `None` shows it only to a person."""
+    """Yield a function that advances the bar and sets its note. By default, only a terminal or notebook shows it."""
     console = Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter if show is None else show):
+    if show is None:
+        show = console.is_terminal or console.is_jupyter
+    if not show:
         yield lambda note: None
         return
     columns = (

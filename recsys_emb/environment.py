@@ -31,7 +31,7 @@ class TorchrunEnv(NamedTuple):
 
 
 def torchrun_env() -> TorchrunEnv:
-    """A process that was started any other way is the first of one."""
+    """This process's place in a torchrun job. Outside torchrun, it is rank 0 of one process."""
     defaults = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1, "TORCHELASTIC_RESTART_COUNT": 0}
     given = os.environ if "TORCHELASTIC_RUN_ID" in os.environ else {}
     return TorchrunEnv(*(int(given.get(name, default)) for name, default in defaults.items()))

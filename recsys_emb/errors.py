@@ -1,4 +1,4 @@
-"""Everything that a user can cause is one of these, with the value, the place and the remedy."""
+"""The errors that a user can cause. Each message gives the value, the place and the remedy."""
 
 from recsys_emb.display import escape_controls
 
@@ -7,44 +7,44 @@ class RecsysError(ValueError):
     """The base of every error that this library raises on purpose."""
 
     def __str__(self) -> str:
-        """It may quote a file. A `KeyError` would also put the whole message in quotes."""
+        # A message may quote a file, so it is escaped. `KeyError.__str__` would put all of it in quotes.
         return escape_controls(Exception.__str__(self))
 
 
 class DataError(RecsysError):
-    """A file or table is malformed, ambiguous or empty."""
+    """Raised when a file or table is malformed, ambiguous, empty or past a limit."""
 
 
 class SettingError(RecsysError):
-    """An argument has a value that cannot be used, or asks a method for what it lacks."""
+    """Raised when an argument has a value that cannot be used, or asks a method for what it lacks."""
 
 
 class FileError(RecsysError, OSError):
-    """A file cannot be opened or written."""
+    """Raised when a file cannot be opened, written or downloaded."""
 
 
 class MissingFileError(FileError, FileNotFoundError):
-    """A file does not exist."""
+    """Raised when a file to read, or the folder of a file to write, does not exist."""
 
 
 class ModelFileError(RecsysError):
-    """A model file is damaged, foreign, or from a newer release."""
+    """Raised when a model file or checkpoint is damaged, of another kind, or from a newer release."""
 
 
 class MissingExtraError(RecsysError, ImportError):
-    """An optional dependency is not installed."""
+    """Raised when a call needs an optional dependency that is not installed."""
 
 
 class TooLargeError(RecsysError, MemoryError):
-    """The work cannot fit in memory."""
+    """Raised, before the work starts, when it needs more memory than is free."""
 
 
 class TrainingError(RecsysError):
-    """Training diverged, or lost contact with another process."""
+    """Raised when training diverges, or loses contact with another process."""
 
 
 class UnknownIdError(RecsysError, KeyError):
-    """A user, item or word is not among those that the model knows."""
+    """Raised when a user, item or word is not among those that the model knows."""
 
 
 def option(keyword: str) -> str:

@@ -1,7 +1,7 @@
 """What makes two IDs the same: they are matched as text, and held as int64 or as text."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,12 @@ from recsys_emb.errors import DataError
 Id: TypeAlias = int | str
 Ids: TypeAlias = Id | Iterable[Id]  # one, or a list, array, Series or Index of them
 
-_WHOLE, _WITH_POINT = r"-?\d+", r"-?\d+\.0"
+ID_ROLES = ("user", "item")  # the roles whose columns hold IDs
+_WHOLE = r"-?\d+"
+_WITH_POINT = r"-?\d+\.0"
 
 
-def as_column(ids: Any) -> pd.Series:
+def as_column(ids: object) -> pd.Series:
     """One ID or many as a Series. A `str` is one ID, and no value is converted on the way."""
     if isinstance(ids, pd.Series | pd.Index):
         return pd.Series(ids.array, dtype=ids.dtype, copy=False)
@@ -25,12 +27,12 @@ def as_column(ids: Any) -> pd.Series:
         if array.ndim > 1:
             raise DataError(f"Expected one column of IDs, but got a table of shape {array.shape}.")
         return pd.Series(array, copy=False)
-    many = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
+    values = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
     # Left to infer a type, pandas would round long integers that stand beside a float or a gap.
-    return pd.Series(list(ids) if many else [ids], dtype=object)
+    return pd.Series(values, dtype=object)
 
 
-def factorize(ids: Any) -> tuple[np.ndarray, pd.Index]:
+def factorize(ids: object) -> tuple[np.ndarray, pd.Index]:
     """Each ID's position among the distinct IDs (-1 if missing), and those IDs, as int64 or as text.
 
     >>> codes, distinct = factorize([7, "7", "007", None, 7.0])
@@ -50,7 +52,7 @@ def _factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
         return codes, values.astype(np.int64)
     if pd.api.types.infer_dtype(values) == "string":
         return codes, values.astype(str)
-    exact = [_exact(value) for value in values.to_numpy()]
+    exact = [_int_or_text(value) for value in values.to_numpy()]
     if all(isinstance(value, int) for value in exact):
         return codes, pd.Index(exact, dtype=np.int64)
     merged, text = pd.factorize(pd.Index([str(value) for value in exact]))
@@ -77,8 +79,8 @@ def as_integers_if_plain(text: pd.Index) -> pd.Index:
     return candidates if (candidates.astype(str) == text).all() else text
 
 
-def in_form_of(values: Any, known: pd.Index) -> pd.Series:
-    """pandas saves a column of integers as `17850.0` if it has a gap. So where one side is all so, both are.
+def in_form_of(values: object, known: pd.Index) -> pd.Series:
+    """Add or remove `.0` so that IDs match the `known` ones: pandas saves integers with a gap as `17850.0`.
 
     >>> in_form_of(["17850.0", "7.0"], pd.Index([7])).tolist()
     ['17850', '7']
@@ -97,14 +99,17 @@ def in_form_of(values: Any, known: pd.Index) -> pd.Series:
 
 
 def has_points(ids: pd.Index | pd.Series) -> bool:
+    """Whether every ID is an integer followed by `.0`."""
     return _all_match(ids.take([0]), _WITH_POINT) and _all_match(ids, _WITH_POINT)  # the first usually settles it
 
 
 def _all_match(ids: pd.Index | pd.Series, pattern: str) -> bool:
-    return pattern == _WHOLE if is_integer(ids) else bool(ids.str.fullmatch(pattern).all())
+    if is_integer(ids):
+        return pattern == _WHOLE
+    return bool(ids.str.fullmatch(pattern).all())
 
 
-def _exact(value: Any) -> int | str:
+def _int_or_text(value: object) -> int | str:
     if isinstance(value, float | np.floating):
         if abs(float(value)) >= 2.0 ** (np.finfo(type(value)).nmant + 1):
             raise DataError(

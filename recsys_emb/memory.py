@@ -8,11 +8,12 @@ import psutil
 from recsys_emb.errors import TooLargeError
 
 SURELY_FREE = 2**26  # bytes; it is not worth asking about fewer
+# psutil reports the host's memory and misses a container's limit, so that is read from cgroups (v2, then v1).
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def require(size: float, work: str, remedy: str, free: float | None = None) -> None:
-    """`size` is the least that the `work` takes, in bytes. `free` is by default what the machine has to spare."""
+    """Raise `TooLargeError` if the `work` needs more bytes (`size`) than are `free`, by default `available()`."""
     if size <= SURELY_FREE:
         return
     free = available() if free is None else free
@@ -23,12 +24,15 @@ def require(size: float, work: str, remedy: str, free: float | None = None) -> N
 
 
 def available() -> int:
-    """In bytes, within any limit on this process or its container."""
+    """The free memory in bytes, within any limit on this process or its container."""
     process = psutil.Process()
-    used, room = process.memory_info(), [psutil.virtual_memory().available + psutil.swap_memory().free]
+    used = process.memory_info()
+    room = [psutil.virtual_memory().available + psutil.swap_memory().free]
     for limit in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             room.append(int(Path(limit).read_text()) - used.rss)
-    if hasattr(psutil, "RLIMIT_AS") and (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-        room.append(most - used.vms)
+    if hasattr(psutil, "RLIMIT_AS"):
+        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
+        if address_space != psutil.RLIM_INFINITY:
+            room.append(address_space - used.vms)
     return max(0, min(room))

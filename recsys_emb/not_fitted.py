@@ -1,4 +1,4 @@
-"""Apart from `errors`, and imported only to be raised: scikit-learn would slow the start of every command."""
+"""`NotFittedError`. It stands apart from `errors`, since importing scikit-learn would slow every command's start."""
 
 from sklearn import exceptions
 
@@ -6,4 +6,4 @@ from recsys_emb.errors import RecsysError
 
 
 class NotFittedError(RecsysError, exceptions.NotFittedError):  # type: ignore[misc]
-    """A model was used before `fit`."""
+    """Raised when a model is used before `fit`."""

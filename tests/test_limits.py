@@ -70,7 +70,7 @@ def test_too_many_columns_are_refused(write):
     ids=["rows", "one line", "word vectors"],
 )
 def test_a_file_that_unpacks_to_ten_gigabytes_is_refused(write, monkeypatch, piece, message, read):
-    monkeypatch.setattr(limits, "FREELY_PACKED", 3 * 2**20)
+    monkeypatch.setattr(limits, "ANY_RATIO_BYTES", 3 * 2**20)
     start = gzip.compress(b"a 1 2\n" * 20) if read != read_interactions else b""
     refused_in_little_memory(
         write(start + gzip.compress(piece * (4 * 10**6 // len(piece))) * 2500, "a.gz"), message, read
@@ -105,7 +105,8 @@ def test_dim_and_k_have_limits(clubs):
 
 @pytest.mark.parametrize("method", ["auto", "als", "two-tower", "sequence"])
 def test_a_fit_that_cannot_fit_says_so_before_it_searches(clubs, free_memory, monkeypatch, method):
-    free_memory(10**6), monkeypatch.delattr(fit, "choose")
+    free_memory(10**6)
+    monkeypatch.delattr(fit, "run_search")
     with pytest.raises(TooLargeError, match=r"120 users and 40 items at 4096 dimensions needs.*Lower dim=") as caught:
         Recommender(method, dim=4096, device="cpu").fit(clubs)
     assert isinstance(caught.value, MemoryError)

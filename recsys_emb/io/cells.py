@@ -14,15 +14,15 @@ from recsys_emb.io.excel import INEXACT
 from recsys_emb.io.limits import LONGEST_ID
 from recsys_emb.io.table import Table
 
-_ROUNDED = r"-?\d[.,]\d+E\+\d\d"
-_WITH_POINT = r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"
-_WITH_COMMA = r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"
-_SPACED = r"[+-]?[1-9]\d{0,2}( \d{3})+([.,]\d+)?"
+_ROUNDED = r"-?\d[.,]\d+E\+\d\d"  # how a spreadsheet saves a long integer
+_WITH_POINT = r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"  # 1,234.5
+_WITH_COMMA = r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"  # 1.234,5
+_SPACED = r"[+-]?[1-9]\d{0,2}( \d{3})+([.,]\d+)?"  # 1 234,5
 NUMBER = rf"(?:{_WITH_POINT}|{_WITH_COMMA}|{_SPACED}|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)"
 
 
 def parse_ids(table: Table, cells: pd.Series) -> pd.Series:
-    """`cells`, none of them blank, as int64 or as text."""
+    """Parse cells, none of them blank, as IDs: int64 or text."""
     if ids.is_integer(cells):
         return cells
     try:
@@ -32,7 +32,7 @@ def parse_ids(table: Table, cells: pd.Series) -> pd.Series:
     if table.medium != "memory" and not ids.is_integer(distinct):
         distinct = ids.as_integers_if_plain(distinct)
     if not ids.is_integer(distinct):
-        _check_text(table, cells, codes, distinct)
+        _check_text_ids(table, cells, codes, distinct)
     return pd.Series(distinct.take(codes), cells.index)
 
 
@@ -45,47 +45,35 @@ def is_blank(cells: pd.Series) -> pd.Series:
     return blank | (cells.astype(str).str.strip() == "")
 
 
-def _check_text(table: Table, cells: pd.Series, codes: np.ndarray, distinct: pd.Index) -> None:
-    def first(wrong: np.ndarray, problem: str) -> DataError:
+def _check_text_ids(table: Table, cells: pd.Series, codes: np.ndarray, distinct: pd.Index) -> None:
+    def error_at(wrong: np.ndarray, problem: str) -> DataError:
         return table.bad_cell(cells, pd.Series(np.asarray(wrong, bool)[codes], cells.index), problem)
 
-    if (too_long := distinct.str.len() > LONGEST_ID).any():
-        raise first(too_long, f"is longer than the limit of {LONGEST_ID:,} characters for an ID. Check the column.")
+    too_long = distinct.str.len() > LONGEST_ID
+    if too_long.any():
+        raise error_at(too_long, f"is longer than the limit of {LONGEST_ID:,} characters for an ID. Check the column.")
     remedy = "so that different IDs may have become one. Export the column again, as text."
-    if table.medium == "sheet" and (inexact := distinct.str.fullmatch(INEXACT)).any():
-        raise first(inexact, f"is a number too large to be exact, {remedy}")
-    if table.is_text and (rounded := distinct.str.fullmatch(_ROUNDED)).any():
-        warnings.warn(str(first(rounded, f"looks like a number that a spreadsheet rounded, {remedy}")), stacklevel=1)
+    if table.medium == "sheet" and distinct.str.fullmatch(INEXACT).any():
+        raise error_at(distinct.str.fullmatch(INEXACT), f"is a number too large to be exact, {remedy}")
+    if table.is_text and distinct.str.fullmatch(_ROUNDED).any():
+        error = error_at(distinct.str.fullmatch(_ROUNDED), f"looks like a number that a spreadsheet rounded, {remedy}")
+        warnings.warn(str(error), stacklevel=1)
 
 
 def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:
-    """`cells`, none of them blank, as finite float64. A decimal comma is read where the column settles it."""
-    if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_complex_dtype(cells):
-        numbers = cells.astype(np.float64)
-    elif (plain := _plain_numbers(table, cells)) is not None:
-        numbers = plain
-    else:
-        codes, text = distinct_text(cells)
-        text = text.mask(text.str.fullmatch(_SPACED), text.str.replace(" ", ""))
-        # Semicolons part the cells where the comma is the decimal mark, so there a point is in doubt too.
-        marked = text.str.contains("[,.]" if table.sep == ";" else ",")
-        if marked.any():
-            point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
-            if point.all() and comma.all():
-                problem = "could hold a decimal mark or a thousands separator. Save the column with neither."
-                raise table.bad_cell(cells, pd.Series(marked.to_numpy()[codes], cells.index), problem)
-            if point.sum() >= comma.sum():
-                text = text.mask(point, text.str.replace(",", ""))
-            else:
-                text = text.where(comma).str.replace(".", "").str.replace(",", ".")
-        numbers = pd.Series(pd.to_numeric(text, errors="coerce").to_numpy(np.float64)[codes], cells.index)
+    """Parse cells, none of them blank, as finite float64. A decimal comma is read where the column settles it."""
+    numbers = _cast_numbers(table, cells)
+    if numbers is None:
+        numbers = _parse_written_numbers(table, cells)
     if not np.isfinite(numbers).all():
         raise table.bad_cell(cells, ~np.isfinite(numbers), f"is not a finite number. {remedy}")
     return numbers
 
 
-def _plain_numbers(table: Table, cells: pd.Series) -> pd.Series | None:
-    """The quick way, for a column that needs no thought."""
+def _cast_numbers(table: Table, cells: pd.Series) -> pd.Series | None:
+    """The cells as float64 if a plain cast will do, which is much quicker than parsing."""
+    if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_complex_dtype(cells):
+        return cells.astype(np.float64)
     if not table.is_text or (table.sep == ";" and cells.str.contains(".", regex=False).any()):
         return None
     try:
@@ -94,13 +82,31 @@ def _plain_numbers(table: Table, cells: pd.Series) -> pd.Series | None:
         return None
 
 
-def distinct_text(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Each distinct cell once, with full-width digits made plain, and which of them each cell is."""
+def _parse_written_numbers(table: Table, cells: pd.Series) -> pd.Series:
+    """Parse numbers that may have thousands separators or decimal commas. Any other cell gives NaN."""
+    codes, text = factorize_text(cells)
+    text = text.mask(text.str.fullmatch(_SPACED), text.str.replace(" ", ""))
+    # Semicolons part the cells where the comma is the decimal mark, so there a point is in doubt too.
+    marked = text.str.contains("[,.]" if table.sep == ";" else ",")
+    if marked.any():
+        point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
+        if point.all() and comma.all():
+            problem = "could hold a decimal mark or a thousands separator. Save the column with neither."
+            raise table.bad_cell(cells, pd.Series(marked.to_numpy()[codes], cells.index), problem)
+        if point.sum() >= comma.sum():
+            text = text.mask(point, text.str.replace(",", ""))
+        else:
+            text = text.where(comma).str.replace(".", "").str.replace(",", ".")
+    return pd.Series(pd.to_numeric(text, errors="coerce").to_numpy(np.float64)[codes], cells.index)
+
+
+def factorize_text(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each cell's position among the distinct cells, and those as text, with full-width digits made plain."""
     codes, distinct = pd.factorize(cells.map(str) if cells.dtype == object else cells)  # lists cannot be hashed
     text = pd.Series(distinct.astype(str)).str.strip()
     wide = text.str.contains(r"[^ -~]")
-    return codes, text.mask(wide, text[wide].map(_plain))
+    return codes, text.mask(wide, text[wide].map(_normalize_digits))
 
 
-def _plain(cell: str) -> str:
+def _normalize_digits(cell: str) -> str:
     return re.sub(r"^[−▲△](?=\d)", "-", unicodedata.normalize("NFKC", cell))  # Japanese accounts mark a loss with ▲

@@ -1,6 +1,7 @@
 """Lists of items or users, and of (user, item) pairs, ranked or not."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,19 +9,19 @@ import pandas as pd
 from recsys_emb import ids
 from recsys_emb.errors import DataError
 from recsys_emb.io.cells import is_blank, parse_numbers
-from recsys_emb.io.columns import by_usual_name
+from recsys_emb.io.columns import ROLE_COLUMNS, find_by_usual_name
 from recsys_emb.io.frames import is_frame
 from recsys_emb.io.header import normalize_name
 from recsys_emb.io.table import Source, Table, read_table
 from recsys_emb.io.times import parse_event_times
 
-FittedColumns = Mapping[str, str | int]  # what the interactions called each role
-Known = Mapping[str, pd.Index]  # the fitted IDs of each role
-_PLAIN: FittedColumns = {"user": "user_id", "item": "item_id"}
+FittedColumns = Mapping[str, str | int]  # what the fitted interactions called each role
+KnownIds = Mapping[str, pd.Index]  # the fitted IDs of each role
+_PAIR_COLUMNS = {role: ROLE_COLUMNS[role] for role in ids.ID_ROLES}
 
 
 def read_pairs_at_times(
-    source: Source, fitted: FittedColumns, known: Known, time_format: str | None, time_style: str | None
+    source: Source, fitted: FittedColumns, known: KnownIds, time_format: str | None, time_style: str | None
 ) -> pd.DataFrame:
     """As `read_pairs`, with a `timestamp` if the fitted data had times and the table has too. A blank one is NaT."""
     table = _read(source, fitted)
@@ -28,78 +29,81 @@ def read_pairs_at_times(
     if "time" not in fitted:
         return pairs
     by_position = fitted["time"] if isinstance(fitted["time"], int) else 3
-    column = named_column(table, "time", fitted) if table.header else by_position
-    if column is None or column >= table.width or (blank := is_blank(table.cells[column])).all():
+    column = find_named_column(table, "time", fitted) if table.header else by_position
+    if column is None or column >= table.width:
         return pairs
-    return pairs.assign(timestamp=parse_event_times(table, table.cells[column][~blank], time_format, time_style).values)
+    filled = table.cells[column][~is_blank(table.cells[column])]
+    if filled.empty:
+        return pairs
+    return pairs.assign(timestamp=parse_event_times(table, filled, time_format, time_style).values)
 
 
-def read_pairs(source: Source, fitted: FittedColumns, known: Known) -> pd.DataFrame:
-    """`user_id` and `item_id` for every row, blank or not: the columns so named, or else the first two."""
+def read_pairs(source: Source, fitted: FittedColumns, known: KnownIds) -> pd.DataFrame:
+    """Read `user_id` and `item_id` for every row, blank or not: the columns so named, or else the first two."""
     return _pairs(_read(source, fitted), fitted, known)
 
 
 def read_truth(source: Source) -> pd.DataFrame:
-    """`user_id` and `item_id`, none of them blank."""
-    return _whole_pairs(_read(source, _PLAIN))
+    """Read `user_id` and `item_id`, none of them blank."""
+    return _pairs_without_blanks(_read(source, _PAIR_COLUMNS))
 
 
 def read_lists(source: Source) -> pd.DataFrame:
-    """`user_id` and `item_id`, best first: by `rank` if there is one, else by `score`, else as they stand."""
-    table = _read(source, _PLAIN)
-    pairs, names = _whole_pairs(table), [normalize_name(name) for name in table.header or ()]
+    """Read `user_id` and `item_id`, best first: by `rank` if there is one, else by `score`, else as they stand."""
+    table = _read(source, _PAIR_COLUMNS)
+    pairs = _pairs_without_blanks(table)
+    names = [normalize_name(name) for name in table.header or ()]
     keys = []
     for name, sign in (("rank", 1), ("score", -1)):
         if name in names and len(pairs):
-            cells = _filled(table, table.cells[names.index(name)])
+            cells = _refuse_blanks(table, table.cells[names.index(name)])
             keys.append(sign * parse_numbers(table, cells, "Mend it, or leave the row out.").to_numpy())
     return pairs.iloc[np.lexsort(keys[::-1])] if keys else pairs
 
 
 def read_ids(source: Source, role: str, fitted: FittedColumns, known: pd.Index) -> pd.Series:
-    """The `item` or `user` column of a table, or else its first. `known` are the fitted IDs of that role."""
+    """Read the `item` or `user` column of a table, or else its first. `known` are the fitted IDs of that role."""
     table = _read_list(source, fitted, known)
-    if role == "user" and table.header and table.width > 1 and named_column(table, role, fitted) is None:
+    if role == "user" and table.header and table.width > 1 and find_named_column(table, role, fitted) is None:
         raise DataError(f"{table.origin} has no column that is plainly of users. Call it 'user_id'.")
     return _ids(table, role, fitted, known)
 
 
-def read_items_or_pairs(source: Source, fitted: FittedColumns, known: Known) -> pd.Series | pd.DataFrame:
-    """Items, if the table has one column, or starts with its item column and names no user; else pairs."""
+def read_items_or_pairs(source: Source, fitted: FittedColumns, known: KnownIds) -> pd.Series | pd.DataFrame:
+    """Read items, if the table has one column, or starts with its item column and names no user; else pairs."""
     table = _read_list(source, fitted, known["item"])
-    if table.width < 2 or (named_column(table, "item", fitted) == 0 and named_column(table, "user", fitted) is None):
+    column_of = partial(find_named_column, table, fitted=fitted)
+    if table.width < 2 or (column_of("item") == 0 and column_of("user") is None):
         return _ids(table, "item", fitted, known["item"])
     return _pairs(table, fitted, known)
 
 
-def _read(source: Source, fitted: FittedColumns, spaces: bool = True) -> Table:
-    return read_table(source, [name for name in fitted.values() if isinstance(name, str)], spaces=spaces)
-
-
-def _read_list(source: Source, fitted: FittedColumns, known: pd.Index) -> Table:
-    """Where IDs hold spaces, a line such as `Green tea` is one of them and not two cells."""
-    spaces = is_frame(source) or ids.is_integer(known) or not known.str.contains(" ").any()
-    return _read(source, fitted, spaces)
-
-
-def _ids(table: Table, role: str, fitted: FittedColumns, known: pd.Index) -> pd.Series:
-    cells = table.cells.get(named_column(table, role, fitted) or 0, ids.as_column([]))
-    cells = cells[~is_blank(cells)]
-    if table.is_text and table.width == 1 and table.header and table.header[0] in known:
-        return ids.as_column([*table.header, *cells])  # what looked like a header is the first ID
-    return ids.in_form_of(cells, known)
-
-
-def named_column(table: Table, role: str, fitted: FittedColumns) -> int | None:
-    """The one that is called what the fitted data called this role, or else has a usual name for it."""
+def find_named_column(table: Table, role: str, fitted: FittedColumns) -> int | None:
+    """The column that is called what the fitted data called this role, or else has a usual name for it."""
     for name in (fitted[role], f"{role}_id"):
         if table.header and name in table.header:
             return table.header.index(str(name))
-    return by_usual_name(table, role, set())
+    return find_by_usual_name(table, role, set())
+
+
+def _read(source: Source, fitted: FittedColumns, allow_space: bool = True, known_ids: Container[str] = ()) -> Table:
+    names = [name for name in fitted.values() if isinstance(name, str)]
+    return read_table(source, names, allow_space=allow_space, known_ids=known_ids)
+
+
+def _read_list(source: Source, fitted: FittedColumns, known: pd.Index) -> Table:
+    # Where IDs hold spaces, a line such as `Green tea` is one of them and not two cells.
+    allow_space = is_frame(source) or ids.is_integer(known) or not known.str.contains(" ").any()
+    return _read(source, fitted, allow_space, known)
+
+
+def _ids(table: Table, role: str, fitted: FittedColumns, known: pd.Index) -> pd.Series:
+    cells = table.cells.get(find_named_column(table, role, fitted) or 0, ids.as_column([]))
+    return ids.in_form_of(cells[~is_blank(cells)], known)
 
 
 def _pair_columns(table: Table, fitted: FittedColumns) -> dict[str, pd.Series]:
-    user, item = named_column(table, "user", fitted), named_column(table, "item", fitted)
+    user, item = find_named_column(table, "user", fitted), find_named_column(table, "item", fitted)
     if user is None and item is None and table.width >= 2:
         user, item = 0, 1
     if user is None or item is None:
@@ -107,17 +111,18 @@ def _pair_columns(table: Table, fitted: FittedColumns) -> dict[str, pd.Series]:
     return {"user_id": table.cells[user], "item_id": table.cells[item]}
 
 
-def _pairs(table: Table, fitted: FittedColumns, known: Known) -> pd.DataFrame:
+def _pairs(table: Table, fitted: FittedColumns, known: KnownIds) -> pd.DataFrame:
     columns = _pair_columns(table, fitted).items()
     found = {name: ids.in_form_of(cells, known[name.removesuffix("_id")]) for name, cells in columns}
     return pd.DataFrame(found).set_axis(table.cells.index)
 
 
-def _whole_pairs(table: Table) -> pd.DataFrame:
-    return pd.DataFrame({name: _filled(table, cells) for name, cells in _pair_columns(table, _PLAIN).items()})
+def _pairs_without_blanks(table: Table) -> pd.DataFrame:
+    columns = _pair_columns(table, _PAIR_COLUMNS).items()
+    return pd.DataFrame({name: _refuse_blanks(table, cells) for name, cells in columns})
 
 
-def _filled(table: Table, cells: pd.Series) -> pd.Series:
+def _refuse_blanks(table: Table, cells: pd.Series) -> pd.Series:
     if is_blank(cells).any():
         raise table.bad_cell(cells, is_blank(cells), "is blank or NaN. Mend it, or leave the row out.")
     return cells

@@ -12,24 +12,24 @@ import pyarrow as pa
 from recsys_emb import checks
 from recsys_emb.display import escape_controls
 from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.cells import is_blank, parse_ids, parse_numbers
 from recsys_emb.io.columns import (
+    ROLE_COLUMNS,
     Column,
-    by_usual_name,
-    check_first_row,
     check_guesses,
-    check_points,
-    choices,
+    describe_choices,
+    find_by_usual_name,
     find_columns,
     is_given,
+    warn_of_float_ids,
+    warn_of_missed_header,
 )
 from recsys_emb.io.header import normalize_name
 from recsys_emb.io.limits import LARGEST_NUMBER
 from recsys_emb.io.table import Source, Table, read_table
 from recsys_emb.io.times import parse_event_times
 from recsys_emb.markup import Displayed, for_a_notebook
-
-FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
 
 
 class ReadOptions(TypedDict, total=False):
@@ -57,48 +57,72 @@ class DataSummary(Displayed):
     guessed_encoding: str | None = field(default=None, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the summary as plain values.
+
+        Returns:
+            `columns` (by role), `rows_read`, `rows_kept`, `dropped` (counts by reason) and `guessed_encoding`.
+
+        >>> read_interactions(pd.DataFrame({"user": [1, None], "item": 7})).summary().to_dict()["dropped"]
+        {'blank user': 1}
+        """
         return asdict(self)
 
     def less(self, count: int, reason: str) -> "DataSummary":
+        """The summary after `count` more rows are dropped."""
         return replace(self, rows_kept=self.rows_kept - count, dropped=self.dropped | {reason: count})
 
     def __repr__(self) -> str:
         columns = ", ".join(
-            f"{role} = {column if isinstance(column, str) else f'column {column}'}"
+            f"{role} = {column}" if isinstance(column, str) else f"{role} = column {column}"
             for role, column in self.columns.items()
         )
-        rows = f"{self.rows_read:,} read, {self.rows_kept:,} kept, {sum(self.dropped.values()):,} dropped"
-        rows += f" ({_listed(self.dropped)})" * bool(self.dropped)
-        guess = f"Encoding: {self.guessed_encoding}, by a guess. If names look garbled, pass {option('encoding')}\n"
-        return guess * bool(self.guessed_encoding) + f"Columns: {escape_controls(columns)}\nRows: {rows}"
+        text = f"Columns: {escape_controls(columns)}\n"
+        text += f"Rows: {self.rows_read:,} read, {self.rows_kept:,} kept, {sum(self.dropped.values()):,} dropped"
+        if self.dropped:
+            text += f" ({_format_counts(self.dropped)})"
+        if self.guessed_encoding:
+            remedy = f"If names look garbled, pass {option('encoding')}"
+            text = f"Encoding: {self.guessed_encoding}, by a guess. {remedy}\n{text}"
+        return text
 
 
 @dataclass(frozen=True)
 class FileLayout:
-    """What one file showed of how its like are to be read."""
+    """How a file of interactions was read. A model keeps it, to read its updates in the same way."""
 
     header: list[str] | None
     width: int
-    places: dict[str, int]  # of each role
+    places: dict[str, int]  # the position of each role's column
     time_style: str | None
     given: dict[str, Any]  # `sep`, `encoding` and `header`, each None unless it was given
 
 
 class Interactions:
-    """What `read_interactions` gives.
+    """The clean rows that `read_interactions` gives. Every `fit`, `update` and `evaluate` takes them as they are.
 
-    `frame` has one row for each event, in file order: `user_id`, `item_id`, and those of `rating`, `weight`
-    and `timestamp` that exist.
+    Attributes:
+        frame: A row for each event, in file order: `user_id`, `item_id`, and any of `rating`, `weight`, `timestamp`.
+
+    >>> read_interactions(pd.DataFrame({"customer": [7], "sku": ["007"]})).frame.to_dict("list")
+    {'user_id': [7], 'item_id': ['007']}
     """
 
     def __init__(self, frame: pd.DataFrame, summary: DataSummary, form: FileLayout) -> None:
         self.frame, self.form, self._summary = frame, form, summary
 
     def summary(self) -> DataSummary:
+        """Say which column became what, and how many rows were read, kept and dropped.
+
+        Returns:
+            A summary to print, or to turn into plain values with `to_dict()`.
+
+        >>> read_interactions(pd.DataFrame({"customer": [7], "sku": ["007"]})).summary().columns
+        {'user': 'customer', 'item': 'sku'}
+        """
         return self._summary
 
     def without(self, rows: np.ndarray, reason: str) -> "Interactions":
-        """`rows` is a mask."""
+        """A copy without the rows that a mask marks, which its summary counts as dropped for this reason."""
         return Interactions(self.frame[~rows], self._summary.less(int(rows.sum()), reason), self.form)
 
     def __len__(self) -> int:
@@ -124,174 +148,196 @@ def read_interactions(
     encoding: str | None = None,
     header: bool | None = None,
 ) -> Interactions:
-    """Read a path, a pandas, Polars or Arrow table, or a SciPy sparse matrix of users by items.
+    """Read who did what, as one clean row for each event.
 
     A column is given by name or by position from 0, and `False` ignores one. Left out, it is found by its
-    usual names or, with no header, by position: user, item, rating, time. `header` says whether there is one.
+    usual names or, with no header, by position: user, item, rating, time.
 
+    Args:
+        source: A path; a pandas, Polars or Arrow table; or a SciPy sparse matrix of users by items.
+        user, item: The columns of IDs.
+        rating, weight, time: The columns of opinions such as stars, of amounts such as plays, and of times.
+        time_format: How the times are written, as in `"%d/%m/%Y"`. By default it is found.
+        sep, encoding: A text file's separator and encoding. By default they are found.
+        header: Whether a text file or spreadsheet has a header. By default that is found.
+
+    Returns:
+        The rows, less those with a blank cell in use or a weight of zero or less, which its summary counts.
+
+    Raises:
+        DataError: The table is malformed, ambiguous, empty or past a limit.
+        SettingError: An argument cannot be used, such as one column for two roles.
+        FileError: The file cannot be opened.
+        TooLargeError: The file cannot fit in memory.
+
+    >>> import pandas as pd
+    >>> from recsys_emb import read_interactions
     >>> sales = pd.DataFrame({"顧客ID": [7, 7, None], "商品ID": ["007", "42", "42"], "数量": [2, -1, 1]})
     >>> read_interactions(sales).summary()
     Columns: user = 顧客ID, item = 商品ID, weight = 数量
     Rows: 3 read, 1 kept, 2 dropped (blank user: 1, weight of zero or less: 1)
     """
     given = {"user": user, "item": item, "rating": rating, "weight": weight, "time": time}
-    reading: dict[str, Any] = {"sep": sep, "encoding": encoding, "header": header}
-    table = read_table(source, [column for column in given.values() if isinstance(column, str)], **reading)
+    options: dict[str, Any] = {"sep": sep, "encoding": encoding, "header": header}
+    table = read_table(source, [column for column in given.values() if isinstance(column, str)], **options)
     if len(table.cells) == 0:
         raise DataError(f"{table.origin} has no rows of data.")
-    form = FileLayout(table.header, table.width, find_columns(table, given), None, reading)
-    guessed = [role for role in form.places if given[role] is None]
-    interactions = parse_interactions(table, form, time_format, guessed)
-    check_points(table, interactions.frame, form.places)
+    layout = FileLayout(table.header, table.width, find_columns(table, given), None, options)
+    guessed = [role for role in layout.places if given[role] is None]
+    interactions = _parse_table(table, layout, time_format, guessed)
+    warn_of_float_ids(table, interactions.frame, layout.places)
     del table
     pa.default_memory_pool().release_unused()  # or Arrow would keep what the cells took, twice the rows' own size
     return interactions
 
 
-def parse_interactions(
-    table: Table, form: FileLayout, time_format: str | None, guessed: Collection[str] = ()
-) -> Interactions:
-    """The roles that are `guessed` have places that nobody has confirmed."""
-    found = form.places
-    rows = pd.DataFrame({role: table.cells[column] for role, column in found.items()}, copy=False)
-    dropped: dict[str, int] = {}
-
-    def without(unusable: pd.Series, role: str, reason: str) -> pd.DataFrame:
-        if not unusable.any():
-            return rows
-        dropped[reason] = int(unusable.sum())
-        if unusable.all():
-            raise DataError(f"{table.origin} has no usable rows ({_listed(dropped)}). {_remedy(role)}")
-        return rows[~unusable]
-
-    def cells(role: str) -> pd.Series:
-        return rows[role].rename(found[role])
-
-    for role in found:
-        rows = without(is_blank(rows[role]), role, f"blank {role}")
-    if "weight" in found:
-        rows = rows.assign(weight=_parse(table, "weight", cells("weight")))
-        rows = without(rows["weight"] <= 0, "weight", "weight of zero or less")
-    columns = {FIELDS[role]: _parse(table, role, cells(role)) for role in found if role != "time"}
-    if "time" in found:
-        columns[FIELDS["time"]], style = parse_event_times(table, cells("time"), time_format, form.time_style)
-        form = replace(form, time_style=style)
-    frame = pd.DataFrame(columns, copy=False)
-    if table.header is None:
-        check_guesses(table, frame, {role: found[role] for role in guessed})
-        if table.is_text and form.given["header"] is None:
-            check_first_row(table, frame)
-    names = {role: table.header[column] if table.header else column for role, column in found.items()}
-    summary = DataSummary(names, len(table.cells), len(frame), dropped, table.guessed_encoding)
-    return Interactions(frame.reset_index(drop=True), summary, form)
-
-
-def latest_of_pairs(frame: pd.DataFrame) -> pd.DataFrame:
-    """One row for each pair of a user and an item."""
-    if "timestamp" in frame:
-        frame = frame.sort_values("timestamp", kind="stable")
-    return frame.drop_duplicates(["user_id", "item_id"], keep="last")
-
-
 def as_interactions(data: Source | Interactions, columns: Mapping[str, Any]) -> Interactions:
-    """What every `fit(data, **columns)` accepts."""
-    check_keywords(data, columns)
+    """Read the arguments of a `fit(data, **columns)`."""
+    _check_keywords(data, columns)
     return data if isinstance(data, Interactions) else read_interactions(data, **columns)
-
-
-def check_keywords(data: object, columns: Mapping[str, Any]) -> None:
-    for keyword in columns:
-        checks.one_of("keyword", keyword, read_interactions.__kwdefaults__ or ())
-        if isinstance(data, Interactions):
-            raise SettingError(f"These interactions are already read. Give {keyword}= to read_interactions.")
-
-
-def _parse(table: Table, role: str, cells: pd.Series) -> pd.Series:
-    if role in ("user", "item"):
-        return parse_ids(table, cells)
-    as_times = f" If it holds times, pass time={cells.name} (--time {cells.name})." * (table.header is None)
-    numbers = parse_numbers(table, cells, _remedy(role) + as_times)
-    if (huge := numbers.abs() > LARGEST_NUMBER).any():
-        raise table.bad_cell(cells, huge, f"is past the limit of {LARGEST_NUMBER:g}. {_remedy(role)}")
-    return numbers
-
-
-def _remedy(role: str) -> str:
-    none = f", or use none: {role}=False (--{role} none)" * (role not in ("user", "item"))
-    return f"Mend it, or choose another column with {option(role)}{none}."
-
-
-def _listed(dropped: dict[str, int]) -> str:
-    return ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
 
 
 def read_update(
     data: Source | Interactions | None, keywords: Mapping[str, Any], fitted: FileLayout, optional: bool
 ) -> Interactions | None:
-    """They have the roles that the fit had, though they may lack times. `keywords` say where this file differs.
+    """Read new rows for a model. They need the roles that its fit had, though they may lack times.
 
-    If they are `optional`, no rows give None and not an error.
+    `keywords` say where this file differs from the `fitted` one. If the rows are `optional`, having none gives None.
     """
-    check_keywords(data, keywords)
-    rows = data if isinstance(data, Interactions | None) else _read_update(data, keywords, fitted, optional)
+    _check_keywords(data, keywords)
+    rows = data if isinstance(data, Interactions | None) else _read_like_fitted(data, keywords, fitted, optional)
     if rows is None:
         return None
-    for role in (role for role in fitted.places if FIELDS[role] not in rows.frame):
+    missing = [role for role in fitted.places if ROLE_COLUMNS[role] not in rows.frame]
+    for role in missing:
+        problem = f"The model was fitted with {role}s ({_fitted_label(fitted, role)}), but these rows have none."
         if role != "time":
-            raise DataError(
-                f"The model was fitted with {role}s{_as_named(fitted, role)}, but these rows have none. "
-                f"Add that column, or name it with {option(role)}."
-            )
+            raise DataError(f"{problem} Add that column, or name it with {option(role)}.")
         if keywords.get("time") is not False:
-            warnings.warn(
-                f"The model was fitted with times{_as_named(fitted, role)}, but these rows have none. They get its "
-                f"latest time, and would count twice if sent twice. Name their column with {option('time')}.",
-                stacklevel=4,
-            )
+            result = "They get its latest time, and would count twice if sent twice."
+            warnings.warn(f"{problem} {result} Name their column with {option('time')}.", stacklevel=4)
     return rows
 
 
-def _read_update(
+def latest_of_pairs(frame: pd.DataFrame) -> pd.DataFrame:
+    """The latest row for each pair of a user and an item."""
+    if "timestamp" in frame:
+        frame = frame.sort_values("timestamp", kind="stable")
+    return frame.drop_duplicates(["user_id", "item_id"], keep="last")
+
+
+def _check_keywords(data: object, keywords: Mapping[str, Any]) -> None:
+    for keyword in keywords:
+        checks.one_of("keyword", keyword, ReadOptions.__annotations__)
+        if isinstance(data, Interactions):
+            raise SettingError(f"These interactions are already read. Give {keyword}= to read_interactions.")
+
+
+def _parse_table(
+    table: Table, layout: FileLayout, time_format: str | None, guessed: Collection[str] = ()
+) -> Interactions:
+    """Drop the unusable rows, and parse the rest. `guessed` are the roles whose columns the user did not name."""
+    positions = layout.places
+    rows = pd.DataFrame({role: table.cells[position] for role, position in positions.items()}, copy=False)
+    dropped: dict[str, int] = {}
+
+    def drop(unusable: pd.Series, role: str, reason: str) -> pd.DataFrame:
+        if not unusable.any():
+            return rows
+        dropped[reason] = int(unusable.sum())
+        if unusable.all():
+            raise DataError(f"{table.origin} has no usable rows ({_format_counts(dropped)}). {_remedy(role)}")
+        return rows[~unusable]
+
+    def cells(role: str) -> pd.Series:
+        return rows[role].rename(positions[role])
+
+    for role in positions:
+        rows = drop(is_blank(rows[role]), role, f"blank {role}")
+    if "weight" in positions:
+        rows = rows.assign(weight=_parse_column(table, "weight", cells("weight")))
+        rows = drop(rows["weight"] <= 0, "weight", "weight of zero or less")
+    columns = {ROLE_COLUMNS[role]: _parse_column(table, role, cells(role)) for role in positions if role != "time"}
+    if "time" in positions:
+        columns["timestamp"], style = parse_event_times(table, cells("time"), time_format, layout.time_style)
+        layout = replace(layout, time_style=style)
+    frame = pd.DataFrame(columns, copy=False)
+    if table.header is None:
+        check_guesses(table, frame, {role: positions[role] for role in guessed})
+        if table.is_text and layout.given["header"] is None:
+            warn_of_missed_header(table, frame)
+    names = {role: table.header[position] if table.header else position for role, position in positions.items()}
+    summary = DataSummary(names, len(table.cells), len(frame), dropped, table.guessed_encoding)
+    return Interactions(frame.reset_index(drop=True), summary, layout)
+
+
+def _parse_column(table: Table, role: str, cells: pd.Series) -> pd.Series:
+    if role in ID_ROLES:
+        return parse_ids(table, cells)
+    hint = f" If it holds times, pass time={cells.name} (--time {cells.name})." if table.header is None else ""
+    numbers = parse_numbers(table, cells, _remedy(role) + hint)
+    too_large = numbers.abs() > LARGEST_NUMBER
+    if too_large.any():
+        raise table.bad_cell(cells, too_large, f"is past the limit of {LARGEST_NUMBER:g}. {_remedy(role)}")
+    return numbers
+
+
+def _remedy(role: str) -> str:
+    or_none = "" if role in ID_ROLES else f", or use none: {role}=False (--{role} none)"
+    return f"Mend it, or choose another column with {option(role)}{or_none}."
+
+
+def _format_counts(dropped: dict[str, int]) -> str:
+    return ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+
+
+def _read_like_fitted(
     source: Source, keywords: Mapping[str, Any], fitted: FileLayout, optional: bool
 ) -> Interactions | None:
-    given = {role: keywords.get(role) for role in FIELDS}
-    for role in (role for role, column in given.items() if is_given(column) and role not in fitted.places):
-        raise SettingError(f"The model was fitted without {role}s. Leave out {option(role)}, or fit it again.")
-    names = [column for column in (*given.values(), *_names(fitted).values()) if isinstance(column, str)]
-    reading = {name: then if keywords.get(name) is None else keywords[name] for name, then in fitted.given.items()}
-    table = read_table(source, names, **reading)
+    given = {role: keywords.get(role) for role in ROLE_COLUMNS}
+    for role, column in given.items():
+        if is_given(column) and role not in fitted.places:
+            raise SettingError(f"The model was fitted without {role}s. Leave out {option(role)}, or fit it again.")
+    names = [column for column in (*given.values(), *_fitted_names(fitted).values()) if isinstance(column, str)]
+    options = fitted.given | {name: keywords[name] for name in fitted.given if keywords.get(name) is not None}
+    table = read_table(source, names, **options)
     if len(table.cells) == 0:
         if optional:
             return None
         raise DataError(f"{table.origin} has no rows of data.")
-    given = {role: _place(table, role, fitted) if column is None else column for role, column in given.items()}
-    for role in (role for role in ("user", "item") if given[role] is False):
-        raise DataError(f"{table.origin} lacks the {role}s' column{_as_named(fitted, role)}. {choices(table, role)}")
-    form = replace(fitted, places=find_columns(table, given), given=reading)
-    return parse_interactions(table, form, keywords.get("time_format"))
+    given = {role: _match_column(table, role, fitted) if column is None else column for role, column in given.items()}
+    for role in ID_ROLES:
+        if given[role] is False:
+            remedy = describe_choices(table, role)
+            raise DataError(f"{table.origin} lacks the {role}s' column ({_fitted_label(fitted, role)}). {remedy}")
+    layout = replace(fitted, places=find_columns(table, given), given=options)
+    return _parse_table(table, layout, keywords.get("time_format"))
 
 
-def _place(table: Table, role: str, fitted: FileLayout) -> Column:
-    """By the fit's name for it, or else by a usual name that the fit did not pass over, or else by position."""
+def _match_column(table: Table, role: str, fitted: FileLayout) -> Column:
+    """Find a role by the fit's name for it, or else by a usual name that the fit did not pass over, or by position."""
     if role not in fitted.places:
         return False
     if table.header is not None:
         names = [normalize_name(name) for name in table.header]
-        if (name := _names(fitted).get(role)) and (name in table.header or "" != normalize_name(name) in names):
-            return name
+        fitted_name = _fitted_names(fitted).get(role, "")
+        if fitted_name and (fitted_name in table.header or normalize_name(fitted_name) in filter(None, names)):
+            return fitted_name
         seen = set(map(normalize_name, fitted.header or ()))
-        usual = by_usual_name(table, role, {place for place, name in enumerate(names) if name in seen})
-        if usual is not None or (fitted.header and all(fitted.header)):
-            return False if usual is None else usual
-    if table.width == fitted.width:
-        return fitted.places[role]
+        usual = find_by_usual_name(table, role, {position for position, name in enumerate(names) if name in seen})
+        if usual is not None:
+            return usual
+        if fitted.header and all(fitted.header):
+            return False
+    position = fitted.places[role]
     # With fewer or more columns than the fit had, only the first two are sure.
-    return fitted.places[role] if role in ("user", "item") and fitted.places[role] < 2 <= table.width else False
+    is_sure = table.width == fitted.width or (role in ID_ROLES and position < 2 <= table.width)
+    return position if is_sure else False
 
 
-def _names(fitted: FileLayout) -> dict[str, str]:
-    return {role: fitted.header[place] for role, place in fitted.places.items() if fitted.header}
+def _fitted_names(fitted: FileLayout) -> dict[str, str]:
+    return {role: fitted.header[position] for role, position in fitted.places.items() if fitted.header}
 
 
-def _as_named(fitted: FileLayout, role: str) -> str:
-    return f" ({_names(fitted)[role]!r})" if fitted.header else f" (column {fitted.places[role]})"
+def _fitted_label(fitted: FileLayout, role: str) -> str:
+    return repr(_fitted_names(fitted)[role]) if fitted.header else f"column {fitted.places[role]}"

@@ -10,13 +10,13 @@ from pathlib import Path
 from recsys_emb.errors import FileError, MissingFileError, SettingError
 
 PathLike = str | os.PathLike[str]
-_OF_DATA = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx")
-_unfinished: set[Path] = set()
+_DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx")
+_unfinished: set[Path] = set()  # the scratch files that exist at this moment
 
 
 def readable(path: PathLike) -> Path:
     file = _as_path(path)
-    with _reported("read", file):
+    with _as_file_errors("read", file):
         if not file.is_fifo():  # opening a pipe would use it up
             file.open("rb").close()
     return file
@@ -24,7 +24,7 @@ def readable(path: PathLike) -> Path:
 
 def writable(path: PathLike) -> Path:
     file = _as_path(path)
-    with _reported("write", file):
+    with _as_file_errors("write", file):
         if not file.parent.is_dir():
             raise MissingFileError(f"Cannot write {file}: there is no folder {file.parent}. Create it first.")
         if file.exists() and not file.is_file():
@@ -33,9 +33,9 @@ def writable(path: PathLike) -> Path:
 
 
 def model_path(path: PathLike) -> Path:
-    """A slip such as `save("ratings.csv")` must not cost the data."""
+    """Check where a model is to be saved. A slip such as `save("ratings.csv")` must not cost the data."""
     file = writable(path)
-    if file.suffix.lower() in _OF_DATA and file.exists():
+    if file.suffix.lower() in _DATA_SUFFIXES and file.exists():
         raise SettingError(f"{file} is a file of data, and would be lost. Give the model another name.")
     return file
 
@@ -49,7 +49,7 @@ def page_path(path: PathLike) -> Path:
 
 def make_folder(path: PathLike) -> Path:
     folder = _as_path(path)
-    with _reported("write", folder):
+    with _as_file_errors("write", folder):
         if folder.is_file():
             raise FileError(f"Cannot write into {folder}: it is a file. Give the name of a folder.")
         folder.mkdir(parents=True, exist_ok=True)
@@ -58,9 +58,9 @@ def make_folder(path: PathLike) -> Path:
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
-    """Gives a temporary path, which takes the place of `path` only once all has been written."""
+    """Yield a temporary path, which takes the place of `path` only once all has been written."""
     file = writable(path).resolve()
-    with _reported("write", file), scratch_file(file.parent, file.suffix) as temporary:
+    with _as_file_errors("write", file), scratch_file(file.parent, file.suffix) as temporary:
         if file.exists():
             shutil.copymode(file, temporary)
         yield temporary
@@ -71,8 +71,9 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
 
 @contextmanager
 def scratch_file(folder: PathLike, suffix: str, mode: int = 0o666) -> Iterator[Path]:
-    """A new hidden file, which is gone afterwards."""
-    _unfinished.add(file := Path(folder, f".{secrets.token_hex(8)}{suffix}"))
+    """Yield a new hidden file, and remove it afterwards."""
+    file = Path(folder, f".{secrets.token_hex(8)}{suffix}")
+    _unfinished.add(file)
     try:
         file.touch(mode, exist_ok=False)
         yield file
@@ -82,7 +83,7 @@ def scratch_file(folder: PathLike, suffix: str, mode: int = 0o666) -> Iterator[P
 
 
 def remove_unfinished() -> None:
-    """For a process that is about to end in the middle of its work."""
+    """Remove the scratch files of a process that is about to end in the middle of its work."""
     for file in list(_unfinished):
         file.unlink(missing_ok=True)
 
@@ -94,7 +95,7 @@ def _as_path(path: PathLike) -> Path:
 
 
 @contextmanager
-def _reported(verb: str, file: Path) -> Iterator[None]:
+def _as_file_errors(verb: str, file: Path) -> Iterator[None]:
     try:
         yield
     except FileError:

@@ -1,7 +1,7 @@
 """The one reader: any file, or table in memory, as a header and cells."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,11 +11,11 @@ import pandas as pd
 
 from recsys_emb import checks
 from recsys_emb.errors import DataError
-from recsys_emb.io.csv import Splitting, checked_separator, find_separator, read_delimited, read_text
+from recsys_emb.io.csv import DelimitedText, check_separator, find_separator, read_delimited, read_text
 from recsys_emb.io.excel import read_sheet
 from recsys_emb.io.frames import is_frame, read_json_lines, read_parquet, to_frame
-from recsys_emb.io.header import ALL_USUAL_NAMES, Layout, find_layout, normalize_name
-from recsys_emb.io.limits import PACKINGS, check_width
+from recsys_emb.io.header import ALL_USUAL_NAMES, HeaderGuess, find_header, normalize_name
+from recsys_emb.io.limits import check_width, compression_of
 from recsys_emb.io.paths import PathLike, readable
 
 
@@ -33,11 +33,13 @@ Medium: TypeAlias = Literal["text", "sheet", "typed file", "memory"]
 
 @dataclass(frozen=True)
 class Table:
-    origin: str
+    """A header and cells, with what is needed to point at one of them in an error message."""
+
+    origin: str  # the file's path, or words such as "The DataFrame"
     medium: Medium
     header: list[str] | None
     cells: pd.DataFrame  # columns by position; no two rows have the same label
-    row_name: Callable[[int], str]
+    row_name: Callable[[int], str]  # from a row's label to words such as "line 7"
     sep: str | None = None
     guessed_encoding: str | None = None
 
@@ -49,6 +51,10 @@ class Table:
     def is_text(self) -> bool:
         """Whether the cells had no types of their own."""
         return self.medium in ("text", "sheet")
+
+    def promote_first_row(self) -> "Table":
+        """The table with its first row as its header."""
+        return replace(self, header=self.cells.iloc[0].fillna("").astype(str).tolist(), cells=self.cells.iloc[1:])
 
     def label(self, column: int) -> str:
         """A column as a message names it."""
@@ -68,11 +74,13 @@ def read_table(
     sep: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
-    spaces: bool = True,
+    allow_space: bool = True,
+    known_ids: Container[str] = (),
 ) -> Table:
-    """`given_names` are columns that the caller expects; with the usual names, they mark the header.
+    """Read a table in the format that its type or extension shows.
 
-    `spaces` says whether a space may be found to be the separator.
+    `given_names` are columns that the caller expects: with the usual names, they mark the header. `known_ids` are never
+    the header of a list. `allow_space` says whether a space may be found to be the separator.
     """
     header = None if header is None else checks.flag("header", header)
     if is_frame(source):
@@ -83,31 +91,34 @@ def read_table(
         raise DataError(
             f"Expected a path, a pandas, Polars or Arrow table, or a SciPy sparse matrix, not {type(source).__name__}."
         )
-    path, layout_of = readable(source), partial(find_layout, given_names=given_names, has_header=header)
-    suffix = (path.with_suffix("") if path.suffix.lower() in PACKINGS else path).suffix.lower()
+    path = readable(source)
+    header_in = partial(find_header, given_names=given_names, has_header=header, known_ids=known_ids)
+    suffix = (path.with_suffix("") if compression_of(path) else path).suffix.lower()
     if suffix in (".parquet", ".pq"):
         return _from_frame(read_parquet(path), str(path), "typed file", lambda row: f"row {row + 1}")
     if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-        return _from_text(*read_sheet(path, layout_of), path, "sheet", lambda row: f"row {row}")
-    text, guess = read_text(path, encoding)
+        return _from_text(*read_sheet(path, header_in), path, "sheet", lambda row: f"row {row}")
+    text, guessed_encoding = read_text(path, encoding)
     if suffix in (".jsonl", ".ndjson", ".json"):
         frame = read_json_lines(path, text)
         table = _from_frame(frame, str(path), "typed file", lambda row: f"line {frame.index[row]}")
-        return replace(table, guessed_encoding=guess)
-    split = Splitting.at(text, find_separator(text, given_names, spaces) if sep is None else checked_separator(sep))
-    layout = layout_of(sample := split.sample())
-    cells = read_delimited(path, split, sample, layout)
-    table = _from_text(cells, layout, path, "text", lambda row: f"line {split.line_of(layout.start + row)}")
-    return replace(table, sep=split.sep, guessed_encoding=guess)
+        return replace(table, guessed_encoding=guessed_encoding)
+    sep = find_separator(text, given_names, allow_space) if sep is None else check_separator(sep)
+    content = DelimitedText.split_at(text, sep)
+    sample = content.sample()
+    guess = header_in(sample)
+    cells = read_delimited(path, content, sample, guess)
+    table = _from_text(cells, guess, path, "text", lambda row: f"line {content.line_of(guess.data_start + row)}")
+    return replace(table, sep=content.sep, guessed_encoding=guessed_encoding)
 
 
 def is_table(value: object) -> bool:
-    """Where an argument may be IDs too: there a `str` is one ID, and never a path."""
+    """Whether an argument that may also be IDs is a table. There a `str` is one ID, and never a path."""
     return isinstance(value, os.PathLike) or is_frame(value)
 
 
 def _with_index(frame: pd.DataFrame, given_names: Collection[str]) -> pd.DataFrame:
-    """Levels that have known names, as `groupby` leaves them, become columns. They go last, so that none moves."""
+    """Add index levels that have known names, as `groupby` leaves them, as last columns, so that no other moves."""
     if _is_unnamed(frame):
         return frame
     known = ALL_USUAL_NAMES.union(map(normalize_name, given_names)).difference(map(normalize_name, frame.columns))
@@ -116,7 +127,7 @@ def _with_index(frame: pd.DataFrame, given_names: Collection[str]) -> pd.DataFra
 
 
 def _is_unnamed(frame: pd.DataFrame) -> bool:
-    return list(frame.columns) == list(range(frame.shape[1])) != []
+    return frame.shape[1] > 0 and list(frame.columns) == list(range(frame.shape[1]))
 
 
 def _from_frame(frame: pd.DataFrame, origin: str, medium: Medium, row_name: Callable[[int], str]) -> Table:
@@ -127,25 +138,27 @@ def _from_frame(frame: pd.DataFrame, origin: str, medium: Medium, row_name: Call
 
 
 def _from_text(
-    cells: pd.DataFrame, layout: Layout, path: Path, medium: Medium, row_name: Callable[[int], str]
+    cells: pd.DataFrame, guess: HeaderGuess, path: Path, medium: Medium, row_name: Callable[[int], str]
 ) -> Table:
-    columns, names = {place: _trimmed(cells[place]) for place in cells}, dict(enumerate(layout.header or ()))
+    columns = {position: _strip(cells[position]) for position in cells}
+    names = dict(enumerate(guess.names or ()))
     while len(columns) > 1 and not names.get(len(columns) - 1) and columns[len(columns) - 1].isna().all():
         columns.popitem()  # from trailing separators
     rows = pd.DataFrame(columns, index=cells.index).dropna(how="all")
-    header = layout.header and layout.header[: len(columns)]
-    return Table(str(path), medium, header, _without_repeats(rows, header) if header else rows, row_name)
+    header = None if guess.names is None else guess.names[: len(columns)]
+    return Table(str(path), medium, header, _drop_repeated_headers(rows, header) if header else rows, row_name)
 
 
-def _trimmed(cells: pd.Series) -> pd.Series:
+def _strip(cells: pd.Series) -> pd.Series:
     text = cells.astype("string[pyarrow]").str.strip()
     return text.mask(text == "")
 
 
-def _without_repeats(rows: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """Files that were joined, or printed in pages, have their header again."""
+def _drop_repeated_headers(rows: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """Drop the copies of the header that are left where files were joined, or printed in pages."""
     repeats = rows
-    for place, name in enumerate(header):
-        if (repeats := repeats[repeats[place].fillna("") == name]).empty:
+    for position, name in enumerate(header):
+        repeats = repeats[repeats[position].fillna("") == name]
+        if repeats.empty:
             return rows
     return rows.drop(repeats.index)

@@ -1,4 +1,4 @@
-"""A column of cells as times."""
+"""A column of cells as times: written dates in English or Japanese, epochs, and a spreadsheet's days."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,21 +9,22 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys_emb.errors import DataError, SettingError, option
-from recsys_emb.io.cells import distinct_text, parse_numbers
+from recsys_emb.io.cells import factorize_text, parse_numbers
 from recsys_emb.io.csv import connect_duckdb
 from recsys_emb.io.header import plain_name
 from recsys_emb.io.table import Table
 
-_UNIT = "datetime64[us]"
+_DTYPE = "datetime64[us]"
 _REMEDY = f"Mend it, describe the column with {option('time_format')}, or ignore it with time=False (--time none)."
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_UNMISTAKABLE = ("%d/%b/%y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%Y/%m/%d")
+_CLOCK_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_UNAMBIGUOUS_DATES = ("%d/%b/%y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%Y/%m/%d")
 _DATE_ORDERS = {"dmy": ("%d/%m/%y", "%d/%m/%Y"), "mdy": ("%m/%d/%y", "%m/%d/%Y"), "ymd": ("%y/%m/%d",)}
 # %Y takes any number, so a year that comes out small was a day or a month.
-_PARSING = "SELECT CASE WHEN year(t) > 999 THEN t END FROM (SELECT try_strptime(cell, ?) AS t FROM cells)"
+_STRPTIME_SQL = "SELECT CASE WHEN year(t) > 999 THEN t END FROM (SELECT try_strptime(cell, ?) AS t FROM cells)"
 _ZONED = r"^(?P<time>.*:[\d.]+)(?P<sign>[+-])(?P<hours>[01][0-9]):?(?P<minutes>[0-5][0-9])$"
-_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_ERAS = {"令和": 2018, "平成": 1988, "昭和": 1925}
+_COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by their number of digits
+_ERAS = {"令和": 2018, "平成": 1988, "昭和": 1925}  # the year before each Japanese era's first
+# Substitutions that turn other spellings of a time into those above.
 _RESPELLINGS: dict[str, Any] = {
     r"^(令和|平成|昭和)(\d+|元)年": lambda found: f"{_ERAS[found[1]] + int(found[2].replace('元', '1'))}年",
     r" ?\([月火水木金土日](曜日?)?\) ?|^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? ": " ",
@@ -37,18 +38,19 @@ _RESPELLINGS: dict[str, Any] = {
     r" ?JST$": "+09:00",
     r" ([+-]\d\d:?\d\d)$": r"\1",
 }
-_SMALL = 1e8  # as an epoch, before 1974
+_SMALLEST_EPOCH = 1e8  # seconds, or 1973. Smaller numbers may be a spreadsheet's days
+_DAY_1970, _DAY_2100 = 25569, 73050  # as a spreadsheet counts days
 
 
 class Times(NamedTuple):
-    """`style` is what the column settled and a shorter one might not: a format, a date order, `days` or `seconds`."""
+    """Parsed times, and the style that the column was found to have, which a shorter column might not show."""
 
     values: pd.Series
-    style: str | None = None
+    style: str | None = None  # a format, a date order such as `dmy`, `days` or `seconds`
 
 
 def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: str | None = None) -> Times:
-    """`cells`, none of them blank, as times without a zone: in UTC where they had one.
+    """Parse cells, none of them blank, as times without a zone: in UTC where they had one.
 
     `style` is that of an earlier file, and holds wherever it fits.
     """
@@ -59,16 +61,17 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: 
             return parse_times(table, cells, style)
     if time_format is None and _are_numbers(cells):
         return _from_numbers(parse_numbers(table, cells, _REMEDY), style)
-    codes, text = distinct_text(cells)
-    attempts = [Times(_to_time(text, time_format), time_format)] if time_format is not None else _readings(text)
-    readings = {name: pd.Series(attempt.to_numpy()[codes], cells.index) for attempt, name in attempts}
-    whole = [Times(reading, name) for name, reading in readings.items() if reading.notna().all()]
-    if not whole:
-        closest = max(readings.values(), key=pd.Series.count)
+    codes, text = factorize_text(cells)
+    distinct = _candidate_times(text) if time_format is None else [Times(_to_time(text, time_format), time_format)]
+    candidates = [Times(pd.Series(times.values.to_numpy()[codes], cells.index), times.style) for times in distinct]
+    complete = [times for times in candidates if times.values.notna().all()]
+    if not complete:
+        closest = max((times.values for times in candidates), key=pd.Series.count)
         raise table.bad_cell(cells, closest.isna(), f"is not a time like the others. {_REMEDY}")
-    first, *others = [each for each in whole if each.style == style] or whole
+    first, *others = [times for times in complete if times.style == style] or complete
     for other in others:
-        if (differs := other.values != first.values).any():
+        differs = other.values != first.values
+        if differs.any():
             problem = f"could be day first or month first. Say which with {option('time_format')}, as in %d/%m/%Y."
             raise table.bad_cell(cells, differs, problem)
     return Times(first.values) if others else first
@@ -76,11 +79,11 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: 
 
 def parse_event_times(table: Table, cells: pd.Series, time_format: str | None, style: str | None) -> Times:
     """As `parse_times`, for a log, which may keep the time of day in a column of its own."""
-    return parse_times(table, cells if time_format else _with_clocks(table, cells), time_format, style)
+    return parse_times(table, cells if time_format else _join_clocks(table, cells), time_format, style)
 
 
-def _with_clocks(table: Table, dates: pd.Series) -> pd.Series:
-    """The `dates`, joined to the next column if that holds their times of day."""
+def _join_clocks(table: Table, dates: pd.Series) -> pd.Series:
+    """Join the `dates` to the next column if that holds their times of day."""
     if not table.is_text or dates.name + 1 == table.width or ":" in dates.iloc[0] or dates.iloc[0].isdigit():
         return dates
     clocks = table.cells[dates.name + 1][dates.index]
@@ -93,17 +96,18 @@ def _with_clocks(table: Table, dates: pd.Series) -> pd.Series:
 def _are_numbers(cells: pd.Series) -> bool:
     if pd.api.types.is_numeric_dtype(cells):
         return True
-    sample = distinct_text(cells.iloc[:: len(cells) // 1000 + 1])[1]
+    sample = factorize_text(cells.iloc[:: len(cells) // 1000 + 1])[1]
     return sample.str.fullmatch(r"-?\d+([.,]\d+)?([eE]\+?\d\d?)?").mean() > 0.5
 
 
-def _readings(text: pd.Series) -> Iterator[Times]:
-    """The column as year-first times or, where that fails, in each other order of day, month and year."""
-    year_first = _year_first(text)
-    if not (rest := text[year_first.isna()]).empty:
+def _candidate_times(text: pd.Series) -> Iterator[Times]:
+    """Yield the column as year-first times or, where that fails, in each other order of day, month and year."""
+    year_first = _parse_year_first(text)
+    rest = text[year_first.isna()]
+    if not rest.empty:
         for pattern, spelling in _RESPELLINGS.items():
             rest = rest.str.replace(pattern, spelling, regex=True).str.strip()
-        year_first = year_first.fillna(_year_first(rest))
+        year_first = year_first.fillna(_parse_year_first(rest))
     if year_first.notna().all():
         yield Times(year_first)
         return
@@ -115,34 +119,35 @@ def _readings(text: pd.Series) -> Iterator[Times]:
     with connect_duckdb() as connection:
         connection.register("cells", pa.table({"cell": pa.array(slashed, pa.string())}))
         for order, dates in _DATE_ORDERS.items():
-            formats = [date + clock for date in (*dates, *_UNMISTAKABLE) for clock in _CLOCKS]
-            parsed = connection.sql(_PARSING, params=[formats]).to_arrow_table()[0].to_pandas()
-            yield Times(year_first.fillna(parsed.astype(_UNIT).set_axis(rest.index) - offsets), order)
+            formats = [date + clock for date in (*dates, *_UNAMBIGUOUS_DATES) for clock in _CLOCK_FORMATS]
+            parsed = connection.sql(_STRPTIME_SQL, params=[formats]).to_arrow_table()[0].to_pandas()
+            yield Times(year_first.fillna(parsed.astype(_DTYPE).set_axis(rest.index) - offsets), order)
 
 
-def _year_first(text: pd.Series) -> pd.Series:
+def _parse_year_first(text: pd.Series) -> pd.Series:
     return _to_time(text.where(text.str.match(r"\d{4}[^年]*$")), "ISO8601")
 
 
 def _from_numbers(numbers: pd.Series, style: str | None) -> Times:
-    """Dates such as 20240304, a spreadsheet's days, or an epoch in the unit that its size suggests."""
-    for digits, form in _COMPACT.items():
+    """Parse dates such as 20240304, a spreadsheet's days, or an epoch in the unit that its size suggests."""
+    for digits, form in _COMPACT_FORMATS.items():
         if (numbers / 10 ** (digits - 4)).between(1900, 2101).all() and (numbers % 1 == 0).all():
             dates = _to_time(numbers.astype(np.int64).astype(str), form)
             if dates.notna().all():
                 return Times(dates)
-    if numbers.abs().max() >= _SMALL:
+    if numbers.abs().max() >= _SMALLEST_EPOCH:
         style = None
-    elif style not in ("days", "seconds"):  # these are 1970 to 2100 as days; as seconds, all on one day of 1970
-        style = "days" if numbers.between(25569, 73050).all() else "seconds"
+    elif style not in ("days", "seconds"):  # as seconds, such days would all fall on one day of 1970
+        style = "days" if numbers.between(_DAY_1970, _DAY_2100).all() else "seconds"
     if style == "days":
-        numbers = ((numbers - 25569) * 86400).round(3)
-    if not numbers.between(5e9, 5e11).any() and numbers.max() > 5e11:  # two sources may have written the column
+        numbers = ((numbers - _DAY_1970) * 86400).round(3)
+    # Two sources may have written the column, one in seconds and one in a finer unit.
+    if not numbers.between(5e9, 5e11).any() and numbers.max() > 5e11:
         numbers = numbers.mask(numbers.between(5e8, 5e9), numbers * 1000 ** int(np.log10(numbers.max() / 5e8) // 3))
     microseconds = numbers.clip(-1e30, 1e30) * 1e6
     while microseconds.abs().max() > 1e17:  # past the year 5000, so the unit is a finer one
         microseconds /= 1000
-    return Times(pd.Series(microseconds.round().to_numpy(np.int64).view(_UNIT), numbers.index), style)
+    return Times(pd.Series(microseconds.round().to_numpy(np.int64).view(_DTYPE), numbers.index), style)
 
 
 def _to_time(cells: pd.Series, time_format: str | None = None) -> pd.Series:
@@ -150,4 +155,4 @@ def _to_time(cells: pd.Series, time_format: str | None = None) -> pd.Series:
         times = pd.to_datetime(cells, format=time_format, utc=True, errors="coerce", cache=False)
     except (ValueError, TypeError) as error:
         raise SettingError(f"Cannot use time_format {time_format!r}: {error}") from None
-    return times.dt.tz_localize(None).astype(_UNIT)
+    return times.dt.tz_localize(None).astype(_DTYPE)

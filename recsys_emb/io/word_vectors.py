@@ -8,9 +8,8 @@ import gzip
 import re
 import statistics
 import warnings
-import zlib
 from collections.abc import Collection, Iterable, Iterator
-from io import BufferedIOBase, BufferedReader
+from io import BufferedIOBase
 from itertools import chain, islice, takewhile
 from pathlib import Path
 
@@ -20,10 +19,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_emb.errors import DataError, SettingError
-from recsys_emb.io.limits import LONGEST_LINE, Unpacking
+from recsys_emb.io.limits import LONGEST_LINE, decompress
 from recsys_emb.io.paths import PathLike, atomic_write, readable
 
-Row = tuple[int, bytes, bytes | None]  # its number, token and float32 values; None if they are not wanted
+Record = tuple[int, bytes, bytes | None]  # a line's or vector's number, its token, and its float32 values if wanted
+VECTORS_AT_ONCE = 4096  # that are formatted for writing
+_GZIP_MAGIC = b"\x1f\x8b"
+_SPACES = " \t\n\r\v\f"
 
 
 def read_vectors(
@@ -34,7 +36,7 @@ def read_vectors(
     limit: int | None = None,
     encoding: str = "utf-8",
 ) -> pd.DataFrame:
-    """Indexed by word. Of the file's first `limit` rows, those in `only` and the first `spare`."""
+    """Read vectors, indexed by word. Of the first `limit` rows, keep those in `only` and the first `spare`."""
     file = readable(path)
     try:
         wanted = None if only is None else {word.encode(encoding, "backslashreplace") for word in only}
@@ -43,14 +45,15 @@ def read_vectors(
         raise SettingError(f"Unknown encoding {encoding!r}. Name one such as 'utf-8' or 'cp932'.") from None
     try:
         with file.open("rb") as raw:
-            stream = BufferedReader(Unpacking(file, raw, gzip.open)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            # By content, not by extension: such files often have none.
+            stream = decompress(file, raw, "gzip" if raw.peek(2).startswith(_GZIP_MAGIC) else None)
             return _collect(_Reader(file, stream, wanted, spare), limit, encoding)
-    except (OSError, EOFError, zlib.error) as error:
+    except OSError as error:
         raise DataError(f"Cannot read {file}: {error}.") from None
 
 
 class _Reader:
-    """Works out the format from the first lines."""
+    """The records of an open file, in the format that its first lines show."""
 
     def __init__(self, file: Path, stream: BufferedIOBase, wanted: set[bytes] | None, spare: int) -> None:
         self.file, self._stream, self._wanted, self._spare = file, stream, wanted, spare
@@ -59,12 +62,15 @@ class _Reader:
             raise DataError(f"{file} is in UTF-16, and files of word vectors are UTF-8. Save it as that.")
         self._head[:1] = [line.removeprefix(codecs.BOM_UTF8) for line in self._head[:1]]
         rows = [fields for line in self._head if (fields := line.split())]
-        self.count, self.dim, self.binary, self._start = None, 0, False, 0
+        self.count: int | None = None  # of vectors, if the file has a header
+        self.dim = 0
+        self.binary = False
+        self._start = 0  # the first line after any header
         if rows and len(rows[0]) == 2 and all(field.isdigit() and len(field) < 19 for field in rows[0]):
             self.count, self.dim = map(int, rows[0])
             self._start = 1 + [bool(line.split()) for line in self._head].index(True)
             self.binary = len(rows) > 1 and _is_binary(self._head[self._start :], rows[1], self.dim)
-        elif rows:
+        elif rows:  # with no header, the usual count of numbers at the end of a line
             self.dim = min(statistics.multimode(len(list(takewhile(_is_number, row[:0:-1]))) for row in rows))
         if not 0 < self.dim <= LONGEST_LINE // 16:
             raise DataError(
@@ -72,18 +78,19 @@ class _Reader:
                 "A row must be a word and then numbers, with spaces between. Unpack a .zip first."
             )
 
-    def rows(self) -> Iterator[Row]:
+    def records(self) -> Iterator[Record]:
         seen = 0
-        for row in self._records() if self.binary else self._text_rows():
+        records = self._binary_records() if self.binary else self._text_records()
+        for record in records:
             seen += 1
-            yield row
+            yield record
         if self.count not in (None, seen):
             raise DataError(
                 f"{self.file} has {seen:,} vectors, but its header says {self.count:,}. "
                 "If it was cut on purpose, mend the header or pass limit=."
             )
 
-    def place(self, number: int) -> str:
+    def location(self, number: int) -> str:
         return f"{self.file}, {'vector' if self.binary else 'line'} {number}"
 
     def _wants(self, number: int, token: bytes) -> bool:
@@ -92,25 +99,26 @@ class _Reader:
     def _lines(self) -> Iterator[bytes]:
         return iter(lambda: self._stream.readline(LONGEST_LINE), b"")
 
-    def _text_rows(self) -> Iterator[Row]:
+    def _text_records(self) -> Iterator[Record]:
         # Splitting a whole line is most of the cost, so its first piece is looked at before that.
-        heads = self._wanted and {piece for word in self._wanted for piece in word.split()[:1]}
+        heads = {piece for word in self._wanted or () for piece in word.split()[:1]}
         for number, line in islice(enumerate(chain(self._head, self._lines()), 1), self._start, None):
             if not line.strip():
                 continue
-            if heads is not None and number > self._spare and line[:1] != b" " and line.split(None, 1)[0] not in heads:
+            may_skip = self._wanted is not None and number > self._spare and line[:1] != b" "
+            if may_skip and line.split(None, 1)[0] not in heads:
                 yield number, b"", None
                 continue
             token, values = self._split(number, line)
             yield number, token, values if self._wants(number, token) else None
 
     def _split(self, number: int, line: bytes) -> tuple[bytes, bytes]:
-        """From the right, since a token may hold spaces, or be one."""
+        """Split a line into its token and values. It goes from the right, as a token may hold spaces, or be one."""
         token, *fields = line.rsplit(None, self.dim)
         if len(fields) == self.dim - 1 and line[:1].isspace() and _is_number(token):
             token, fields = b" ", [token.strip(), *fields]
         try:
-            if len(fields) < self.dim or any(_is_like(piece, fields) for piece in token.split()[1:]):
+            if len(fields) < self.dim or any(_is_stray_value(piece, fields) for piece in token.split()[1:]):
                 raise ValueError
             with np.errstate(over="ignore"):
                 return token.strip() or token, np.array(fields, "<f4").tobytes()
@@ -118,34 +126,36 @@ class _Reader:
             shown = line.decode(errors="replace").strip()
             remedy = "End its lines with LF or CRLF, not CR." if "\r" in shown else "Mend that line."
             raise DataError(
-                f"{self.place(number)}: expected a word and then {self.dim} numbers, but found "
+                f"{self.location(number)}: expected a word and then {self.dim} numbers, but found "
                 f"{len(line.split())} fields: {shown[:60]!r}. {remedy}"
             ) from None
 
-    def _records(self) -> Iterator[Row]:
-        """A token, a space and the values. Some writers put a newline between records."""
-        buffer, start, size, number = b"".join(self._head[self._start :]), 0, 4 * self.dim, 0
+    def _binary_records(self) -> Iterator[Record]:
+        """Yield records of a token, a space and the values. Some writers put a newline between them."""
+        buffer = b"".join(self._head[self._start :])
+        size = 4 * self.dim
+        start = number = 0
         while True:
             space = buffer.find(b" ", start)
             if 0 <= space < len(buffer) - size:
-                token, start, number = buffer[start:space].lstrip(b"\n"), space + 1 + size, number + 1
-                yield (
-                    number,
-                    token,
-                    buffer[space + 1 : start] if self._wants(number, token) else None,
-                )
+                token = buffer[start:space].lstrip(b"\n")
+                start = space + 1 + size
+                number += 1
+                yield number, token, buffer[space + 1 : start] if self._wants(number, token) else None
             elif len(buffer) - start < LONGEST_LINE and (more := self._stream.read(LONGEST_LINE)):
-                buffer, start = buffer[start:] + more, 0
+                buffer = buffer[start:] + more
+                start = 0
             elif buffer[start:].strip():
-                raise DataError(f"{self.place(number + 1)}: the file is cut short, or is not in word2vec's format.")
+                raise DataError(f"{self.location(number + 1)}: the file is cut short, or is not in word2vec's format.")
             else:
                 return
 
 
 def _collect(reader: _Reader, limit: int | None, encoding: str) -> pd.DataFrame:
     numbers: dict[str, int] = {}
-    values, broken, repeated = bytearray(), [], []
-    for number, token, vector in islice(reader.rows(), limit):
+    values = bytearray()
+    broken, repeated = [], []
+    for number, token, vector in islice(reader.records(), limit):
         if vector is None:
             continue
         word = token.decode(encoding, "backslashreplace")
@@ -158,12 +168,13 @@ def _collect(reader: _Reader, limit: int | None, encoding: str) -> pd.DataFrame:
     matrix = np.frombuffer(values, "<f4").reshape(-1, reader.dim)
     if not np.isfinite(matrix).all():
         number = list(numbers.values())[np.isfinite(matrix).all(1).argmin()]
-        raise DataError(f"{reader.place(number)}: a value is NaN or infinite. Mend it, or remove that word.")
+        raise DataError(f"{reader.location(number)}: a value is NaN or infinite. Mend it, or remove that word.")
     escaped = f"is not valid {encoding}, so its bad bytes are escaped. If you know the right encoding=, pass it"
     for found, fault in ((broken, escaped), (repeated, "is there twice, and its first vector is kept")):
         if found:
-            (number, word), others = found[0], f" So it is for {len(found) - 1:,} more." * (len(found) > 1)
-            warnings.warn(f"{reader.place(number)}: the token {word!r} {fault}.{others}", stacklevel=4)
+            number, word = found[0]
+            others = f" So it is for {len(found) - 1:,} more." if len(found) > 1 else ""
+            warnings.warn(f"{reader.location(number)}: the token {word!r} {fault}.{others}", stacklevel=4)
     return pd.DataFrame(matrix, pd.Index(list(numbers), dtype=str), copy=False)
 
 
@@ -176,40 +187,37 @@ def _is_number(field: bytes) -> bool:
 
 
 def _is_binary(lines: list[bytes], first_row: list[bytes], dim: int) -> bool:
-    """A row of text that is merely malformed must not be taken for floats."""
+    """Whether the lines after a header hold raw floats. A row of text that is merely malformed does not."""
     if len(first_row) >= max(2, dim) and all(map(_is_number, first_row[-dim:])):
         return False
     return not first_row[-1].isascii() or bool(re.search(rb"[\x00-\x08\x0e-\x1f]", b"".join(lines)))
 
 
-def _is_like(piece: bytes, fields: Iterable[bytes]) -> bool:
+def _is_stray_value(piece: bytes, fields: Iterable[bytes]) -> bool:
     """Whether a later piece of a token is really a stray value: `0.25` may be, but hardly the 66 of `route 66`."""
     decimals = [len(field.partition(b".")[2]) for field in fields]
     return _is_number(piece) and len(piece.partition(b".")[2]) >= min(2, statistics.median_low(decimals))
 
 
 def write_vectors(path: PathLike, words: list[str], vectors: np.ndarray, binary: bool | None) -> None:
-    """Left out, `binary` follows the name: `.bin` or `.bin.gz`."""
+    """Write word2vec's format. By default it is `binary` if the name ends in `.bin` or `.bin.gz`."""
     with atomic_write(path) as temporary, temporary.open("wb") as raw:
         name = Path(path).name.lower()
         binary = name.removesuffix(".gz").endswith(".bin") if binary is None else binary
         _check_writable(words, binary)
         with gzip.GzipFile("", "wb", 6, raw, mtime=0) if name.endswith(".gz") else raw as stream:
             stream.write(b"%d %d\n" % vectors.shape)
-            for start in range(0, len(words), 4096):
-                block = vectors[start : start + 4096].astype("<f4")
-                rows = zip(
-                    words[start : start + 4096],
-                    map(bytes, block) if binary else format_vectors(block, " "),
-                    strict=True,
-                )
+            for start in range(0, len(words), VECTORS_AT_ONCE):
+                block = vectors[start : start + VECTORS_AT_ONCE].astype("<f4")
+                encoded = map(bytes, block) if binary else format_vectors(block, " ")
+                rows = zip(words[start : start + VECTORS_AT_ONCE], encoded, strict=True)
                 stream.write(b"".join(b"%b %b\n" % (word.encode(), values) for word, values in rows))
 
 
 def _check_writable(words: list[str], binary: bool) -> None:
-    spaced = [word for word in words if len(word.encode().split()) != 1 or word != word.strip(" \t\n\r\v\f")]
+    spaced = [word for word in words if len(word.encode().split()) != 1 or word != word.strip(_SPACES)]
     for word in spaced:
-        if binary or "\n" in word or not word or (word != " " and word != word.strip(" \t\r\v\f")):
+        if binary or "\n" in word or not word or (word != " " and word != word.strip(_SPACES)):
             raise DataError(f"word2vec's format cannot hold the token {word!r}. Put _ in place of its spaces.")
     if spaced:
         warnings.warn(
@@ -218,7 +226,7 @@ def _check_writable(words: list[str], binary: bool) -> None:
 
 
 def format_vectors(block: np.ndarray, sep: str) -> list[bytes]:
-    """Each value in the fewest digits that give it back exactly."""
+    """Each vector as a line of text, with its values in the fewest digits that give them back exactly."""
     values = pa.array(block.ravel()).cast(pa.string())
     rows = pa.ListArray.from_arrays(np.arange(0, block.size + 1, block.shape[1], dtype=np.int32), values)
     return pc.binary_join(rows, sep).cast(pa.binary()).to_pylist()

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,23 +15,23 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from recsys_emb.errors import SettingError
+from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.excel import write_sheet
 from recsys_emb.io.paths import PathLike, atomic_write, make_folder, writable
-from recsys_emb.io.word_vectors import format_vectors
+from recsys_emb.io.word_vectors import VECTORS_AT_ONCE, format_vectors
 
 FORMATS = (".csv", ".parquet", ".jsonl", ".xlsx")
-ROWS_AT_ONCE = 2**16
-ROLES = ("item", "user")
-CONFIG = "projector_config.pbtxt"
+ROWS_AT_ONCE = 2**16  # that are held as Python objects, to be written as JSON
+_EXPORT_ORDER = ID_ROLES[::-1]  # items first
+_CONFIG_FILE = "projector_config.pbtxt"
 EXPORT_FILES = (
-    *(f"{role}_{end}" for role in ROLES for end in ("vectors.parquet", "vectors.tsv", "metadata.tsv")),
-    CONFIG,
+    *(f"{role}_{end}" for role in _EXPORT_ORDER for end in ("vectors.parquet", "vectors.tsv", "metadata.tsv")),
+    _CONFIG_FILE,
 )
-VECTORS_AT_ONCE = 4096
 
 
 def output_path(path: PathLike) -> Path:
-    """Checks the name before any work is done."""
+    """Check the name of a table to write, before any work is done."""
     file = writable(path)
     if file.suffix.lower() not in FORMATS:
         raise SettingError(f"Cannot tell what format {file} should have. End it with one of: {', '.join(FORMATS)}.")
@@ -40,7 +39,7 @@ def output_path(path: PathLike) -> Path:
 
 
 def part_path(folder: PathLike, number: int, count: int) -> Path:
-    """For one of `count` Parquet files that are read as one table. Parts of an earlier, other count are removed."""
+    """The path of one of `count` Parquet files that make one table. Parts left from another count are removed."""
     if Path(folder).suffix.lower() in set(FORMATS) - {".parquet"}:
         raise SettingError(f"Several processes write a folder of Parquet parts, so it cannot be called {folder}.")
     part = make_folder(folder) / f"part-{number:05}-of-{count:05}.parquet"
@@ -51,30 +50,31 @@ def part_path(folder: PathLike, number: int, count: int) -> Path:
 
 
 def write_table(frame: pd.DataFrame, path: PathLike, raw: bool = False) -> None:
-    """In a `.csv`, text that a spreadsheet would run as a formula gets a leading apostrophe, unless `raw`."""
+    """Write a table. In a `.csv`, text that a spreadsheet would run as a formula gets an apostrophe, unless `raw`."""
     write_runs([frame], path, raw, {})
 
 
-def write_runs(runs: Iterable[pd.DataFrame], path: PathLike, raw: bool, types: Mapping[str, pa.DataType]) -> None:
-    """One table, of which a run of rows is held at a time. `types` settle those of some Parquet columns."""
+def write_runs(chunks: Iterable[pd.DataFrame], path: PathLike, raw: bool, types: Mapping[str, pa.DataType]) -> None:
+    """Write one table, holding one chunk of its rows at a time. `types` fix those of some Parquet columns."""
     suffix = output_path(path).suffix.lower()
     with atomic_write(path) as temporary:
         if suffix == ".parquet":
-            _write_parquet((_as_arrow(run, types) for run in runs), temporary)
+            _write_parquet((_as_arrow(chunk, types) for chunk in chunks), temporary)
         elif suffix == ".xlsx":
-            write_sheet(map(_with_lists_as_json, runs), temporary)
+            write_sheet(map(_with_lists_as_json, chunks), temporary)
         else:
-            exact = runs if raw else map(_escaped, map(_with_lists_as_json, runs))
+            if suffix == ".csv" and not raw:
+                chunks = map(_escape_table, map(_with_lists_as_json, chunks))
             with temporary.open("wb") as file:
-                file.writelines(as_csv(exact) if suffix == ".csv" else _as_json_lines(runs))
+                file.writelines(as_csv(chunks) if suffix == ".csv" else _as_json_lines(chunks))
 
 
-def as_csv(runs: Iterable[pd.DataFrame]) -> Iterator[bytes]:
-    for place, run in enumerate(runs):
-        written = partial(_with_lists_as_json(run).to_csv, index=False, header=not place, lineterminator="\n")
-        text = written()
+def as_csv(chunks: Iterable[pd.DataFrame]) -> Iterator[bytes]:
+    for number, chunk in enumerate(chunks):
+        to_csv = partial(_with_lists_as_json(chunk).to_csv, index=False, header=number == 0, lineterminator="\n")
+        text = to_csv()
         # Unless it ends the lines, a CR may be left bare, and would start a row of its own.
-        yield (written(quoting=csv.QUOTE_NONNUMERIC) if "\r" in text else text).encode()
+        yield (to_csv(quoting=csv.QUOTE_NONNUMERIC) if "\r" in text else text).encode()
 
 
 def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
@@ -85,7 +85,7 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
 
 
 def _as_arrow(frame: pd.DataFrame, types: Mapping[str, pa.DataType]) -> pa.Table:
-    """An unknown ID may be text among integers, and a Parquet column has one type."""
+    # An unknown ID may be text among integers, and a Parquet column has one type.
     mixed = [name for name, column in frame.items() if pd.api.types.infer_dtype(column) == "mixed-integer"]
     mixed += [name for name in frame if types.get(name) == pa.large_string()]
     table = pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "string")), preserve_index=False)
@@ -93,20 +93,24 @@ def _as_arrow(frame: pd.DataFrame, types: Mapping[str, pa.DataType]) -> pa.Table
     return table.cast(pa.schema(fields, table.schema.metadata))
 
 
-def _as_json_lines(runs: Iterable[pd.DataFrame]) -> Iterator[bytes]:
-    """pandas' own writer rounds every number to 15 places."""
+def _as_json_lines(chunks: Iterable[pd.DataFrame]) -> Iterator[bytes]:
+    # Not DuckDB, which turns integer IDs into text if one ID of their column is text, and renames a column `X` that
+    # stands beside `x`. Not pandas, which rounds every number to 15 places.
     encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_json).encode
-    for run in runs:
-        for start in range(0, len(run), ROWS_AT_ONCE):
-            rows = run.iloc[start : start + ROWS_AT_ONCE].copy()
+    for chunk in chunks:
+        for start in range(0, len(chunk), ROWS_AT_ONCE):
+            rows = chunk.iloc[start : start + ROWS_AT_ONCE].copy()
             floats = rows.select_dtypes("floating")
             rows[floats.columns] = floats.where(floats.abs() < math.inf)
-            cells, names = rows.astype(object).where(rows.notna(), None).to_numpy().tolist(), rows.columns.tolist()
+            cells = rows.astype(object).where(rows.notna(), None).to_numpy().tolist()
+            names = rows.columns.tolist()
             yield "".join(encode(dict(zip(names, row, strict=True))) + "\n" for row in cells).encode()
 
 
-def _as_json(cell: Any) -> Any:
-    return cell.isoformat() if hasattr(cell, "isoformat") else cell.tolist() if hasattr(cell, "tolist") else str(cell)
+def _as_json(cell: object) -> object:
+    if hasattr(cell, "isoformat"):
+        return cell.isoformat()
+    return cell.tolist() if hasattr(cell, "tolist") else str(cell)
 
 
 def _with_lists_as_json(frame: pd.DataFrame) -> pd.DataFrame:
@@ -115,50 +119,47 @@ def _with_lists_as_json(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**{name: frame[name].map(encode) for name in lists})
 
 
-def _escaped(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.apply(without_formulas).set_axis(without_formulas(pd.Series(frame.columns)), axis=1)
+def _escape_table(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.apply(_escape_formulas).set_axis(_escape_formulas(pd.Series(frame.columns)), axis=1)
 
 
-def without_formulas(column: pd.Series) -> pd.Series:
+def _escape_formulas(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column) or column.empty:
         return column
-    text = _column_as_text(column)
+    text = column.astype(str).mask(column.isna(), "")
     risky = text.str.match(r"\s*[=+\-@＝＋－＠]|[\t\r]") & ~text.str.fullmatch(r"[+-]?\d+(\.\d+)?")
     return text.mask(risky, "'" + text)
 
 
-def _column_as_text(column: pd.Series) -> pd.Series:
-    return column.astype(str).mask(column.isna(), "")
-
-
 def write_export(path: PathLike, items: pd.DataFrame, names: pd.Index | None, users: pd.DataFrame, raw: bool) -> None:
-    """The frames hold vectors and are indexed by ID. No file is replaced until all are written."""
-    folder, labels = make_folder(path), items.index.to_frame(index=False)
+    """Write vectors, indexed by ID, as Parquet and as projector files. No file is replaced until all are written."""
+    folder = make_folder(path)
+    labels = items.index.to_frame(index=False)
     with ExitStack() as stack:
         files = {name: stack.enter_context(atomic_write(folder / name)) for name in EXPORT_FILES}
-        _write("item", labels if names is None else labels.assign(name=names), items.to_numpy(), files, raw)
-        _write("user", users.index.to_frame(index=False), users.to_numpy(), files, raw)
-        files[CONFIG].write_text("".join(map(_config, ROLES)))
+        _export_role("item", labels if names is None else labels.assign(name=names), items.to_numpy(), files, raw)
+        _export_role("user", users.index.to_frame(index=False), users.to_numpy(), files, raw)
+        files[_CONFIG_FILE].write_text("".join(map(_config, _EXPORT_ORDER)))
 
 
-def _write(role: str, labels: pd.DataFrame, vectors: np.ndarray, files: Mapping[str, Path], raw: bool) -> None:
+def _export_role(role: str, labels: pd.DataFrame, vectors: np.ndarray, files: Mapping[str, Path], raw: bool) -> None:
     column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
     table = pa.Table.from_pandas(labels, preserve_index=False).append_column("vector", column)
     pa.parquet.write_table(table.replace_schema_metadata(), files[f"{role}_vectors.parquet"])
     with files[f"{role}_vectors.tsv"].open("wb") as stream:
         for start in range(0, len(vectors), VECTORS_AT_ONCE):
             stream.writelines(row + b"\n" for row in format_vectors(vectors[start : start + VECTORS_AT_ONCE], "\t"))
-    files[f"{role}_metadata.tsv"].write_bytes(_metadata(labels, raw))
+    files[f"{role}_projector_metadata.tsv"].write_bytes(_projector_metadata(labels, raw))
 
 
-def _metadata(labels: pd.DataFrame, raw: bool) -> bytes:
-    """The projector knows no quoting, and takes the first line for a header only if it has a tab."""
+def _projector_metadata(labels: pd.DataFrame, raw: bool) -> bytes:
+    """The labels as TSV. The projector knows no quoting, and sees a header only if the first line has a tab."""
     cells = labels.astype(str).replace("[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]", " ", regex=True)
-    rows = (cells if raw else cells.apply(without_formulas)).to_numpy().tolist()
-    header = [labels.columns.tolist()] * (labels.shape[1] > 1)
+    rows = (cells if raw else cells.apply(_escape_formulas)).to_numpy().tolist()
+    header = [labels.columns.tolist()] if labels.shape[1] > 1 else []
     return "".join("\t".join(row) + "\n" for row in header + rows).encode()
 
 
 def _config(role: str) -> str:
-    paths = f'tensor_path: "{role}_vectors.tsv" metadata_path: "{role}_metadata.tsv"'
+    paths = f'tensor_path: "{role}_vectors.tsv" metadata_path: "{role}_projector_metadata.tsv"'
     return f'embeddings {{ tensor_name: "{role}s" {paths} }}\n'

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ import xlsxwriter
 
 from recsys_emb import DataError, Recommender, evaluate, ranking_metrics, read_interactions
 
+UUID = "550E8400-E29B-41D4-A716-446655440000"
 TIMES = pd.to_datetime(["2024-03-04 08:26", "2024-03-05 00:00"])
 CLEAN = pd.DataFrame({"user": [1, 2], "item": ["007", "42"], "rating": [4.5, 3], "timestamp": TIMES})
 
@@ -48,7 +50,7 @@ def test_every_format_gives_the_clean_rows(write, tmp_path):
     write(lines, "a.jsonl"), write(lines.replace("\n", "\r\n\r\n"), "windows.JSONL", "utf-16")
     write(gzip.compress(lines.encode()), "a.jsonl.gz")
     for suffix, packing in {"gz": gzip, "bz2": bz2, "xz": lzma}.items():
-        write(packing.compress(CLEAN.to_csv().encode()), f"a[1].csv.{suffix}")
+        write(packing.compress(CLEAN.to_csv().encode()), f"a[1]::b.csv.{suffix}")
     unnamed = CLEAN.set_axis(range(4), axis=1)
     frames = CLEAN, unnamed, unnamed.rename_axis("date"), CLEAN.set_index(["user", "item"])
     for source in (*frames, pl.from_pandas(CLEAN), pa.table(CLEAN), *tmp_path.iterdir()):
@@ -84,10 +86,12 @@ def test_other_tables_serve_wherever_a_dataframe_does(clubs, convert):
     assert Recommender("popular").fit(clubs).recommend(0, only=pl.Series([39])).item_id.tolist() == [39]
 
 
-@pytest.mark.parametrize("users", [[2**64 - 1, 2**64 - 2], [2**63 - 1, 2**63 - 2], ["2024-03-04", "2024-03-05"]])
+@pytest.mark.parametrize(
+    "users", [[2**64 - 1, 2**64 - 2], [2**63 - 1, 2**63 - 2], ["2024-03-04", "2024-03-05"], [UUID]]
+)
 def test_typed_files_keep_ids_exact_beside_a_gap(write, tmp_path, users):
     column = pa.array([*users, None], pa.uint64() if users[0] == 2**64 - 1 else None)
-    pa.parquet.write_table(pa.table({"user": column, "item": [1, 1, 1]}), tmp_path / "a.parquet")
+    pa.parquet.write_table(pa.table({"user": column, "item": [1] * len(column)}), tmp_path / "a.parquet")
     lines = "\n".join(json.dumps({"item": 1} | ({"user": user} if user else {})) for user in [None, *users])
     for path in (tmp_path / "a.parquet", write(lines, "a.jsonl")):
         assert [str(user) for user, _ in contents(path)] == list(map(str, users))
@@ -137,6 +141,14 @@ def test_a_long_id_in_a_spreadsheet_must_be_text(workbook):
 def test_a_file_that_is_not_what_its_name_says(write, name):
     with pytest.raises(DataError, match=name):
         read_interactions(write("user,item\n1,2\n", name))
+
+
+def test_a_zip_archive_is_refused_and_not_read_in_part(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.csv.zip", "w") as archive:
+        archive.writestr("march.csv", "user,item\n1,2\n")
+        archive.writestr("april.csv", "user,item\n3,4\n")
+    with pytest.raises(DataError, match="unzip"):
+        read_interactions(tmp_path / "a.csv.zip")
 
 
 def test_a_packed_file_that_is_cut_short_is_not_read_in_part(write):

@@ -19,10 +19,11 @@ def test_it_is_downloaded_once_with_a_bar_and_fits_as_it_comes(mirror, tmp_path,
     assert Recommender("popular").fit(ratings, items=movies).recommend(1)["name"].tolist() == ["Ring, The"]
 
 
-def test_a_damaged_copy_is_fetched_again(mirror, tmp_path):
+def test_a_damaged_copy_is_fetched_again_and_nothing_is_printed(mirror, tmp_path, capfd):
     (tmp_path / "ml-latest-small.zip").write_bytes(mirror.content[:-1])
     assert len(load_movielens(tmp_path).ratings) == 3
     assert (tmp_path / "ml-latest-small.zip").read_bytes() == mirror.content
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("change", [lambda whole: whole[:99], lambda whole: whole + b"x", lambda _: b"<h1>Log in</h1>"])

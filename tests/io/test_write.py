@@ -83,6 +83,11 @@ def test_json_lines_keep_every_digit_and_hold_no_infinity(tmp_path):
     assert [json.loads(line)["x"] for line in lines] == [0.1 + 0.2, 1.2345678901234567e-10, None, None]
 
 
+def test_json_lines_keep_the_type_of_each_id_and_the_name_of_each_column(tmp_path):
+    write_table(pd.DataFrame({"id": [1, "007"], "ID": 2}), tmp_path / "a.jsonl")
+    assert (tmp_path / "a.jsonl").read_text("utf-8") == '{"id":1,"ID":2}\n{"id":"007","ID":2}\n'
+
+
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_a_full_disk_leaves_the_earlier_results_and_no_other_file(write, full_disk, suffix):
     path = write("earlier", "a" + suffix)
