@@ -6,6 +6,7 @@ the host wait for one. Registering a device cannot be undone, so this file runs 
 
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -26,13 +27,16 @@ from recsys_emb.text import classifier, word_vectors
 _setup_privateuseone_for_python_backend("simulated")
 DEVICE = torch.device("simulated", 0)
 aten = torch.ops.aten
-INDEXING = (aten.index.Tensor, aten.index_put_.default, aten.index_put.default)
+INDEXING = {aten.index.Tensor, aten.index_put_.default, aten.index_put.default}
 
 
 class OnDevice(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
     def __new__(cls, inner):
-        layout = {"strides": inner.stride(), "storage_offset": inner.storage_offset(), "dtype": inner.dtype}
-        wrapper = cls._make_wrapper_subclass(cls, inner.shape, device=DEVICE, **layout)
+        wrapper = cls._make_wrapper_subclass(
+            cls, inner.shape, inner.stride(), inner.storage_offset(), dtype=inner.dtype, device=DEVICE
+        )
         wrapper.inner = inner
         return wrapper
 
@@ -54,37 +58,54 @@ class OnDevice(torch.Tensor):
 class Simulation(TorchDispatchMode):
     in_step = False
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # nothing is compiled here, and torch's guard against that slows every operation
+
     def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
         return dispatch(function, arguments, keywords or {})
 
 
-def mapped(change, kind, node):
-    """As torch's `tree_map_only`, which is slow."""
-    if isinstance(node, dict):
-        return {name: mapped(change, kind, each) for name, each in node.items()}
-    if isinstance(node, tuple | list):
-        return type(node)([mapped(change, kind, each) for each in node])
-    return change(node) if isinstance(node, kind) else node
-
-
 def dispatch(function, arguments, keywords):
-    mapped((tensors := []).append, torch.Tensor, (arguments, keywords))
+    tensors = []
+    inner_arguments = unwrap(arguments, tensors)
+    inner_keywords = {name: unwrap(value, tensors) for name, value in keywords.items()}
     waits = Simulation.in_step and OnDevice in map(type, tensors) and reads_values(function, arguments, keywords)
-    if function in INDEXING and isinstance(arguments[0], OnDevice):  # the indices may be anywhere
+    if function in INDEXING and type(arguments[0]) is OnDevice:  # the indices may be anywhere
         tensors = [arguments[0], *arguments[2:3]]
-    places = {isinstance(tensor, OnDevice) for tensor in tensors if isinstance(tensor, OnDevice) or tensor.ndim}
-    assert len(places) < 2 or function is aten.copy_.default, f"{function} mixes devices"
+    sides = {type(tensor) is OnDevice for tensor in tensors if type(tensor) is OnDevice or tensor.ndim}
+    assert len(sides) < 2 or function is aten.copy_.default, f"{function} mixes devices"
     target = keywords.get("device")
-    lands_on_device = target.type == DEVICE.type if target else True in places
-    crosses = target and places == {not lands_on_device}
+    lands_on_device = target.type == DEVICE.type if target else True in sides
+    crosses = target and sides == {not lands_on_device}
     assert not (waits or (Simulation.in_step and crosses)), f"{function} waits"
-    inner_arguments, inner_keywords = mapped(lambda tensor: tensor.inner, OnDevice, (arguments, keywords))
     if target and lands_on_device:
         inner_keywords["device"] = torch.device("cpu")
     result = function(*inner_arguments, **inner_keywords)
-    if function._schema.is_mutable and function._schema.name.endswith("_"):
+    if is_in_place(function):
         return arguments[0]
-    return keywords.get("out", mapped(OnDevice, torch.Tensor, result) if lands_on_device else result)
+    return keywords.get("out", wrap(result) if lands_on_device else result)
+
+
+def unwrap(node, tensors):
+    """`node` with the CPU's tensors in place of the device's. Every tensor in it is appended to `tensors`."""
+    kind = type(node)
+    if kind is tuple or kind is list:
+        return [unwrap(child, tensors) for child in node]
+    if issubclass(kind, torch.Tensor):
+        tensors.append(node)
+    return node.inner if kind is OnDevice else node
+
+
+def wrap(node):
+    if isinstance(node, tuple | list):
+        return type(node)([wrap(child) for child in node])
+    return OnDevice(node) if isinstance(node, torch.Tensor) else node
+
+
+@cache
+def is_in_place(function):
+    return function._schema.is_mutable and function._schema.name.endswith("_")
 
 
 def reads_values(function, arguments, keywords):
@@ -111,7 +132,7 @@ class Generator(torch.Generator):
 
 
 def eigh(matrix, solve=torch.linalg.eigh):
-    """With signs that do not hang on rounding, so that both devices start from the same patterns."""
+    """With signs that do not hang on rounding, so that both devices start from the same singular vectors."""
     values, vectors = solve(matrix)
     return values, vectors * vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
 
