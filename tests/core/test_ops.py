@@ -46,14 +46,15 @@ def test_a_row_of_the_product_does_not_depend_on_its_batch():
     assert torch.equal(table.dot(left), torch.cat([table.dot(row[None]) for row in left]))
 
 
-def test_the_product_for_processors_with_narrow_vectors(tmp_path):
+def test_the_product_for_processors_with_narrow_vectors(cache):
     code = (
         "import torch; from recsys_emb.core.ops.dense import *; assert LANES == 16;"
         "a, b = torch.randn(13, 9), torch.randn(41, 9); torch.testing.assert_close(DotTable(b).dot(a), a @ b.T);"
         "found = top_k_of_product(a, DotTable(b), 5, torch.ones(41, dtype=bool), Bags.empty(13, 'cpu'))[1];"
         "torch.testing.assert_close(found, (a @ b.T).topk(5).values)"
     )
-    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    # Compiling is most of the time, so the kernels are kept between runs, as the ordinary ones are.
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(cache.mkdir("generic_kernels"))}
     subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True)
 
 
@@ -74,9 +75,8 @@ def test_top_k_equals_a_stable_sort(device, k, floor):
 def test_sparse_product(device, given):
     (left, bags), (right, table) = sparse_matrix(50, 30), sparse_matrix(30, 70)
     out, (factors, norm_factors) = torch.ones(50, 70, device=device), torch.rand(2, 70)
-    add_sparse_product(
-        out, bags.to(device), table.to(device), *(each.to(device) for each in (factors, norm_factors)[:given])
-    )
+    by_column = [each.to(device) for each in (factors, norm_factors)[:given]]
+    add_sparse_product(out, bags.to(device), table.to(device), *by_column)
     product = left @ right
     lengths = (product * norm_factors).norm(dim=1, keepdim=True).clamp(min=1e-30)
     assert_close(out.cpu(), 1 + [product, product * factors, product * factors / lengths][given])

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from recsys_emb import DataError, ModelFileError, NotFittedError, RatingModel, Recommender, SettingError, evaluate
+from recsys_emb.recommend.ratings import bpmf
 
 PAIR = ["user_id", "item_id"]
 ERROR = 0.3
@@ -25,6 +26,13 @@ def pairs(users, items, each):
     random = np.random.default_rng(0)
     rows = [(user, item) for user in range(users) for item in random.permutation(items)[:each]]
     return pd.DataFrame(rows, columns=PAIR).assign(rating=3 + random.normal(0, ERROR, len(rows)))
+
+
+@pytest.fixture
+def few_sweeps(monkeypatch):
+    """For the tests in which accuracy is not the subject."""
+    monkeypatch.setattr(bpmf, "FEWEST_SWEEPS", 15)
+    monkeypatch.setattr(bpmf, "MOST_SWEEPS", 15)
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +66,7 @@ def test_unknown_users_and_items_fall_back_to_the_biases(model, tastes):
     assert nobody == blank == pytest.approx(tastes[0].rating.mean(), abs=0.1)
 
 
+@pytest.mark.usefixtures("few_sweeps")
 def test_predictions_are_an_array_in_the_order_asked_and_within_the_scale(tastes):
     train, test = (rows.assign(rating=rows.rating.round().clip(2, 4)) for rows in tastes)
     model = RatingModel().fit(train)
@@ -94,6 +103,7 @@ def test_times_catch_moods_and_may_be_left_out_of_the_question(write):
     assert model.predict(gap).tolist() == [model.predict(test[PAIR])[0], from_file[1]]
 
 
+@pytest.mark.usefixtures("few_sweeps")
 def test_the_times_of_a_question_are_read_as_those_of_the_fit_were(write, tmp_path):
     rows, random = pairs(100, 60, 40), np.random.default_rng(2)
     sittings = rows.user_id * 4 + rows.index % 4
@@ -125,6 +135,7 @@ def test_features_rate_cold_items_for_cold_users_and_noise_does_no_harm(model, t
         RatingModel().fit(train, items=items.assign(id=items.id + 1000))
 
 
+@pytest.mark.usefixtures("few_sweeps")
 def test_the_latest_rating_of_a_pair_stands():
     rows = pd.DataFrame({"user": 1, "item": "a", "rating": [5, 1], "time": [1_700_000_002, 1_700_000_001]})
     assert RatingModel().fit(rows).predict(rows).tolist() == [5, 5]
@@ -136,6 +147,7 @@ def test_ratings_with_no_error_at_all_give_finite_results():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.usefixtures("few_sweeps")
 def test_a_seed_repeats_and_global_generators_are_left_alone(sample, set_threads, threads):
     set_threads(threads)
     state, path = torch.get_rng_state(), sample / "ratings.csv"
@@ -143,6 +155,7 @@ def test_a_seed_repeats_and_global_generators_are_left_alone(sample, set_threads
     assert first.tolist() == again.tolist() != other.tolist() and torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.usefixtures("few_sweeps")
 def test_a_saved_or_pickled_model_gives_the_same_answers(sample, tmp_path):
     model = RatingModel(device="cpu").fit(sample / "ratings.csv", items=sample / "items.csv")
     model.save(tmp_path / "a.model")
@@ -181,6 +194,7 @@ def test_evaluation_gives_the_errors_of_the_model_and_both_baselines(tastes):
     assert 0.4 < result.gain.low < result.gain.mean < result.gain.high and "lower, beyond chance" in result.verdict
 
 
+@pytest.mark.usefixtures("few_sweeps")
 def test_from_the_command_line(sample, command, clubs, write):
     line = f"evaluate {sample / 'ratings.csv'} --stars --items {sample / 'items.csv'} --split random"
     assert list(json.loads(command(f"{line} --json").out)["table"]["biases"]) == ["rmse", "mae", "ratings"]
