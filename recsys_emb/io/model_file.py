@@ -14,7 +14,6 @@ import pandas as pd
 import pyarrow as pa
 import safetensors
 import safetensors.numpy
-import torch
 
 from recsys_emb import checks, memory
 from recsys_emb.errors import MissingExtraError, ModelFileError, TooLargeError
@@ -149,6 +148,8 @@ class Checkpoint:
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     Checkpoint(f"{folder}/run.checkpoint").save({"epoch": 3})
         """
+        import torch  # slow to import, and model files do not need it
+
         buffer = io.BytesIO()  # writing to a file, torch would hide a full disk behind an error of its own
         torch.save(state, buffer)
         with atomic_write(self.path) as temporary:
@@ -166,6 +167,8 @@ class Checkpoint:
         >>> print(Checkpoint("never-saved.checkpoint").load())
         None
         """
+        import torch
+
         if not self.path.exists():
             return None
         file = readable(self.path)

@@ -149,7 +149,7 @@ def _export_role(role: str, labels: pd.DataFrame, vectors: np.ndarray, files: Ma
     with files[f"{role}_vectors.tsv"].open("wb") as stream:
         for start in range(0, len(vectors), VECTORS_AT_ONCE):
             stream.writelines(row + b"\n" for row in format_vectors(vectors[start : start + VECTORS_AT_ONCE], "\t"))
-    files[f"{role}_projector_metadata.tsv"].write_bytes(_projector_metadata(labels, raw))
+    files[f"{role}_metadata.tsv"].write_bytes(_projector_metadata(labels, raw))
 
 
 def _projector_metadata(labels: pd.DataFrame, raw: bool) -> bytes:
@@ -161,5 +161,5 @@ def _projector_metadata(labels: pd.DataFrame, raw: bool) -> bytes:
 
 
 def _config(role: str) -> str:
-    paths = f'tensor_path: "{role}_vectors.tsv" metadata_path: "{role}_projector_metadata.tsv"'
+    paths = f'tensor_path: "{role}_vectors.tsv" metadata_path: "{role}_metadata.tsv"'
     return f'embeddings {{ tensor_name: "{role}s" {paths} }}\n'

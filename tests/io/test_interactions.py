@@ -291,7 +291,8 @@ def test_real_files_need_no_options(real_data, name, rows, columns, text_items):
 def test_online_retail(real_data):
     path = real_data / "online-retail/transactions.csv.gz"
     read = read_interactions(path, user="CustomerID", item="StockCode", weight="Quantity", time="InvoiceDate")
-    lines = pd.read_csv(path, dtype={"StockCode": str, "InvoiceNo": str}).dropna(subset="CustomerID")
+    lines = pd.read_csv(path, usecols=["CustomerID", "StockCode", "Quantity"], dtype={"StockCode": str})
+    lines = lines.dropna(subset="CustomerID")
     assert read.summary().dropped == {
         "blank user": 541_909 - len(lines),
         "weight of zero or less": sum(lines.Quantity <= 0),

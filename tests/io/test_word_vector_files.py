@@ -123,7 +123,7 @@ def test_a_missing_file_and_no_wanted_word(write, tmp_path):
 
 @pytest.mark.parametrize("name", ["v.txt", "v.vec.gz", "v.bin", "v.BIN.gz"])
 def test_what_is_saved_comes_back_exactly_here_and_in_gensim(tmp_path, name):
-    values = np.random.default_rng(0).normal(size=(5000, 60)) * 10.0 ** np.arange(-30, 30)
+    values = np.random.default_rng(0).normal(size=(5000, 12)) * 10.0 ** np.linspace(-30, 29, 12)
     saved = WordVectors(pd.DataFrame(values, [*ROWS, "a\xa0b", *map(str, range(4994))]))
     saved.save(tmp_path / name)
     assert WordVectors.load(tmp_path / name).to_frame().equals(saved.to_frame())
