@@ -68,7 +68,7 @@ def with_item_vectors(method, device, folder):
     return [model.fit(SAMPLE / "ratings.csv", item_vectors=vectors, freeze=1).update(TODAY).item_vectors()]
 
 
-def with_sampled_rivals_and_repeats(device, folder):
+def with_sampled_negatives_and_repeats(device, folder):
     plays = pd.DataFrame({"user": np.arange(900) // 10, "item": np.arange(900) // 3 * 2 + np.arange(900) % 3 % 2})
     model = Recommender("sequence", dim=4, epochs=1, learning_rate=0.02, loss="softmax", device=device)
     return [model.fit(plays.assign(time=1_700_000_000 + plays.index)).recommend_for([1, 2, 1]).score]
@@ -85,7 +85,9 @@ TEXTS = [f"a {word} text" + " of some length" * (place % 3) for place, word in e
 
 def classified(tower, device, folder):
     vectors = WordVectors({"good": [1.0, 0, 2, 0], "text": [0, 1.0, 0, 0]})
-    model = TextClassifier(tower, vectors=vectors, random_state=0, device=device).fit(TEXTS, [1, 0] * 25)
+    count = 50 if tower == "bag" else 12  # 50 are enough to validate on, which goes the same way for every tower
+    model = TextClassifier(tower, vectors=vectors, random_state=0, device=device)
+    model.fit(TEXTS[:count], [1, 0] * (count // 2))
     model.save(folder / "model")
     model = TextClassifier.load(folder / "model", device=device)
     return [model.predict_proba(["good", ""]), model.transform(["bad news"])]
@@ -117,7 +119,7 @@ JOBS = {
     **{f"{method} with vectors": partial(with_item_vectors, method) for method in ("als", "two-tower")},
     **{tower: partial(classified, tower) for tower in ("bag", "lstm", "transformer")},
     **{method: partial(words, method) for method in ("skip-gram", "cbow")},
-    **{job.__name__: job for job in (with_sampled_rivals_and_repeats, with_renewed_rows, predicted, with_features)},
+    **{job.__name__: job for job in (with_sampled_negatives_and_repeats, with_renewed_rows, predicted, with_features)},
     "embedded for y": partial(embedded, range(50), 1),
     "embedded": partial(embedded, None, 2),
 }

@@ -4,6 +4,7 @@ It finds a forgotten `device=` or `.cpu()` on a machine with no GPU, and anythin
 the host wait for one. Registering a device cannot be undone, so this file runs as a process of its own.
 """
 
+import gc
 import sys
 import tempfile
 from functools import cache
@@ -161,6 +162,7 @@ if __name__ == "__main__":
     shorten(pytest.MonkeyPatch())
     for module in (recommender, model, trainer, classifier, word_vectors, estimators, config):
         module.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
+    gc.freeze()  # or each collection would walk all that was imported
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or JOBS:
             with Simulation():
