@@ -110,7 +110,7 @@ def masked_pool(vectors: Tensor, mask: Tensor, mode: str = "mean", weights: Tens
 def checked_mask(mask: Tensor, shape: torch.Size) -> Tensor:
     if mask.shape != shape or len(shape) != 2:
         raise DataError(
-            f"Expected a batch of (sequences, places) and a mask to match, not {tuple(shape)} and {tuple(mask.shape)}."
+            f"Expected a batch of (sequences, length) and a mask to match, not {tuple(shape)} and {tuple(mask.shape)}."
         )
     return mask.bool()
 
