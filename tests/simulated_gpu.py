@@ -23,7 +23,8 @@ from recsys_emb.core import LSTMTower, trainer
 from recsys_emb.recommend import recommender
 from recsys_emb.recommend.ratings import model
 from recsys_emb.tabular import config
-from recsys_emb.text import classifier, word_vectors
+from recsys_emb.text import model as text_model
+from recsys_emb.text import word_vectors
 
 _setup_privateuseone_for_python_backend("simulated")
 DEVICE = torch.device("simulated", 0)
@@ -160,7 +161,7 @@ if __name__ == "__main__":
     torch.Generator, torch.linalg.eigh, LSTMTower.cell = Generator, eigh, Cell
     trainer.Trainer.step = with_no_wait(trainer.Trainer.step)
     shorten(pytest.MonkeyPatch())
-    for module in (recommender, model, trainer, classifier, word_vectors, estimators, config):
+    for module in (recommender, model, trainer, text_model, word_vectors, estimators, config):
         module.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
     gc.freeze()  # or each collection would walk all that was imported
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""Bringing vectors from elsewhere into the rows of a table."""
+"""Pretrained vectors: checking them, and matching them by key to the rows of a table."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from recsys_emb.errors import DataError
 
 
 class HasFrame(Protocol):
-    """As `WordVectors` is."""
+    """Anything that gives its vectors as a DataFrame indexed by key, as `WordVectors` does."""
 
     def to_frame(self) -> pd.DataFrame: ...
 
@@ -28,7 +28,7 @@ class Coverage:
     """How many of an encoder's values had a pretrained vector."""
 
     total: int
-    missing: tuple  # in row order
+    missing: tuple[int | str, ...]  # the values that had none, in row order
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
@@ -46,43 +46,11 @@ class Coverage:
         return {"found": self.found, "total": self.total, "share": self.share, "missing": list(self.missing)}
 
     def __repr__(self) -> str:
-        examples = ", ".join(map(repr, self.missing[:5])) + ", ..." * (len(self.missing) > 5)
+        examples = ", ".join(map(repr, self.missing[:5]))
+        if len(self.missing) > 5:
+            examples += ", ..."
         counts = f"{self.found:,} of {self.total:,} ({self.share:.1%}) have a pretrained vector"
         return f"{counts}. Missing: {examples}" if self.missing else counts
-
-
-def as_matrix(vectors: Any, keys: pd.Index | None = None) -> Tensor:
-    """A copy of an array or tensor with one vector a row, as float32. `keys` name the rows in errors."""
-    if isinstance(vectors, Tensor):
-        matrix = vectors.detach().to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-    else:
-        try:
-            with np.errstate(over="ignore"):
-                matrix = torch.from_numpy(np.array(vectors, np.float32, order="C"))
-        except (TypeError, ValueError) as error:
-            raise DataError(
-                f"Vectors must be rows of numbers, all of one length ({error}). A table's keys belong in its index."
-            ) from None
-    if matrix.ndim != 2 or 0 in matrix.shape:
-        raise DataError(f"Vectors must have the shape (rows, width), with some of each, not {tuple(matrix.shape)}.")
-    if not matrix.isfinite().all():
-        row = int((~matrix.isfinite()).any(1).nonzero()[0])
-        name = f"in row {row}" if keys is None else f"of {keys.tolist()[row]!r}"
-        raise DataError(f"The vector {name} holds a NaN or an infinity. Mend it, or leave it out.")
-    return matrix
-
-
-def keys_and_matrix(vectors: Any) -> tuple[CategoryEncoder, Tensor]:
-    """The keys and vectors of a DataFrame or Series indexed by key, a dict, or `WordVectors`."""
-    if isinstance(vectors, Mapping | pd.Series):
-        index, rows = pd.Index(list(vectors.keys()), dtype=object), [vector for _, vector in vectors.items()]
-    elif isinstance(vectors, pd.DataFrame) or hasattr(vectors, "to_frame"):
-        rows = vectors if isinstance(vectors, pd.DataFrame) else vectors.to_frame()
-        index = rows.index
-    else:
-        raise DataError(f"Vectors are matched by key, and a {type(vectors).__name__} has none. Pass a DataFrame.")
-    matrix = as_matrix(rows, index)
-    return CategoryEncoder.from_categories(index), matrix
 
 
 @dataclass(frozen=True)
@@ -109,9 +77,53 @@ class PretrainedTable:
                 f"(such as {encoder.categories[:3].tolist()}). A table's keys belong in its index."
             )
         table = matrix[sources.clamp(min=0)]
-        given = table[found]
-        spread = given.std(0, correction=0) if len(given) > 1 else given.square().mean().sqrt()
-        table[~found] = given.mean(0) + spread * torch.randn(int((~found).sum()), table.shape[1], generator=generator)
+        known = table[found]
+        spread = known.std(0, correction=0) if len(known) > 1 else known.square().mean().sqrt()
+        table[~found] = known.mean(0) + spread * torch.randn(int((~found).sum()), table.shape[1], generator=generator)
         table[PADDING] = 0
         missing = encoder.categories[~found[RESERVED:].numpy()]
         return cls(encoder, table, found, Coverage(len(encoder.categories), tuple(missing.tolist())))
+
+    @classmethod
+    def from_matrix(cls, keys: CategoryEncoder, matrix: Tensor, coverage: Coverage) -> Self:
+        """A table of every vector that `keys_and_matrix` gave. The reserved rows are zeros."""
+        weight = torch.cat([matrix.new_zeros(RESERVED, matrix.shape[1]), matrix])
+        return cls(keys, weight, torch.arange(len(weight)) >= RESERVED, coverage)
+
+    @property
+    def dim(self) -> int:
+        return self.weight.shape[1]
+
+
+def as_matrix(vectors: object, keys: pd.Index | None = None) -> Tensor:
+    """A copy of an array or tensor with one vector a row, as float32. `keys` name the rows in errors."""
+    if isinstance(vectors, Tensor):
+        matrix = vectors.detach().to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+    else:
+        try:
+            with np.errstate(over="ignore"):
+                matrix = torch.from_numpy(np.array(vectors, np.float32, order="C"))
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                f"Vectors must be rows of numbers, all of one length ({error}). A table's keys belong in its index."
+            ) from None
+    if matrix.ndim != 2 or 0 in matrix.shape:
+        raise DataError(f"Vectors must have the shape (rows, width), with some of each, not {tuple(matrix.shape)}.")
+    if not matrix.isfinite().all():
+        row = int((~matrix.isfinite()).any(1).nonzero()[0])
+        name = f"in row {row}" if keys is None else f"of {keys.tolist()[row]!r}"
+        raise DataError(f"The vector {name} holds a NaN or an infinity. Mend it, or leave it out.")
+    return matrix
+
+
+def keys_and_matrix(vectors: KeyedVectors) -> tuple[CategoryEncoder, Tensor]:
+    """The keys and vectors of a DataFrame or Series indexed by key, a dict, or `WordVectors`."""
+    if isinstance(vectors, Mapping | pd.Series):
+        index, rows = pd.Index(list(vectors.keys()), dtype=object), [vector for _, vector in vectors.items()]
+    elif isinstance(vectors, pd.DataFrame) or hasattr(vectors, "to_frame"):
+        rows = vectors if isinstance(vectors, pd.DataFrame) else vectors.to_frame()
+        index = rows.index
+    else:
+        raise DataError(f"Vectors are matched by key, and a {type(vectors).__name__} has none. Pass a DataFrame.")
+    matrix = as_matrix(rows, index)
+    return CategoryEncoder.from_categories(index), matrix

@@ -16,91 +16,50 @@ from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.features import tokenizers
-from recsys_emb.features.tokenizers import Tokenizer, Tokens, normalize_text
+from recsys_emb.features.tokenizers import Tokenizer, Tokens, has_large_alphabet, normalize_text, tokenize
 from recsys_emb.io.model_file import State
 
-MOST_NGRAMS = 500_000  # of each kind
-CHUNK = 5_000_000  # characters, whose n-grams are held at once
-FEW_TEXTS = 200
-LONGEST_NGRAM = 5
-
-
-def word_ngrams(tokens: Tokens, sizes: tuple[int, int]) -> Bags:
-    """For each text, its distinct runs of `sizes[0]` to `sizes[1]` tokens. The indices are their hashes."""
-    digests = [hashlib.blake2b(str(word).encode(), digest_size=8).digest() for word in tokens.values.cat.categories]
-    symbols = np.frombuffer(b"".join(digests), "<u8")
-    return _as_bags(tokens.offsets, symbols[tokens.values.cat.codes.to_numpy()], sizes)
-
-
-def character_ngrams(texts: Sequence[str], sizes: tuple[int, int]) -> Bags:
-    """As `word_ngrams`, over the normalised text, spaces included.
-
-    >>> character_ngrams(["ねこねこ", ""], (1, 2)).lengths.tolist()  # ね こ, and ^ね ねこ こね こ$
-    [6, 0]
-    """
-    texts = [normalize_text(text) for text in texts]
-    symbols = np.frombuffer("".join(texts).encode("utf-32-le"), "<u4").astype(np.uint64)
-    return _as_bags(np.cumsum([0, *map(len, texts)]), symbols, sizes)
-
-
-def _as_bags(offsets: np.ndarray, symbols: np.ndarray, sizes: tuple[int, int]) -> Bags:
-    offsets, hashes = _distinct_ngrams(offsets, symbols, *sizes)
-    return Bags(torch.from_numpy(offsets), torch.from_numpy(hashes), torch.ones(len(hashes)))
-
-
-@jit.kernel
-def _distinct_ngrams(offsets: np.ndarray, symbols: np.ndarray, least: int, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each text has a space before and after it, so that its first and last words look like any other."""
-    hashes = np.empty((len(symbols) + 2 * len(offsets)) * (most - least + 1), np.int64)
-    ends, space = np.zeros_like(offsets), np.uint64(32)
-    for text in range(len(offsets) - 1):
-        start, stop, filled = offsets[text], offsets[text + 1], ends[text]
-        for first in range(start - 1, stop if stop > start else start - 1):
-            state = np.uint64(0x243F6A8885A308D3)
-            for place in range(first, min(first + most, stop + 1)):
-                state = (state ^ (symbols[place] if start <= place < stop else space)) * np.uint64(0x9E3779B97F4A7C15)
-                state ^= state >> np.uint64(29)
-                if place - first + 1 >= least and place >= start:
-                    hashes[filled] = np.int64(state)
-                    filled += 1
-        distinct = np.unique(hashes[ends[text] : filled])
-        ends[text + 1] = ends[text] + len(distinct)
-        hashes[ends[text] : ends[text + 1]] = distinct
-    return ends, hashes[: ends[-1]].copy()
+MAX_NGRAMS = 500_000  # in one field
+MAX_NGRAM_SIZE = 5
+CHUNK_CHARACTERS = 5_000_000  # the text whose n-grams are held in memory at once
+FEW_TEXTS = 200  # with fewer, even a character n-gram that only one text has is kept
 
 
 @dataclass(frozen=True)
 class NgramField:
-    """A text's distinct n-grams of `words` or of `characters`. Unknown ones are left out."""
+    """Reads a text as the bag of its distinct n-grams. Unknown ones are left out."""
 
-    unit: str
-    sizes: tuple[int, int]
+    unit: str  # `words` or `characters`
+    sizes: tuple[int, int]  # the smallest n and the largest
     encoder: CategoryEncoder
 
     @classmethod
     def fit(cls, unit: str, texts: Sequence[str], tokenizer: Tokenizer) -> Self:
-        sizes = (1, 2) if unit == "words" else (1, 4) if tokenizers.has_large_alphabet(texts) else (3, 5)
-        least = 1 if unit == "words" or len(texts) < FEW_TEXTS else 2
-        field = cls(unit, sizes, CategoryEncoder(least, by_frequency=True))
-        sample = texts[:: sum(map(len, texts)) // (4 * CHUNK) + 1]
-        commonest = field.encoder.fit(field._hashes(sample, tokenizer).indices.numpy()).categories[:MOST_NGRAMS]
+        if unit == "words":
+            sizes, min_count = (1, 2), 1
+        else:
+            sizes = (1, 4) if has_large_alphabet(texts) else (3, 5)
+            min_count = 1 if len(texts) < FEW_TEXTS else 2
+        field = cls(unit, sizes, CategoryEncoder(min_count, by_frequency=True))
+        sample = texts[:: sum(map(len, texts)) // (4 * CHUNK_CHARACTERS) + 1]
+        commonest = field.encoder.fit(field._hashes(sample, tokenizer).indices.numpy()).categories[:MAX_NGRAMS]
         return replace(field, encoder=CategoryEncoder.from_categories(commonest))
 
-    def rows(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
-        chunks = np.cumsum([len(text) for text in texts]) // CHUNK
+    def transform(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
+        """For each text, the table rows of its known n-grams."""
+        chunks = np.cumsum([len(text) for text in texts]) // CHUNK_CHARACTERS
         cuts = [0, *(np.flatnonzero(np.diff(chunks)) + 1), len(texts)]
-        return Bags.concat([self._known(texts[a:b], tokenizer) for a, b in pairwise(cuts)])
+        return Bags.concat([self._transform_chunk(texts[start:stop], tokenizer) for start, stop in pairwise(cuts)])
 
     def state(self) -> State:
         return {"unit": self.unit, "sizes": list(self.sizes), "hashes": self.encoder.categories.astype("int64")}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        least, most = (checks.whole_number("an n-gram's size", size, most=LONGEST_NGRAM) for size in state["sizes"])
-        return cls(state["unit"], (least, most), CategoryEncoder.from_categories(state["hashes"]))
+        shortest, longest = (checks.whole_number("an n-gram's size", n, most=MAX_NGRAM_SIZE) for n in state["sizes"])
+        return cls(state["unit"], (shortest, longest), CategoryEncoder.from_categories(state["hashes"]))
 
-    def _known(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
+    def _transform_chunk(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
         hashes = self._hashes(texts, tokenizer)
         bags = replace(hashes, indices=torch.from_numpy(self.encoder.transform(hashes.indices.numpy())))
         return bags.where(bags.indices >= RESERVED)
@@ -108,4 +67,51 @@ class NgramField:
     def _hashes(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
         if self.unit == "characters":
             return character_ngrams(texts, self.sizes)
-        return word_ngrams(Tokens.of(map(tokenizers.splitter(tokenizer), texts)), self.sizes)
+        return word_ngrams(tokenize(texts, tokenizer), self.sizes)
+
+
+def word_ngrams(tokens: Tokens, sizes: tuple[int, int]) -> Bags:
+    """For each text, its distinct runs of `sizes[0]` to `sizes[1]` tokens. The indices are their hashes."""
+    digests = [hashlib.blake2b(str(word).encode(), digest_size=8).digest() for word in tokens.values.cat.categories]
+    symbols = np.frombuffer(b"".join(digests), "<u8")
+    return _hash_bags(tokens.offsets, symbols[tokens.values.cat.codes.to_numpy()], sizes)
+
+
+def character_ngrams(texts: Sequence[str], sizes: tuple[int, int]) -> Bags:
+    """The same as `word_ngrams`, for the characters of each normalised text, spaces included.
+
+    >>> character_ngrams(["ねこねこ", ""], (1, 2)).lengths.tolist()  # ね こ, and ^ね ねこ こね こ$
+    [6, 0]
+    """
+    texts = [normalize_text(text) for text in texts]
+    symbols = np.frombuffer("".join(texts).encode("utf-32-le"), "<u4").astype(np.uint64)
+    return _hash_bags(np.cumsum([0, *map(len, texts)]), symbols, sizes)
+
+
+def _hash_bags(offsets: np.ndarray, symbols: np.ndarray, sizes: tuple[int, int]) -> Bags:
+    offsets, hashes = _hash_ngrams(offsets, symbols, *sizes)
+    return Bags(torch.from_numpy(offsets), torch.from_numpy(hashes), torch.ones(len(hashes)))
+
+
+@jit.kernel
+def _hash_ngrams(offsets: np.ndarray, symbols: np.ndarray, min_n: int, max_n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets and distinct hashes of each text's n-grams.
+
+    A text is read with a space before and after it, so that its first and last words look like any other.
+    """
+    hashes = np.empty((len(symbols) + 2 * len(offsets)) * (max_n - min_n + 1), np.int64)
+    ends, space = np.zeros_like(offsets), np.uint64(32)
+    for text in range(len(offsets) - 1):
+        start, stop, filled = offsets[text], offsets[text + 1], ends[text]
+        for first in range(start - 1, stop if stop > start else start - 1):
+            state = np.uint64(0x243F6A8885A308D3)
+            for last in range(first, min(first + max_n, stop + 1)):
+                state = (state ^ (symbols[last] if start <= last < stop else space)) * np.uint64(0x9E3779B97F4A7C15)
+                state ^= state >> np.uint64(29)
+                if last - first + 1 >= min_n and last >= start:
+                    hashes[filled] = np.int64(state)
+                    filled += 1
+        distinct = np.unique(hashes[ends[text] : filled])
+        ends[text + 1] = ends[text] + len(distinct)
+        hashes[ends[text] : ends[text + 1]] = distinct
+    return ends, hashes[: ends[-1]].copy()

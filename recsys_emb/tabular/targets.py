@@ -1,13 +1,14 @@
-"""What is predicted: one of some classes, or a number."""
+"""What is predicted: one of some classes, or a number. Each kind of target has its own encoding and loss."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import pad, softplus
 
 from recsys_emb import checks
 from recsys_emb.errors import DataError
@@ -15,12 +16,13 @@ from recsys_emb.estimators import check_labels, encode_labels, pack_classes, unp
 from recsys_emb.features.cells import measure_of
 from recsys_emb.io.model_file import State
 
-MOST_INTEGER_CLASSES = 20
+MAX_INTEGER_CLASSES = 20  # under `auto`, integers with more distinct values are a number
+STRATUM_SIZE = 20  # rows of a numeric target
 
 
 @dataclass(frozen=True)
-class Classes:
-    """Two classes share one output."""
+class ClassTarget:
+    """One of `values`, learned by log loss. Two classes share one output."""
 
     values: np.ndarray
 
@@ -33,17 +35,17 @@ class Classes:
     def outputs(self) -> int:
         return 1 if len(self.values) == 2 else len(self.values)
 
-    def baseline(self, truth: Tensor) -> Tensor:
-        shares = (truth.bincount() / len(truth)).log()
-        return shares.diff() if self.outputs == 1 else shares
+    def initial_bias(self, labels: Tensor) -> Tensor:
+        log_shares = (labels.bincount() / len(labels)).log()
+        return log_shares.diff() if self.outputs == 1 else log_shares
 
-    def losses(self, outputs: Tensor, truth: Tensor) -> Tensor:
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         if self.outputs == 1:
-            return torch.nn.functional.softplus(outputs[..., 0] * (1 - 2 * truth))
-        return -outputs.log_softmax(-1).gather(-1, truth.expand(outputs.shape[:-1])[..., None])[..., 0]
+            return softplus(outputs[..., 0] * (1 - 2 * labels))
+        return -outputs.log_softmax(-1).gather(-1, labels.expand(outputs.shape[:-1])[..., None])[..., 0]
 
-    def strata(self, truth: Tensor) -> np.ndarray:
-        return truth.numpy()
+    def strata(self, labels: Tensor) -> np.ndarray:
+        return labels.numpy()
 
     def decode(self, outputs: Tensor) -> np.ndarray:
         return pad(outputs, (len(self.values) - self.outputs, 0)).softmax(1).numpy()
@@ -53,33 +55,33 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Number:
-    """Learned as a standard score."""
+class NumberTarget:
+    """A number, learned as a standard score by least squares."""
 
     mean: float
-    spread: float
+    spread: float  # the standard deviation
     outputs = 1
 
     @classmethod
     def fit(cls, column: np.ndarray) -> tuple[Self, Tensor]:
         numbers = pd.to_numeric(pd.Series(column), errors="coerce").to_numpy(np.float64)
         if not np.isfinite(numbers).all():
-            place = np.isfinite(numbers).argmin()
+            row = np.isfinite(numbers).argmin()
             raise DataError(
-                f"y must hold finite numbers, with no infinity or text, and row {place} is {column[place]!r:.60}."
+                f"y must hold finite numbers, with no infinity or text, and row {row} is {column[row]!r:.60}."
             )
         target = cls(float(numbers.mean()), float(numbers.std()))
         return target, torch.from_numpy((numbers - target.mean) / (target.spread or 1)).float()
 
-    def baseline(self, truth: Tensor) -> Tensor:
+    def initial_bias(self, labels: Tensor) -> Tensor:
         return torch.zeros(1)
 
-    def losses(self, outputs: Tensor, truth: Tensor) -> Tensor:
-        return (outputs[..., 0] - truth).square() / 2
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return (outputs[..., 0] - labels).square() / 2
 
-    def strata(self, truth: Tensor) -> np.ndarray:
-        """Runs of like values, so that every fold has its part of the extremes."""
-        return truth.argsort(stable=True).argsort().numpy() // 20
+    def strata(self, labels: Tensor) -> np.ndarray:
+        """Runs of close values, so that every fold has its part of the extremes."""
+        return labels.argsort(stable=True).argsort().numpy() // STRATUM_SIZE
 
     def decode(self, outputs: Tensor) -> np.ndarray:
         return outputs[:, 0].numpy() * self.spread + self.mean
@@ -88,21 +90,21 @@ class Number:
         return dict(vars(self))
 
 
-Target = Classes | Number
-KINDS: dict[str, type[Target]] = {"classes": Classes, "number": Number}
+Target = ClassTarget | NumberTarget
+TARGET_TYPES: dict[str, type[Target]] = {"classes": ClassTarget, "number": NumberTarget}
 
 
-def fit_target(y: Any, row_count: int, kind: str) -> tuple[Target, Tensor]:
-    """Under `auto`, floats are a number, and so are integers with many values. All else is classes."""
+def fit_target(y: ArrayLike, row_count: int, target_type: str) -> tuple[Target, Tensor]:
+    """The target, and `y` encoded for it. Under `auto`, floats and integers with many values are a number."""
     column = check_labels(y, row_count, "row")
-    if checks.one_of("target_type", kind, ("auto", *KINDS)) == "auto":
-        many = pd.api.types.infer_dtype(column) != "integer" or len(pd.unique(column)) > MOST_INTEGER_CLASSES
+    if checks.one_of("target_type", target_type, ("auto", *TARGET_TYPES)) == "auto":
+        is_codes = pd.api.types.infer_dtype(column) == "integer" and len(pd.unique(column)) <= MAX_INTEGER_CLASSES
         is_numeric = measure_of(pd.Series(column)) == "number" and getattr(y, "dtype", None) != "category"
-        kind = "number" if is_numeric and many else "classes"
-    return KINDS[kind].fit(column)
+        target_type = "number" if is_numeric and not is_codes else "classes"
+    return TARGET_TYPES[target_type].fit(column)
 
 
 def target_from_state(state: State) -> Target:
     if "classes" in state:
-        return Classes(unpack_classes(state["classes"]))
-    return Number(*(checks.finite_number(name, state[name]) for name in ("mean", "spread")))
+        return ClassTarget(unpack_classes(state["classes"]))
+    return NumberTarget(checks.finite_number("mean", state["mean"]), checks.finite_number("spread", state["spread"]))

@@ -1,17 +1,20 @@
-"""The public face of text classification: a scikit-learn estimator."""
+"""`TextClassifier`, the scikit-learn estimator of texts."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, TransformerMixin
+from sklearn.utils import Tags
 
-from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.pretrained import Coverage
 from recsys_emb.errors import SettingError
 from recsys_emb.estimators import (
     Estimator,
+    RandomState,
     check_labels,
     class_weights,
     encode_labels,
@@ -19,20 +22,36 @@ from recsys_emb.estimators import (
     seed_from,
     unpack_classes,
 )
-from recsys_emb.features.tokenizers import Tokenizer, as_texts, check_tokenizer, splitter
+from recsys_emb.features.tokenizers import Tokenizer, as_texts, check_tokenizer, get_tokenizer
 from recsys_emb.io.model_file import State
 from recsys_emb.io.paths import PathLike
-from recsys_emb.text.model import Options, TextModel
+from recsys_emb.text.model import TextConfig, TextModel
 from recsys_emb.text.word_vectors import WordVectors
+
+TextColumn: TypeAlias = Iterable[str | None] | pd.DataFrame
 
 
 class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  # type: ignore[misc]
     """Classifies strings, in English, Japanese or another language.
 
-    `tower` is `bag` (word and character n-grams), `mean`, `lstm`, `gru` or `transformer`. `vectors`, a path or
-    `WordVectors`, starts the word table, and `freeze` holds it still for good, never, or for a number of epochs.
-    `tokenizer` is `words`, `characters`, `ja` or a function. All but `bag` read a text's first `max_length` tokens.
-    Held-out texts choose the number of `epochs`. `class_weight` leans a little to rare classes unless it is None.
+    Args:
+        tower: `bag` (word and character n-grams), `mean`, `lstm`, `gru` or `transformer`.
+        dim: The width of the tables. `auto` follows `vectors`, or else the vocabulary and the number of classes.
+        vectors: A path or `WordVectors`, to start the word table.
+        freeze: True, False, or the epochs for which `vectors` stand still. `auto` is 1 with under 2,000 texts.
+        tokenizer: `words`, `characters`, `ja` or a function. `auto` goes by the script.
+        max_length: How many of a text's tokens are read in order. N-grams come from the whole text.
+        epochs: The number of passes. Under `auto`, held-out texts choose it and calibrate the probabilities.
+        class_weight: `auto` leans a little to rare classes. Or `balanced`, a dict, or None for true probabilities.
+        random_state: A seed or `RandomState`.
+        device: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+        progress: Whether to show a progress bar. By default, only on a terminal or in a notebook.
+
+    Attributes:
+        classes_: The sorted classes.
+        tokenizer_, dim_, epochs_: What `auto` came to.
+        history_: The losses of each epoch.
+        coverage_: Which of the training texts' words had a pretrained vector, or None.
 
     >>> texts = ["とても良い", "良い品です", "とても悪い", "悪い品です"]
     >>> model = TextClassifier(random_state=0).fit(texts, [1, 1, 0, 0])
@@ -53,7 +72,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         max_length: int = 256,
         epochs: int | str = "auto",
         class_weight: str | Mapping[Any, float] | None = "auto",
-        random_state: Any = None,
+        random_state: RandomState = None,
         device: str | torch.device = "auto",
         progress: bool | None = None,
     ) -> None:
@@ -69,40 +88,103 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         self.device = device
         self.progress = progress
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """`X` is strings, in a list or one column. A missing one counts as empty."""
+    def fit(self, X: TextColumn, y: ArrayLike) -> Self:
+        """Learn to classify texts.
+
+        Args:
+            X: Strings, in a list or one column. A missing one counts as empty.
+            y: The class of each.
+
+        Returns:
+            The classifier itself.
+
+        Raises:
+            DataError, SettingError: If the data, or a parameter, cannot be used.
+
+        >>> TextClassifier(epochs=1).fit(["good", "bad"], ["yes", "no"]).classes_.tolist()
+        ['no', 'yes']
+        """
         texts = as_texts(X)
-        options, device = Options.checked(self.get_params(deep=False), len(texts)), resolve_device(self.device)
+        config = TextConfig.from_parameters(self.get_params(deep=False), len(texts))
         classes, codes = encode_labels(check_labels(y, len(texts), "text"))
         weights = class_weights(self.class_weight, classes, codes)
         seed = seed_from(self.random_state)
-        tokenizer = options.tokenizer_for(texts)
-        model = TextModel.fit(texts, torch.from_numpy(codes), tokenizer, options, seed, device, self.progress)
-        # Weighing a class in the loss comes to the same as this, but would overfit its few texts.
-        model.network.head.bias.detach().add_(torch.from_numpy(np.log(weights)).float().to(device))
-        return self._set_model(model, classes, tokenizer, device)
+        tokenizer = config.tokenizer_for(texts)
+        model = TextModel.fit(texts, torch.from_numpy(codes), tokenizer, config, seed)
+        # Weighting a class in the loss comes to the same as this, but would overfit its few texts.
+        model.network.head.bias.detach().add_(torch.from_numpy(np.log(weights)).float().to(config.device))
+        return self._set_model(model, classes, tokenizer, config.device)
 
-    def predict(self, X: Any) -> np.ndarray:
-        best = self.predict_proba(X).argmax(1)
+    def predict(self, X: TextColumn) -> np.ndarray:
+        """Predict the class of each text.
+
+        Args:
+            X: Strings, as for `fit`.
+
+        Returns:
+            For each text, the likeliest of `classes_`.
+
+        >>> TextClassifier(epochs=5, random_state=0).fit(["good", "bad"], ["yes", "no"]).predict(["very good"]).tolist()
+        ['yes']
+        """
+        best = self.predict_proba(X).argmax(1)  # first, since it raises NotFittedError
         return self.classes_[best]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """One column for each of `classes_`."""
+    def predict_proba(self, X: TextColumn) -> np.ndarray:
+        """Predict the probability of each class.
+
+        Args:
+            X: Strings, as for `fit`.
+
+        Returns:
+            A matrix with one column for each of `classes_`.
+
+        >>> TextClassifier(epochs=1).fit(["good", "bad"], [1, 0]).predict_proba(["fine"]).shape
+        (1, 2)
+        """
         return self._model.logits(as_texts(X), self.tokenizer_).double().softmax(1).numpy()
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The vector of each text, from which it is classified. An empty text gives zeros."""
+    def transform(self, X: TextColumn) -> np.ndarray:
+        """Give the vector from which each text is classified.
+
+        Args:
+            X: Strings, as for `fit`.
+
+        Returns:
+            A matrix with one row for each text. An empty text gives zeros.
+
+        >>> TextClassifier(dim=8, epochs=1).fit(["good", "bad"], [1, 0]).transform(["fine"]).shape
+        (1, 8)
+        """
         return self._model.vectors(as_texts(X), self.tokenizer_).numpy()
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
+        """Name the columns of `transform`.
+
+        Args:
+            input_features: Ignored; scikit-learn passes it.
+
+        Returns:
+            An array of strings.
+
+        >>> TextClassifier(dim=2, epochs=1).fit(["good", "bad"], [1, 0]).get_feature_names_out().tolist()
+        ['text_0', 'text_1']
+        """
         return np.array([f"text_{column}" for column in range(self._model.network.head.in_features)], object)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.one_d_array = True
         tags.input_tags.two_d_array = False
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+    def _set_model(self, model: TextModel, classes: np.ndarray, tokenizer: Tokenizer, device: torch.device) -> Self:
+        self._fitted, self._device = model, device
+        self.classes_, self.tokenizer_ = classes, tokenizer
+        self.dim_, self.epochs_, self.history_ = model.network.dim, model.epochs, model.history
+        self.coverage_: Coverage | None = model.coverage
+        return self
 
     def _model_state(self) -> State:
         tokenizer = None if callable(self.tokenizer_) else self.tokenizer_  # a pickle keeps it as an attribute
@@ -120,11 +202,4 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
             )
 
     def _check_loaded(self) -> None:
-        splitter(check_tokenizer(self.tokenizer_))  # it may need an extra
-
-    def _set_model(self, model: TextModel, classes: np.ndarray, tokenizer: Tokenizer, device: torch.device) -> Self:
-        self._fitted, self._device = model, device
-        self.classes_, self.tokenizer_ = classes, tokenizer
-        self.dim_, self.epochs_, self.history_ = model.network.dim, model.epochs, model.history
-        self.coverage_: Coverage | None = model.coverage
-        return self
+        get_tokenizer(check_tokenizer(self.tokenizer_))  # it may need an extra

@@ -1,7 +1,7 @@
-"""A fitted text model: how it is made from texts, and its saved state."""
+"""A text classifier's checked parameters and its fitted model: how that is made from texts, and its saved state."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from typing import Any, Self
 
@@ -9,27 +9,26 @@ import torch
 from torch import Tensor
 
 from recsys_emb import checks
-from recsys_emb.core.devices import build_for_training, load_network
+from recsys_emb.core.devices import build_for_training, load_network, resolve_device
 from recsys_emb.core.layers import suggest_dim
-from recsys_emb.core.pretrained import Coverage
+from recsys_emb.core.pretrained import Coverage, PretrainedTable
 from recsys_emb.errors import SettingError
-from recsys_emb.estimators import History
-from recsys_emb.features import tokenizers
+from recsys_emb.estimators import History, is_auto, whole_number_or_auto
 from recsys_emb.features.ngrams import NgramField
-from recsys_emb.features.tokenizers import Tokenizer
+from recsys_emb.features.tokenizers import Tokenizer, check_tokenizer, resolve_tokenizer
 from recsys_emb.io.model_file import State
-from recsys_emb.text.fields import Field, GivenWords, Texts, TokenField, in_batches
-from recsys_emb.text.network import Network, bag_width, start
-from recsys_emb.text.training import RECIPES, Fitting
+from recsys_emb.text.fields import EncodedTexts, Field, TokenField, align_words, apply_in_batches, encode_texts
+from recsys_emb.text.network import TextNetwork, bag_width
+from recsys_emb.text.training import HYPERPARAMETERS, TextTrainer
 from recsys_emb.text.word_vectors import WordVectors
 
-TOWERS = tuple(RECIPES)
+TOWERS = tuple(HYPERPARAMETERS)
 FEW_TEXTS = 2000  # with fewer, pretrained vectors are frozen for an epoch; with more, that only slowed the learning
 
 
 @dataclass(frozen=True)
-class Options:
-    """None stands for an `auto` that only fitting can settle."""
+class TextConfig:
+    """The checked parameters of one fit. None stands for an `auto` that only fitting can settle."""
 
     tower: str
     dim: int | None
@@ -38,83 +37,86 @@ class Options:
     tokenizer: Tokenizer
     max_length: int
     epochs: int | None
+    device: torch.device
+    progress: bool | None
 
     @classmethod
-    def checked(cls, given: Mapping[str, Any], text_count: int) -> Self:
-        auto = {name for name, value in given.items() if isinstance(value, str) and value == "auto"}
-        if not isinstance(given["vectors"], str | PathLike | WordVectors | None):
+    def from_parameters(cls, parameters: Mapping[str, Any], text_count: int) -> Self:
+        vectors, freeze = parameters["vectors"], parameters["freeze"]
+        if not isinstance(vectors, str | PathLike | WordVectors | None):
             raise SettingError(
-                f"vectors must be a path or WordVectors, not a {type(given['vectors']).__name__}. "
+                f"vectors must be a path or WordVectors, not a {type(vectors).__name__}. "
                 "WordVectors(...) takes a DataFrame or a dict."
             )
+        if is_auto(freeze):
+            freeze = 1 if text_count < FEW_TEXTS else False
         return cls(
-            checks.one_of("tower", given["tower"], TOWERS),
-            None if "dim" in auto else checks.whole_number("dim", given["dim"], most=checks.LARGEST_DIM),
-            given["vectors"],
-            checks.freeze_setting(int(text_count < FEW_TEXTS) if "freeze" in auto else given["freeze"]),
-            tokenizers.check_tokenizer(given["tokenizer"]),
-            checks.whole_number("max_length", given["max_length"], most=10_000),
-            None if "epochs" in auto else checks.whole_number("epochs", given["epochs"]),
+            checks.one_of("tower", parameters["tower"], TOWERS),
+            whole_number_or_auto("dim", parameters["dim"], checks.LARGEST_DIM),
+            vectors,
+            checks.freeze_setting(freeze),
+            check_tokenizer(parameters["tokenizer"]),
+            checks.whole_number("max_length", parameters["max_length"], most=10_000),
+            whole_number_or_auto("epochs", parameters["epochs"]),
+            resolve_device(parameters["device"]),
+            parameters["progress"],
         )
 
     def tokenizer_for(self, texts: Sequence[str]) -> Tokenizer:
-        return tokenizers.resolve_tokenizer(self.tokenizer, texts, needs_words=self.vectors is not None)
+        return resolve_tokenizer(self.tokenizer, texts, needs_words=self.vectors is not None)
 
 
 @dataclass(frozen=True)
 class TextModel:
-    fields: Mapping[str, Field]
-    network: Network
+    """Everything that `fit` learned."""
+
+    fields: Mapping[str, Field]  # `tokens`, or `words` and `characters`, or all three
+    network: TextNetwork
     epochs: int
     history: History
     coverage: Coverage | None
 
     @classmethod
-    def fit(
-        cls,
-        texts: Sequence[str],
-        labels: Tensor,
-        tokenizer: Tokenizer,
-        options: Options,
-        seed: int,
-        device: torch.device,
-        progress: bool | None,
-    ) -> Self:
-        class_count = int(labels.max()) + 1
+    def fit(cls, texts: Sequence[str], labels: Tensor, tokenizer: Tokenizer, config: TextConfig, seed: int) -> Self:
         fields: dict[str, Field] = {}
-        given = None
-        if options.tower != "bag" or options.vectors is not None:
-            tokens = TokenField.fit(texts, tokenizer, options.max_length)
-            given = None if options.vectors is None else GivenWords.of(options.vectors, tokens, tokenizer)
-            fields["tokens"] = given.field if given else tokens
-        if options.tower == "bag":
+        pretrained = None
+        if config.tower != "bag" or config.vectors is not None:
+            tokens = TokenField.fit(texts, tokenizer, config.max_length)
+            if config.vectors is not None:
+                pretrained = align_words(config.vectors, tokens.encoder, tokenizer)
+                tokens = replace(tokens, encoder=pretrained.encoder)
+            fields["tokens"] = tokens
+        if config.tower == "bag":
             fields |= {unit: NgramField.fit(unit, texts, tokenizer) for unit in ("words", "characters")}
-        dim = _width(options, fields, given, class_count)
+        class_count = int(labels.max()) + 1
+        dim = _choose_width(config, fields, pretrained, class_count)
 
-        def build(texts: Texts, labels: Tensor) -> Network:
-            network = build_for_training(lambda: Network(options.tower, fields, dim, class_count), device)
-            return start(network, texts, labels, given, options.freeze)
+        def build(texts: EncodedTexts, labels: Tensor) -> TextNetwork:
+            network = build_for_training(lambda: TextNetwork(config.tower, fields, dim, class_count), config.device)
+            network.initialize(texts, labels, pretrained, config.freeze)
+            return network
 
-        fitting = Fitting(
-            build, _read(texts, fields, tokenizer), labels, RECIPES[options.tower], seed, device, progress
+        encoded = encode_texts(texts, fields, tokenizer)
+        trainer = TextTrainer(
+            build, encoded, labels, HYPERPARAMETERS[config.tower], seed, config.device, config.progress
         )
-        return cls(fields, *fitting.run(options.epochs), given.coverage if given else None)
+        return cls(fields, *trainer.fit(config.epochs), pretrained.coverage if pretrained else None)
 
     def logits(self, texts: Sequence[str], tokenizer: Tokenizer) -> Tensor:
-        return in_batches(self.network, _read(texts, self.fields, tokenizer), self.network.device)
+        return apply_in_batches(self.network, encode_texts(texts, self.fields, tokenizer), self.network.device)
 
     def vectors(self, texts: Sequence[str], tokenizer: Tokenizer) -> Tensor:
-        return in_batches(self.network.vectors, _read(texts, self.fields, tokenizer), self.network.device)
+        return apply_in_batches(self.network.vectors, encode_texts(texts, self.fields, tokenizer), self.network.device)
 
     def state(self) -> State:
         return {
             "fields": {name: field.state() for name, field in self.fields.items()},
             "tower": self.network.kind,
             "dim": self.network.dim,
-            "weights": {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()},
+            "weights": {name: tensor.cpu() for name, tensor in self.network.state_dict().items()},
             "epochs": self.epochs,
             "history": self.history,
-            "coverage": self.coverage and asdict(self.coverage),
+            "coverage": asdict(self.coverage) if self.coverage else None,
         }
 
     @classmethod
@@ -124,20 +126,20 @@ class TextModel:
             for name, saved in state["fields"].items()
         }
         class_count = len(state["classes"]["values"])
-        network = load_network(lambda: Network(state["tower"], fields, state["dim"], class_count), state["weights"])
-        coverage = state["coverage"] and Coverage.from_state(state["coverage"])
+        network = load_network(lambda: TextNetwork(state["tower"], fields, state["dim"], class_count), state["weights"])
+        coverage = Coverage.from_state(state["coverage"]) if state["coverage"] else None
         return cls(fields, network.to(device).eval(), state["epochs"], state["history"], coverage)
 
 
-def _read(texts: Sequence[str], fields: Mapping[str, Field], tokenizer: Tokenizer) -> Texts:
-    return {name: field.rows(texts, tokenizer) for name, field in fields.items()}
-
-
-def _width(options: Options, fields: Mapping[str, Field], given: GivenWords | None, class_count: int) -> int:
-    if given is not None:
-        if options.dim not in (None, width := given.table.shape[1]):
-            raise SettingError(f"dim is {options.dim}, but the vectors are {width} wide. Leave dim out.")
-        return width
-    if options.dim is not None or options.tower == "bag":
-        return options.dim or bag_width(class_count)
+def _choose_width(
+    config: TextConfig, fields: Mapping[str, Field], pretrained: PretrainedTable | None, class_count: int
+) -> int:
+    if pretrained is not None:
+        if config.dim not in (None, pretrained.dim):
+            raise SettingError(f"dim is {config.dim}, but the vectors are {pretrained.dim} wide. Leave dim out.")
+        return pretrained.dim
+    if config.dim is not None:
+        return config.dim
+    if config.tower == "bag":
+        return bag_width(class_count)
     return max(suggest_dim(len(fields["tokens"].encoder), words=True), min(2 * class_count, 256))

@@ -1,4 +1,9 @@
-"""A classifier's network, with a tower for each field and a linear head, and its first weights."""
+"""A text classifier's network: a tower for each field, and a linear head.
+
+The bag of n-grams follows fastText (Joulin et al., "Bag of Tricks for Efficient Text Classification", 2017), as do the
+subwords (Bojanowski et al., "Enriching Word Vectors with Subword Information", 2017). The names of the modules'
+attributes are keys of the model file.
+"""
 
 import sys
 from collections.abc import Mapping
@@ -11,77 +16,70 @@ from torch.nn import functional
 from recsys_emb.core.encoder import PADDING, UNKNOWN
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.ops.bags import Bags, safe_divide
+from recsys_emb.core.pretrained import PretrainedTable
 from recsys_emb.core.towers import GRUTower, LSTMTower, PoolingTower, TransformerTower
-from recsys_emb.text.fields import Field, GivenWords, PaddedSequences, Texts, TokenField
+from recsys_emb.text.fields import EncodedTexts, Field, PaddedSequences, TokenField
 
-SMOOTHING = 2.0  # made-up occurrences of each feature, shared among the classes as all features are
-FLOOR = 0.01
 DROPOUT, TRANSFORMER_DROPOUT, WORD_DROPOUT = 0.3, 0.1, 0.2
-SPELLING_WEIGHT = 0.5
-NGRAM_SPREAD, TOKEN_SPREAD, GIVEN_SPREAD = 0.1, 0.05, 1.5
+SUBWORD_WEIGHT = 0.5  # beside a token's own row
+NGRAM_INIT_STD, TOKEN_INIT_STD, PRETRAINED_STD = 0.1, 0.05, 1.5
+SMOOTHING = 2.0  # made-up occurrences of each n-gram, shared among the classes as all n-grams are
+MIN_DIVERGENCE = 0.01**2  # so that an n-gram which leans to no class still counts a little
 
 
-def relevance(bags: Bags, labels: Tensor, row_count: int, class_count: int) -> Tensor:
-    """By row: high for a feature that is rare, and that leans to some classes. No bag may hold a row twice.
-
-    It is √(inverse document frequency x the divergence of the feature's classes from an even spread), with every
-    class first brought to one size. For two classes that is much like the ratio of naive Bayes.
-    """
-    classes = labels[bags.owners]
-    pairs, counts = (bags.indices * class_count + classes).unique(return_counts=True)
-    rows = pairs // class_count
-    masses = SMOOTHING + counts.double() * len(classes) / classes.bincount(minlength=class_count)[pairs % class_count]
-
-    def by_row(values: Tensor, for_an_absent_class: Tensor) -> Tensor:
-        return (for_an_absent_class * class_count).repeat(row_count).index_add_(0, rows, values - for_an_absent_class)
-
-    absent = masses.new_tensor(SMOOTHING)
-    totals = by_row(masses, absent)
-    divergence = by_row(masses.xlogy(masses), absent.xlogy(absent)) / totals - (totals / class_count).log()
-    frequencies = bags.indices.bincount(minlength=row_count)
-    rarity = 1 + ((1 + len(bags)) / (1 + frequencies)).log()
-    return ((divergence.clamp(min=FLOOR**2) * rarity).sqrt() * (frequencies > 0)).float()
-
-
-class Network(nn.Module):
+class TextNetwork(nn.Module):
     """The n-gram towers' vectors are summed, and set beside that of the tokens. Either kind may be absent.
 
-    As built here it has only its shapes: `start` gives it first values, or a model file its last.
+    A new network has only its shapes. Its weights come from `initialize`, or from a model file.
     """
 
     def __init__(self, kind: str, fields: Mapping[str, Field], dim: int, class_count: int) -> None:
         super().__init__()
         self.kind, self.dim = kind, dim
-        tokens, ngrams = fields.get("tokens"), {name: each for name, each in fields.items() if name != "tokens"}
+        tokens = fields.get("tokens")
         self.tokens = TokenTower(kind, tokens, dim, class_count) if isinstance(tokens, TokenField) else None
-        self.ngram_dim = 0 if not ngrams else dim if self.tokens is None else bag_width(class_count)
-        self.ngrams = nn.ModuleDict(
-            {name: NgramTower(len(each.encoder), self.ngram_dim) for name, each in ngrams.items()}
-        )
-        self.dropout = nn.Dropout(0 if ngrams else DROPOUT)
+        row_counts = {name: len(field.encoder) for name, field in fields.items() if name != "tokens"}
+        self.ngram_dim = 0
+        if row_counts:
+            self.ngram_dim = dim if self.tokens is None else bag_width(class_count)
+        self.ngrams = nn.ModuleDict({name: NgramTower(count, self.ngram_dim) for name, count in row_counts.items()})
+        self.dropout = nn.Dropout(0 if row_counts else DROPOUT)
         self.head = nn.Linear(self.ngram_dim + (self.tokens.tower.output_dim if self.tokens else 0), class_count)
 
     @property
     def device(self) -> torch.device:
         return self.head.weight.device
 
-    def vectors(self, texts: Texts) -> Tensor:
+    def vectors(self, texts: EncodedTexts) -> Tensor:
         pieces = [] if self.tokens is None else [self.tokens(texts["tokens"])]
         if self.ngrams:
             pieces.insert(0, torch.stack([tower(texts[name]) for name, tower in self.ngrams.items()]).sum(0))
         return torch.cat(pieces, 1)
 
-    def forward(self, texts: Texts) -> Tensor:
+    def forward(self, texts: EncodedTexts) -> Tensor:
         return self.head(self.dropout(self.vectors(texts)))
 
-
-def bag_width(class_count: int) -> int:
-    """A bag is linear, so it gains nothing from more dimensions than classes. The rest serve `transform`."""
-    return min(256, max(32, class_count + 16))
+    @torch.no_grad()
+    def initialize(
+        self, texts: EncodedTexts, labels: Tensor, pretrained: PretrainedTable | None, freeze: bool | int
+    ) -> None:
+        """Draw the first weights, with torch's global generator. They predict about the share of each class."""
+        class_count = self.head.out_features
+        self.head.bias.copy_((labels.bincount(minlength=class_count).clamp(min=0.5) / len(labels)).log())
+        if self.ngrams:
+            # Rows are random only in the head's null space: texts that share n-grams lie close, at no cost in noise.
+            basis = nn.init.orthogonal_(torch.empty(class_count, self.ngram_dim))
+            self.head.weight.zero_()[:, : self.ngram_dim] = basis
+            for name, tower in self.ngrams.items():
+                table = tower.get_parameter("table.weight").normal_(std=NGRAM_INIT_STD)
+                table.sub_(table @ basis.T @ basis)
+                tower.get_buffer("relevance").copy_(relevance(texts[name], labels, len(table), class_count))
+        if self.tokens is not None:
+            self.tokens.initialize(pretrained, freeze)
 
 
 class NgramTower(nn.Module):
-    """A text's n-grams, weighed by their relevance. The weights have unit length, however long the text."""
+    """The sum of a text's n-grams, weighted by their relevance. The weights have unit length, however long the text."""
 
     relevance: Tensor
 
@@ -91,76 +89,78 @@ class NgramTower(nn.Module):
         self.register_buffer("relevance", torch.ones(row_count))
 
     def forward(self, bags: Bags) -> Tensor:
-        return _weighted(self.table, bags, self.relevance.index_select(0, bags.indices))
+        return _normalized_sums(self.table, bags, self.relevance.index_select(0, bags.indices))
 
 
 class TokenTower(nn.Module):
-    """A token's vector is its own row, which training hides now and then, plus the bag of its spelling."""
+    """Pools a text's tokens. A token's vector is its own row, which word dropout may hide, plus its subwords'."""
 
-    spelled: Tensor  # by row: how much the spelling counts
+    spelled: Tensor  # by row: the weight of the token's subwords
 
     def __init__(self, kind: str, field: TokenField, dim: int, class_count: int) -> None:
         super().__init__()
         table = Embedding(len(field.encoder), dim, PADDING, init="zeros")
-        self.spelling = EmbeddingBag(len(field.spelling.encoder), dim, mode="sum", init="zeros")
-        self.register_buffer("spelled", torch.full((len(field.encoder),), SPELLING_WEIGHT))
+        self.spelling = EmbeddingBag(len(field.subwords.encoder), dim, mode="sum", init="zeros")
+        self.register_buffer("spelled", torch.full((len(field.encoder),), SUBWORD_WEIGHT))
         self.tower: PoolingTower
         if kind == "transformer":
             self.tower = TransformerTower(
                 table, layers=1, positions="learned", max_length=field.max_length, dropout=TRANSFORMER_DROPOUT
             )
         elif kind in ("lstm", "gru"):
-            hidden = min(256, max(64, dim // 2, class_count))
-            self.tower = (LSTMTower if kind == "lstm" else GRUTower)(table, hidden, dropout=DROPOUT)
+            hidden_dim = min(256, max(64, dim // 2, class_count))
+            self.tower = (LSTMTower if kind == "lstm" else GRUTower)(table, hidden_dim, dropout=DROPOUT)
         else:
             self.tower = PoolingTower(table, dropout=DROPOUT)
 
-    @property
-    def table(self) -> Embedding:
-        return cast(Embedding, self.tower.table)
+    def initialize(self, pretrained: PretrainedTable | None, freeze: bool | int) -> None:
+        """A word with no vector starts near zero, so that its subwords stand for it until it has learned."""
+        table = cast(Embedding, self.tower.table)
+        table.weight.normal_(std=TOKEN_INIT_STD)
+        table.weight[PADDING] = 0
+        if pretrained is not None:
+            table.weight[pretrained.found] = PRETRAINED_STD * pretrained.weight[pretrained.found]
+            table.set_freeze(sys.maxsize if freeze is True else freeze, pretrained.found)  # other rows must still learn
+            if freeze is True:
+                self.spelled[pretrained.found] = 0
 
     def forward(self, sequences: PaddedSequences) -> Tensor:
-        places, mask, rows, spellings = sequences
-        added = _weighted(self.spelling, spellings, spellings.weights) * self.spelled[rows][:, None]
-        rows = rows[places]
+        indices, mask, rows, subwords = sequences
+        subword_vectors = _normalized_sums(self.spelling, subwords, subwords.weights) * self.spelled[rows][:, None]
+        rows = rows[indices]
         if self.training:
             rows = rows.masked_fill(torch.rand(rows.shape, device=rows.device) < WORD_DROPOUT, UNKNOWN)
-        return self.tower(rows, mask, functional.embedding(places, added))
+        return self.tower(rows, mask, functional.embedding(indices, subword_vectors))
 
 
-def _weighted(table: EmbeddingBag, bags: Bags, weights: Tensor) -> Tensor:
+def bag_width(class_count: int) -> int:
+    """The width of an n-gram table. A linear bag needs only one dimension a class; the rest serve `transform`."""
+    return min(256, max(32, class_count + 16))
+
+
+def relevance(bags: Bags, labels: Tensor, row_count: int, class_count: int) -> Tensor:
+    """By row, a weight that is high for an n-gram that is rare and leans to some classes. No bag may repeat a row.
+
+    It is √(inverse document frequency x the divergence of the n-gram's classes from an even spread), with every
+    class first brought to one size. For two classes that is much like the ratio of naive Bayes.
+    """
+    classes = labels[bags.owners]
+    pairs, counts = (bags.indices * class_count + classes).unique(return_counts=True)
+    rows = pairs // class_count
+    masses = SMOOTHING + counts.double() * len(classes) / classes.bincount(minlength=class_count)[pairs % class_count]
+
+    def sum_over_classes(values: Tensor, if_absent: Tensor) -> Tensor:
+        return (if_absent * class_count).repeat(row_count).index_add_(0, rows, values - if_absent)
+
+    absent = masses.new_tensor(SMOOTHING)
+    totals = sum_over_classes(masses, absent)
+    divergence = sum_over_classes(masses.xlogy(masses), absent.xlogy(absent)) / totals - (totals / class_count).log()
+    frequencies = bags.indices.bincount(minlength=row_count)
+    idf = 1 + ((1 + len(bags)) / (1 + frequencies)).log()
+    return ((divergence.clamp(min=MIN_DIVERGENCE) * idf).sqrt() * (frequencies > 0)).float()
+
+
+def _normalized_sums(table: EmbeddingBag, bags: Bags, weights: Tensor) -> Tensor:
     """Each bag's sum, as if its weights had unit length."""
-    lengths = weights.new_zeros(len(bags)).index_add_(0, bags.owners, weights.square()).sqrt_()
-    return safe_divide(table(bags.indices, bags.offsets[:-1], weights), lengths[:, None])
-
-
-@torch.no_grad()
-def start(network: Network, texts: Texts, labels: Tensor, given: GivenWords | None, freeze: bool | int) -> Network:
-    """Draws on torch's global generator. Before any step, the network predicts about the share of each class."""
-    network.head.bias.copy_((labels.bincount(minlength=network.head.out_features).clamp(min=0.5) / len(labels)).log())
-    if network.ngrams:
-        _start_ngrams(network, texts, labels)
-    if network.tokens is not None:
-        _start_tokens(network.tokens, given, freeze)
-    return network
-
-
-def _start_ngrams(network: Network, texts: Texts, labels: Tensor) -> None:
-    """Rows are random only where the head does not look: texts that share n-grams lie close, at no cost in noise."""
-    view = nn.init.orthogonal_(torch.empty(network.head.out_features, network.ngram_dim))
-    network.head.weight.zero_()[:, : network.ngram_dim] = view
-    for name, tower in network.ngrams.items():
-        table: Tensor = tower.get_parameter("table.weight").normal_(std=NGRAM_SPREAD)
-        table.sub_(table @ view.T @ view)
-        tower.get_buffer("relevance").copy_(relevance(texts[name], labels, len(table), len(view)))
-
-
-def _start_tokens(tower: TokenTower, given: GivenWords | None, freeze: bool | int) -> None:
-    """A word with no vector starts near zero, so that its spelling speaks for it until it has learned."""
-    table = tower.table
-    table.weight.normal_(std=TOKEN_SPREAD)[PADDING] = 0
-    if given is not None:
-        table.weight[given.found] = GIVEN_SPREAD * given.table[given.found]
-        table.set_freeze(sys.maxsize if freeze is True else freeze, given.found)  # the other rows must still learn
-        if freeze is True:
-            tower.spelled[given.found] = 0
+    norms = weights.new_zeros(len(bags)).index_add_(0, bags.owners, weights.square()).sqrt_()
+    return safe_divide(table(bags.indices, bags.offsets[:-1], weights), norms[:, None])

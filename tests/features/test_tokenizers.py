@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from recsys_emb import MissingExtraError, environment
+from recsys_emb import MissingExtraError
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.features import tokenizers
 from recsys_emb.features.ngrams import character_ngrams, word_ngrams
@@ -23,19 +23,19 @@ JAPANESE = "この映画はとても面白かった。"
         ("words", "Crème हिन्दी 👍", "crème हिन्दी 👍"),
         ("characters", "ＵＳＢ３がｶﾞﾀつく。", "usb3 が ガ タ つ く 。"),
         ("ja", f"{JAPANESE}\nＯＫ\x00です", "この 映画 は とても 面白かっ た 。 ok です"),
-        *((name, " \n", "") for name in tokenizers.NAMES),
+        *((name, " \n", "") for name in tokenizers.TOKENIZERS),
     ],
 )
 def test_what_each_tokenizer_gives(name, text, tokens):
     if name == "ja":
         pytest.importorskip("fugashi")
-    assert tokenizers.splitter(name)(text) == tokens.split()
+    assert tokenizers.get_tokenizer(name)(text) == tokens.split()
 
 
 @pytest.mark.parametrize("text", [JAPANESE * 20_000, "あ" * 100_001, "a" * 100_001], ids=["prose", "kana", "letters"])
 def test_the_japanese_tokenizer_loses_nothing_of_a_very_long_text(text):
     pytest.importorskip("fugashi")
-    assert "".join(tokenizers.splitter("ja")(text)) == text
+    assert "".join(tokenizers.get_tokenizer("ja")(text)) == text
 
 
 @pytest.mark.parametrize(
@@ -50,14 +50,14 @@ def test_the_japanese_tokenizer_loses_nothing_of_a_very_long_text(text):
 )
 def test_auto_goes_by_the_script_and_its_spacing(monkeypatch, texts, with_extra, without):
     for installed, expected in ((True, with_extra), (False, without)):
-        monkeypatch.setattr(environment, "has_extra", lambda extra, installed=installed: installed)
+        monkeypatch.setattr(tokenizers, "has_extra", lambda extra, installed=installed: installed)
         assert tokenizers.resolve_tokenizer("auto", texts) == expected
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "fugashi", None)
     with pytest.raises(MissingExtraError, match="pip install") as raised:
-        tokenizers.splitter("ja")
+        tokenizers.get_tokenizer("ja")
     assert isinstance(raised.value, ImportError)
 
 
@@ -73,13 +73,13 @@ def test_texts_share_just_the_hashes_of_the_ngrams_that_they_share():
     ]
     found = as_sets(character_ngrams(texts, (2, 3)))
     assert [[len(a & b) for a in found] for b in found] == [[len(a & b) for a in expected] for b in expected]
-    ab, ba = as_sets(word_ngrams(Tokens.of([["a", "b"], ["b", "a"]]), (1, 2)))
+    ab, ba = as_sets(word_ngrams(Tokens.from_lists([["a", "b"], ["b", "a"]]), (1, 2)))
     assert (len(ab), len(ab & ba)) == (5, 2)
 
 
 def test_the_hashes_that_saved_models_hold_never_change():
     assert character_ngrams(["猫"], (3, 3)).indices.tolist() == [6902211618640828943]
-    assert word_ngrams(Tokens.of([["猫"]]), (1, 1)).indices.tolist() == [-1055176246476567007]
+    assert word_ngrams(Tokens.from_lists([["猫"]]), (1, 1)).indices.tolist() == [-1055176246476567007]
 
 
 def test_relevance_is_its_formula():

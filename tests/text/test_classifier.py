@@ -189,7 +189,7 @@ def test_reading_in_chunks_changes_nothing(monkeypatch):
     texts, labels = made_up(40, 0)
     model = TextClassifier(epochs=1).fit(texts, labels)
     whole = model.transform(texts)
-    monkeypatch.setattr(ngrams, "CHUNK", 30)
+    monkeypatch.setattr(ngrams, "CHUNK_CHARACTERS", 30)
     assert np.array_equal(model.transform(texts), whole)
 
 

@@ -13,7 +13,7 @@ from recsys_emb.core import Embedding
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.pair_loss import pair_loss
-from recsys_emb.text.word2vec import Windows, around
+from recsys_emb.text.word2vec import WindowSampler, sliding_windows
 
 METHODS = ["skip-gram", "cbow"]
 SMALL = WordVectors({"a": [3, 0], "b": [1, 1], "c": [0, 2], "d": [-1, 0], "zero": [0, 0]})
@@ -124,15 +124,15 @@ def test_bad_options_are_named(options):
 
 def test_a_context_stays_in_its_sentence_and_near_words_count_more():
     sentences = Bags.from_pairs(torch.arange(10_000) // 10, torch.arange(10_000), 1000)
-    batches = list(Windows(sentences, 2, 5, None))
-    gaps = torch.cat([(around(words, 2) % 10 - words[:, None] % 10)[near] for words, near, *_ in batches])
-    assert all(((around(words, 2) // 10 == words[:, None] // 10) | ~near).all() for words, near, *_ in batches)
+    batches = list(WindowSampler(sentences, 2, 5, None))
+    gaps = torch.cat([(sliding_windows(words, 2) % 10 - words[:, None] % 10)[near] for words, near, *_ in batches])
+    assert all(((sliding_windows(words, 2) // 10 == words[:, None] // 10) | ~near).all() for words, near, *_ in batches)
     assert ((gaps + 2).bincount() / 1000).tolist() == pytest.approx([4, 9, 0, 9, 4], abs=0.3)
 
 
 def test_common_words_are_skipped_and_noise_follows_counts_to_three_quarters():
     words = torch.cat([torch.zeros(80_000, dtype=torch.long), torch.arange(80_000) % 1000 + 1])
-    batches = list(Windows(Bags.from_pairs(torch.arange(160_000) // 20, words, 8000), 2, 5, 0.005))
+    batches = list(WindowSampler(Bags.from_pairs(torch.arange(160_000) // 20, words, 8000), 2, 5, 0.005))
     kept, noise = (torch.cat([batch[part] for batch in batches]) for part in (0, 2))
     assert (kept > 0).sum() == 80_000 and (kept == 0).sum() / 80_000 == pytest.approx(0.11, rel=0.1)
     assert (noise == 0).float().mean() == pytest.approx(1000**0.75 / (1000**0.75 + 1000), rel=0.1)
