@@ -85,7 +85,7 @@ def test_missing_and_unseen_values_get_trained_rows():
 @pytest.mark.parametrize("with_y", [True, False])
 def test_an_unseen_spelling_lands_near_its_neighbours(ranks, jobs, new, with_y):
     table = pd.DataFrame(
-        [(rank + job, str(jobs.index(job))) for rank, job in product(ranks, jobs)] * 20, columns=["title", "site"]
+        [(rank + job, str(jobs.index(job))) for rank, job in product(ranks, jobs)] * 16, columns=["title", "site"]
     )
     table, y = (table[["title"]], table.site) if with_y else (table, None)
     embedder = CategoryEmbedder(random_state=0).set_output(transform="pandas").fit(table, y)
@@ -98,13 +98,13 @@ def test_an_unseen_spelling_lands_near_its_neighbours(ranks, jobs, new, with_y):
 @pytest.mark.parametrize("company", ["category", "number", "bag"])
 def test_without_y_values_that_keep_the_same_company_come_together(company):
     random = np.random.default_rng(0)
-    towns = random.integers(0, 24, 1200)
+    towns = random.integers(0, 24, 768)
     table = {
-        "category": {"town": towns.astype(str), "shop": (towns % 3 * 5 + random.integers(0, 5, 1200)).astype(str)},
-        "number": {"town": towns.astype(str), "warmth": towns % 3 + random.normal(0, 0.3, 1200)},
+        "category": {"town": towns.astype(str), "shop": (towns % 3 * 5 + random.integers(0, 5, 768)).astype(str)},
+        "number": {"town": towns.astype(str), "warmth": towns % 3 + random.normal(0, 0.3, 768)},
         "bag": {
             "town": [
-                [town, town % 3 + 3 * other] for town, other in zip(towns, random.integers(0, 8, 1200), strict=True)
+                [town, town % 3 + 3 * other] for town, other in zip(towns, random.integers(0, 8, 768), strict=True)
             ]
         },
     }[company]

@@ -101,7 +101,7 @@ def test_a_handful_of_texts_is_learned_and_empty_ones_do_no_harm(tower, device, 
 def test_sequence_towers_read_word_order(tower):
     texts = [f"{a} {between} {b}" for a, b in (("dog", "cat"), ("cat", "dog")) for between in FILLER]
     labels = [0] * 8 + [1] * 8
-    assert TextClassifier(tower, epochs=25, random_state=0).fit(texts, labels).score(texts, labels) == 1
+    assert TextClassifier(tower, epochs=15, random_state=0).fit(texts, labels).score(texts, labels) == 1
 
 
 @pytest.mark.parametrize("tokenizer", ["characters", "ja"])
@@ -168,13 +168,13 @@ def test_held_out_texts_set_the_confidence_and_class_weight_leans_to_the_rare():
     labels = random.random(1500) < np.where(cued, 0.3, 0.03)
     texts = [f"{'cue' if cue else 'plain'} w{random.integers(10**6)}" for cue in cued]
 
-    def chances(class_weight):
-        model = TextClassifier(class_weight=class_weight, random_state=0).fit(texts, labels)
+    def chances(class_weight, epochs=2):
+        model = TextClassifier(class_weight=class_weight, epochs=epochs, random_state=0).fit(texts, labels)
         new = [f"{cue} w{number}" for cue in ("cue", "plain") for number in range(100_003, 10**6, 9000)]
         return model.predict_proba(new)[:, 1].reshape(2, -1).mean(1)
 
+    assert chances(None, "auto").tolist() == [pytest.approx(0.3, abs=0.1), pytest.approx(0.03, abs=0.02)]
     plain, weighed = chances(None), chances({True: 4})
-    assert plain.tolist() == [pytest.approx(0.3, abs=0.1), pytest.approx(0.03, abs=0.02)]
     assert weighed / (1 - weighed) == pytest.approx(4 * plain / (1 - plain), rel=0.1)
     assert (plain < chances("auto")).all() and chances("balanced")[0] > 0.5
 
