@@ -28,7 +28,7 @@ shop = cache(partial(splits.shop, repeats=False))
 
 def refitted(recommender, rows, items, seed):
     """From the rows and from scratch, with the parts, settings and weights that it has in place of a search."""
-    model, recipe = recommender._model, partial(ScorerConfig.of, warm_start=False)
+    model, recipe = recommender._model, partial(ScorerConfig.from_component, warm_start=False)
     plan = SearchResult(list(map(recipe, model.blend.components)), recipe(model.fallback.components[0]), model.feedback)
     with mock.patch.object(fit, "run_search", return_value=plan):
         return Recommender(seed=seed, device="cpu").fit(rows, items=items)
@@ -39,7 +39,7 @@ def with_histories(recommender, rows):
     model, changed = recommender._model, copy.copy(recommender)
     rows = rows[rows.item_id.isin(model.items.categories)]
     users = CategoryEncoder().fit(rows.user_id)
-    log = EventLog.of_rows(rows, users.transform(rows.user_id), model.items.transform(rows.item_id), None)
+    log = EventLog.from_frame(rows, users.transform(rows.user_id), model.items.transform(rows.item_id), None)
     log = replace(log, item_count=len(model.items))
     changed._fitted = replace(model, users=users, log=log, histories=log.histories(model.feedback))
     return changed

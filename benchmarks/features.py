@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from stopwatch import timed
 
 from recsys_emb import Recommender
-from recsys_emb.evaluation.metrics import by_user
+from recsys_emb.evaluation.metrics import metrics_by_user
 from recsys_emb.evaluation.result import paired_gain
 
 K = 20
@@ -83,7 +83,7 @@ def measure(label, fit, test, **asking):
     print(
         f"  {label:24} recall {np.mean(recalls):.4f}  NDCG {np.mean(ndcgs):.4f}  {max(seconds):5.1f} s  seeds {ndcgs}"
     )
-    return np.mean([by_user(each, test, K).ndcg for each in lists], 0), max(seconds)
+    return np.mean([metrics_by_user(each, test, K).ndcg for each in lists], 0), max(seconds)
 
 
 def compare(rival, result, against):

@@ -2,21 +2,13 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from recsys_emb.recommend.recommender import Recommender
 from recsys_emb.validation.splits import hold_out_after
 
 PAIR = ["user_id", "item_id"]
-RECENT_SHARE = 0.1
-
-
-def is_among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
-    """Whether each row's (user, item) pair is one of the others'."""
-    as_text = {name: str for name in PAIR if rows[name].dtype != others[name].dtype}
-    own, theirs = (pd.MultiIndex.from_frame(each[PAIR].astype(as_text)) for each in (rows, others))
-    return own.isin(theirs)
+RECENT_SHARE = 0.1  # of the liked rows
 
 
 def baseline_lists(
@@ -29,21 +21,21 @@ def baseline_lists(
         model.fit(rows)
         return model.recommend(users, k, exclude=None if repeats else train[PAIR])[PAIR]
 
-    def filled(first: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
+    def fill(first: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
         return pd.concat([first[PAIR], rest]).drop_duplicates().groupby("user_id").head(k)
 
     likes = train if liked is None else train[train["rating"] >= liked]
-    lists, selling = popular_in(train), likes
+    lists, sales = popular_in(train), likes
     yield "popular", lists
     if "timestamp" in train:
         likes = likes.sort_values("timestamp", kind="stable")
         recent = likes[hold_out_after(likes["timestamp"].to_numpy().view("int64"), RECENT_SHARE)]
         if len(recent):
-            lists, selling = filled(popular_in(recent), lists), recent
+            lists, sales = fill(popular_in(recent), lists), recent
             yield "recent", lists
     if repeats:
         # Most of a user's items tie on their count. Sales settle that, or the rule would be too easy to beat.
         latest_first = likes[likes["user_id"].isin(users)][::-1]  # the order of any ties that remain
         own = latest_first.groupby(PAIR, sort=False).size().reset_index(name="rows")
-        own["sales"] = selling["item_id"].value_counts().reindex(own["item_id"], fill_value=0).to_numpy()
-        yield "buy-again", filled(own.sort_values(["rows", "sales"], ascending=False), lists)
+        own["sales"] = sales["item_id"].value_counts().reindex(own["item_id"], fill_value=0).to_numpy()
+        yield "buy-again", fill(own.sort_values(["rows", "sales"], ascending=False), lists)

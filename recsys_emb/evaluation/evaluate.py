@@ -1,51 +1,84 @@
 """Fitting a model on some rows, and judging it on the others."""
 
 import copy
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 from recsys_emb import checks
+from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.errors import SettingError
-from recsys_emb.evaluation.holdout import checked_holdout
-from recsys_emb.evaluation.ratings import RatingEvaluation, evaluate_stars
+from recsys_emb.evaluation.holdout import GivenHoldout, checked_holdout
+from recsys_emb.evaluation.ratings import RatingEvaluation, evaluate_ratings
 from recsys_emb.evaluation.top_k import Evaluation, evaluate_lists
-from recsys_emb.io.interactions import Interactions, as_interactions
+from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions
 from recsys_emb.io.table import Source
 from recsys_emb.recommend.ratings.model import RatingModel
 from recsys_emb.recommend.recommender import Recommender
 
 
+class EvaluateOptions(ReadOptions, total=False):
+    k: int
+    split: str
+    holdout: GivenHoldout
+    items: Source | None
+    users: Source | None
+    item_vectors: KeyedVectors | None
+    freeze: bool | int | str
+    seed: int
+
+
 @overload
-def evaluate(data: Source | Interactions, *, model: RatingModel, **keywords: Any) -> RatingEvaluation: ...
+def evaluate(
+    data: Source | Interactions, *, model: RatingModel, **keywords: Unpack[EvaluateOptions]
+) -> RatingEvaluation: ...
 @overload
-def evaluate(data: Source | Interactions, *, model: Recommender | None = None, **keywords: Any) -> Evaluation: ...
+def evaluate(
+    data: Source | Interactions, *, model: Recommender | None = None, **keywords: Unpack[EvaluateOptions]
+) -> Evaluation: ...
 def evaluate(
     data: Source | Interactions,
     *,
     model: Recommender | RatingModel | None = None,
     k: int = 10,
     split: str = "auto",
-    holdout: Any = None,
+    holdout: GivenHoldout = None,
     items: Source | None = None,
     users: Source | None = None,
-    item_vectors: Any = None,
+    item_vectors: KeyedVectors | None = None,
     freeze: bool | int | str = "auto",
     seed: int = 0,
-    **columns: Any,
+    **columns: Unpack[ReadOptions],
 ) -> Evaluation | RatingEvaluation:
-    """Fit a copy of `model` on a split of `data`, and set its top-`k` lists beside those of simple baselines.
+    """Fit a copy of a model on some rows, and compare it with simple baselines on the others.
 
-    `split` is `random`, `latest` (per user), `date` or `last` (one per user); `auto` takes the one most like the
-    future. `holdout` is a fraction or, for `date`, a date or a period such as "30d". The rest is as for `fit`.
-    A `RatingModel` is judged by its errors instead.
+    Args:
+        data: Interactions, as for `Recommender.fit`.
+        model: A `Recommender`, by default `Recommender(seed=seed)`, or a `RatingModel`. It is left as it is.
+        k: The length of the lists.
+        split: `random`, `latest` (per user), `date` or `last` (one per user). `auto` is the one most like the future.
+        holdout: A fraction, by default 0.2. Under `date`, also the first date to hold out, or a period such as "30d".
+        items, users, item_vectors, freeze: As for `Recommender.fit`.
+        seed: Of the split and the intervals.
+        **columns: The keywords of `read_interactions`.
+    Returns:
+        An `Evaluation` or, of a `RatingModel`, a `RatingEvaluation`. Print it, or take its `table`.
+    Raises:
+        DataError: The data cannot be read, or the split leaves nothing to judge.
+        SettingError: An argument cannot be used.
+
+    >>> import pandas as pd
+    >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3, 3], "item": ["tea", "pot", "pot", "tea", "tea", "pot"]})
+    >>> evaluate(bought, split="last").table.recall.to_dict()
+    {'model': 1.0, 'popular': 1.0}
     """
     k, seed, holdout = checks.list_length(k), checks.seed_number(seed), checked_holdout(split, holdout)
     if not isinstance(model, Recommender | RatingModel | None):
         raise SettingError(f"model must be a Recommender, such as Recommender('als'), or a RatingModel, not {model!r}.")
     model = Recommender(seed=seed) if model is None else copy.copy(model)
-    interactions, extras = as_interactions(data, columns), {"items": items, "users": users}
+    interactions = as_interactions(data, columns)
+    fit_keywords: dict[str, Any] = {"items": items, "users": users}
     if isinstance(model, Recommender):
-        extras |= {"item_vectors": item_vectors, "freeze": freeze}
-        return evaluate_lists(interactions, model, extras, k, split, holdout, seed)
+        fit_keywords |= {"item_vectors": item_vectors, "freeze": freeze}
+        return evaluate_lists(interactions, model, fit_keywords, k, split, holdout, seed)
     if item_vectors is not None:
         raise SettingError("A RatingModel takes no item_vectors. Put them in a column of the items table.")
-    return evaluate_stars(interactions, model, extras, split, holdout, seed)
+    return evaluate_ratings(interactions, model, fit_keywords, split, holdout, seed)

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,19 +13,24 @@ from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.validation import splits
 
 SPLITS = ("auto", "random", "latest", "date", "last")
-SHARE = 0.2
+DEFAULT_SHARE = 0.2
 HELD_OUT = "held out for the test"  # why rows are missing from the summary of the model under test
 _HOURS = {"h": 1, "hour": 1, "時間": 1, "d": 24, "day": 24, "日": 24, "w": 168, "week": 168, "週間": 168}
+GivenHoldout: TypeAlias = float | str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | None
 Holdout: TypeAlias = float | pd.Timedelta | pd.Timestamp | None
 
 
 class Split(NamedTuple):
     name: str
-    held: np.ndarray
+    held: np.ndarray  # a mask of the rows
     in_words: str
+    events: splits.Events
+
+    def relevant_rows(self, liked: float | None, repeats: bool) -> np.ndarray:
+        return splits.relevant_rows(self.events, self.held, liked, repeats)
 
 
-def checked_holdout(split: str, holdout: Any) -> Holdout:
+def checked_holdout(split: str, holdout: GivenHoldout) -> Holdout:
     """A fraction, a period or a date, if `split` can use it.
 
     >>> checked_holdout("date", "30d"), checked_holdout("auto", "2024-03-01")
@@ -52,41 +57,45 @@ def split_rows(
     frame: pd.DataFrame, split: str, holdout: Holdout, repeats: bool, seed: int, ordered: bool = False
 ) -> Split:
     """`ordered` says that the model goes by the order of the rows, even if they have no times."""
-    users, items = (CategoryEncoder().fit_transform(frame[column]) for column in ("user_id", "item_id"))
+    users, items = CategoryEncoder().fit_transform(frame["user_id"]), CategoryEncoder().fit_transform(frame["item_id"])
+    ratings = frame["rating"].to_numpy("float64") if "rating" in frame else None
     times = frame["timestamp"].to_numpy("datetime64[us]").view(np.int64) if "timestamp" in frame else None
-    holdout = SHARE if holdout is None else holdout
-    if split == "auto" and isinstance(holdout, float):
-        split = splits.likeliest_split(users, times, "rating" in frame, holdout, ordered)
-    if split in ("auto", "date") or not isinstance(holdout, float):
-        if times is None:
-            raise DataError(f"A split by date needs times. Name their column with {option('time')}.")
-        return _at_a_date(frame["timestamp"], times, holdout)
-    if split == "random":
-        held = splits.hold_out_random(users, holdout, seed, None if repeats else items)
-        return Split(split, held, f"a random {holdout:.0%} of each user's rows")
-    order, by = (np.arange(len(frame)), ", in file order") if times is None else (times, "")
-    if split == "last":
-        return Split(split, splits.hold_out_last(users, order), f"each user's last row{by}")
-    held = splits.hold_out_latest(users, order, holdout, seed)
-    return Split(split, held, f"the latest {holdout:.0%} of each user's rows{by}")
+    events = splits.Events(users, items, ratings, times)
+    holdout = DEFAULT_SHARE if holdout is None else holdout
+    if not isinstance(holdout, float):
+        return _split_by_date(frame, events, holdout)
+    if split == "auto":
+        split = splits.choose_split(events, holdout, ordered)
+    if split == "date":
+        return _split_by_date(frame, events, holdout)
+    order = ", in file order" if times is None else ""
+    in_words = {
+        "random": f"a random {holdout:.0%} of each user's rows",
+        "latest": f"the latest {holdout:.0%} of each user's rows{order}",
+        "last": f"each user's last row{order}",
+    }
+    return Split(split, splits.hold_out(events, split, holdout, repeats, seed), in_words[split], events)
 
 
-def _at_a_date(moments: pd.Series, times: np.ndarray, holdout: Any) -> Split:
+def _split_by_date(frame: pd.DataFrame, events: splits.Events, holdout: Holdout) -> Split:
+    if events.times is None:
+        raise DataError(f"A split by date needs times. Name their column with {option('time')}.")
+    times = frame["timestamp"]
     if isinstance(holdout, float):
-        held = splits.hold_out_after(times, holdout)
+        held = splits.hold_out_after(events.times, holdout)
     elif isinstance(holdout, pd.Timedelta):
-        held = (moments.max() - moments < holdout).to_numpy()
+        held = (times.max() - times < holdout).to_numpy()
     else:
-        held = (moments >= holdout).to_numpy()
+        held = (times >= holdout).to_numpy()
     if held.all() or not held.any():
         raise DataError(
             f"The holdout {holdout} takes {'all' if held.any() else 'none'} of the rows, which run from "
-            f"{moments.min()} to {moments.max()}. Choose another with {option('holdout')}."
+            f"{times.min()} to {times.max()}. Choose another with {option('holdout')}."
         )
-    return Split("date", held, f"the rows from {moments[held].min():%Y-%m-%d %H:%M} on")
+    return Split("date", held, f"the rows from {times[held].min():%Y-%m-%d %H:%M} on", events)
 
 
-def _period_or_date(holdout: Any) -> pd.Timedelta | pd.Timestamp:
+def _period_or_date(holdout: object) -> pd.Timedelta | pd.Timestamp:
     try:
         if isinstance(holdout, datetime.timedelta | np.timedelta64):
             return pd.Timedelta(holdout)

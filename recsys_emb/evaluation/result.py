@@ -29,50 +29,13 @@ class Gain(NamedTuple):
         return f"{self.mean:+.4f} (95% interval {self.low:+.4f} to {self.high:+.4f})"
 
 
-def resampled_gain(by_user: np.ndarray, gain: Callable[[np.ndarray], float], seed: int) -> Gain:
-    """A user's row holds both rivals' results, so that how easy a user is cancels out."""
-    random = np.random.default_rng(seed)
-    resampled = [gain(random.choice(by_user, len(by_user))) for _ in range(RESAMPLES)]
-    return Gain(float(gain(by_user)), *np.quantile(resampled, [0.025, 0.975]).tolist())
-
-
-def paired_gain(model: np.ndarray, baseline: np.ndarray, seed: int) -> Gain:
-    return resampled_gain(model - baseline, np.mean, seed)
-
-
-def estimates(scores: pd.DataFrame, most: float | None = None) -> pd.DataFrame:
-    """Each column's `mean`, and the `low` and `high` of its 95% interval. `scores` lie from 0 to `most`.
-
-    They are indexed by user, and the rows of one user count as one draw.
-    """
-    means = scores.mean()
-    strays = (scores - means).groupby(level=0).sum()
-    margins = STANDARD_ERRORS * strays.std() * len(strays) ** 0.5 / len(scores)
-    margins *= 1 if len(strays) >= FEWEST_USERS else np.nan
-    return pd.DataFrame({"mean": means, "low": means - margins, "high": means + margins}).clip(0, most)
-
-
-def breakdown(scores: pd.DataFrame, ids: pd.Series, trained: pd.Series, most: float | None = None) -> pd.DataFrame:
-    """The `estimates` of `scores`, and their `count`, by how often each row's one of `ids` is among the `trained`.
-
-    There are up to four groups of about one size, and one more for IDs that training never saw.
-    """
-    rows = trained.value_counts().reindex(ids, fill_value=0).to_numpy()
-    cuts = np.quantile(rows[rows > 0] if rows.any() else rows, QUARTILES, method="lower")
-    places, groups = np.searchsorted([0, *cuts], rows), {}
-    for chosen in (places == place for place in np.unique(places)):
-        label = format_range(rows[chosen].min(), rows[chosen].max())
-        groups[label] = estimates(scores[chosen], most).assign(count=chosen.sum())
-    return pd.concat(groups, names=["rows", "name"])
-
-
 class Rows(NamedTuple):
     train: pd.DataFrame
     test: pd.DataFrame
     judged: pd.DataFrame  # those of `test` that were scored
 
 
-class Measure(NamedTuple):
+class Metric(NamedTuple):
     label: str
     form: str  # for `format`
     meaning: str
@@ -80,8 +43,10 @@ class Measure(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result(Displayed, ABC):
+    """What the evaluations of lists and of ratings share."""
+
     rules: ClassVar[dict[str, str]]  # each baseline in words
-    measures: ClassVar[dict[str, Measure]]  # the metrics that are drawn
+    measures: ClassVar[dict[str, Metric]]  # the metrics that are drawn
 
     table: pd.DataFrame
     intervals: pd.DataFrame
@@ -98,17 +63,19 @@ class Result(Displayed, ABC):
     @property
     def verdict(self) -> str:
         """One sentence for someone who will not read the table."""
-        difference, figures = self._compared(self.table.loc["model"], self.table.loc[self.baseline])
-        if (users := self.tested.judged["user_id"].nunique()) < FEWEST_USERS:
-            doubt = f"but {users} is too few users to tell"
+        difference, figures = self._compare(self.table.loc["model"], self.table.loc[self.baseline])
+        users = self.tested.judged["user_id"].nunique()
+        if users < FEWEST_USERS:
+            certainty = f"but {users} is too few users to tell"
+        elif self.gain.low <= 0 <= self.gain.high:
+            certainty = "but this test cannot tell them apart"
         else:
-            doubt = "but this test cannot tell them apart" if self.gain.low <= 0 <= self.gain.high else "beyond chance"
-        return (
-            f"Against the best simple rule ({self.rules[self.baseline]}), the model's {difference}, {doubt}; {figures}."
-        )
+            certainty = "beyond chance"
+        rule = self.rules[self.baseline]
+        return f"Against the best simple rule ({rule}), the model's {difference}, {certainty}; {figures}."
 
     @abstractmethod
-    def _compared(self, ours: pd.Series, theirs: pd.Series) -> tuple[str, str]:
+    def _compare(self, model: pd.Series, baseline: pd.Series) -> tuple[str, str]:
         """From two rows of the table: how they differ in what was tested, and a plainer figure of each."""
 
     @abstractmethod
@@ -118,6 +85,16 @@ class Result(Displayed, ABC):
     def gain_in_words(self) -> str: ...
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as plain values, which JSON can hold.
+
+        Returns:
+            Every member but `model`, and the counts of rows and users.
+
+        >>> from recsys_emb import evaluate
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3, 3], "item": ["tea", "pot", "pot", "tea", "tea", "pot"]})
+        >>> evaluate(bought, split="last").to_dict()["table"]["popular"]["recall"]
+        1.0
+        """
         facts = {name: value for name, value in vars(self).items() if name not in ("model", "tested")}
         for name in ("intervals", "by_history", "by_popularity"):
             table = facts[name].reset_index()
@@ -131,3 +108,43 @@ class Result(Displayed, ABC):
 
     def __html__(self, without: Collection[str] = ()) -> str:
         return render("evaluation/result.html", result=self, without=without)
+
+
+def bootstrap_gain(by_user: np.ndarray, gain: Callable[[np.ndarray], float], seed: int) -> Gain:
+    """A user's row holds the results of both model and baseline, so that how easy a user is cancels out."""
+    random = np.random.default_rng(seed)
+    resampled = [gain(random.choice(by_user, len(by_user))) for _ in range(RESAMPLES)]
+    return Gain(float(gain(by_user)), *np.quantile(resampled, [0.025, 0.975]).tolist())
+
+
+def paired_gain(model: np.ndarray, baseline: np.ndarray, seed: int) -> Gain:
+    return bootstrap_gain(model - baseline, np.mean, seed)
+
+
+def mean_intervals(scores: pd.DataFrame, most: float | None = None) -> pd.DataFrame:
+    """Each column's `mean`, and the `low` and `high` of its 95% interval. `scores` lie from 0 to `most`.
+
+    They are indexed by user, and the rows of one user count as one draw.
+    """
+    means = scores.mean()
+    deviations = (scores - means).groupby(level=0).sum()
+    margins = STANDARD_ERRORS * deviations.std() * len(deviations) ** 0.5 / len(scores)
+    if len(deviations) < FEWEST_USERS:
+        margins *= np.nan
+    return pd.DataFrame({"mean": means, "low": means - margins, "high": means + margins}).clip(0, most)
+
+
+def breakdown(scores: pd.DataFrame, ids: pd.Series, trained: pd.Series, most: float | None = None) -> pd.DataFrame:
+    """The `mean_intervals` of `scores`, and their `count`, by how often each row's one of `ids` is among the `trained`.
+
+    There are up to four groups of about one size, and one more for IDs that training never saw.
+    """
+    rows = trained.value_counts().reindex(ids, fill_value=0).to_numpy()
+    cuts = np.quantile(rows[rows > 0] if rows.any() else rows, QUARTILES, method="lower")
+    bins = np.searchsorted([0, *cuts], rows)
+    groups = {}
+    for number in np.unique(bins):
+        chosen = bins == number
+        label = format_range(rows[chosen].min(), rows[chosen].max())
+        groups[label] = mean_intervals(scores[chosen], most).assign(count=chosen.sum())
+    return pd.concat(groups, names=["rows", "name"])

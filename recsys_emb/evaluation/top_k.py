@@ -8,17 +8,30 @@ import pandas as pd
 from recsys_emb.core.encoder import UNKNOWN, CategoryEncoder
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, option
-from recsys_emb.evaluation.baselines import PAIR, baseline_lists, is_among
+from recsys_emb.evaluation.baselines import PAIR, baseline_lists
 from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
-from recsys_emb.evaluation.metrics import by_user, means
-from recsys_emb.evaluation.result import Measure, Result, Rows, breakdown, estimates, paired_gain
-from recsys_emb.io.interactions import Interactions, latest_of_pairs
+from recsys_emb.evaluation.metrics import is_listed, mean_metrics, metrics_by_user
+from recsys_emb.evaluation.result import Metric, Result, Rows, breakdown, mean_intervals, paired_gain
+from recsys_emb.io.interactions import Interactions
+from recsys_emb.recommend.data import like_threshold
 from recsys_emb.recommend.recommender import Recommender
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation(Result):
-    """Print it, take the figures from `table`, or all the facts from `to_dict()`."""
+    """What `evaluate` found of a Recommender's lists. Printed, it ends with its `verdict`.
+
+    Attributes:
+        table: A row for the `model` and for each baseline. The columns are `recall`, `precision`, `ndcg`, `map`,
+            `mrr`, `hit_rate`, `coverage` and `users`.
+        baseline: The name of the baseline with the highest NDCG.
+        gain: The model's NDCG less that baseline's: `mean`, and the `low` and `high` of its 95% interval.
+        intervals: Each metric's `mean`, `low` and `high`, indexed by `metric` and the `name` of a row of `table`.
+        by_history, by_popularity: Quality by the number of the user's training rows, and of the item's.
+        model: The copy that was tested. It has seen only the training rows.
+        k, split, liked, repeats: How the test was run.
+        data: The summary of the rows that were read.
+    """
 
     rules: ClassVar = {
         "popular": "the most popular items",
@@ -26,9 +39,9 @@ class Evaluation(Result):
         "buy-again": "each user's own past items",
     }
     measures: ClassVar = {
-        "ndcg": Measure("NDCG", ".3f", "Hits count more near the top; 1 is perfect"),
-        "hit_rate": Measure("Hit rate", ".1%", "Users whose list held a relevant item"),
-        "recall": Measure("Recall", ".1%", "A user's relevant items that were listed"),
+        "ndcg": Metric("NDCG", ".3f", "Hits count more near the top; 1 is perfect"),
+        "hit_rate": Metric("Hit rate", ".1%", "Users whose list held a relevant item"),
+        "recall": Metric("Recall", ".1%", "A user's relevant items that were listed"),
     }
 
     model: Recommender
@@ -38,55 +51,66 @@ class Evaluation(Result):
     liked: float | None
     repeats: bool
 
-    def _compared(self, ours: pd.Series, theirs: pd.Series) -> tuple[str, str]:
-        size = f"{abs(self.gain.mean) / theirs.ndcg:.0%} " if theirs.ndcg else ""
+    def _compare(self, model: pd.Series, baseline: pd.Series) -> tuple[str, str]:
+        size = f"{abs(self.gain.mean) / baseline.ndcg:.0%} " if baseline.ndcg else ""
+        difference = f"{size}better" if self.gain.mean > 0 else f"{size}worse"
         return (
-            f"lists rank {size + ('better' if self.gain.mean > 0 else 'worse') if self.gain.mean else 'no better'}",
-            f"its top {self.k} held something that the user went on to choose for {ours.hit_rate:.1%} of users, and "
-            f"the rule's for {theirs.hit_rate:.1%}",
+            f"lists rank {difference if self.gain.mean else 'no better'}",
+            f"its top {self.k} held something that the user went on to choose for {model.hit_rate:.1%} of users, and "
+            f"the rule's for {baseline.hit_rate:.1%}",
         )
 
     def test_in_words(self) -> list[str]:
         relevant = "any item" if self.liked is None else f"an item rated {self.liked:.4g} or more"
-        return [
+        lines = [
             f"Held out: {self.held_out} ({format_count(self.test_rows, 'row')})",
             f"Relevant: {relevant}, {'seen before or not' if self.repeats else 'if new to the user'}",
-            *[f"Not scored: {format_count(self.new_users, 'user')} with no earlier rows"] * (self.new_users > 0),
-            f"Lists: the top {self.k} of the whole catalogue",
         ]
+        if self.new_users:
+            lines.append(f"Not scored: {format_count(self.new_users, 'user')} with no earlier rows")
+        return [*lines, f"Lists: the top {self.k} of the whole catalogue"]
 
     def gain_in_words(self) -> str:
         return f"NDCG gain over {self.baseline}: {self.gain}"
 
 
 def evaluate_lists(
-    data: Interactions, model: Recommender, extras: dict[str, Any], k: int, split: str, holdout: Holdout, seed: int
+    data: Interactions,
+    model: Recommender,
+    fit_keywords: dict[str, Any],
+    k: int,
+    split: str,
+    holdout: Holdout,
+    seed: int,
 ) -> Evaluation:
-    """This fits `model`, with the keywords in `extras`."""
-    options = model._options
-    chosen = split_rows(data.frame, split, holdout, options.repeats, seed, options.needs_order)
-    shown, test = data.without(chosen.held, HELD_OUT), data.frame[chosen.held]
-    train, liked = shown.frame, options.liked_in(shown.frame)
-    relevant = _relevant(test, train, liked, options.repeats)
-    known = relevant["user_id"].isin(train["user_id"])
-    truth, asked = relevant[known], relevant["user_id"][known].drop_duplicates()
+    """This fits `model`, with the keywords in `fit_keywords`."""
+    config = model._config
+    chosen = split_rows(data.frame, split, holdout, config.repeats, seed, config.main_scorer.needs_order)
+    training, test = data.without(chosen.held, HELD_OUT), data.frame[chosen.held]
+    train, liked = training.frame, like_threshold(training.frame, config.liked)
+    relevant = data.frame[PAIR].iloc[chosen.relevant_rows(liked, config.repeats)]
+    is_known = relevant["user_id"].isin(train["user_id"])
+    truth = relevant[is_known]
     if truth.empty:
         raise DataError(
             f"There is nothing to judge in {chosen.in_words}. It takes a user who has rows to learn from, and a liked "
-            f"item among those held out{'' if options.repeats else ' that is new to them'}. Try another "
+            f"item among those held out{'' if config.repeats else ' that is new to them'}. Try another "
             f"{option('split')} or more data."
         )
-    model.fit(shown, **extras)
-    lists = {"model": model.recommend(asked, k), **dict(baseline_lists(train, asked, k, options.repeats, liked))}
-    scores = {name: by_user(each, truth, k) for name, each in lists.items()}
-    table = pd.DataFrame.from_dict({name: means(each) for name, each in scores.items()}, orient="index")
+    model.fit(training, **fit_keywords)
+    users = truth["user_id"].drop_duplicates()
+    lists = {"model": model.recommend(users, k), **dict(baseline_lists(train, users, k, config.repeats, liked))}
+
+    by_user = {name: metrics_by_user(lists[name], truth, k) for name in lists}
+    table = pd.DataFrame.from_dict({name: mean_metrics(by_user[name]) for name in lists}, orient="index")
     table.insert(table.shape[1] - 1, "coverage", _coverage(lists, train))
-    by_metric = {metric: pd.DataFrame({name: scores[name][metric] for name in lists}) for metric in scores["model"]}
+    by_metric = {metric: pd.DataFrame({name: by_user[name][metric] for name in lists}) for metric in by_user["model"]}
+    intervals = {metric: mean_intervals(scores, 1) for metric, scores in by_metric.items()}
     ndcg, best = by_metric["ndcg"], table["ndcg"].drop("model").idxmax()
-    found = pd.DataFrame({name: is_among(truth, each) for name, each in lists.items()}, truth["user_id"], dtype=float)
+    found = pd.DataFrame({name: is_listed(truth, lists[name]) for name in lists}, truth["user_id"], dtype=float)
     return Evaluation(
         table=table,
-        intervals=pd.concat({name: estimates(each, 1) for name, each in by_metric.items()}, names=["metric", "name"]),
+        intervals=pd.concat(intervals, names=["metric", "name"]),
         by_history=breakdown(ndcg, ndcg.index, train["user_id"], 1),
         by_popularity=breakdown(found, truth["item_id"], train["item_id"], 1),
         split=chosen.name,
@@ -98,20 +122,13 @@ def evaluate_lists(
         tested=Rows(train, test, truth),
         k=k,
         test_rows=len(test),
-        new_users=relevant["user_id"][~known].nunique(),
+        new_users=relevant["user_id"][~is_known].nunique(),
         liked=liked,
-        repeats=options.repeats,
+        repeats=config.repeats,
     )
-
-
-def _relevant(test: pd.DataFrame, train: pd.DataFrame, liked: float | None, repeats: bool) -> pd.DataFrame:
-    """The pairs whose latest held-out rating is a like, and that are new unless `repeats`."""
-    test = latest_of_pairs(test)
-    pairs = (test if liked is None else test[test["rating"] >= liked])[PAIR]
-    return pairs if repeats else pairs[~is_among(pairs, train)]
 
 
 def _coverage(lists: dict[str, pd.DataFrame], train: pd.DataFrame) -> list[float]:
     catalogue = CategoryEncoder().fit(train["item_id"])
-    offered = (catalogue.transform(each["item_id"].unique()) for each in lists.values())
+    offered = (catalogue.transform(table["item_id"].unique()) for table in lists.values())
     return [(rows != UNKNOWN).sum() / len(catalogue.categories) for rows in offered]

@@ -1,4 +1,4 @@
-"""Every model is a weighted sum of parts, possibly of one."""
+"""Every model is a weighted sum of scorers, possibly of one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,160 +16,62 @@ from recsys_emb.io.model_file import State
 from recsys_emb.recommend.data import Histories
 from recsys_emb.recommend.feature_towers import FeatureTowers
 from recsys_emb.recommend.reweighting import Reweighting
-from recsys_emb.recommend.scorers import (
-    SCORERS,
+from recsys_emb.recommend.scorers import SCORERS
+from recsys_emb.recommend.scorers.base import (
     DenseScorer,
-    FitContext,
     LinearScorer,
     Scorer,
+    Settings,
     SparseScorer,
     VectorScorer,
+    pad_rows,
+    require_valid,
 )
-from recsys_emb.recommend.scorers.base import Settings, pad_rows
-from recsys_emb.recommend.scorers.context import UpdateInfo
+from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
-P = TypeVar("P", bound=Scorer, covariant=True)
-
-
-@dataclass(frozen=True)
-class BlendComponent(Generic[P]):
-    """A part in a blend. One whose weight is None stands alone and is not rescaled.
-
-    For cold items, `cold_weight` takes the place of `weight`. A part that is fitted on interactions never sees them.
-    """
-
-    scorer: P
-    reweighting: Reweighting
-    weight: float | None = None
-    cold_weight: float = 0
-    towers: FeatureTowers | None = None
-
-    def with_towers(self, histories: Histories, settings: Settings, context: FitContext) -> Self:
-        """`histories` are those to learn from."""
-        assert isinstance(self.scorer, VectorScorer)
-        queries = self.scorer.queries(self.reweighting.of(histories.interests())) if context.user_features else None
-        return replace(self, towers=FeatureTowers.fit(self.scorer.table, queries, histories, settings, context))
-
-    def updated(self, histories: Histories, change: UpdateInfo, context: FitContext) -> Self:
-        scorer = (
-            self.scorer.updated(histories, change, context) if change.share or self.scorer.knows_cold else self.scorer
-        )
-        component = replace(
-            self, scorer=scorer, reweighting=Reweighting.fit(histories, self.reweighting.settings, scorer, context.cold)
-        )
-        return component if self.towers is None else component.with_towers(histories, self.towers.settings, context)
-
-    def queries(self: "BlendComponent[DenseScorer]", histories: Histories) -> Tensor:
-        histories = self.reweighting.of(histories.interests())
-        own = self.scorer.queries(self._known(histories))
-        return own if self.towers is None else self.towers.queries(own, histories, self.reweighting.cold)
-
-    def bags(self: "BlendComponent[SparseScorer]", histories: Histories) -> Bags:
-        return self.scorer.queries(self._known(self.reweighting.of(histories.interests())))
-
-    def contributions(self: "BlendComponent[LinearScorer]", interests: Histories, targets: Tensor) -> Tensor:
-        """As the part's, for any of the catalogue's items."""
-        known, has_row = self._knows(interests), targets < self.scorer.item_count
-        terms = torch.zeros(len(known), targets.shape[1], device=targets.device)
-        terms[known] = self.scorer.contributions(self.reweighting.of(interests).where(known), targets * has_row)
-        return terms * has_row[interests.owners]
-
-    def rows(self: "BlendComponent[DenseScorer]") -> Tensor:
-        """For every item, without emphasis."""
-        table = self.scorer.table if self.towers is None else self.towers.items(self.scorer.table)
-        return pad_rows(table, len(self.reweighting.cold))
-
-    def factors(self) -> Tensor:
-        """By item, what its score is multiplied by."""
-        warm = 1.0 if self.weight is None else self.weight
-        return self.reweighting.targets * torch.where(self.reweighting.cold, float(self.cold_weight), warm)
-
-    def gauge(self) -> Tensor | None:
-        """The factors under which a row's length is taken. Cold items do not count, so they change no warm score."""
-        return None if self.weight is None else self.reweighting.targets * ~self.reweighting.cold
-
-    def tensors(self) -> dict[str, Tensor]:
-        every = {**self.scorer.tensors, **vars(self.reweighting), **(vars(self.towers) if self.towers else {})}
-        return {name: each for name, each in every.items() if isinstance(each, Tensor)}
-
-    @property
-    def is_finite(self) -> bool:
-        numbers = (self.factors(), *(each for each in self.tensors().values() if each.is_floating_point()))
-        return all(each.sum().isfinite() for each in numbers)
-
-    def state(self) -> State:
-        return {
-            "weight": self.weight,
-            "cold_weight": self.cold_weight,
-            "settings": self.scorer.settings,
-            "tensors": _on_the_cpu(dict(self.scorer.tensors)),
-            "emphasis": _on_the_cpu(vars(self.reweighting)),
-            "towers": self.towers and _on_the_cpu(vars(self.towers)),
-        }
-
-    @staticmethod
-    def from_state(name: str, state: State, device: torch.device) -> "BlendComponent":
-        def placed(saved: State) -> State:
-            arrays = {key: each for key, each in saved.items() if isinstance(each, np.ndarray)}
-            return saved | {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
-
-        return BlendComponent(
-            SCORERS[name](state["settings"], placed(state["tensors"])),
-            Reweighting(**placed(state["emphasis"])),
-            state["weight"],
-            state["cold_weight"],
-            state["towers"] and FeatureTowers(**placed(state["towers"])),
-        )
-
-    def _known(self, histories: Histories) -> Histories:
-        return histories.where(self._knows(histories))
-
-    def _knows(self, histories: Histories) -> Tensor:
-        return ~self.reweighting.cold[histories.indices] | self.scorer.knows_cold
-
-
-def for_vectors(components: Sequence[BlendComponent]) -> BlendComponent[VectorScorer] | None:
-    """Of members in order of merit, the one that has features or given vectors, or else the best that has vectors."""
-    having = [component for component in components if isinstance(component.scorer, VectorScorer)]
-    return max(
-        having, key=lambda component: component.towers is not None or component.scorer.is_pretrained, default=None
-    )
-
-
-def _on_the_cpu(state: State) -> State:
-    return {key: each.cpu() if isinstance(each, Tensor) else each for key, each in state.items()}
+S = TypeVar("S", bound=Scorer, covariant=True)
+_INTEGERS = torch.int32, torch.int64
+_DTYPES = {"offsets": _INTEGERS, "indices": _INTEGERS, "counts": _INTEGERS, "cold": [torch.bool], "given": [torch.bool]}
 
 
 class Blend:
-    """Score = Σ weight x part's score ÷ the length of that user's row of the part's scores."""
+    """Score = Σ weight x the scorer's score ÷ the norm of that user's row of the scorer's scores."""
 
-    def __init__(self, components: Sequence[BlendComponent]) -> None:
+    def __init__(self, components: Sequence["BlendComponent"]) -> None:
         self.components = list(components)
-        voting = [each for each in components if each.weight != 0 or (each.cold_weight and each.reweighting.cold.any())]
-        self._dense = [each for each in voting if isinstance(each.scorer, DenseScorer)]
+        active = [component for component in components if component.is_active]
+        self._dense = [component for component in active if isinstance(component.scorer, DenseScorer)]
         self._sparse = [
-            (each, each.factors(), each.gauge()) for each in voting if isinstance(each.scorer, SparseScorer)
+            (component, component.factors(), component.norm_factors())
+            for component in active
+            if isinstance(component.scorer, SparseScorer)
         ]
 
     def scores(self, histories: Histories) -> Scores:
-        queries = [_scaled(each.queries(histories), gram) for each, gram in zip(self._dense, self._grams, strict=True)]
-        return Scores(
-            len(self.components[0].reweighting.cold),
-            DenseTerm(torch.cat(queries, 1), self._table) if queries else None,
-            [SparseTerm(each.bags(histories), each.scorer.table, *by_item) for each, *by_item in self._sparse],
-        )
+        """Every item's score for each history. They are computed only as they are read."""
+        dense_queries = []
+        for component, gram in zip(self._dense, self._grams, strict=True):
+            queries = component.dense_queries(histories)
+            dense_queries.append(queries if gram is None else queries / _row_norms(queries, gram))
+        dense = DenseTerm(torch.cat(dense_queries, 1), self._table) if dense_queries else None
+        sparse = [
+            SparseTerm(component.sparse_queries(histories), component.scorer.table, factors, norm_factors)
+            for component, factors, norm_factors in self._sparse
+        ]
+        return Scores(len(self.components[0].cold), dense, sparse)
 
-    def multipliers(self, histories: Histories, targets: Tensor) -> Iterator[tuple[BlendComponent, Tensor]]:
-        """Each member that votes, and by (history, target) what its part's score is multiplied by."""
-        for each, gram in zip(self._dense, self._grams, strict=True):
-            factors = each.factors()[targets]
-            yield each, factors if gram is None else factors / _lengths(each.queries(histories), gram)
-        for each, factors, gauge in self._sparse:
-            lengths = factors.new_zeros(len(histories), 1)
-            if gauge is not None:
-                rows = Scores(len(gauge), sparse=[SparseTerm(each.bags(histories), each.scorer.table, gauge)])
-                lengths = torch.cat([block.norm(dim=1, keepdim=True) for _, _, block in rows.blocks()])
-            yield each, factors[targets] / torch.where(lengths > 0, lengths, 1)
+    def multipliers(self, histories: Histories, targets: Tensor) -> Iterator[tuple["BlendComponent", Tensor]]:
+        """Each active component, and by (history, target) what its scorer's score is multiplied by."""
+        for component, gram in zip(self._dense, self._grams, strict=True):
+            factors = component.factors()[targets]
+            yield component, factors if gram is None else factors / _row_norms(component.dense_queries(histories), gram)
+        for component, factors, norm_factors in self._sparse:
+            norms = factors.new_zeros(len(histories), 1)
+            if norm_factors is not None:
+                term = SparseTerm(component.sparse_queries(histories), component.scorer.table, norm_factors)
+                blocks = Scores(len(norm_factors), sparse=[term]).blocks()
+                norms = torch.cat([block.norm(dim=1, keepdim=True) for _, _, block in blocks])
+            yield component, factors[targets] / torch.where(norms > 0, norms, 1)
 
     def state(self) -> State:
         return {component.scorer.name: component.state() for component in self.components}
@@ -180,25 +82,152 @@ class Blend:
 
     @cached_property
     def _table(self) -> DotTable:
-        """The dense parts side by side, so that together they are one matrix product."""
-        return DotTable(torch.cat([each.rows() * each.factors()[:, None] for each in self._dense], 1))
+        """The dense scorers' tables side by side, so that together they are one matrix product."""
+        return DotTable(torch.cat([dense.item_table() * dense.factors()[:, None] for dense in self._dense], 1))
 
     @cached_property
     def _grams(self) -> list[DotTable | None]:
-        """They give the length of a row of scores without the row."""
-        return [_gram(each) for each in self._dense]
+        """A table's Gram matrix gives the norm of a row of scores without the row."""
+        return [_gram(component) for component in self._dense]
+
+
+@dataclass(frozen=True)
+class BlendComponent(Generic[S]):
+    """A scorer with all that is applied above it. One that is fitted on interactions never sees a cold item."""
+
+    scorer: S
+    reweighting: Reweighting
+    weight: float | None = None  # None if it stands alone, and so is not normalised
+    cold_weight: float = 0  # takes the place of `weight` for cold items
+    towers: FeatureTowers | None = None
+
+    @property
+    def cold(self) -> Tensor:
+        return self.reweighting.cold
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it adds to any score. It may be kept just for its vectors."""
+        return bool(self.weight != 0 or (self.cold_weight and self.cold.any()))
+
+    @property
+    def tower_settings(self) -> Settings:
+        return self.towers.settings if self.towers else {}
+
+    def with_towers(self, histories: Histories, settings: Settings, context: FitContext) -> Self:
+        """Fit `FeatureTowers` on top of the scorer."""
+        assert isinstance(self.scorer, VectorScorer)
+        queries = self.scorer.queries(self.reweighting.apply(histories.positives())) if context.user_features else None
+        return replace(self, towers=FeatureTowers.fit(self.scorer.table, queries, histories, settings, context))
+
+    def update(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
+        scorer = self.scorer
+        if info.share or scorer.knows_cold:  # with no new rows, only features have changed
+            scorer = scorer.update(histories, info, context)
+        reweighting = Reweighting.fit(histories, self.reweighting.settings, scorer, context.cold)
+        component = replace(self, scorer=scorer, reweighting=reweighting)
+        return component if self.towers is None else component.with_towers(histories, self.towers.settings, context)
+
+    def dense_queries(self: "BlendComponent[DenseScorer]", histories: Histories) -> Tensor:
+        histories = self.reweighting.apply(histories.positives())
+        queries = self.scorer.queries(histories.where(self._is_known(histories)))
+        return queries if self.towers is None else self.towers.queries(queries, histories, self.cold)
+
+    def sparse_queries(self: "BlendComponent[SparseScorer]", histories: Histories) -> Bags:
+        histories = self.reweighting.apply(histories.positives())
+        return self.scorer.queries(histories.where(self._is_known(histories)))
+
+    def contributions(self: "BlendComponent[LinearScorer]", positives: Histories, targets: Tensor) -> Tensor:
+        """As the scorer's, for any of the catalogue's items."""
+        known, has_row = self._is_known(positives), targets < self.scorer.item_count
+        terms = torch.zeros(len(known), targets.shape[1], device=targets.device)
+        terms[known] = self.scorer.contributions(self.reweighting.apply(positives).where(known), targets * has_row)
+        return terms * has_row[positives.owners]
+
+    def item_table(self: "BlendComponent[DenseScorer]") -> Tensor:
+        """A row for every item, cold ones too, before reweighting."""
+        table = self.scorer.table if self.towers is None else self.towers.items(self.scorer.table)
+        return pad_rows(table, len(self.cold))
+
+    def factors(self) -> Tensor:
+        """By item, what its score is multiplied by."""
+        warm_weight = 1.0 if self.weight is None else self.weight
+        return self.reweighting.targets * torch.where(self.cold, float(self.cold_weight), warm_weight)
+
+    def norm_factors(self) -> Tensor | None:
+        """The factors under which a row's norm is taken. Cold items do not count, so they change no warm score."""
+        return None if self.weight is None else self.reweighting.targets * ~self.cold
+
+    @property
+    def is_finite(self) -> bool:
+        numbers = [tensor for tensor in self._tensors().values() if tensor.is_floating_point()]
+        return all(tensor.sum().isfinite() for tensor in (self.factors(), *numbers))
+
+    def state(self) -> State:
+        return {
+            "weight": self.weight,
+            "cold_weight": self.cold_weight,
+            "settings": self.scorer.settings,
+            "tensors": _to_cpu(dict(self.scorer.tensors)),
+            "emphasis": _to_cpu(vars(self.reweighting)),
+            "towers": None if self.towers is None else _to_cpu(vars(self.towers)),
+        }
+
+    @staticmethod
+    def from_state(name: str, state: State, device: torch.device) -> "BlendComponent":
+        return BlendComponent(
+            SCORERS[name](state["settings"], _to_device(state["tensors"], device)),
+            Reweighting(**_to_device(state["emphasis"], device)),
+            state["weight"],
+            state["cold_weight"],
+            None if state["towers"] is None else FeatureTowers(**_to_device(state["towers"], device)),
+        )
+
+    def validate_state(self, warm_count: int, item_count: int) -> None:
+        """Raise unless what was loaded fits a catalogue whose items from `warm_count` on are cold."""
+        scorer, what = self.scorer, f"the tables of {self.scorer.name}"
+        for by_item in (self.reweighting.sources, self.reweighting.targets, self.cold):
+            require_valid(by_item.shape == (item_count,), what)
+        require_valid(self.cold[warm_count:].all() and self.is_finite, what)
+        require_valid((item_count if scorer.knows_cold else warm_count) <= scorer.item_count <= item_count, what)
+        for name, tensor in self._tensors().items():
+            require_valid(tensor.dtype in _DTYPES.get(name, [torch.float32]), what)
+        scorer.validate_state()
+
+    def _tensors(self) -> dict[str, Tensor]:
+        values = {**self.scorer.tensors, **vars(self.reweighting), **(vars(self.towers) if self.towers else {})}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+
+    def _is_known(self, histories: Histories) -> Tensor:
+        """By entry, whether the scorer can use its item."""
+        return ~self.cold[histories.indices] | self.scorer.knows_cold
+
+
+def find_vector_component(components: Sequence[BlendComponent]) -> BlendComponent[VectorScorer] | None:
+    """The one with features or pretrained vectors, or else the first, and so the best, that has vectors."""
+    candidates = [component for component in components if isinstance(component.scorer, VectorScorer)]
+    for component in candidates:
+        if component.towers is not None or component.scorer.is_pretrained:
+            return component
+    return candidates[0] if candidates else None
 
 
 def _gram(component: BlendComponent[DenseScorer]) -> DotTable | None:
-    if (gauge := component.gauge()) is None:
+    factors = component.norm_factors()
+    if factors is None:
         return None
-    table = (component.rows() * gauge[:, None])[~component.reweighting.cold].double()
+    table = (component.item_table() * factors[:, None])[~component.cold].double()
     return DotTable((table.T @ table).float())
 
 
-def _scaled(queries: Tensor, gram: DotTable | None) -> Tensor:
-    return queries if gram is None else queries / _lengths(queries, gram)
-
-
-def _lengths(queries: Tensor, gram: DotTable) -> Tensor:
+def _row_norms(queries: Tensor, gram: DotTable) -> Tensor:
     return (gram.dot(queries) * queries).sum(1, keepdim=True).clamp(min=1e-30).sqrt()
+
+
+def _to_cpu(state: State) -> State:
+    return {key: value.cpu() if isinstance(value, Tensor) else value for key, value in state.items()}
+
+
+def _to_device(state: State, device: torch.device) -> State:
+    arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}
+    return state | {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}

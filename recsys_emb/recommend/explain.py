@@ -1,4 +1,4 @@
-"""Which items of a history did most for each item of its list."""
+"""Reasons: which items of a history did most for each item of its list."""
 
 import torch
 from torch import Tensor
@@ -7,70 +7,72 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.data import Histories
-from recsys_emb.recommend.scorers import LinearScorer, SparseScorer
+from recsys_emb.recommend.scorers.base import LinearScorer, SparseScorer
 
 MOST_REASONS = 3
-WINDOW = 20  # the latest items, which a part that is not linear is tried without
+WINDOW = 20  # the latest items, which a scorer that is not linear is tried without
 ROUNDING = 1e-4  # of the largest contribution: anything less is no reason
 ENTRIES_AT_ONCE, TERMS_AT_ONCE = 2**15, 2**21
 
 
 def explain(blend: Blend, histories: Histories, lists: Tensor) -> Tensor:
-    """(history, place, MOST): item rows, the strongest first, and -1 where they run out."""
-    interests, targets = histories.interests(), lists.clamp(min=0)
-    found = []
-    for start, stop in interests.runs(max(1, min(ENTRIES_AT_ONCE, TERMS_AT_ONCE // lists.shape[1]))):
-        some = interests.span(start, stop)
-        found.append(_strongest(contributions(blend, some, targets[start:stop]), some))
-    return torch.cat(found)
+    """By (history, rank, MOST_REASONS): item rows, the strongest first, and -1 where they run out."""
+    positives, targets = histories.positives(), lists.clamp(min=0)
+    reasons = []
+    for start, stop in positives.runs(max(1, min(ENTRIES_AT_ONCE, TERMS_AT_ONCE // lists.shape[1]))):
+        chunk = positives.span(start, stop)
+        reasons.append(_top_reasons(contributions(blend, chunk, targets[start:stop]), chunk))
+    return torch.cat(reasons)
 
 
-def contributions(blend: Blend, interests: Histories, targets: Tensor) -> Tensor:
-    """(entry, target): what each entry adds to each score, with every part at the scale that it has in the blend."""
-    total = torch.zeros(len(interests.indices), targets.shape[1], device=targets.device)
-    for component, multipliers in blend.multipliers(interests, targets) if len(total) else ():
+def contributions(blend: Blend, positives: Histories, targets: Tensor) -> Tensor:
+    """By (history entry, target): what it adds to that score, with every scorer at its scale in the blend."""
+    total = torch.zeros(len(positives.indices), targets.shape[1], device=targets.device)
+    if not len(total):
+        return total
+    for component, multipliers in blend.multipliers(positives, targets):
         if isinstance(component.scorer, LinearScorer):
-            total += component.contributions(interests, targets) * multipliers[interests.owners]
+            total += component.contributions(positives, targets) * multipliers[positives.owners]
         elif component.scorer.personal:
-            total += _missed(component, interests, targets) * multipliers[interests.owners]
+            total += _leave_one_out(component, positives, targets) * multipliers[positives.owners]
     return total
 
 
-def _missed(component: BlendComponent, interests: Histories, targets: Tensor) -> Tensor:
+def _leave_one_out(component: BlendComponent, positives: Histories, targets: Tensor) -> Tensor:
     """How far each score falls when the entry is left out."""
-    owners, device = interests.owners, targets.device
-    entries = (interests.distance_from_end < WINDOW).nonzero()[:, 0]
-    copies = interests.take(owners[entries])
-    without = copies.where(copies.indices != interests.indices[entries][copies.owners])
-    falls = torch.zeros(len(owners), targets.shape[1], device=device)
-    whole = _part_scores(component, interests, targets)
-    falls[entries] = whole[owners[entries]] - _part_scores(component, without, targets[owners[entries]])
-    return falls
+    owners = positives.owners
+    entries = (positives.distance_from_end < WINDOW).nonzero()[:, 0]
+    copies = positives.take(owners[entries])
+    without = copies.where(copies.indices != positives.indices[entries][copies.owners])
+    whole = _raw_scores(component, positives, targets)
+    drops = torch.zeros(len(owners), targets.shape[1], device=targets.device)
+    drops[entries] = whole[owners[entries]] - _raw_scores(component, without, targets[owners[entries]])
+    return drops
 
 
-def _part_scores(component: BlendComponent, histories: Histories, targets: Tensor) -> Tensor:
+def _raw_scores(component: BlendComponent, histories: Histories, targets: Tensor) -> Tensor:
     if isinstance(component.scorer, SparseScorer):
-        scores = Scores(
-            len(component.reweighting.cold), sparse=[SparseTerm(component.bags(histories), component.scorer.table)]
-        )
-        return scores.at(Bags.from_matrix(targets)).view_as(targets)
-    queries, rows = component.queries(histories), component.rows()
-    return torch.stack([rows[target].mul_(queries).sum(1) for target in targets.T], 1)
+        term = SparseTerm(component.sparse_queries(histories), component.scorer.table)
+        return Scores(len(component.cold), sparse=[term]).at(Bags.from_matrix(targets)).view_as(targets)
+    queries, table = component.dense_queries(histories), component.item_table()
+    return torch.stack([table[target].mul_(queries).sum(1) for target in targets.T], 1)
 
 
-def _strongest(terms: Tensor, interests: Histories) -> Tensor:
-    """Of equal terms, the later entry comes first."""
-    owners, found = interests.owners, []
+def _top_reasons(terms: Tensor, positives: Histories) -> Tensor:
+    """The items of each history's largest positive terms. Of equal terms, the later entry comes first."""
+    owners = positives.owners
     entries = torch.arange(len(owners), device=owners.device)[:, None]
-    items = torch.cat([interests.indices, interests.indices.new_full((1,), -1)])
+    items = torch.cat([positives.indices, positives.indices.new_full((1,), -1)])
 
-    def largest(values: Tensor, floor: int) -> Tensor:
-        start = values.new_full((len(interests), terms.shape[1]), floor)
+    def max_by_history(values: Tensor, floor: int) -> Tensor:
+        start = values.new_full((len(positives), terms.shape[1]), floor)
         return start.scatter_reduce_(0, owners[:, None].expand_as(values), values, "amax")
 
-    terms = terms * (terms > ROUNDING * largest(terms, 0)[owners])
+    terms = terms * (terms > ROUNDING * max_by_history(terms, 0)[owners])
+    reasons = []
     for _ in range(MOST_REASONS):
-        best = largest(torch.where((terms > 0) & (terms == largest(terms, 0)[owners]), entries, -1), -1)
+        is_largest = (terms > 0) & (terms == max_by_history(terms, 0)[owners])
+        best = max_by_history(torch.where(is_largest, entries, -1), -1)
         terms = terms * (entries != best[owners])
-        found.append(items[best])
-    return torch.stack(found, 2)
+        reasons.append(items[best])
+    return torch.stack(reasons, 2)

@@ -1,121 +1,152 @@
-"""From interactions and side tables to a model."""
+"""From interactions and side tables to a model: encode, screen the features, search, and fit the winner on all rows."""
 
 import warnings
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 
-from recsys_emb import memory
+from recsys_emb import checks, memory
 from recsys_emb.core.devices import free_memory
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
+from recsys_emb.core.pretrained import KeyedVectors, PretrainedTable
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.io.table import Source
 from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.config import Options
-from recsys_emb.recommend.data import EventLog, Feedback
+from recsys_emb.recommend.config import METHODS_WITH_FEATURES, METHODS_WITH_VECTORS, Config
+from recsys_emb.recommend.data import EventLog, Feedback, like_threshold
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.scorers import FitContext
-from recsys_emb.recommend.scorers.context import GivenVectors, TrainContext
+from recsys_emb.recommend.scorers.als import ALS
+from recsys_emb.recommend.scorers.base import VectorScorer
+from recsys_emb.recommend.scorers.context import FitContext, TrainContext
 from recsys_emb.recommend.search.search import run_search
 from recsys_emb.recommend.side_features import FeatureBags, SideFeatures, StoredFeatures
 
-BYTES_PER_EVENT = 64
-USUAL_DIM = 128
-_COPIES = {"als": (2, 3), "two-tower": (3, 6), "sequence": (0, 6)}  # of a vector, for each user and for each item
-
-
-@dataclass(frozen=True)
-class Extras:
-    """What `fit` takes beside the interactions."""
-
-    items: Source | None
-    users: Source | None
-    item_vectors: Any
-    freeze: Any
+# For the least memory that a fit takes, which is a little under the measured peak.
+BYTES_PER_EVENT, USUAL_DIM = 64, 128
 
 
 def fit_model(
     data: Interactions,
-    extras: Extras,
-    options: Options,
+    tables: Mapping[str, Source],
+    item_vectors: KeyedVectors | None,
+    freeze: bool | int | str,
+    config: Config,
     device: torch.device,
     progress: bool | None,
     training: TrainContext,
 ) -> Model:
-    if extras.users is not None and not options.takes_features:
-        raise SettingError(
-            f"The method {options.method!r} cannot use {option('users')}. Fit auto, two-tower or sequence."
-        )
+    """`tables` are the side tables of `item` and of `user`, where they are given."""
     # Items go commonest first, so that a tie, which the lower row wins, goes to the more popular.
     encoders = {"user": CategoryEncoder(), "item": CategoryEncoder(by_frequency=True)}
-    log = EventLog.of(data.frame, encoders["user"], encoders["item"], options.liked_in(data.frame))
-    if options.needs_order and not log.is_timed:
+    log = _encode(data, encoders["user"], encoders["item"], config)
+    sides = {role: _read_side(source, role, data, encoders[role], config) for role, source in tables.items()}
+    context = FitContext(
+        log.item_count,
+        config.dim,
+        config.search_effort,
+        config.seed,
+        device,
+        progress,
+        config.repeats,
+        training=training,
+    )
+    context = _add_pretrained(context, item_vectors, freeze, encoders["item"], config)
+    pretrained = context.pretrained.get(config.main_scorer.name)
+    _check_memory(log, config, pretrained.weight.shape[1] if pretrained else config.dim, device)
+    encoders |= {role: side.encoder for role, side in sides.items()}
+
+    features = _screen(sides, log, context) if sides and config.main_scorer.takes_features else {}
+    cold = torch.arange(len(encoders["item"]), device=device) >= log.item_count if "item" in features else None
+    context = replace(context, item_features=features.get("item"), user_features=features.get("user"), cold=cold)
+
+    result = run_search(log, config, context)
+    histories = log.histories(result.feedback).to(device)
+    model = Model(
+        users=encoders["user"],
+        items=encoders["item"],
+        names=sides["item"].names() if "item" in sides else None,
+        pretrained_count=pretrained.coverage.found if pretrained else None,
+        features={
+            role: StoredFeatures.from_table(side, features[role].scales if features else None)
+            for role, side in sides.items()
+        },
+        log=log,
+        feedback=result.feedback,
+        histories=context.add_user_features(histories),
+        blend=Blend([scorer.fit(histories, context) for scorer in result.scorers]),
+        fallback=Blend([result.fallback.fit(histories, context)]),
+        fallback_weight=result.fallback_weight,
+        data=data.summary(),
+        file_layout=data.form,
+        validation=result.validation,
+    )
+    model.check_finite()
+    return model
+
+
+def _encode(data: Interactions, users: CategoryEncoder, items: CategoryEncoder, config: Config) -> EventLog:
+    """This fits the two encoders."""
+    frame = data.frame
+    liked = like_threshold(frame, config.liked)
+    log = EventLog.from_frame(
+        frame, users.fit_transform(frame["user_id"]), items.fit_transform(frame["item_id"]), liked
+    )
+    if config.main_scorer.needs_order and not log.is_timed:
         warnings.warn(
             "There are no times to go by, so file order is used: each user's rows are taken to run from oldest to "
             f"newest. If a column has the times, name it with {option('time')}.",
-            stacklevel=3,
+            stacklevel=4,
         )
-    sides = {
-        role: SideFeatures.read(source, role, data.summary().columns, encoders[role], options.takes_features)
-        for role, source in (("item", extras.items), ("user", extras.users))
-        if source is not None
-    }
-    names = sides["item"].names() if "item" in sides else None
-    if "item" in sides and names is None and not options.takes_features:
+    return log
+
+
+def _read_side(source: Source, role: str, data: Interactions, encoder: CategoryEncoder, config: Config) -> SideFeatures:
+    as_features = config.main_scorer.takes_features
+    if role == "user" and not as_features:
+        raise SettingError(f"The method {config.method!r} cannot use {option('users')}. Fit {METHODS_WITH_FEATURES}.")
+    side = SideFeatures.read(source, role, data.summary().columns, encoder, as_features)
+    if not as_features and side.table.names() is None:
         raise DataError(
-            f"The items table has no column of item names, which is all that {options.method!r} can use. "
-            "Call one 'name' or 'title', or fit auto, two-tower or sequence."
+            f"The items table has no column of item names, which is all that {config.method!r} can use. "
+            f"Call one 'name' or 'title', or fit {METHODS_WITH_FEATURES}."
         )
-    vectors = GivenVectors.checked(
-        extras.item_vectors, extras.freeze, encoders["item"], options.method, options.dim, options.seed
-    )
-    dim = options.dim if vectors is None else vectors.table.shape[1]
-    check_room(options, dim, log.user_count - RESERVED, log.item_count - RESERVED, len(log), device)
-    context = FitContext(
-        log.item_count, options.dim, options.budget, options.seed, device, progress, vectors, training=training
-    )
-    features = _screened(sides, log, context) if options.takes_features and sides else {}
-    encoders |= {role: side.encoder for role, side in sides.items()}
-    cold = torch.arange(len(encoders["item"]), device=device) >= log.item_count if "item" in features else None
-    context = replace(context, item_features=features.get("item"), user_features=features.get("user"), cold=cold)
-    plan = run_search(log, options, context)
-    histories = log.histories(plan.feedback).to(device)
-    return Model(
-        users=encoders["user"],
-        items=encoders["item"],
-        names=names,
-        given_vectors=None if vectors is None else int(vectors.found.sum()),
-        descriptions={
-            role: StoredFeatures.of(side, features[role].scales if features else None) for role, side in sides.items()
-        },
-        log=log,
-        feedback=plan.feedback,
-        histories=context.described(histories),
-        blend=Blend([recipe.fit(histories, context) for recipe in plan.recipes]),
-        fallback=Blend([plan.fallback.fit(histories, context)]),
-        fallback_weight=plan.fallback_weight,
-        data=data.summary(),
-        form=data.form,
-        validation=plan.validation,
-    ).converged()
+    return side
 
 
-def _screened(sides: dict[str, SideFeatures], log: EventLog, context: FitContext) -> dict[str, FeatureBags]:
-    by_user = log.histories(Feedback()).interests().to(context.device)
-    events = {"user": (by_user, log.item_count), "item": (by_user.transpose(log.item_count), log.user_count)}
-    return {
-        role: FeatureBags.screened(side.columns, len(side.encoder), *events[role], context.seed)
-        for role, side in sides.items()
-    }
+def _add_pretrained(
+    context: FitContext, vectors: KeyedVectors | None, freeze: bool | int | str, items: CategoryEncoder, config: Config
+) -> FitContext:
+    frozen = None if isinstance(freeze, str) and freeze == "auto" else checks.freeze_setting(freeze)
+    if vectors is None:
+        if frozen:
+            raise SettingError("There is nothing to freeze. Pass item_vectors= too.")
+        return context
+    if not issubclass(config.main_scorer, VectorScorer):
+        raise SettingError(f"The method {config.method!r} has no vectors to start. Fit {METHODS_WITH_VECTORS}.")
+    table = PretrainedTable.align(vectors, items, torch.Generator().manual_seed(config.seed))
+    width = checks.whole_number("The width of item_vectors", table.weight.shape[1], most=checks.LARGEST_DIM)
+    if config.dim not in (None, width):
+        raise SettingError(f"dim is {config.dim}, but item_vectors are {width} wide. Leave dim out: it follows them.")
+    if not table.weight.any():
+        raise DataError("item_vectors are all zeros, which gives nothing to start from.")
+    return replace(context, pretrained={config.main_scorer.name: table}, freeze=frozen)
 
 
-def check_room(options: Options, dim: int | None, users: int, items: int, events: int, device: torch.device) -> None:
-    work, free = f"A fit of {events:,} rows, {users:,} users and {items:,} items", free_memory(device)
-    memory.require(BYTES_PER_EVENT * events, work, "Fit on fewer rows, such as the latest.", free)
-    costliest = "als" if options.effort == "quick" else "two-tower"
-    per_user, per_item = _COPIES.get(costliest if options.method == "auto" else options.method, (0, 0))
-    dim = dim or int(USUAL_DIM * min(1, options.budget.size))
-    size = BYTES_PER_EVENT * events + 4 * dim * (per_user * users + per_item * items)
+def _check_memory(log: EventLog, config: Config, dim: int | None, device: torch.device) -> None:
+    users, items = log.user_count - RESERVED, log.item_count - RESERVED
+    work = f"A fit of {len(log):,} rows, {users:,} users and {items:,} items"
+    free = free_memory(device)
+    memory.require(BYTES_PER_EVENT * len(log), work, "Fit on fewer rows, such as the latest.", free)
+    costliest = ALS if config.method == "auto" and config.effort == "quick" else config.main_scorer
+    per_user, per_item = costliest.vector_copies
+    dim = dim or int(USUAL_DIM * min(1, config.search_effort.size))
+    size = BYTES_PER_EVENT * len(log) + 4 * dim * (per_user * users + per_item * items)
     memory.require(size, f"{work} at {dim} dimensions", f"Lower {option('dim')}.", free)
+
+
+def _screen(sides: Mapping[str, SideFeatures], log: EventLog, context: FitContext) -> dict[str, FeatureBags]:
+    by_user = log.histories(Feedback()).positives().to(context.device)
+    events = {"user": (by_user, log.item_count), "item": (by_user.transpose(log.item_count), log.user_count)}
+    return {role: FeatureBags.screen(side, *events[role], context.seed) for role, side in sides.items()}

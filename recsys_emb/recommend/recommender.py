@@ -1,67 +1,70 @@
 """The public face of recommendation: raw IDs in, DataFrames out."""
 
+import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Self, Unpack
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from recsys_emb import checks, ids
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.distributed import join_process_group
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
-from recsys_emb.core.ranking import nearest_by_cosine, nearest_by_weight
+from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.display import format_count
 from recsys_emb.environment import torchrun_env
-from recsys_emb.errors import SettingError
+from recsys_emb.errors import SettingError, option
 from recsys_emb.io.id_lists import read_ids, read_pairs
-from recsys_emb.io.interactions import Interactions, as_interactions
-from recsys_emb.io.model_file import open_model, round_trip, write_model
+from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions, read_update
+from recsys_emb.io.model_file import State, open_model, round_trip, write_model
 from recsys_emb.io.paths import PathLike, make_folder
 from recsys_emb.io.table import Source, is_table
 from recsys_emb.io.write import part_path, write_export
 from recsys_emb.markup import for_a_notebook
-from recsys_emb.recommend.config import Options
-from recsys_emb.recommend.fit import Extras, fit_model
-from recsys_emb.recommend.model import Model, catalogue, item_vectors, user_vectors
-from recsys_emb.recommend.query import (
-    IdLookup,
-    ListOptions,
-    Request,
-    as_columns,
-    filters,
-    for_baskets,
-    labelled,
-    name_column,
-    pair_scores,
-)
-from recsys_emb.recommend.scorers import SparseScorer
+from recsys_emb.pickling import SavedStateMixin
+from recsys_emb.recommend import query
+from recsys_emb.recommend.config import METHODS_WITH_VECTORS, Config
+from recsys_emb.recommend.fit import fit_model
+from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.query import Baskets, Filter, IdLookup, ListOptions, RecommendOptions, Request
 from recsys_emb.recommend.scorers.context import TrainContext
-from recsys_emb.recommend.scorers.training import follow
+from recsys_emb.recommend.scorers.training import join_training_runs
 from recsys_emb.recommend.summary import ModelSummary
-from recsys_emb.recommend.update import updated, without_users
+from recsys_emb.recommend.update import forget_users, update_model
 
 _KIND = "Recommender"
 
 
-class Recommender:
-    """Top-k lists from ratings, purchases or plays.
+class Recommender(SavedStateMixin):
+    """Top-k lists from ratings, purchases or plays. Before `fit`, its other calls raise `NotFittedError`.
 
-    `method` is `auto` (a blend, tuned on held-out rows), `two-tower`, `sequence`, `als`, `neighbours` or `popular`.
-    `dim` is the width of the vectors. `effort` is how much the search tries: `quick`, `normal` or `thorough`.
-    `repeats` lets seen items be recommended again. `liked` is the least rating that counts as a like, by default the
-    mean. `settings` are the method's own; those left out are searched. Under torchrun, all processes get the model
-    of the first one's data and settings, and share its training, unless not `distributed`.
+    Args:
+        method: `auto` (a blend, tuned on held-out rows), `two-tower`, `sequence`, `als`, `neighbours` or `popular`.
+        dim: The width of the vectors. Left out, it is searched.
+        effort: How much the search tries: `quick`, `normal` or `thorough`.
+        repeats: Whether items that a user has already seen may be recommended.
+        liked: The least rating that counts as a like; by default the mean.
+        seed: On a CPU, the same data, seed and number of threads give the same model.
+        device: `auto` (CUDA when present), `cpu`, `cuda` or `cuda:N`.
+        progress: Whether to show progress bars; by default, in a terminal or a notebook.
+        distributed: Under torchrun, whether all processes share the training of the first one's model.
+        **settings: A named method's own, of which those left out are searched. `als` has `penalty`, `confidence` and
+            `epochs`; `two-tower` and `sequence` have `epochs`, `learning_rate` and `loss`; `neighbours` has `penalty`.
+    Raises:
+        SettingError: An argument cannot be used, or the method has no such setting.
 
+    >>> import pandas as pd
     >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-    >>> Recommender("neighbours").fit(bought).recommend(3).drop(columns="score")
+    >>> Recommender().fit(bought).recommend(3).drop(columns="score")
        user_id item_id  rank    source
     0        3     pot     1  personal
     """
+
+    _state_attributes = ("_config", "_fitted")
 
     def __init__(
         self,
@@ -75,9 +78,9 @@ class Recommender:
         device: str | torch.device = "auto",
         progress: bool | None = None,
         distributed: bool = True,
-        **settings: Any,
+        **settings: float | str | None,
     ) -> None:
-        self._options = Options.checked(method, dim, effort, repeats, liked, seed, settings)
+        self._config = Config.checked(method, dim, effort, repeats, liked, seed, settings)
         self._device = resolve_device(device)
         self._progress = progress
         self._distributed = checks.flag("distributed", distributed)
@@ -89,27 +92,44 @@ class Recommender:
         *,
         items: Source | None = None,
         users: Source | None = None,
-        item_vectors: Any = None,
+        item_vectors: KeyedVectors | None = None,
         freeze: bool | int | str = "auto",
         checkpoint: PathLike | None = None,
-        **columns: Any,
+        **columns: Unpack[ReadOptions],
     ) -> Self:
-        """Learn from a path, a table or `Interactions`. `columns` are `read_interactions`' keywords.
+        """Search for the best model on held-out rows, and then fit it on all of them.
 
-        `items` and `users` are tables of IDs and features, through which those with no interactions are served too.
-        With item names, results gain a `name` column. `item_vectors`, a DataFrame indexed by ID, starts the item
-        table; `freeze` holds them still for good, never, or for a number of epochs. `checkpoint` is a folder in which
-        `two-tower` and `sequence` keep their latest epoch, and from which the same fit goes on if it is run again.
+        Args:
+            data: A path, a pandas, Polars or Arrow table, a sparse matrix or `Interactions`, with a row for each event.
+            items, users: Tables of IDs and features, through which those with no events are served too. If `items`
+                has names, results gain a `name` column.
+            item_vectors: Pretrained vectors to start from, as a DataFrame indexed by item ID.
+            freeze: Whether those stand still: True, False, or for a number of epochs. `auto` leaves it to the search.
+            checkpoint: A folder in which training keeps its latest epoch, so that the same fit can resume.
+            **columns: The keywords of `read_interactions`, such as `user="customer"`.
+        Returns:
+            Itself.
+        Raises:
+            DataError: A table is malformed, ambiguous or empty.
+            FileError: A file cannot be opened.
+            SettingError: The method cannot use an argument.
+            TooLargeError: The fit cannot fit in memory.
+
+        >>> sales = pd.DataFrame({"who": [1, 1, 2], "what": ["tea", "pot", "tea"]})
+        >>> Recommender().fit(sales, user="who", item="what")
+        <Recommender 'auto', 2 users, 2 items>
         """
-        ranks = join_process_group(self._distributed)
-        if not ranks.is_main:
-            self._fitted = Model.from_state(follow(ranks, self._device), self._device)
+        group = join_process_group(self._distributed)
+        if not group.is_main:
+            self._fitted = Model.from_state(join_training_runs(group, self._device), self._device)
             return self
-        interactions, extras = as_interactions(data, columns), Extras(items, users, item_vectors, freeze)
-        training = TrainContext(ranks, None if checkpoint is None else make_folder(checkpoint))
-        model = fit_model(interactions, extras, self._options, self._device, self._progress, training)
-        if ranks.size > 1:
-            ranks.broadcast(round_trip(model.state()), self._device)
+        interactions, tables = as_interactions(data, columns), _side_tables(items, users)
+        training = TrainContext(group, None if checkpoint is None else make_folder(checkpoint))
+        model = fit_model(
+            interactions, tables, item_vectors, freeze, self._config, self._device, self._progress, training
+        )
+        if group.size > 1:
+            group.broadcast(round_trip(model.state()), self._device)
         self._fitted = model
         return self
 
@@ -119,158 +139,375 @@ class Recommender:
         *,
         items: Source | None = None,
         users: Source | None = None,
-        **columns: Any,
+        **columns: Unpack[ReadOptions],
     ) -> Self:
-        """Learn from later rows, with the settings and the columns of the fit. Users and items may be new.
+        """Learn from later rows, with the settings of the fit and no search. If this raises, the model is as it was.
 
-        Timed rows that the model has already are skipped. `items` and `users` add to the fit's tables, or change
-        their rows. If this raises, the model is as it was.
+        Args:
+            data: Rows in the columns of the fit. IDs may be new. Timed rows that the model has already are skipped.
+            items, users: Tables that add rows to the fit's, or change theirs.
+            **columns: The keywords of `read_interactions`, where this file differs from the fit's.
+        Returns:
+            Itself.
+        Raises:
+            DataError: The rows are malformed, or lack a column that the fit had.
+            SettingError: Nothing is given, or something is that the model was fitted without.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.update(pd.DataFrame({"user": [4], "item": ["cup"]}))
+        <Recommender 'auto', 4 users, 3 items>
         """
-        tables = {role: table for role, table in (("item", items), ("user", users)) if table is not None}
-        self._fitted = updated(self._model, data, tables, columns, self._options, self._progress)
+        model, tables = self._model, _side_tables(items, users)
+        if data is None and not tables:
+            raise SettingError(
+                f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}."
+            )
+        rows = read_update(data, columns, model.file_layout, optional=bool(tables))
+        self._fitted = update_model(model, rows, tables, self._config, self._progress)
         return self
 
-    def forget(self, users: Any) -> Self:
-        """Remove these users' IDs, histories and features. What they taught the item tables stays until a new fit."""
+    def forget(self, users: ids.Ids | Source) -> Self:
+        """Remove users' IDs, histories and features. What they taught the item tables stays until a new fit.
+
+        Args:
+            users: One ID, many, or a table or `pathlib.Path` that lists them. An unknown one gets a warning.
+        Returns:
+            Itself.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.forget([1, 2])
+        <Recommender 'auto', 1 user, 2 items>
+        """
         model = self._model
         if is_table(users):
             users = read_ids(users, "user", model.data.columns, model.users.categories)
-        asked = IdLookup.about(ids.in_form_of(users, model.users.categories), model.users)
-        if unknown := asked.unknown_in_words("user"):
-            warnings.warn(unknown, stacklevel=2)
-        self._fitted = without_users(model, asked.rows[asked.rows != UNKNOWN])
+        lookup = IdLookup.about(ids.in_form_of(users, model.users.categories), model.users)
+        if message := lookup.unknown_in_words("user"):
+            warnings.warn(message, stacklevel=2)
+        self._fitted = forget_users(model, lookup.rows[lookup.rows != UNKNOWN])
         return self
 
     def recommend(
         self,
-        users: Any = None,
+        users: ids.Ids | None = None,
         k: int = 10,
         *,
-        only: Any = None,
-        exclude: Any = None,
+        only: Filter = None,
+        exclude: Filter = None,
         repeats: bool | None = None,
         diversity: float = 0.0,
         explain: bool = False,
         unknown: str = "popular",
     ) -> pd.DataFrame:
-        """`user_id, item_id, rank, score, source` for one user, many, or all.
+        """The top-k items for each user.
 
-        `only` is a list of items, and `exclude` a list of items or a DataFrame of (user, item) pairs. An
-        unknown user gets popular items, with `source` saying so, or an error under `unknown="raise"`.
-        `diversity`, from 0 to 1, re-ranks against near-duplicates. `explain` adds `because`: up to three items of
-        the history, those that did most for the score.
+        Args:
+            users: One ID, many, or by default all.
+            k: The length of a list. It is shorter where candidates run out.
+            only: The items to choose from: IDs, or a table or `pathlib.Path` that lists them.
+            exclude: Items to leave out, given likewise, or a table of (user, item) pairs.
+            repeats: Whether seen items may be recommended; by default, as fitted.
+            diversity: From 0 to 1, how hard to re-rank against near-duplicates.
+            explain: Whether to add `because`: up to three items of the history, those that did most for the score.
+            unknown: An unknown user gets `popular` items or, under `raise`, an error.
+        Returns:
+            The columns `user_id`, `item_id`, `rank` (from 1), `score`, `source` (`personal` or `popular`) and any
+            `name`. Scores compare within one user only.
+        Raises:
+            UnknownIdError: A user is unknown, under `unknown="raise"`.
+            SettingError: An argument cannot be used.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.recommend([3, 99], k=1).drop(columns="score")
+           user_id item_id  rank    source
+        0        3     pot     1  personal
+        1       99     tea     1   popular
         """
-        return self._request(users, k, only, exclude, repeats, diversity, explain, unknown).table()
+        model, fitted_repeats = self._model, self._config.repeats
+        return Request.checked(
+            model, fitted_repeats, users, k, only, exclude, repeats, diversity, explain, unknown
+        ).table()
 
-    def iter_recommendations(self, users: Any = None, k: int = 10, **options: Any) -> Iterator[pd.DataFrame]:
-        """The rows of `recommend`, whose `options` it takes, for a few thousand users at a time."""
-        return self._request(users, k, **options).runs(self._progress)
+    def iter_recommendations(
+        self, users: ids.Ids | None = None, k: int = 10, **options: Unpack[RecommendOptions]
+    ) -> Iterator[pd.DataFrame]:
+        """The rows of `recommend` in chunks, for when they would not all fit in memory.
+
+        Args:
+            users, k, **options: As for `recommend`, whose errors it raises.
+        Returns:
+            DataFrames, each with the lists of a few thousand users.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> [len(chunk) for chunk in model.iter_recommendations(k=2, repeats=True)]
+        [6]
+        """
+        return Request.checked(self._model, self._config.repeats, users, k, **options).chunks(self._progress)
 
     def write_recommendations(
-        self, path: PathLike, users: Any = None, k: int = 10, *, raw: bool = False, **options: Any
+        self,
+        path: PathLike,
+        users: ids.Ids | None = None,
+        k: int = 10,
+        *,
+        raw: bool = False,
+        **options: Unpack[RecommendOptions],
     ) -> dict[str, int]:
-        """Write those rows as they are made, to `.csv`, `.parquet`, `.jsonl` or `.xlsx`, and count them by `source`.
+        """Write the rows of `recommend` to a file as they are made.
 
-        In a `.csv`, text that a spreadsheet would run as a formula gets a leading apostrophe, unless `raw`. Under
-        torchrun, `path` is a folder, into which each process writes a Parquet part for its share of the users.
+        Args:
+            path: A `.csv`, `.parquet`, `.jsonl` or `.xlsx` file. Under torchrun it is a folder, into which each
+                process writes a Parquet part for its share of the users.
+            users, k, **options: As for `recommend`.
+            raw: Unless it is True, text in a `.csv` that a spreadsheet would run as a formula gets an apostrophe.
+        Returns:
+            The number of rows from each `source`.
+        Raises:
+            FileError: The file cannot be written.
+
+        >>> import tempfile
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.write_recommendations(f"{folder}/lists.csv")
+        {'personal': 1}
         """
-        request, progress = self._request(users, k, **options), self._progress
-        if self._distributed and (share := torchrun_env()).processes > 1:
-            path, request = part_path(path, share.rank, share.processes), request.share(share.rank, share.processes)
-            progress = False if share.rank else progress
+        request, progress = Request.checked(self._model, self._config.repeats, users, k, **options), self._progress
+        env = torchrun_env()
+        if self._distributed and env.processes > 1:
+            path, request = part_path(path, env.rank, env.processes), request.shard(env.rank, env.processes)
+            progress = False if env.rank else progress
         return request.write(path, checks.flag("raw", raw), progress)
 
     def recommend_for(
         self,
-        items: Any,
+        items: ids.Ids,
         k: int = 10,
         *,
-        only: Any = None,
-        exclude: Any = None,
+        only: Filter = None,
+        exclude: Filter = None,
         diversity: float = 0.0,
         explain: bool = False,
     ) -> pd.DataFrame:
-        """`item_id, rank, score, source` for an anonymous basket, given oldest item first.
+        """The top-k items for an anonymous basket. Its own items never come back.
 
-        The basket's own items never come back, and unknown ones are ignored.
+        Args:
+            items: The basket, oldest item first. Unknown ones are ignored.
+            k, only, exclude, diversity, explain: As for `recommend`, but `exclude` takes no pairs.
+        Returns:
+            The columns of `recommend`, less `user_id`.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.recommend_for(["tea"], explain=True)[["item_id", "because"]]
+          item_id because
+        0     pot   [tea]
         """
         model = self._model
-        _, columns = for_baskets(model, [items], ListOptions.checked(k, diversity, explain, model), only, exclude)
+        options = ListOptions.checked(k, diversity, explain, model)
+        _, columns = query.recommend_for_baskets(model, [items], options, only, exclude)
         return pd.DataFrame(columns, copy=False)
 
     def recommend_for_each(
         self,
-        baskets: Any,
+        baskets: Baskets,
         k: int = 10,
         *,
-        only: Any = None,
-        exclude: Any = None,
+        only: Filter = None,
+        exclude: Filter = None,
         diversity: float = 0.0,
         explain: bool = False,
     ) -> pd.DataFrame:
-        """As `recommend_for`, for a list, dict or Series of baskets. The column `basket` has their places or keys."""
-        model, (keys, baskets) = self._model, labelled(baskets)
-        owners, columns = for_baskets(model, baskets, ListOptions.checked(k, diversity, explain, model), only, exclude)
+        """As `recommend_for`, for many baskets, and far sooner than one by one.
+
+        Args:
+            baskets: A list, dict or Series of lists of items.
+            k, only, exclude, diversity, explain: As for `recommend_for`.
+        Returns:
+            The column `basket`, with their positions or keys, and then those of `recommend_for`.
+        Raises:
+            DataError: A basket is not a list of items.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.recommend_for_each({"A": ["tea"], "B": ["pot"]})[["basket", "item_id"]].to_numpy().tolist()
+        [['A', 'pot'], ['B', 'tea']]
+        """
+        model = self._model
+        keys, lists = query.split_baskets(baskets)
+        options = ListOptions.checked(k, diversity, explain, model)
+        owners, columns = query.recommend_for_baskets(model, lists, options, only, exclude)
         return pd.DataFrame({"basket": keys.take(owners), **columns}, copy=False)
 
-    def similar_items(self, items: Any, k: int = 10, *, only: Any = None, exclude: Any = None) -> pd.DataFrame:
-        """`item_id, similar_id, rank, score`: the cosine of the item vectors, or under `neighbours` its weights."""
-        model, k = self._model, checks.list_length(k)
-        asked = IdLookup.about(items, model.items).all_known("item")
-        allowed, first = filters(model, only, exclude)[0], model.blend.components[0].scorer
-        if model.vector_component is None and isinstance(first, SparseScorer):
-            lists = nearest_by_weight(first.table, self._rows(asked), k, allowed)
-        else:
-            self._having("similar items")
-            lists = nearest_by_cosine(model.item_directions, self._rows(asked), k, allowed)
-        owners, columns = as_columns(lists, "similar_id", model.items.categories)
-        return pd.DataFrame({"item_id": asked.labels.take(owners), **columns, **name_column(model, lists)})
+    def similar_items(
+        self, items: ids.Ids, k: int = 10, *, only: Filter = None, exclude: Filter = None
+    ) -> pd.DataFrame:
+        """The items most like each of these, by the cosine of their vectors or, under `neighbours`, by its weights.
 
-    def similar_users(self, users: Any, k: int = 10) -> pd.DataFrame:
-        """`user_id, similar_id, rank, score`: the cosine of the user vectors."""
-        model, k = self._having("similar users"), checks.list_length(k)
-        asked = IdLookup.about(users, model.users).all_known("user")
-        allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
-        lists = nearest_by_cosine(model.user_directions, self._rows(asked), k, allowed)
-        owners, columns = as_columns(lists, "similar_id", model.users.categories)
-        return pd.DataFrame({"user_id": asked.labels.take(owners), **columns})
+        Args:
+            items: One ID or many.
+            k, only, exclude: As for `recommend_for`.
+        Returns:
+            The columns `item_id`, `similar_id`, `rank`, `score` and any `name` of the similar item.
+        Raises:
+            UnknownIdError: An item is unknown.
+            SettingError: The method is `popular`.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.similar_items("tea").similar_id.tolist()
+        ['pot']
+        """
+        model = self._model if self._model.has_item_weights else self._require_vectors("similar items")
+        return query.similar_items(model, items, checks.list_length(k), only, exclude)
+
+    def similar_users(self, users: ids.Ids, k: int = 10) -> pd.DataFrame:
+        """The users most like each of these, by the cosine of their vectors.
+
+        Args:
+            users: One ID or many.
+            k: The length of a list.
+        Returns:
+            The columns `user_id`, `similar_id`, `rank` and `score`.
+        Raises:
+            UnknownIdError: A user is unknown.
+            SettingError: The method has no vectors.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.similar_users(1, k=1).similar_id.tolist()
+        [2]
+        """
+        return query.similar_users(self._require_vectors("similar users"), users, checks.list_length(k))
 
     def score(self, pairs: Source) -> np.ndarray:
-        """The score of each row of a (user, item) table, as `recommend` would give it but with no filter."""
+        """Score (user, item) pairs as `recommend` would, but with no filter.
+
+        Args:
+            pairs: A table or path with a user and an item column. An unknown user is scored by popularity.
+        Returns:
+            One score for each row.
+        Raises:
+            UnknownIdError: An item is unknown.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.score(pd.DataFrame({"user": [3, 3], "item": ["tea", "pot"]})).shape
+        (2,)
+        """
         model = self._model
-        table = read_pairs(pairs, model.data.columns, model.known)
-        IdLookup.about(table["item_id"], model.items).all_known("item")
-        users, items = model.users.transform(table["user_id"]), model.items.transform(table["item_id"])
-        return pair_scores(model, users, items)
+        table = read_pairs(pairs, model.data.columns, model.known_ids)
+        IdLookup.about(table["item_id"], model.items).require_known("item")
+        return query.score_pairs(
+            model, model.users.transform(table["user_id"]), model.items.transform(table["item_id"])
+        )
 
     def catalogue(self) -> pd.DataFrame:
-        """Indexed by item ID, most popular first: the number of `users` who have each, and any `name`."""
-        return catalogue(self._model)
+        """The items that the model knows, most popular first.
+
+        Returns:
+            Indexed by item ID, the number of `users` who have each, and any `name`.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.catalogue().users.to_dict()
+        {'tea': 3, 'pot': 2}
+        """
+        model = self._model
+        users = model.histories.indices.bincount(minlength=len(model.items))[RESERVED:].cpu().numpy()
+        items = pd.DataFrame({"users": users}, model.items.categories.rename("item_id"))
+        if model.names is not None:
+            items["name"] = model.names[RESERVED:]
+        return items.sort_values("users", ascending=False, kind="stable")
 
     def user_vectors(self) -> pd.DataFrame:
-        """Indexed by user ID."""
-        return user_vectors(self._having("vectors"))
+        """The users' embeddings. Those of a blend come from its best part that has vectors.
+
+        Returns:
+            One row for each user, indexed by ID.
+        Raises:
+            SettingError: The method has no vectors.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.user_vectors().index.tolist()
+        [1, 2, 3]
+        """
+        model = self._require_vectors("vectors")
+        return _as_frame(model.user_vectors(), model.users.categories.rename("user_id"))
 
     def item_vectors(self) -> pd.DataFrame:
-        """Indexed by item ID."""
-        return item_vectors(self._having("vectors"))
+        """The items' embeddings. Under a named method, their dot products with `user_vectors()` are the scores.
+
+        Returns:
+            One row for each item, indexed by ID.
+        Raises:
+            SettingError: The method has no vectors.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> model.item_vectors().shape
+        (2, 128)
+        """
+        model = self._require_vectors("vectors")
+        return _as_frame(model.item_vectors(), model.items.categories.rename("item_id"))
 
     def export(self, folder: PathLike, *, raw: bool = False) -> None:
-        """Write IDs, names and vectors into `folder`: as Parquet, and as the TSV files of TensorBoard's projector.
+        """Write IDs, names and vectors as Parquet, and as the TSV files of TensorBoard's projector.
 
-        In the latter, text that a spreadsheet would run as a formula gets a leading apostrophe, unless `raw`.
+        Args:
+            folder: It is made if need be.
+            raw: Unless it is True, text in a TSV file that a spreadsheet would run as a formula gets an apostrophe.
+        Raises:
+            SettingError: The method has no vectors.
+            FileError: A file cannot be written.
+
+        >>> import tempfile
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.export(folder)
+        ...     pd.read_parquet(f"{folder}/item_vectors.parquet").columns.tolist()
+        ['item_id', 'vector']
         """
-        model = self._having("vectors")
-        names = None if model.names is None else model.names[RESERVED:]
-        write_export(folder, item_vectors(model), names, user_vectors(model), checks.flag("raw", raw))
+        snapshot = copy.copy(self)  # so that an update in another thread cannot come between the tables
+        names = None if snapshot._model.names is None else snapshot._model.names[RESERVED:]
+        write_export(folder, snapshot.item_vectors(), names, snapshot.user_vectors(), checks.flag("raw", raw))
 
     def summary(self) -> ModelSummary:
-        """The data that was read, and the parts, settings and validation scores of the model."""
-        return ModelSummary(self._model, self._options)
+        """The data that was read, any updates, the parts and settings chosen, and their validation scores.
+
+        Returns:
+            An object to print, whose `to_dict()` has the same facts.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> list(model.summary().to_dict()["parts"])
+        ['neighbours', 'als', 'popular']
+        """
+        return ModelSummary(self._model, self._config)
 
     def save(self, path: PathLike) -> None:
-        """Write one file that holds everything, the users' histories included."""
-        write_model(path, _KIND, {"options": asdict(self._options), **self._model.state()})
+        """Write one file that holds everything, the users' histories included.
+
+        Args:
+            path: It is replaced only once the new file is whole.
+        Raises:
+            FileError: The file cannot be written.
+            SettingError: The path is that of a file of data, such as a `.csv`.
+
+        >>> import tempfile
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> model = Recommender().fit(bought)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/shop.model")
+        """
+        checks.fitted(self, self._fitted)
+        write_model(path, _KIND, self._state())
 
     @classmethod
     def load(
@@ -281,39 +518,62 @@ class Recommender:
         progress: bool | None = None,
         distributed: bool = True,
     ) -> Self:
+        """Open a file that `save` or the `fit` command wrote, on any device. It runs no code from the file.
+
+        Args:
+            path: The model file, of this release or an earlier one.
+            device, progress, distributed: As for `Recommender`.
+        Returns:
+            The fitted model.
+        Raises:
+            FileError: The file cannot be opened.
+            ModelFileError: It is damaged, of another kind, or from a newer release.
+
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Recommender().fit(pd.DataFrame({"user": [1, 2], "item": ["tea", "pot"]})).save(f"{folder}/shop.model")
+        ...     Recommender.load(f"{folder}/shop.model")
+        <Recommender 'auto', 2 users, 2 items>
+        """
         recommender = cls(device=device, progress=progress, distributed=distributed)
         with open_model(path, _KIND) as state:
-            recommender._options = Options.checked(**state["options"])
-            recommender._fitted = model = Model.from_state(state, recommender._device)
+            recommender._restore(state)
             # What is wrong in a setting shows now, and not at some later request.
-            recommender.recommend([*model.users.categories[:1], *model.users.categories[-1:], ""])
+            users = recommender._model.users.categories
+            recommender.recommend([*users[:1], *users[-1:], ""])
             repr(recommender.summary())
         return recommender
 
     def __repr__(self) -> str:
         if self._fitted is None:
-            return f"<Recommender {self._options.method!r}, not fitted>"
+            return f"<Recommender {self._config.method!r}, not fitted>"
         users, items = len(self._fitted.users.categories), len(self._fitted.items.categories)
-        return f"<Recommender {self._options.method!r}, {format_count(users, 'user')}, {format_count(items, 'item')}>"
+        return f"<Recommender {self._config.method!r}, {format_count(users, 'user')}, {format_count(items, 'item')}>"
 
     def _repr_html_(self) -> str | None:
         return None if self._fitted is None else for_a_notebook(self.summary(), repr(self).strip("<>"))
+
+    def _state(self) -> State:
+        return {"options": asdict(self._config), **({} if self._fitted is None else self._fitted.state())}
+
+    def _restore(self, state: State) -> None:
+        self._config = Config.checked(**state["options"])
+        self._fitted = Model.from_state(state, self._device) if "log" in state else None
 
     @property
     def _model(self) -> Model:
         return checks.fitted(self, self._fitted)
 
-    def _request(self, *arguments: Any, **options: Any) -> Request:
-        return Request.checked(self._model, self._options.repeats, *arguments, **options)
-
-    def _rows(self, asked: IdLookup) -> Tensor:
-        return torch.from_numpy(asked.rows).to(self._device)
-
-    def _having(self, wanted: str) -> Model:
-        """The model, if it has the vectors that what is `wanted` takes."""
+    def _require_vectors(self, purpose: str) -> Model:
         model = self._model
         if model.vector_component is None:
-            raise SettingError(
-                f"The method {self._options.method!r} has no {wanted}. Fit auto, als, two-tower or sequence."
-            )
+            raise SettingError(f"The method {self._config.method!r} has no {purpose}. Fit {METHODS_WITH_VECTORS}.")
         return model
+
+
+def _side_tables(items: Source | None, users: Source | None) -> dict[str, Source]:
+    return {role: table for role, table in (("item", items), ("user", users)) if table is not None}
+
+
+def _as_frame(table: torch.Tensor, index: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(table[RESERVED:].cpu().numpy(), index, copy=True)

@@ -1,6 +1,6 @@
-"""Which events of a history, and which items of the catalogue, count for more.
+"""Which events of a history, and which items of the catalogue, count for more. A summary calls this emphasis.
 
-These settings apply to any part after it is fitted, so a trial of them costs one scoring and no fit.
+These settings apply to any scorer after it is fitted, so a trial of them costs one scoring and no fit.
 """
 
 from dataclasses import dataclass, replace
@@ -8,16 +8,7 @@ from typing import Self
 
 from torch import Tensor
 
-from recsys_emb.recommend.data import (
-    USUAL,
-    Histories,
-    days_before_last,
-    half_lives,
-    is_timed,
-    later_visits,
-    recent_popularity,
-    rounded,
-)
+from recsys_emb.recommend.data import Histories, round_to_two_digits
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings
 
 NEUTRAL: Settings = {
@@ -41,53 +32,56 @@ class Reweighting:
     """
 
     settings: Settings
-    sources: Tensor  # by item: what it counts for in a history
-    targets: Tensor  # by item: what its score is multiplied by
-    cold: Tensor  # by item: whether features alone speak for it
+    sources: Tensor  # by item: its factor as a source, in a history
+    targets: Tensor  # by item: its factor as a target, on its score
+    cold: Tensor  # by item: whether it has features but no events
 
     @classmethod
     def fit(cls, histories: Histories, given: Settings, scorer: Scorer, cold: Tensor | None = None) -> Self:
-        cold = histories.indices.new_zeros(scorer.item_count).bool() if cold is None else cold
-        settings, item_count = {**NEUTRAL, **given, **{name: NEUTRAL[name] for name in scorer.ignores}}, len(cold)
-        totals = histories.indices.bincount(histories.weights.double(), item_count).float()
+        if cold is None:
+            cold = histories.indices.new_zeros(scorer.item_count).bool()
+        settings = {**NEUTRAL, **given, **{name: NEUTRAL[name] for name in scorer.ignored_reweighting}}
+        totals = histories.popularity(len(cold))
         # Relative to the item of an ordinary event, so that weights and scores keep their size.
         relative = (totals + 1) / ((totals @ (totals + 1).log()) / totals.sum().clamp(min=1e-30)).exp()
         targets = relative ** settings["popularity"]
         if settings["trend"]:
-            recent = recent_popularity(histories, settings["trend_days"], item_count)
+            recent = histories.popularity(len(cold), settings["trend_days"])
             expected = totals * (recent.sum() / totals.sum())
             targets *= ((recent + TREND_PRIOR) / (expected + TREND_PRIOR)) ** settings["trend"]
-        return cls(settings, relative ** -settings["rarity"], targets**scorer.leverage, cold)
+        return cls(settings, relative ** -settings["rarity"], targets**scorer.reweighting_power, cold)
 
-    def of(self, histories: Histories) -> Histories:
+    def apply(self, histories: Histories) -> Histories:
         weights = histories.weights * self.sources[histories.indices]
         # A hyperbola, unlike a half-life, leaves the distant past some say.
         if visits := self.settings["fade_visits"]:
-            weights /= 1 + later_visits(histories) / visits
+            weights /= 1 + histories.visits_before_last() / visits
         if days := self.settings["fade_days"]:
-            weights /= 1 + days_before_last(histories) / days
+            weights /= 1 + histories.days_before_last() / days
         return replace(histories, weights=weights)
 
-    def telling(self, search_space: SearchSpace) -> SearchSpace:
-        """Without those that would change nothing."""
-        return {name: ladder for name, ladder in search_space.items() if name != "trend_days" or self.settings["trend"]}
+    def drop_inactive(self, space: SearchSpace) -> SearchSpace:
+        """Drop the settings from the search space that cannot affect scores."""
+        return {name: values for name, values in space.items() if name != "trend_days" or self.settings["trend"]}
 
 
-def first_guess(histories: Histories) -> Settings:
-    if not is_timed(histories):
+def default_reweighting(histories: Histories) -> Settings:
+    """Where the search starts."""
+    if not histories.is_timed:
         return {}
-    return {"fade_visits": 10.0, "trend": 0.25, "trend_days": half_lives(histories)[USUAL]}
+    return {"fade_visits": 10.0, "trend": 0.25, "trend_days": histories.default_half_life()}
 
 
 def reweighting_search_space(histories: Histories, powers_first: bool) -> SearchSpace:
     """In the order to try them, which matters when trials run out."""
-    if not is_timed(histories):
+    if not histories.is_timed:
         return POWERS
-    usual_age = float(days_before_last(histories).mean())
     by_time = {
         "fade_visits": (None, 30.0, 10.0, 3.0, 1.0, 0.3),
         "trend": (0.0, 0.25, 0.5, 1.0, 1.5),
-        "trend_days": half_lives(histories),
+        "trend_days": histories.half_lives(),
     }
-    by_days = {"fade_days": (None, *(rounded(usual_age / 5**step) for step in range(4) if usual_age))}
-    return {**(POWERS if powers_first else {}), **by_time, **POWERS, **by_days}
+    space = {**POWERS, **by_time} if powers_first else {**by_time, **POWERS}
+    mean_age = float(histories.days_before_last().mean())
+    days = [round_to_two_digits(mean_age / 5**step) for step in range(4)] if mean_age else []
+    return {**space, "fade_days": (None, *days)}

@@ -1,4 +1,4 @@
-"""What a model keeps of its `items` or `users` table, so that an update can add to it."""
+"""The `items` and `users` tables: matching them to the encoders, screening their columns, and storing those in use."""
 
 import copy
 import warnings
@@ -28,110 +28,18 @@ from recsys_emb.io.model_file import State
 from recsys_emb.io.side_tables import SideTable, read_side_table
 from recsys_emb.io.table import Source
 
-PATTERNS = 32
-SCALES = (1.0, 0.35, 0.12)
-PENALTY = 2.0
-FOLDS, STEPS, MOST_ROWS = 4, 6, 20_000
-STANDARD_ERRORS, STANDARD_ERRORS_OF_ONE = 3.0, 5.0  # over all targets, and for the best of them
-
-
-@dataclass(frozen=True)
-class FeatureBags:
-    """The columns that passed, side by side. If none did, all are kept, but they serve cold rows alone."""
-
-    bags: Bags
-    width: int
-    sparse: Bags  # without the vectors, of which every row has every index
-    scales: list[float]  # by column; 0 if it did not pass
-
-    @classmethod
-    def screened(cls, columns: Sequence[ColumnBags], row_count: int, events: Bags, width: int, seed: int) -> Self:
-        """`events` has a bag for each warm row: an item's users, or a user's items, of whom there are `width`."""
-        scales = column_scales(columns, _patterns(events, width, seed), events.lengths, seed)
-        return cls.of(columns, scales, row_count, events.offsets.device)
-
-    @classmethod
-    def of(cls, columns: Sequence[ColumnBags], scales: list[float], row_count: int, device: torch.device) -> Self:
-        passed = [each.scaled(scale) for each, scale in zip(columns, scales, strict=True) if scale]
-        kept = sorted(passed or columns, key=lambda each: each.kind == "vector")
-        bags, total = concat_columns(kept, row_count)
-        sparse = bags.where(bags.indices < sum(each.width for each in kept if each.kind != "vector"))
-        return cls(bags.to(device), total, sparse.to(device), scales)
-
-    @property
-    def informative(self) -> bool:
-        return any(self.scales)
-
-
-def column_scales(columns: Sequence[ColumnBags], targets: Tensor, counts: Tensor, seed: int) -> list[float]:
-    """For each column, the scale at which it best predicts the `targets` of rows that are held out whole.
-
-    It is 0 if that is no better than luck. Only rows that have `counts` of events are used.
-    """
-    rows = counts.nonzero()[:, 0]
-    rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[:MOST_ROWS]]
-    centred = targets[rows] - targets[rows].mean(0)
-    return [_scale(each.bags.to(rows.device).take(rows), each.width, centred) for each in columns]
-
-
-def _patterns(events: Bags, width: int, seed: int) -> Tensor:
-    """Each row's direction among the strongest patterns of the interactions, and how many it has."""
-    matrix, _ = degree_normalize(events, width, 0.3, 0.3)
-    _, patterns = randomized_svd(matrix.transpose(width), matrix, PATTERNS, seed)
-    return torch.cat([normalize(patterns), 0.2 * events.lengths[:, None].log()], 1)
-
-
-def _scale(bags: Bags, width: int, targets: Tensor) -> float:
-    folds = torch.arange(len(bags), device=targets.device) % FOLDS
-    penalties = (PENALTY / torch.tensor(SCALES) ** 2).repeat_interleave(targets.shape[1]).to(targets.device)
-    wanted = targets.repeat(1, len(SCALES))
-    found = torch.zeros_like(wanted)
-    for fold in range(FOLDS):
-        table = Ridge(bags.where(folds[bags.owners] != fold), width).solve(wanted, penalties, STEPS)
-        found += bag_sums(table, bags.where(folds[bags.owners] == fold))
-    by_target = (wanted.square() - (wanted - found).square()).unflatten(1, (len(SCALES), -1))
-    gains = by_target.sum(2)
-    # A column that predicts one minor target would be lost in the noise of the others.
-    passes = _is_clear(gains, STANDARD_ERRORS) or _is_clear(by_target, STANDARD_ERRORS_OF_ONE)
-    return SCALES[int(gains.sum(0).argmax())] if passes else 0.0
-
-
-def _is_clear(gains: Tensor, standard_errors: float) -> bool:
-    return bool((gains.sum(0) > standard_errors * (gains - gains.mean(0)).norm(dim=0)).any())
-
-
-def table_facts(warm: int, matched: int, cold: int, verdicts: Mapping[str, float] | None) -> dict[str, Any]:
-    share = matched / max(1, warm)
-    return {"in_data": warm, "matched": matched, "matched_share": share, "cold": cold, "columns": verdicts}
-
-
-def tables_in_words(tables: Mapping[str, Any]) -> Iterator[str]:
-    for role, table in tables.items():
-        yield (
-            f"Table of {role}: it has {table['matched']:,} of the {table['in_data']:,} {role} in the data "
-            f"({table['matched_share']:.1%})" + f", and {format_count(table['cold'], 'cold one')}" * (table["cold"] > 0)
-        )
-        if table["columns"] is None:
-            yield "  Only its names are used: features are for the methods auto, two-tower and sequence"
-            continue
-        used = [label for label, scale in table["columns"].items() if scale]
-        unused = [label for label in table["columns"] if label not in used]
-        if used:
-            yield f"  Features: {', '.join(used)}"
-        if unused:
-            yield f"  No better than chance: {', '.join(unused)}"
-        if not table["columns"]:
-            yield f"  No two {role} have a feature in common, so it says nothing of them"
+# Screening asks whether a column predicts the interactions' singular vectors, by cross-validated ridge regression.
+SVD_RANK, RIDGE_PENALTY, RIDGE_STEPS, FOLDS, MOST_ROWS = 32, 2.0, 6, 4, 20_000
+SCALES = (1.0, 0.35, 0.12)  # that a column may get
+STANDARD_ERRORS, STANDARD_ERRORS_OF_ONE = 3.0, 5.0  # that its gain must reach: over all targets, or for the best one
 
 
 @dataclass(frozen=True)
 class SideFeatures:
-    """`encoder` has the rows of the one that was given, and then one for each cold ID: one with no interactions."""
+    """A table as it was given to a fit or an update. `encoder` has a row added for each cold ID: one with no events."""
 
     table: SideTable
     encoder: CategoryEncoder
-    warm: int  # IDs in the interactions
-    matched: int  # of those, the ones that the table has
 
     @classmethod
     def read(
@@ -145,24 +53,25 @@ class SideFeatures:
     ) -> Self:
         """A table that is not taken `as_features` gives only names, and adds no IDs."""
 
-        def is_known(values: Any) -> np.ndarray:
+        def is_known(values: pd.Index | pd.Series) -> np.ndarray:
             return encoder.transform(values) != UNKNOWN
 
-        table, known = read_side_table(source, role, fitted, is_known), encoder.categories
-        if not (matched := int(is_known(table.ids).sum())) and not may_be_new:
+        table = read_side_table(source, role, fitted, is_known)
+        if not may_be_new and not is_known(table.ids).any():
             raise DataError(
                 f"No ID in the {role}s table (such as {table.ids[:3].tolist()}) is among the {role}s in the data "
-                f"(such as {known[:3].tolist()}). Put the {role} ID in its first column, and check any leading zeros."
+                f"(such as {encoder.categories[:3].tolist()}). Put the {role} ID in its first column, and check any "
+                "leading zeros."
             )
         if as_features:
-            described = ~table.table.cells.drop(columns=table.id_column).apply(is_blank).all(axis=1).to_numpy(bool)
-            if not described.any():
+            has_features = ~table.table.cells.drop(columns=table.id_column).apply(is_blank).all(axis=1).to_numpy(bool)
+            if not has_features.any():
                 raise DataError(f"{table.table.origin} holds nothing but IDs. Add columns that describe the {role}s.")
-            encoder = extended(encoder, table.ids[described], role, f"The {role}s table")
-        return cls(table, encoder, len(known), matched)
+            encoder = extend_encoder(encoder, table.ids[has_features], role, f"The {role}s table")
+        return cls(table, encoder)
 
     def names(self, earlier: pd.Index | None = None) -> pd.Index | None:
-        """By table row, in place of any `earlier` ones, which have a cell for each; "" where there is none."""
+        """The name of each encoder row, or "". The table's take the place of any `earlier` ones."""
         names = self.table.names()
         if names is None:
             return earlier
@@ -172,74 +81,93 @@ class SideFeatures:
         return pd.Index(by_row, dtype=str)
 
     @cached_property
-    def places(self) -> tuple[np.ndarray, np.ndarray]:
-        """The table's lines that have a row, and those rows. They go by row, so that the table's order is moot."""
+    def matches(self) -> tuple[np.ndarray, np.ndarray]:
+        """The table's lines that have an encoder row, and those rows. They go by row, so the table's order is moot."""
         rows = self.encoder.transform(self.table.ids)
         lines = np.argsort(rows)[(rows == UNKNOWN).sum() :]
         return lines, rows[lines]
 
     @cached_property
-    def features(self) -> pd.DataFrame:
-        """Of those lines."""
-        return self.table.features().iloc[self.places[0]]
+    def frame(self) -> pd.DataFrame:
+        """The features of those lines."""
+        return self.table.features().iloc[self.matches[0]]
 
     @cached_property
     def columns(self) -> list[ColumnBags]:
-        """With one bag for each table row."""
-        found, owners = column_bags(self.features), torch.from_numpy(self.places[1])
-
-        def by_row(bags: Bags) -> Bags:
-            return Bags.from_pairs(owners[bags.owners], bags.indices, len(self.encoder), bags.weights)
-
-        return [replace(each, bags=by_row(each.bags)) for each in found]
-
-    def facts(self, scales: Sequence[float]) -> dict[str, Any]:
-        """For a summary. There is a scale for each of `columns`."""
-        return table_facts(self.warm, self.matched, len(self.encoder.categories) - self.warm, self.verdicts(scales))
-
-    def verdicts(self, scales: Sequence[float]) -> dict[str, float]:
-        return dict(zip((each.label for each in self.columns), scales, strict=True))
+        """Each way to read each column, with one bag for each encoder row."""
+        rows, columns = torch.from_numpy(self.matches[1]), []
+        for column in column_bags(self.frame):
+            bags = Bags.from_pairs(
+                rows[column.bags.owners], column.bags.indices, len(self.encoder), column.bags.weights
+            )
+            columns.append(replace(column, bags=bags))
+        return columns
 
 
-def extended(encoder: CategoryEncoder, values: Any, role: str, origin: str) -> CategoryEncoder:
-    """A copy, with rows for the new IDs among `values`."""
-    known = encoder.categories
-    encoder = copy.copy(encoder).extend(values)
-    if len(known) and ids.is_integer(known) and not ids.is_integer(encoder.categories):
-        new = encoder.categories[len(known) :]
-        odd = next(name for name in new if not ids.is_integer(ids.as_integers_if_plain(pd.Index([name]))))
-        warnings.warn(f"{origin} has the ID {odd!r}, so all {role} IDs are now text.", stacklevel=2)
-    return encoder
+@dataclass(frozen=True)
+class FeatureBags:
+    """What scorers get: the columns that passed screening, as one bag a row. If none did, all serve cold rows alone."""
+
+    bags: Bags
+    width: int
+    sparse: Bags  # without the vectors, of which every row has every index
+    scales: list[float]  # by column; 0 if it did not pass
+
+    @classmethod
+    def screen(cls, side: SideFeatures, events: Bags, width: int, seed: int) -> Self:
+        """`events` has a bag for each warm row: an item's users, or a user's items, of whom there are `width`."""
+        matrix, _ = degree_normalize(events, width, 0.3, 0.3)
+        _, vectors = randomized_svd(matrix.transpose(width), matrix, SVD_RANK, seed)
+        targets = torch.cat([normalize(vectors), 0.2 * events.lengths[:, None].log()], 1)  # tastes, and popularity
+        scales = column_scales(side.columns, targets, events.lengths, seed)
+        return cls.from_columns(side.columns, scales, len(side.encoder), events.offsets.device)
+
+    @classmethod
+    def from_columns(
+        cls, columns: Sequence[ColumnBags], scales: list[float], row_count: int, device: torch.device
+    ) -> Self:
+        passed = [column.scaled(scale) for column, scale in zip(columns, scales, strict=True) if scale]
+        vectors_last = sorted(passed or columns, key=lambda column: column.kind == "vector")
+        bags, width = concat_columns(vectors_last, row_count)
+        sparse_width = sum(column.width for column in vectors_last if column.kind != "vector")
+        return cls(bags.to(device), width, bags.where(bags.indices < sparse_width).to(device), scales)
+
+    @property
+    def informative(self) -> bool:
+        return any(self.scales)
 
 
 @dataclass(frozen=True)
 class StoredFeatures:
-    """Only the columns that are in use. `verdicts` has the scale of every one tried, or is None for names alone."""
+    """What a model keeps of a table: the cells of the columns in use, so that an update can add to them."""
 
     listed: np.ndarray  # by row, whether a table has had it
-    verdicts: dict[str, float] | None = None
+    scales: dict[str, float] | None = None  # of every column that was screened, by label; None for names alone
     columns: Sequence[StoredColumn] = ()
 
     @classmethod
-    def of(cls, side: SideFeatures, scales: Sequence[float] | None) -> Self:
-        rows, count = side.places[1], len(side.encoder)
+    def from_table(cls, side: SideFeatures, scales: Sequence[float] | None) -> Self:
+        rows, count = side.matches[1], len(side.encoder)
         listed = np.isin(np.arange(count), rows)
         if scales is None:
             return cls(listed)
-        used: dict[str, dict[str, float]] = defaultdict(dict)
-        for each, scale in zip(side.columns, scales, strict=True):
+        by_label, in_use = {}, defaultdict[str, dict[str, float]](dict)
+        for column, scale in zip(side.columns, scales, strict=True):
+            by_label[column.label] = scale
             if scale or not any(scales):
-                used[each.column][each.kind] = scale
-        columns = [StoredColumn.of(side.features, name, kinds, rows, count) for name, kinds in used.items()]
-        return cls(listed, side.verdicts(scales), columns)
+                in_use[column.column][column.kind] = scale
+        columns = [StoredColumn.of(side.frame, name, kinds, rows, count) for name, kinds in in_use.items()]
+        return cls(listed, by_label, columns)
 
-    def padded(self, count: int) -> Self:
+    def pad(self, count: int) -> Self:
+        """Add blank rows, up to `count`."""
         listed = np.pad(self.listed, (0, count - len(self.listed)))
         return replace(self, listed=listed, columns=[column.padded(count) for column in self.columns])
 
-    def merged(self, side: SideFeatures) -> Self:
-        """With the table's cells in place of its own. It has a row for each of the side's already."""
-        (lines, rows), columns = side.places, []
+    def merge(self, side: SideFeatures) -> Self:
+        """Take a later table's cells in place of the stored ones. There must be a row for each of its IDs already."""
+        lines, rows = side.matches
+        columns = []
         for column in self.columns:
             frame = side.table.columns(column.sources, as_text=column.measure == "text")
             if frame is None:
@@ -254,27 +182,91 @@ class StoredFeatures:
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, listed=self.listed[rows], columns=[column.take(rows) for column in self.columns])
 
-    def features(self, device: torch.device) -> FeatureBags | None:
-        if self.verdicts is None:
+    def bags(self, device: torch.device) -> FeatureBags | None:
+        if self.scales is None:
             return None
         readings = [reading for column in self.columns for reading in column.readings()]
-        return FeatureBags.of(
-            [bags for bags, _ in readings], [scale for _, scale in readings], len(self.listed), device
-        )
+        columns, scales = [column for column, _ in readings], [scale for _, scale in readings]
+        return FeatureBags.from_columns(columns, scales, len(self.listed), device)
 
-    def facts(self, events: np.ndarray) -> dict[str, Any]:
-        """For a summary. `events` are the rows of the log."""
+    def summary(self, events: np.ndarray) -> dict[str, Any]:
+        """`events` has the row of each event's item, or user."""
         warm = np.bincount(events, minlength=len(self.listed)) > 0
-        cold = 0 if self.verdicts is None else int((self.listed & ~warm).sum())
-        return table_facts(int(warm.sum()), int((self.listed & warm).sum()), cold, self.verdicts)
+        in_data, matched = int(warm.sum()), int((self.listed & warm).sum())
+        cold = 0 if self.scales is None else int((self.listed & ~warm).sum())
+        share = matched / max(1, in_data)
+        return {"in_data": in_data, "matched": matched, "matched_share": share, "cold": cold, "columns": self.scales}
 
     def state(self) -> State:
         # Labels are the user's own text, so they are values in the file and never keys.
-        verdicts = None if self.verdicts is None else list(self.verdicts.items())
-        columns = {str(place): vars(column) for place, column in enumerate(self.columns)}
-        return {"listed": self.listed, "verdicts": verdicts, "columns": columns}
+        scales = None if self.scales is None else list(self.scales.items())
+        columns = {str(number): vars(column) for number, column in enumerate(self.columns)}
+        return {"listed": self.listed, "verdicts": scales, "columns": columns}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        verdicts = None if state["verdicts"] is None else dict(state["verdicts"])
-        return cls(state["listed"], verdicts, [StoredColumn(**column) for column in state["columns"].values()])
+        scales = None if state["verdicts"] is None else dict(state["verdicts"])
+        return cls(state["listed"], scales, [StoredColumn(**column) for column in state["columns"].values()])
+
+
+def tables_in_words(tables: Mapping[str, Any]) -> Iterator[str]:
+    """The lines of a printed summary, from each role's `StoredFeatures.summary`."""
+    for role, table in tables.items():
+        cold = f", and {format_count(table['cold'], 'cold one')}" if table["cold"] else ""
+        yield (
+            f"Table of {role}: it has {table['matched']:,} of the {table['in_data']:,} {role} in the data "
+            f"({table['matched_share']:.1%}){cold}"
+        )
+        if table["columns"] is None:
+            yield "  Only its names are used: features are for the methods auto, two-tower and sequence"
+            continue
+        used = [label for label, scale in table["columns"].items() if scale]
+        unused = [label for label in table["columns"] if label not in used]
+        if used:
+            yield f"  Features: {', '.join(used)}"
+        if unused:
+            yield f"  No better than chance: {', '.join(unused)}"
+        if not table["columns"]:
+            yield f"  No two {role} have a feature in common, so it says nothing of them"
+
+
+def extend_encoder(encoder: CategoryEncoder, values: pd.Index | pd.Series, role: str, origin: str) -> CategoryEncoder:
+    """A copy of the encoder, with rows for the new IDs among `values`."""
+    known = encoder.categories
+    encoder = copy.copy(encoder).extend(values)
+    if len(known) and ids.is_integer(known) and not ids.is_integer(encoder.categories):
+        new = encoder.categories[len(known) :]
+        text = next(name for name in new if not ids.is_integer(ids.as_integers_if_plain(pd.Index([name]))))
+        warnings.warn(f"{origin} has the ID {text!r}, so all {role} IDs are now text.", stacklevel=2)
+    return encoder
+
+
+def column_scales(columns: Sequence[ColumnBags], targets: Tensor, counts: Tensor, seed: int) -> list[float]:
+    """For each column, the scale at which it best predicts the `targets` of rows that are held out whole.
+
+    It is 0 if that is no better than luck. Only rows that have `counts` of events are used.
+    """
+    rows = counts.nonzero()[:, 0]
+    rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[:MOST_ROWS]]
+    centred = targets[rows] - targets[rows].mean(0)
+    return [_best_scale(column.bags.to(rows.device).take(rows), column.width, centred) for column in columns]
+
+
+def _best_scale(bags: Bags, width: int, targets: Tensor) -> float:
+    # To scale a column is to change its penalty, so all the scales are tried in one solve.
+    penalties = (RIDGE_PENALTY / torch.tensor(SCALES) ** 2).repeat_interleave(targets.shape[1]).to(targets.device)
+    wanted = targets.repeat(1, len(SCALES))
+    folds = torch.arange(len(bags), device=targets.device) % FOLDS
+    predicted = torch.zeros_like(wanted)
+    for fold in range(FOLDS):
+        table = Ridge(bags.where(folds[bags.owners] != fold), width).solve(wanted, penalties, RIDGE_STEPS)
+        predicted += bag_sums(table, bags.where(folds[bags.owners] == fold))
+    by_target = (wanted.square() - (wanted - predicted).square()).unflatten(1, (len(SCALES), -1))
+    gains = by_target.sum(2)
+    # A column that predicts one minor target would be lost in the noise of the others.
+    passes = _any_significant(gains, STANDARD_ERRORS) or _any_significant(by_target, STANDARD_ERRORS_OF_ONE)
+    return SCALES[int(gains.sum(0).argmax())] if passes else 0.0
+
+
+def _any_significant(gains: Tensor, standard_errors: float) -> bool:
+    return bool((gains.sum(0) > standard_errors * (gains - gains.mean(0)).norm(dim=0)).any())

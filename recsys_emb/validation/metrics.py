@@ -1,10 +1,32 @@
-"""How good ranked lists are, user by user.
+"""Ranking metrics, user by user.
 
-`hits` is a (users, places) mask of where each list holds a relevant item, and `relevant` is each user's number of
-relevant items, at least 1. There are k places, or fewer if no list is that long.
+`hits` is a (users, positions) mask of where each list holds a relevant item, and `relevant` is each user's number of
+relevant items, at least 1. There are k positions, or fewer if no list is that long.
 """
 
 import numpy as np
+
+
+class PairSet:
+    """A set of (user, item) pairs, as integer codes. Looking lists up among the relevant pairs gives their hits.
+
+    >>> PairSet(np.array([0, 1]), np.array([5, 7])).contains(np.array([[0], [1]]), np.array([[5, 7], [7, -1]])).tolist()
+    [[True, False], [True, False]]
+    """
+
+    def __init__(self, users: np.ndarray, items: np.ndarray) -> None:
+        # The last key is no pair's. It gives every search a position to end at.
+        self._keys = np.append(np.sort(pair_keys(users, items)), np.iinfo(np.int64).max)
+
+    def contains(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The two are broadcast together. The item -1, a list's empty position, is never found."""
+        keys = pair_keys(users, items)
+        return self._keys[self._keys.searchsorted(keys)] == keys
+
+
+def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """One integer for each pair, which sorts by user and then by item."""
+    return (users << 32) + items
 
 
 def ndcg(hits: np.ndarray, relevant: np.ndarray, k: int) -> np.ndarray:
@@ -19,7 +41,8 @@ def ndcg(hits: np.ndarray, relevant: np.ndarray, k: int) -> np.ndarray:
 
 
 def all_metrics(hits: np.ndarray, relevant: np.ndarray, k: int) -> dict[str, np.ndarray]:
-    found, ranks = hits.sum(1), np.arange(1, hits.shape[1] + 1)
+    found = hits.sum(1)
+    ranks = np.arange(1, hits.shape[1] + 1)
     return {
         "recall": found / relevant,
         "precision": found / k,

@@ -1,29 +1,73 @@
-"""Which rows to hold out. Users and items are codes from 0, and each split is a mask over the rows."""
+"""Which rows to hold out, and which of those a good list should find. The search and `evaluate` both go by these."""
+
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-RETURNING_ROWS = 0.5
-RETURNING_USERS = 0.1
-SLOWING = 3  # how many times more slowly the last rows of a running log may come than the others
+from recsys_emb.validation.metrics import PairSet, pair_keys
+
+# A log is running if returning users give this share of its last rows, and are this share of all its users.
+RETURNING_ROWS, RETURNING_USERS = 0.5, 0.1
+SLOWDOWN = 3  # how many times more slowly the last rows of a running log may come than the others
 
 
-def likeliest_split(
-    users: np.ndarray, times: np.ndarray | None, rated: bool, share: float, ordered: bool = False
-) -> str:
+class Events(NamedTuple):
+    """The columns of a table of interactions. Users and items are integer codes, and times are integers."""
+
+    users: np.ndarray
+    items: np.ndarray
+    ratings: np.ndarray | None
+    times: np.ndarray | None
+
+
+def choose_split(events: Events, share: float, ordered: bool = False) -> str:
     """The split whose held-out rows are most like the future: `random`, `latest` or `date`.
 
     A date suits a running log, such as a shop's: its last rows come mostly from people who were there before,
     and from a fair part of them. Ratings are not one, since people rate their past in a few sittings. Nor are times
     that count from each user's start, which tail off into a few long histories. `ordered` rows need no times.
     """
+    users, times = events.users, events.times
     if times is None or times.min() == times.max():
         return "latest" if ordered else "random"
     late = hold_out_after(times, share)
     returning = users[late][np.isin(users[late], users[~late])]
-    running = len(returning) > RETURNING_ROWS * late.sum() and _distinct(returning) > RETURNING_USERS * _distinct(users)
+    many_rows = len(returning) > RETURNING_ROWS * late.sum()
+    many_users = _count_distinct(returning) > RETURNING_USERS * _count_distinct(users)
     start, cut, end = np.quantile(times, [0.01, 1 - share, 0.99])
-    tails_off = (end - cut) * (1 - share) > SLOWING * (cut - start) * share
-    return "date" if running and not rated and not tails_off else "latest"
+    tails_off = (end - cut) * (1 - share) > SLOWDOWN * (cut - start) * share
+    return "date" if many_rows and many_users and events.ratings is None and not tails_off else "latest"
+
+
+def hold_out(events: Events, split: str, share: float, repeats: bool, seed: int) -> np.ndarray:
+    """A mask of the rows that `split` holds out. Where there are no times, the order of the rows stands in."""
+    if split == "random":
+        return hold_out_random(events.users, share, seed, None if repeats else events.items)
+    times = np.arange(len(events.users)) if events.times is None else events.times
+    if split == "date":
+        return hold_out_after(times, share)
+    if split == "last":
+        return hold_out_last(events.users, times)
+    return hold_out_latest(events.users, times, share, seed)
+
+
+def relevant_rows(events: Events, held: np.ndarray, liked: float | None, repeats: bool) -> np.ndarray:
+    """The positions of the `held` rows that count as relevant, oldest first.
+
+    Only a pair's latest held-out row counts. It must be rated at least `liked`, if that is given, and unless
+    `repeats` its pair must be in no training row.
+    """
+    rows = np.flatnonzero(held)
+    if events.times is not None:
+        rows = rows[events.times[rows].argsort(kind="stable")]
+    rows = rows[~pd.Index(pair_keys(events.users[rows], events.items[rows])).duplicated(keep="last")]
+    if events.ratings is not None and liked is not None:
+        rows = rows[events.ratings[rows] >= liked]
+    if repeats:
+        return rows
+    seen = PairSet(events.users[~held], events.items[~held])
+    return rows[~seen.contains(events.users[rows], events.items[rows])]
 
 
 def hold_out_after(times: np.ndarray, share: float) -> np.ndarray:
@@ -32,42 +76,43 @@ def hold_out_after(times: np.ndarray, share: float) -> np.ndarray:
 
 
 def hold_out_latest(users: np.ndarray, times: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """Each user's latest rows, but never all of them.
+    """The latest `share` of each user's rows, but never all of them.
 
-    A user's count is rounded up or down by chance, so that short histories have their part in the result.
+    A user's count is rounded up or down at random, so that short histories have their part in the result.
     """
     counts = np.bincount(users)
-    chance = np.random.default_rng(seed).random(len(counts))
-    return _later_rows(users, times) < np.minimum((counts * share + chance).astype(np.int64), counts - 1)[users]
+    rounded = (counts * share + np.random.default_rng(seed).random(len(counts))).astype(np.int64)
+    return _count_later_rows(users, times) < np.minimum(rounded, counts - 1)[users]
 
 
 def hold_out_last(users: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The last row of each user who has more than one."""
-    return (_later_rows(users, times) == 0) & (np.bincount(users)[users] > 1)
+    return (_count_later_rows(users, times) == 0) & (np.bincount(users)[users] > 1)
 
 
 def hold_out_random(users: np.ndarray, share: float, seed: int, items: np.ndarray | None = None) -> np.ndarray:
-    """Some of each user's rows, but never all. Given `items`, the rows of a pair go to one side together."""
+    """A random `share` of each user's rows, but never all. Given `items`, the rows of a pair go to one side."""
     if items is not None:
-        _, first, pairs = np.unique(users * (items.max() + 1) + items, return_index=True, return_inverse=True)
+        _, first, pairs = np.unique(pair_keys(users, items), return_index=True, return_inverse=True)
         return hold_out_random(users[first], share, seed)[pairs]
     return hold_out_latest(users, np.random.default_rng([seed, 1]).random(len(users)), share, seed)
 
 
 def stratified_folds(classes: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Each row's fold, with every class dealt out evenly. A class's only row gets -1, so is never held out."""
+    """Each row's fold, with every class spread evenly. A class's only row gets -1, so is never held out."""
+    order = np.lexsort((np.random.default_rng(seed).random(len(classes)), classes))
     folds = np.empty(len(classes), np.int64)
-    folds[np.lexsort((np.random.default_rng(seed).random(len(classes)), classes))] = np.arange(len(classes)) % count
+    folds[order] = np.arange(len(classes)) % count
     return np.where(np.bincount(classes)[classes] > 1, folds, -1)
 
 
-def _later_rows(users: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """How many of its user's rows come after each row: by time, and then by place in the file."""
+def _count_later_rows(users: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """How many of its user's rows come after each row: by time, and then by position in the file."""
     order = np.lexsort((times, users))
     later = np.empty(len(users), np.int64)
     later[order] = np.cumsum(np.bincount(users))[users[order]] - 1 - np.arange(len(users))
     return later
 
 
-def _distinct(codes: np.ndarray) -> int:
+def _count_distinct(codes: np.ndarray) -> int:
     return int(np.count_nonzero(np.bincount(codes)))

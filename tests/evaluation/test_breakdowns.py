@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import Recommender, evaluate, ranking_metrics
-from recsys_emb.evaluation.result import breakdown, estimates
+from recsys_emb.evaluation.result import breakdown, mean_intervals
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def test_an_interval_covers_as_often_as_it_says_though_a_users_rows_are_alike():
     random = np.random.default_rng(0)
     users = np.arange(100).repeat(random.integers(1, 9, 100))
     scores = pd.DataFrame(random.random((100, 1000))[users], users)
-    assert 0.92 < estimates(scores).eval("low < 0.5 < high").mean() < 0.97
+    assert 0.92 < mean_intervals(scores).eval("low < 0.5 < high").mean() < 0.97
 
 
 def test_too_few_users_get_no_interval_and_json_gets_null(clubs):

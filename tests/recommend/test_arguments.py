@@ -15,7 +15,7 @@ def model():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"method": "svd"}, "Unknown method 'svd'.*auto, als, two-tower"),
+        ({"method": "svd"}, "Unknown method 'svd'.*auto, neighbours, als, two-tower"),
         ({"epochs": 3}, "'auto' has no setting 'epochs'. It takes none"),
         ({"method": "als", "alpha": 3}, "no setting 'alpha'.*penalty, confidence, epochs"),
         ({"method": "als", "penalty": 0}, "penalty must be above zero"),

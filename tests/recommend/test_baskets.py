@@ -29,7 +29,7 @@ def test_baskets_keep_their_keys(fitted):
     ("baskets", "message"),
     [([1, 2], "use recommend_for"), (pd.DataFrame(), "groupby"), ("1", "str"), ([[[1]]], "holds lists")],
 )
-def test_what_is_no_list_of_baskets_is_refused(fitted, baskets, message):
+def test_what_is_no_list_from_baskets_is_refused(fitted, baskets, message):
     with pytest.raises(DataError, match=message):
         fitted("als").recommend_for_each(baskets)
 

@@ -11,7 +11,8 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.recommend import explain
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import METHODS
-from recsys_emb.recommend.scorers import SCORERS, LinearScorer
+from recsys_emb.recommend.scorers import SCORERS
+from recsys_emb.recommend.scorers.base import LinearScorer
 from recsys_emb.recommend.scorers.content import ContentBased
 from recsys_emb.recommend.search import search
 from recsys_emb.recommend.search.search import ScorerConfig, SearchResult
@@ -28,8 +29,8 @@ def of_every_part(sample, monkeypatch, device):
         ScorerConfig(name, 0.1 + place / 20, {"strongest": 5} if name == ContentBased.name else {}, EMPHASIS, None, 0.3)
         for place, name in enumerate(SCORERS)
     ]
-    monkeypatch.setattr(search.Judge, "of", lambda *_: None)
-    monkeypatch.setattr(search, "_fixed", lambda *_: SearchResult(recipes))
+    monkeypatch.setattr(search.ValidationSet, "from_log", lambda *_: None)
+    monkeypatch.setattr(search, "_fixed_result", lambda *_: SearchResult(recipes))
     items = pd.concat([pd.read_csv(sample / "items.csv"), pd.DataFrame({"item_id": [200], "shelf": "tea"})])
     return Recommender(dim=8, device=device).fit(sample / "ratings.csv", items=items)._model
 
@@ -40,7 +41,7 @@ def everything(model, histories):
 
 def test_the_contributions_of_linear_parts_add_up_to_their_score(of_every_part):
     model = of_every_part
-    histories = model.histories.interests().span(0, 40)
+    histories = model.histories.positives().span(0, 40)
     linear, targets = (
         [each for each in model.blend.components if each.scorer.name in LINEAR],
         everything(model, histories),
@@ -55,7 +56,7 @@ def test_the_contributions_of_linear_parts_add_up_to_their_score(of_every_part):
 
 def test_the_other_parts_give_the_fall_in_score_without_each_recent_item(of_every_part, monkeypatch):
     monkeypatch.setattr(explain, "WINDOW", 4)
-    history = of_every_part.histories.interests().span(2, 3)
+    history = of_every_part.histories.positives().span(2, 3)
     targets = everything(of_every_part, history)
     for component in of_every_part.blend.components:
         if component.scorer.name not in LINEAR:

@@ -14,7 +14,7 @@ def strengths(liked=None, **columns):
 
 
 def test_strength_rises_with_the_rating_and_jumps_at_a_like():
-    found = Feedback(low_rating=0.2).of_ratings(np.array([-1.0, 0, 1, 2, 4, 5]), liked=3)
+    found = Feedback(low_rating=0.2).rating_strengths(np.array([-1.0, 0, 1, 2, 4, 5]), liked=3)
     assert found.tolist() == pytest.approx([0, 0, 0.0125, 0.05, 1, 1.25])
 
 

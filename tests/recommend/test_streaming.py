@@ -61,8 +61,8 @@ def test_memory_does_not_grow_with_the_number_of_lists(model, monkeypatch, tmp_p
 
 def test_a_failure_halfway_leaves_the_earlier_file(model, monkeypatch, tmp_path):
     model.write_recommendations(path := tmp_path / "lists.csv", [1])
-    before, results = path.read_bytes(), [query.recommendations, None]
-    monkeypatch.setattr(query, "recommendations", lambda *given: results.pop(0)(*given))
+    before, results = path.read_bytes(), [query.recommend_for_histories, None]
+    monkeypatch.setattr(query, "recommend_for_histories", lambda *given: results.pop(0)(*given))
     with pytest.raises(TypeError):
         model.write_recommendations(path)
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from recsys_emb import DataError, NotFittedError, Recommender, SettingError, TrainingError, ranking_metrics
 from recsys_emb.recommend.config import METHODS
-from recsys_emb.recommend.scorers import Scorer
+from recsys_emb.recommend.scorers.base import Scorer
 from recsys_emb.recommend.search.validation import ValidationSet
 
 PERSONAL = [method for method in METHODS if method != "popular"]
@@ -86,7 +86,7 @@ def test_similarity_follows_the_new_vectors(fitted, method):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_loaded_model_updates_as_the_first_does_and_nothing_is_searched(fitted, method, saved, reloaded, monkeypatch):
     model, before = fitted(method), saved(fitted(method))
-    monkeypatch.setattr(ValidationSet, "of", None)
+    monkeypatch.setattr(ValidationSet, "from_log", None)
     twin = reloaded(model).update(TODAY)
     assert saved(model.update(TODAY)) == saved(twin)
     assert_frame_equal(reloaded(model).recommend(), model.recommend(), check_exact=True)
@@ -135,7 +135,7 @@ def test_a_later_rating_stands_and_a_like_means_what_it_did():
 @pytest.mark.parametrize("method", METHODS)
 def test_a_failed_update_leaves_the_model_as_it_was(fitted, method, saved, monkeypatch):
     model = fitted(method)
-    before, lists, learn = saved(model), model.recommend(), Scorer.updated
+    before, lists, learn = saved(model), model.recommend(), Scorer.update
 
     def diverge_last(scorer, *arguments):
         if (learned := learn(scorer, *arguments)).personal:
@@ -146,7 +146,7 @@ def test_a_failed_update_leaves_the_model_as_it_was(fitted, method, saved, monke
         model.update(pd.concat([TODAY, rows([(1, 2)], "soon")]))
     with pytest.raises(DataError, match="twice"):
         model.update(TODAY, items=pd.DataFrame({"item_id": [77, 77], "name": "x"}))
-    monkeypatch.setattr(Scorer, "updated", diverge_last)
+    monkeypatch.setattr(Scorer, "update", diverge_last)
     with pytest.raises(TrainingError):
         model.update(TODAY)
     assert saved(model) == before and model.recommend().equals(lists)

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 
 from recsys_emb.validation.splits import (
+    Events,
+    choose_split,
     hold_out_after,
     hold_out_last,
     hold_out_latest,
     hold_out_random,
-    likeliest_split,
+    relevant_rows,
 )
 
 
@@ -37,16 +39,28 @@ def test_a_cut_at_a_date_keeps_an_order_whole():
     assert hold_out_after(np.array([1, 2, 2, 2, 3]), 0.5).tolist() == [False, False, False, False, True]
 
 
+def split_for(users, times, rated, share, ordered=False):
+    return choose_split(Events(users, users, np.ones(len(users)) if rated else None, times), share, ordered)
+
+
 def test_the_likeliest_split_is_by_date_only_for_a_running_log():
     returning, passing, times = np.arange(1000) % 50, np.arange(1000) // 20, np.arange(1000)
-    assert likeliest_split(returning, times, False, 0.2) == "date"
-    assert likeliest_split(returning, times, True, 0.2) == likeliest_split(passing, times, False, 0.2) == "latest"
-    assert likeliest_split(returning, None, False, 0.2) == likeliest_split(returning, 0 * times, False, 0.2) == "random"
-    assert likeliest_split(returning, None, False, 0.2, ordered=True) == "latest"
+    assert split_for(returning, times, False, 0.2) == "date"
+    assert split_for(returning, times, True, 0.2) == split_for(passing, times, False, 0.2) == "latest"
+    assert split_for(returning, None, False, 0.2) == split_for(returning, 0 * times, False, 0.2) == "random"
+    assert split_for(returning, None, False, 0.2, ordered=True) == "latest"
 
 
 def test_times_that_count_from_each_users_start_are_no_running_log():
     lengths = 4 + np.random.default_rng(0).geometric(0.25, 1000)
     users, places = np.arange(1000).repeat(lengths), np.concatenate([np.arange(length) for length in lengths])
     assert len(set(users[hold_out_after(places, 0.15)])) > 200
-    assert likeliest_split(users, places, False, 0.15) == "latest"
+    assert split_for(users, places, False, 0.15) == "latest"
+
+
+@pytest.mark.parametrize(("repeats", "expected"), [(False, [3, 6]), (True, [3, 5, 6])])
+def test_a_held_out_pair_is_relevant_by_its_latest_rating(repeats, expected):
+    # Item 1 goes from 5 to 1, and item 2 from 1 to 5, against the order of the file. Item 0 was seen in training.
+    items, ratings, times = np.array([[0, 1, 1, 2, 2, 0, 3], [5, 5, 1, 5, 1, 5, 4], [0, 1, 2, 4, 3, 5, 6]])
+    events = Events(np.zeros(7, int), items, ratings, times)
+    assert relevant_rows(events, times > 0, liked=4, repeats=repeats).tolist() == expected

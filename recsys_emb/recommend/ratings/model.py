@@ -15,24 +15,25 @@ from recsys_emb.core.devices import free_memory, resolve_device
 from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.display import escape_controls, format_count
 from recsys_emb.errors import DataError, TrainingError, option
+from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.id_lists import read_pairs_at_times
 from recsys_emb.io.interactions import DataSummary, Interactions, ReadOptions, as_interactions, latest_of_pairs
 from recsys_emb.io.model_file import State, open_model, write_model
 from recsys_emb.io.paths import PathLike
 from recsys_emb.io.table import Source
 from recsys_emb.markup import Displayed, for_a_notebook
+from recsys_emb.pickling import SavedStateMixin
 from recsys_emb.recommend.ratings.bpmf import BPMFSampler, Entities, PeriodBiases, predict_pairs
-from recsys_emb.recommend.side_features import SideFeatures, column_scales, tables_in_words
+from recsys_emb.recommend.side_features import SideFeatures, StoredFeatures, column_scales, tables_in_words
 
 SMALL_DIM, LARGE_DIM = 15, 31  # with its bias, such a row fills whole vector registers
 LARGE_FROM = 500_000  # pairs
 LARGEST_DIM = 256
 TABLE_COPIES = 3  # a fit holds a draw, its conditional mean, and the average of those
-ROLES = ("user", "item")
 _KIND = "RatingModel"  # in the model file
 
 
-class RatingModel:
+class RatingModel(SavedStateMixin):
     """Predicts ratings from biases, vectors, what each user chose to rate, times and features. It needs no tuning.
 
     Before a fit, `predict`, `summary` and `save` raise `NotFittedError`.
@@ -46,6 +47,8 @@ class RatingModel:
     >>> RatingModel(dim=8, seed=1)
     <RatingModel, not fitted>
     """
+
+    _state_attributes = ("_fitted",)
 
     def __init__(
         self,
@@ -142,8 +145,8 @@ class RatingModel:
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     model.save(f"{folder}/stars.model")
         """
-        times = {"time_format": self._time_format, "time_style": self._time_style}
-        write_model(path, _KIND, {"dim": self._dim, **times, **self._model.state()})
+        checks.fitted(self, self._fitted)
+        write_model(path, _KIND, self._state())
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
@@ -167,8 +170,7 @@ class RatingModel:
         device = resolve_device(device)
         with open_model(path, _KIND) as state:
             model = cls(dim=state["dim"], seed=state["facts"]["seed"], device=device)
-            model._fitted = FittedBPMF.from_state(state, device)
-            model._time_format, model._time_style = state["time_format"], state["time_style"]
+            model._restore(state)
             repr(model.summary())  # so that damaged facts fail here, as a ModelFileError
         return model
 
@@ -180,6 +182,14 @@ class RatingModel:
 
     def _repr_html_(self) -> str | None:
         return None if self._fitted is None else for_a_notebook(self.summary(), repr(self).strip("<>"))
+
+    def _state(self) -> State:
+        settings = {"dim": self._dim, "time_format": self._time_format, "time_style": self._time_style}
+        return settings if self._fitted is None else settings | self._fitted.state()
+
+    def _restore(self, state: State) -> None:
+        self._time_format, self._time_style = state["time_format"], state["time_style"]
+        self._fitted = FittedBPMF.from_state(state, self._device) if "facts" in state else None
 
     @property
     def _model(self) -> "FittedBPMF":
@@ -226,8 +236,8 @@ class FittedBPMF:
         progress: bool | None,
     ) -> Self:
         frame = latest_ratings(data.frame)
-        encoders = {role: CategoryEncoder() for role in ROLES}
-        rows = {role: encoders[role].fit_transform(frame[f"{role}_id"]) for role in ROLES}
+        encoders = {role: CategoryEncoder() for role in ID_ROLES}
+        rows = {role: encoders[role].fit_transform(frame[f"{role}_id"]) for role in ID_ROLES}
         sides = {
             role: SideFeatures.read(source, role, data.summary().columns, encoders[role], as_features=True)
             for role, source in sources.items()
@@ -246,7 +256,7 @@ class FittedBPMF:
         size = TABLE_COPIES * 4 * dim * sum(map(len, encoders.values()))
         memory.require(size, f"A fit at {dim} dimensions", f"Lower {option('dim')}.", free_memory(device))
         sampler = BPMFSampler(scaled, _microseconds(frame) if "timestamp" in frame else None, dim, seed, progress)
-        entities = {role: Entities(rows[role], len(encoders[role])) for role in ROLES}
+        entities = {role: Entities(rows[role], len(encoders[role])) for role in ID_ROLES}
         table_facts = {}
         # A feature column is used only if it predicts the table of a short fit without features.
         featureless = sampler.sample(entities, blocks=1)[0] if any(side.columns for side in sides.values()) else {}
@@ -254,7 +264,7 @@ class FittedBPMF:
             counts = torch.from_numpy(np.bincount(rows[role])).to(device)
             scales = column_scales(side.columns, featureless[role], counts, seed) if side.columns else []
             entities[role] = entities[role]._replace(columns=list(compress(side.columns, scales)))
-            table_facts[f"{role}s"] = side.facts(scales)
+            table_facts[f"{role}s"] = StoredFeatures.from_table(side, scales).summary(rows[role])
         facts = {
             "dim": dim,
             "seed": seed,
@@ -268,9 +278,9 @@ class FittedBPMF:
         return cls(encoders, tables, periods, facts)._check_finite()
 
     def predict(self, pairs: pd.DataFrame) -> np.ndarray:
-        users, items = (self.tables[role] for role in ROLES)
-        rows = {role: self.encoders[role].transform(pairs[f"{role}_id"]) for role in ROLES}
-        predicted = predict_pairs(users, items, *(torch.from_numpy(rows[role]).to(users.device) for role in ROLES))
+        users, items = (self.tables[role] for role in ID_ROLES)
+        rows = {role: self.encoders[role].transform(pairs[f"{role}_id"]) for role in ID_ROLES}
+        predicted = predict_pairs(users, items, *(torch.from_numpy(rows[role]).to(users.device) for role in ID_ROLES))
         if "timestamp" not in pairs:
             pairs = pairs.assign(timestamp=pd.NaT)
         times, has_time = _microseconds(pairs), pairs["timestamp"].notna().to_numpy()
@@ -299,7 +309,7 @@ class FittedBPMF:
 
     def _check_finite(self) -> Self:
         """Return this model, after checking that its weights and one prediction are finite."""
-        last = pd.DataFrame({f"{role}_id": self.encoders[role].categories[-1:] for role in ROLES})
+        last = pd.DataFrame({f"{role}_id": self.encoders[role].categories[-1:] for role in ID_ROLES})
         sums = [table.sum().item() for table in self.tables.values()]
         sums += [period.biases.sum() + period.usual.sum() for period in self.periods]
         if not np.isfinite([*sums, *self.predict(last)]).all():

@@ -1,7 +1,6 @@
 """Alternating least squares for implicit feedback (Hu, Koren and Volinsky, 2008)."""
 
 import math
-from collections.abc import Mapping
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -22,17 +21,18 @@ from recsys_emb.recommend.scorers.base import (
     Scorer,
     SearchSpace,
     Settings,
+    Shapes,
+    Tensors,
     VectorScorer,
     pad_rows,
-    sorted_values,
     with_earlier_losses,
 )
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
-FIRST_TOLERANCE, LAST_TOLERANCE = 0.1, 1e-3  # it halves with each sweep: early precision would be wasted
-UPDATE_TOLERANCE, QUERY_TOLERANCE = 0.02, 1e-4
+# Of conjugate gradients. In a fit the tolerance halves with each sweep, since early precision would be wasted.
+FIRST_TOLERANCE, LAST_TOLERANCE, UPDATE_TOLERANCE, QUERY_TOLERANCE = 0.1, 1e-3, 0.02, 1e-4
 SWEEP_STEPS, QUERY_STEPS = 32, 200
-NOISE = 0.03
+INIT_SCALE = 0.03  # of the random numbers that a table starts from
 WIDER_FROM = 500_000  # pairs
 
 
@@ -46,15 +46,18 @@ class ALS(VectorScorer, LinearScorer):
     """
 
     name = "als"
+    description = "tastes found by matrix factorisation"
+    is_method = True
     public_settings: ClassVar = {
         "penalty": checks.positive_number,
         "confidence": checks.positive_number,
         "epochs": checks.whole_number,
     }
+    vector_copies = (2, 3)
 
-    @staticmethod
-    def defaults(histories: Histories, given: Settings, context: FitContext) -> Settings:
-        # The penalty erases every pattern weaker than about penalty / confidence. In tiny data that would be
+    @classmethod
+    def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:
+        # The penalty erases every singular value under about penalty / confidence. In tiny data that would be
         # all of them, so it is held below the strength of the commonest item.
         confidence = given.get("confidence", 20.0)
         commonest = int(histories.indices.bincount(minlength=1).max())
@@ -62,54 +65,57 @@ class ALS(VectorScorer, LinearScorer):
         dim = context.dim or int(context.effort.size * (128 if len(histories.indices) < WIDER_FROM else 256))
         balance = 0.0 if "confidence" in given else 0.3  # a given confidence means what it does in the paper
         settings = {"dim": dim, "penalty": penalty, "confidence": confidence, "balance": balance, "epochs": 6}
-        if vectors := context.vectors_for(ALS.name):
-            settings |= {"dim": vectors.table.shape[1], "freeze": vectors.freeze or False}
+        if pretrained := context.pretrained.get(cls.name):
+            settings |= {"dim": pretrained.weight.shape[1], "freeze": context.freeze or False}
         return settings
 
-    @staticmethod
-    def learn(
-        histories: Histories, settings: Settings, context: FitContext, start: Scorer | None
-    ) -> Mapping[str, Tensor]:
-        # The noise stays under an earlier table, to revive any pattern that the earlier penalty had erased.
-        table, sweeps = _noise(context.item_count, settings, context), range(settings["epochs"])
-        vectors, start = (
-            context.vectors_for(ALS.name),
-            start if start and "dim" not in start.changes(settings) else None,
-        )
+    @classmethod
+    def learn(cls, histories: Histories, settings: Settings, context: FitContext, start: Scorer | None) -> Tensors:
+        if start is not None and "dim" in start.changed_settings(settings):
+            start = None
+        pretrained = context.pretrained.get(cls.name)
+        sweeps = range(settings["epochs"])
+        # The noise stays under an earlier table, to revive any direction that the earlier penalty had erased.
+        table = _noise(context.item_count, settings, context)
         if start is not None:
-            table, sweeps = table.add_(start.tensors["table"], alpha=1 / NOISE), sweeps[len(sweeps) // 2 :]
-        elif vectors:
-            table = table.add_(vectors.table.to(context.device), alpha=1 / NOISE)
+            table.add_(start.tensors["table"], alpha=1 / INIT_SCALE)
+            sweeps = sweeps[len(sweeps) // 2 :]
+        elif pretrained:
+            table.add_(pretrained.weight.to(context.device), alpha=1 / INIT_SCALE)
+        frozen = None
+        if pretrained:
+            until = settings["epochs"] if settings["freeze"] is True else settings["freeze"]
+            frozen = _FrozenRows(
+                pretrained.weight.to(context.device), pretrained.found.to(context.device), until - sweeps[0]
+            )
         tolerances = [max(LAST_TOLERANCE, FIRST_TOLERANCE * 0.5**sweep) for sweep in sweeps]
-        held = None
-        if vectors:
-            frozen = settings["epochs"] if settings["freeze"] is True else settings["freeze"]
-            held = _Held(vectors.table.to(context.device), vectors.found.to(context.device), frozen - sweeps[0])
-        return with_earlier_losses(start, _swept(table, histories, settings, context, tolerances, held))
+        return with_earlier_losses(start, _alternate(table, histories, settings, context, tolerances, frozen))
 
-    def relearn(self, histories: Histories, change: UpdateInfo, context: FitContext) -> Mapping[str, Tensor]:
-        earlier, sweeps = pad_rows(self.table, context.item_count), math.ceil(change.work * self.settings["epochs"])
-        table = earlier / NOISE
-        table[change.unlearned] = _noise(int(change.unlearned.sum()), self.settings, context)
-        held = None
+    def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
+        earlier = pad_rows(self.table, context.item_count)
+        table = earlier / INIT_SCALE
+        table[info.new_items] = _noise(int(info.new_items.sum()), self.settings, context)
+        sweeps = math.ceil(info.work * self.settings["epochs"])
+        frozen = None
         if self.is_pretrained:
-            held = _Held(earlier, pad_rows(self.tensors["given"], context.item_count), sweeps if self.is_frozen else 0)
-        tensors = _swept(table, histories, self.settings, context, [UPDATE_TOLERANCE] * sweeps, held)
-        if self.is_frozen:
-            return tensors
-        # A rotation changes no score, so nothing else would keep the space from turning.
-        turn = procrustes_rotation(normalize(tensors["table"]), normalize(earlier))
-        return tensors | {"table": DotTable(turn.T).dot(tensors["table"]), "whitener": turn.T @ tensors["whitener"]}
+            given = pad_rows(self.tensors["given"], context.item_count)
+            frozen = _FrozenRows(earlier, given, sweeps if self.is_frozen else 0)
+        tensors = _alternate(table, histories, self.settings, context, [UPDATE_TOLERANCE] * sweeps, frozen)
+        if not self.is_frozen:
+            # A rotation changes no score, so nothing else would keep the space from turning.
+            rotation = procrustes_rotation(normalize(tensors["table"]), normalize(earlier))
+            tensors["table"] = DotTable(rotation.T).dot(tensors["table"])
+            tensors["whitener"] = rotation.T @ tensors["whitener"]
+        return tensors
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
         confidence, dim = self.settings["confidence"], self.settings["dim"]
+        penalties = [confidence * ratio for ratio in (0.375, 0.75, 1.5, 3, 5, 8, 14)]
         return {
-            "confidence": sorted_values(confidence, 2.0, 4.0, 9.0, 20.0, 50.0, 120.0)[::-1],
+            "confidence": sorted({confidence, 2.0, 4.0, 9.0, 20.0, 50.0, 120.0}, reverse=True),
             "balance": (0.0, 0.3, 0.5),
-            "penalty": sorted_values(
-                self.settings["penalty"], *(confidence * ratio for ratio in (0.375, 0.75, 1.5, 3, 5, 8, 14))
-            )[::-1],
-            "dim": [dim] if self.is_pretrained else sorted_values(dim, 16, 32, 64, 128, 256),
+            "penalty": sorted({self.settings["penalty"], *penalties}, reverse=True),
+            "dim": [dim] if self.is_pretrained else sorted({dim, 16, 32, 64, 128, 256}),
         }
 
     def work(self, histories: Histories, change: Settings) -> float:
@@ -118,73 +124,85 @@ class ALS(VectorScorer, LinearScorer):
         return sweeps * dim * (120 * len(histories.indices) + 2 * dim * rows)
 
     def queries(self, histories: Histories) -> Tensor:
-        whitened, back = self._solver
+        whitened, whitener = self._whitened
         bags = _confidences(histories, self.settings, self.tensors["scales"])
-        return back.dot(solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS).x)
+        solutions, _ = solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS)
+        return whitener.dot(solutions)
 
     def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
         """The score of y is y · A⁻¹ Σ c y', over the history's rows y'. So each adds c y' · A⁻¹ y."""
-        whitened, bags = self._solver[0], _confidences(histories, self.settings, self.tensors["scales"])
+        whitened, _ = self._whitened
+        bags = _confidences(histories, self.settings, self.tensors["scales"])
         rows, owners = whitened[bags.indices], bags.owners
-        solved = (solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS, whitened[target]) for target in targets.T)
-        return torch.stack([each.x[owners].mul_(rows).sum(1) for each in solved], 1) * bags.weights[:, None]
+        columns = []
+        for target in targets.T:
+            solutions, _ = solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS, whitened[target])
+            columns.append(solutions[owners].mul_(rows).sum(1))
+        return torch.stack(columns, 1) * bags.weights[:, None]
+
+    def tensor_shapes(self) -> Shapes:
+        return super().tensor_shapes() | {"whitener": (self.settings["dim"], self.settings["dim"])}
 
     @cached_property
-    def _solver(self) -> tuple[Tensor, DotTable]:
+    def _whitened(self) -> tuple[Tensor, DotTable]:
+        """The table in the whitened basis, and what takes a solution back from there."""
         whitener = self.tensors["whitener"]
         return DotTable(whitener.T).dot(self.table), DotTable(whitener)
 
 
-class _Held(NamedTuple):
-    """The `rows` of `table`, a mask, stand still for so many `sweeps`."""
+class _FrozenRows(NamedTuple):
+    """The rows of `table` that are in the `mask` stand still for so many `sweeps`."""
 
     table: Tensor
-    rows: Tensor
+    mask: Tensor
     sweeps: int
 
-    def restored(self, solved: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
-        """The table with those rows put back, in the plain basis."""
-        table = torch.where(self.rows[:, None], self.table, DotTable(basis.float()).dot(solved))
+    def restore(self, solved: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+        """The table with those rows put back, and its basis, which is the identity."""
+        table = torch.where(self.mask[:, None], self.table, DotTable(basis.float()).dot(solved))
         return table, torch.eye(len(basis), dtype=basis.dtype, device=basis.device)
 
 
-def _noise(count: int, settings: Settings, context: FitContext) -> Tensor:
-    noise = torch.rand(count, settings["dim"], generator=torch.Generator().manual_seed(context.seed))
-    return noise.sub_(0.5).to(context.device)
-
-
-def _swept(
+def _alternate(
     solved: Tensor,
     histories: Histories,
     settings: Settings,
     context: FitContext,
     tolerances: list[float],
-    held: _Held | None,
+    frozen: _FrozenRows | None,
 ) -> dict[str, Tensor]:
-    """A sweep for each tolerance, from a table that is `solved` x NOISE."""
+    """Solve for the users and then the items, once for each tolerance, from the item table `solved` x INIT_SCALE."""
     scales = _item_scales(histories, settings, context.item_count)
     by_user = _confidences(histories, settings, scales)
     by_item = by_user.transpose(context.item_count)
     # The true table is `solved @ basis.T`. It is not formed between half-steps, which saves a product.
-    basis = torch.eye(settings["dim"], dtype=torch.float64, device=context.device) * NOISE
-    if held and held.sweeps > 0:
-        solved, basis = held.restored(solved, basis)
+    basis = torch.eye(settings["dim"], dtype=torch.float64, device=context.device) * INIT_SCALE
+    if frozen and frozen.sweeps > 0:
+        solved, basis = frozen.restore(solved, basis)
     losses = []
     with progress_bar("als", len(tolerances), context.progress) as advance:
         for sweep, tolerance in enumerate(tolerances):
             for bags in (by_user, by_item):
-                whitener, size = _whitener(solved, basis, settings["penalty"])
+                whitener, squared_norm = _whitener(solved, basis, settings["penalty"])
                 whitened = DotTable((whitener.T @ basis).float()).dot(solved)
-                (solved, gains), basis = solve_bags(bags, whitened, tolerance, SWEEP_STEPS), whitener
+                solved, gains = solve_bags(bags, whitened, tolerance, SWEEP_STEPS)
+                basis = whitener
                 if bags is by_user:  # as a share of the loss that vectors of zeros have
-                    losses.append(1 + safe_divide(settings["penalty"] * size - gains.sum(), bags.weights.sum()))
-            if held and sweep < held.sweeps:
-                solved, basis = held.restored(solved, basis)
+                    losses.append(1 + safe_divide(settings["penalty"] * squared_norm - gains.sum(), bags.weights.sum()))
+            if frozen and sweep < frozen.sweeps:
+                solved, basis = frozen.restore(solved, basis)
             advance("")
     whitener, _ = _whitener(solved, basis, settings["penalty"])
     tensors = {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float(), "scales": scales}
     tensors["losses"] = torch.stack(losses).float()
-    return tensors if held is None else tensors | {"given": held.rows}
+    if frozen:
+        tensors["given"] = frozen.mask
+    return tensors
+
+
+def _noise(count: int, settings: Settings, context: FitContext) -> Tensor:
+    noise = torch.rand(count, settings["dim"], generator=torch.Generator().manual_seed(context.seed))
+    return noise.sub_(0.5).to(context.device)
 
 
 def _item_scales(histories: Histories, settings: Settings, item_count: int) -> Tensor:

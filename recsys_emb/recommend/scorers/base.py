@@ -16,80 +16,110 @@ from recsys_emb.recommend.data import Histories
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
 Settings = Mapping[str, Any]
+Tensors = Mapping[str, Tensor]
 SearchSpace = Mapping[str, Sequence[Any]]  # for each setting, the values worth trying, in order
-LARGEST_TABLE, SHORTEST_ROW = 2**24, 50  # weights
+Shapes = dict[str, tuple[int | None, ...]]  # None stands for any size
+
+LARGEST_SPARSE_TABLE, SHORTEST_SPARSE_ROW = 2**24, 50  # weights
+# Limits on what a model file may claim:
+LARGEST_SIZE_SETTING = 2**16
+SPARE_FEATURES = 2**20  # that may be numbered, beyond those that occur
 
 
 class Scorer(ABC):
-    """A fitted part is its settings and its tensors, and never changes. Both are all that is saved."""
+    """A fitted scorer is its settings and its tensors, and never changes. Those two are all that is saved."""
 
-    name: ClassVar[str]
-    personal: ClassVar[bool] = True
+    name: ClassVar[str]  # in a summary and a model file
+    description: ClassVar[str]  # in a summary
+    is_method: ClassVar[bool] = False  # whether `Recommender(name)` fits it alone
+    public_settings: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}  # that a user may give, each with its check
+    size_settings: ClassVar[tuple[str, ...]] = ()  # those by which memory is taken
+    vector_copies: ClassVar[tuple[int, int]] = (0, 0)  # that a fit holds at least, for each user and for each item
+    personal: ClassVar[bool] = True  # whether its scores depend on the history
     discovers: ClassVar[bool] = True  # whether it finds each user items that are new to them
+    needs_order: ClassVar[bool] = False  # whether, with no times, it goes by the order of the file
+    takes_features: ClassVar[bool] = False  # whether `FeatureTowers` can be put on top of it
     knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
-    peaked: ClassVar[bool] = False  # whether a few items take most of a row's length, so that a small weight tells
-    leverage: ClassVar[float] = 1  # the power to which factors on its scores are raised
-    ignores: ClassVar[frozenset[str]] = frozenset()  # the settings of emphasis that it has no use for
-    public_settings: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}  # each with its check
+    concentrated: ClassVar[bool] = False  # whether a few items take most of a row's norm, so that a small weight tells
+    reweighting_power: ClassVar[float] = 1  # to which the factors on its scores are raised
+    ignored_reweighting: ClassVar[frozenset[str]] = frozenset()  # the settings of `Reweighting` that it has no use for
 
-    def __init__(self, settings: Settings, tensors: Mapping[str, Tensor]) -> None:
+    def __init__(self, settings: Settings, tensors: Tensors) -> None:
         self.settings = settings
         self.tensors = tensors
 
     @classmethod
-    def fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None = None) -> Self:
-        """`start` is an earlier fit to much the same histories, from which a part may go on to save work."""
-        interests = histories.interests()
-        settings = {**cls.defaults(interests, given, context), **given}
-        return cls(settings, cls.learn(interests, settings, context, start))
+    def is_candidate(cls, histories: Histories, context: FitContext) -> bool:
+        """Whether `auto` tries it in its first round."""
+        return True
 
-    @staticmethod
-    def defaults(histories: Histories, given: Settings, context: FitContext) -> Settings:
+    @classmethod
+    def fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None = None) -> Self:
+        """Fit with the `given` settings. `start` is an earlier fit to much the same histories, for a warm start."""
+        positives = histories.positives()
+        settings = {**cls.defaults(positives, given, context), **given}
+        return cls(settings, cls.learn(positives, settings, context, start))
+
+    @classmethod
+    def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:
+        """A starting value for every setting."""
         return {}
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def learn(
-        histories: Histories, settings: Settings, context: FitContext, start: "Scorer | None"
-    ) -> Mapping[str, Tensor]: ...
+    def learn(cls, histories: Histories, settings: Settings, context: FitContext, start: "Scorer | None") -> Tensors:
+        """The algorithm itself."""
 
-    def updated(self, histories: Histories, change: UpdateInfo, context: FitContext) -> Self:
-        return type(self)(
-            self.settings, with_earlier_losses(self, self.relearn(histories.interests(), change, context))
-        )
+    def update(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
+        """A new scorer with the same settings, for histories that have grown."""
+        tensors = self.relearn(histories.positives(), info, context)
+        return type(self)(self.settings, with_earlier_losses(self, tensors))
 
-    def relearn(self, histories: Histories, change: UpdateInfo, context: FitContext) -> Mapping[str, Tensor]:
-        """Its tensors after a `change`. A costly part goes on from those it has, which it must leave as they are."""
+    def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
+        """The tensors after an update. A costly scorer goes on from those it has, which it must not change."""
         return self.learn(histories, self.settings, context, None)
 
-    def of_users(self, rows: Tensor) -> Self:
-        """Of any rows that it has by user, just these."""
+    def keep_users(self, rows: Tensor) -> Self:
+        """Keep just these of any rows that it has by user."""
         return self
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
-        """The settings to search, those that matter most first. Each ladder holds the present value."""
+        """The settings to search, those that matter most first. Each one's values include its present one."""
         return {}
 
     def work(self, histories: Histories, change: Settings) -> float:
         """Roughly what it costs to fit again from here with `change`, in multiply-adds or their like in time."""
         return 100 * len(histories.indices)
 
-    def changes(self, settings: Settings) -> set[str]:
-        """The names of those that are not as its own."""
+    def changed_settings(self, settings: Settings) -> set[str]:
         return {name for name, value in settings.items() if value != self.settings[name]}
+
+    def tensor_shapes(self) -> Shapes:
+        """The shape of each tensor that does not have just one number for each item."""
+        return {"losses": (None,), "patterns": (self.item_count, None)}  # the latter are singular vectors
+
+    def validate_state(self) -> None:
+        """Raise unless what was loaded fits together. Kernels check no bounds, and a checksum can be forged."""
+        what, shapes = f"the tables of {self.name}", self.tensor_shapes()
+        for size in map(self.settings.get, self.size_settings):
+            require_valid(isinstance(size, int) and 0 <= size <= LARGEST_SIZE_SETTING, what)
+        for name, tensor in self.tensors.items():
+            sizes = zip(shapes.get(name, (self.item_count,)), tensor.shape, strict=True)
+            require_valid(all(wanted in (None, size) for wanted, size in sizes), what)
 
     @property
     def losses(self) -> list[float]:
-        """Of each epoch that went into its table, if it is fitted by epochs."""
+        """The loss of each epoch that went into its table, if it is fitted by epochs."""
         return self.tensors["losses"].cpu().tolist() if "losses" in self.tensors else []
 
     @property
     def is_pretrained(self) -> bool:
+        """Whether it started from a user's item vectors. The tensor `given` then marks their rows."""
         return "freeze" in self.settings
 
     @property
     def is_frozen(self) -> bool:
-        """Whether its given vectors stand still for good."""
+        """Whether its pretrained rows never move."""
         return self.settings.get("freeze") is True
 
     @property
@@ -106,7 +136,10 @@ class DenseScorer(Scorer):
 
     @abstractmethod
     def queries(self, histories: Histories) -> Tensor:
-        """A row depends on its own history alone."""
+        """One row for each history, which depends on that history alone."""
+
+    def tensor_shapes(self) -> Shapes:
+        return super().tensor_shapes() | {"table": (self.item_count, self.settings.get("dim", 1))}
 
     @property
     def item_count(self) -> int:
@@ -114,7 +147,7 @@ class DenseScorer(Scorer):
 
 
 class VectorScorer(DenseScorer):
-    """A dense part whose rows mean something by themselves: they are exported, and their cosine is similarity."""
+    """A dense scorer whose rows are embeddings: they can be pretrained and exported, and their cosine is similarity."""
 
 
 class LinearScorer(Scorer):
@@ -122,34 +155,29 @@ class LinearScorer(Scorer):
 
     @abstractmethod
     def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
-        """(entry, target): those terms. `targets` has a row of items for each history."""
-
-
-def with_earlier_losses(start: Scorer | None, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    """The `tensors` of a run, with the losses of the fit that it went on from before its own."""
-    if start is None or "losses" not in tensors:
-        return tensors
-    return {**tensors, "losses": torch.cat([start.tensors["losses"], tensors["losses"]])}
-
-
-def pad_rows(table: Tensor, row_count: int) -> Tensor:
-    """With rows of zeros added."""
-    return torch.cat([table, table.new_zeros(row_count - len(table), *table.shape[1:])])
-
-
-def sorted_values(*values: float) -> list[float]:
-    return sorted(set(values))
+        """Those terms, by (history entry, target). `targets` has a row of items for each history."""
 
 
 class SparseScorer(Scorer):
-    """Its table has sparse rows of items, and a query is a weighted bag of rows."""
+    """Its table has sparse rows of items, and a query is a weighted bag of those rows."""
 
     @cached_property
     def table(self) -> Bags:
+        return self.stored_bags
+
+    @property
+    def stored_bags(self) -> Bags:
         return Bags(self.tensors["offsets"], self.tensors["indices"], self.tensors["weights"])
 
     @abstractmethod
     def queries(self, histories: Histories) -> Bags: ...
+
+    def tensor_shapes(self) -> Shapes:
+        return super().tensor_shapes() | dict.fromkeys(vars(self.stored_bags), (None,))
+
+    def validate_state(self) -> None:
+        super().validate_state()
+        validate_bags(self.stored_bags, None if self.knows_cold else self.item_count)
 
 
 class ItemToItemScorer(SparseScorer, LinearScorer):
@@ -159,13 +187,12 @@ class ItemToItemScorer(SparseScorer, LinearScorer):
         return histories
 
     def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
-        sources, places = histories.indices.unique(return_inverse=True)
-        offsets, order = group_by_key(places, len(sources))  # so that each row is spread out only once
+        sources, positions = histories.indices.unique(return_inverse=True)
+        offsets, order = group_by_key(positions, len(sources))  # so that each row is spread out only once
         wanted = replace(Bags.from_matrix(targets[histories.owners[order]]), offsets=offsets * targets.shape[1])
+        rows = Scores(self.item_count, sparse=[SparseTerm(Bags.singles(sources), self.table)])
         cells = torch.empty(len(order), targets.shape[1], device=targets.device)
-        cells[order] = (
-            Scores(self.item_count, sparse=[SparseTerm(Bags.singles(sources), self.table)]).at(wanted).view_as(cells)
-        )
+        cells[order] = rows.at(wanted).view_as(cells)
         return cells * self.queries(histories).weights[:, None]
 
     @property
@@ -173,12 +200,41 @@ class ItemToItemScorer(SparseScorer, LinearScorer):
         return len(self.table)
 
 
-def row_length(wanted: int, item_count: int) -> int:
-    """Less than is `wanted` where a table of such rows would be too large."""
-    return min(wanted, max(SHORTEST_ROW, LARGEST_TABLE // item_count))
+def with_earlier_losses(start: Scorer | None, tensors: Tensors) -> Tensors:
+    """Put the losses of the fit that a run went on from before the run's own."""
+    if start is None or "losses" not in tensors:
+        return tensors
+    return {**tensors, "losses": torch.cat([start.tensors["losses"], tensors["losses"]])}
+
+
+def pad_rows(table: Tensor, row_count: int) -> Tensor:
+    """Add rows of zeros, up to `row_count`."""
+    return torch.cat([table, table.new_zeros(row_count - len(table), *table.shape[1:])])
+
+
+def affordable_row_length(wanted: int, item_count: int) -> int:
+    """Less than is `wanted` where a sparse table of such rows would be too large."""
+    return min(wanted, max(SHORTEST_SPARSE_ROW, LARGEST_SPARSE_TABLE // item_count))
 
 
 def pruned_product(bags: Bags, table: Bags, width: int, count: int) -> Bags:
-    """Each row of `bags @ table`, which is `width` wide, cut to its `count` largest."""
+    """Each row of `bags @ table`, which is `width` wide, cut to its `count` largest cells."""
     blocks = Scores(width, sparse=[SparseTerm(bags, table)]).blocks()
     return Bags.concat([prune_rows(block, count, block.new_zeros(len(block))) for _, _, block in blocks])
+
+
+def validate_bags(bags: Bags, width: int | None = None) -> None:
+    """Raise unless loaded bags are well formed. With no `width`, their indices are of features."""
+    offsets, indices, weights = bags.offsets, bags.indices, bags.weights
+    require_valid(offsets.dtype == torch.int64 and indices.dtype in (torch.int32, torch.int64), "the types of indices")
+    require_valid(weights.dtype == torch.float32 and weights.isfinite().all(), "the weights")
+    require_valid(offsets.ndim == 1 and indices.shape == weights.shape == (int(offsets[-1]),), "the lengths of rows")
+    require_valid(offsets[0] == 0 and (offsets >= 0).all() and (offsets.diff() >= 0).all(), "the lengths of rows")
+    width = len(indices) + SPARE_FEATURES if width is None else width
+    require_valid(not len(indices) or 0 <= int(indices.min()) <= int(indices.max()) < width, "the indices")
+
+
+def require_valid(condition: object, what: str) -> None:
+    """`open_model` reports the error as a damaged file."""
+    if not condition:
+        raise ValueError(f"{what} are out of order")

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -10,119 +10,81 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor
 
-from recsys_emb import checks
 from recsys_emb.core.distributed import ProcessGroup
-from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.pretrained import PretrainedTable
-from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io.model_file import Checkpoint, checkpoint_in
 from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.side_features import FeatureBags
 
 if TYPE_CHECKING:
     from recsys_emb.recommend.scorers.base import Scorer
-    from recsys_emb.recommend.side_features import FeatureBags
 
-MOST_SHARES = 16  # of one batch. With more ranks than this, their joint batch grows
 FEW_PAIRS, MANY_PAIRS = 50_000, 300_000
-ALONE = 4  # a named method has the work that four costly parts would have had
-LEAST_WORK = 0.1
-
-
-@dataclass
-class TrainContext:
-    """Who trains, and the `folder` of their checkpoints."""
-
-    ranks: ProcessGroup = field(default_factory=ProcessGroup)
-    folder: Path | None = None
-    _runs: Any = field(default_factory=hashlib.sha256)
-
-    def share_of(self, batch_size: int) -> int:
-        return math.ceil(batch_size / min(self.ranks.size, MOST_SHARES))
-
-    def checkpoint(self, facts: Any, tensors: Iterable[Tensor | None]) -> Checkpoint | None:
-        """Named after all that went into this run and those before it, so that no other fit goes on from it."""
-        if self.folder is None:
-            return None
-        self._runs.update(repr(facts).encode())
-        for tensor in tensors:
-            self._runs.update(b"" if tensor is None else tensor.cpu().contiguous().numpy())
-        return checkpoint_in(self.folder, self._runs.hexdigest())
+NAMED_METHOD_FACTOR = 4  # a named method has the work that four costly scorers would have had
+MOST_SHARDS = 16  # of one batch. With more processes than this, their joint batch grows
+LEAST_UPDATE_WORK = 0.1
 
 
 @dataclass(frozen=True)
 class Effort:
+    """How much a search tries. It is counted in trials and arithmetic, never in seconds, so that a seed repeats."""
+
+    name: str
     users: int  # the most that are validated on
-    rescorings: int  # for each part: trials that need no new fit
-    refits: int  # for each part: trials that need one
-    work_per_pair: float  # what a part's refits may cost, in the units of `Part.work`
-    longest_training: float  # what one fit of `sequence` may cost, in the same units
+    rescorings: int  # for each scorer: trials that need no new fit
+    refits: int  # for each scorer: trials that need one
+    work_per_pair: float  # what a scorer's refits may cost, in the units of `Scorer.work`
+    longest_training: float  # what one fit of SASRec may cost, in the same units
     size: float  # scales the default width of the tables and length of training
     passes: int  # over the settings
 
     def work(self, pairs: int) -> float:
-        """Small data gets that of `FEW_PAIRS`, and past `MANY_PAIRS` it grows only as the square root."""
+        """Small data gets the work of `FEW_PAIRS`, and past `MANY_PAIRS` it grows only as the square root."""
         return self.work_per_pair * max(FEW_PAIRS, min(pairs, (pairs * MANY_PAIRS) ** 0.5))
 
-    def alone(self) -> Self:
-        return replace(self, work_per_pair=ALONE * self.work_per_pair, longest_training=ALONE * self.longest_training)
+    def for_named_method(self) -> Self:
+        factor = NAMED_METHOD_FACTOR
+        return replace(self, work_per_pair=factor * self.work_per_pair, longest_training=factor * self.longest_training)
 
 
 EFFORTS = {
-    "quick": Effort(users=1500, rescorings=3, refits=2, work_per_pair=5e4, longest_training=3e11, size=0.5, passes=1),
-    "normal": Effort(users=6000, rescorings=12, refits=8, work_per_pair=8e5, longest_training=1.3e12, size=1, passes=1),
+    "quick": Effort(
+        "quick", 1500, rescorings=3, refits=2, work_per_pair=5e4, longest_training=3e11, size=0.5, passes=1
+    ),
+    "normal": Effort(
+        "normal", 6000, rescorings=12, refits=8, work_per_pair=8e5, longest_training=1.3e12, size=1, passes=1
+    ),
     "thorough": Effort(
-        users=20_000, rescorings=30, refits=16, work_per_pair=6e6, longest_training=5e12, size=2, passes=2
+        "thorough", 20_000, rescorings=30, refits=16, work_per_pair=6e6, longest_training=5e12, size=2, passes=2
     ),
 }
 
 
 @dataclass
-class Budget:
-    """What is left to spend on one round of trials."""
+class TrainContext:
+    """The processes that share a training run, and where its checkpoints go."""
 
-    tries: int
-    work: float = 0
+    group: ProcessGroup = field(default_factory=ProcessGroup)
+    folder: Path | None = None
+    _digest: Any = field(default_factory=hashlib.sha256)  # of all runs so far
 
-    def pays(self, work: float = 0) -> bool:
-        if not self.tries or work > self.work:
-            return False
-        self.tries, self.work = self.tries - 1, self.work - work
-        return True
+    def shard_size(self, batch_size: int) -> int:
+        return math.ceil(batch_size / min(self.group.size, MOST_SHARDS))
 
-
-@dataclass(frozen=True)
-class GivenVectors:
-    """By item row. `freeze` is None if it is left to the search."""
-
-    scorer: str
-    table: Tensor
-    found: Tensor
-    freeze: bool | int | None
-
-    @classmethod
-    def checked(
-        cls, vectors: Any, freeze: Any, items: CategoryEncoder, method: str, dim: int | None, seed: int
-    ) -> Self | None:
-        freeze = None if isinstance(freeze, str) and freeze == "auto" else checks.freeze_setting(freeze)
-        if vectors is None:
-            if freeze:
-                raise SettingError("There is nothing to freeze. Pass item_vectors= too.")
+    def next_checkpoint(self, settings: object, tensors: Iterable[Tensor | None]) -> Checkpoint | None:
+        """It is named after all that went into this run and those before it, so that no other fit resumes from it."""
+        if self.folder is None:
             return None
-        if method in ("neighbours", "popular"):
-            raise SettingError(f"The method {method!r} has no vectors to start. Fit auto, als, two-tower or sequence.")
-        aligned = PretrainedTable.align(vectors, items, torch.Generator().manual_seed(seed))
-        table, found = aligned.weight, aligned.found
-        width = checks.whole_number("The width of item_vectors", table.shape[1], most=checks.LARGEST_DIM)
-        if dim not in (None, width):
-            raise SettingError(f"dim is {dim}, but item_vectors are {width} wide. Leave dim out: it follows them.")
-        if not table.any():
-            raise DataError("item_vectors are all zeros, which gives nothing to start from.")
-        return cls("two-tower" if method == "auto" else method, table, found, freeze)
+        self._digest.update(repr(settings).encode())
+        for tensor in tensors:
+            if tensor is not None:
+                self._digest.update(tensor.cpu().contiguous().numpy())
+        return checkpoint_in(self.folder, self._digest.hexdigest())
 
 
 @dataclass(frozen=True)
 class FitContext:
-    """What all the parts of one fit share."""
+    """What all the scorers of one fit share."""
 
     item_count: int
     dim: int | None
@@ -130,22 +92,21 @@ class FitContext:
     seed: int
     device: torch.device
     progress: bool | None
-    vectors: GivenVectors | None = None
-    item_features: "FeatureBags | None" = None
-    user_features: "FeatureBags | None" = None
+    repeats: bool = False  # whether seen items may be recommended
+    pretrained: Mapping[str, PretrainedTable] = field(default_factory=dict)  # item vectors, by the scorer to start
+    freeze: bool | int | None = None  # of those; None leaves it to the search
+    item_features: FeatureBags | None = None
+    user_features: FeatureBags | None = None
     cold: Tensor | None = None  # by item, and with rows past `item_count` for those that only a table has
-    validate: "Callable[[Scorer], float] | None" = None  # in a search: the score of a part on the held-out rows
+    validate: "Callable[[Scorer], float] | None" = None  # in a search: the score of a scorer on the held-out rows
     training: TrainContext = field(default_factory=TrainContext)
 
     @property
     def has_features(self) -> bool:
         return self.item_features is not None or self.user_features is not None
 
-    def described(self, histories: Histories) -> Histories:
-        return histories.described(self.user_features.bags if self.user_features else None)
-
-    def vectors_for(self, scorer: str) -> GivenVectors | None:
-        return self.vectors if self.vectors and self.vectors.scorer == scorer else None
+    def add_user_features(self, histories: Histories) -> Histories:
+        return histories.with_features(self.user_features.bags if self.user_features else None)
 
 
 @dataclass(frozen=True)
@@ -153,10 +114,10 @@ class UpdateInfo:
     """What an update brought."""
 
     users: Tensor  # who have new events
-    unlearned: Tensor  # by item: whether its row is new, or someone has only now an interest in it
+    new_items: Tensor  # by item: whether its row is new, or it has its first positive event
     share: float  # of all rows, those that are new
 
     @property
     def work(self) -> float:
-        """The share of a whole fit's work that it deserves."""
-        return max(LEAST_WORK, self.share**0.5)
+        """The share of a whole fit's work that the update deserves."""
+        return max(LEAST_UPDATE_WORK, self.share**0.5)

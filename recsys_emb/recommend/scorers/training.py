@@ -1,10 +1,11 @@
-"""What the parts that the Trainer fits have in common."""
+"""What the scorers that the Trainer fits share: their first rows, batches, sampled negatives, loss and updates."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,176 +13,267 @@ from torch.nn.functional import normalize
 
 from recsys_emb import checks
 from recsys_emb.core.distributed import ProcessGroup
+from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.losses import LOSSES
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import WarmStart, item_singular_vectors, procrustes_rotation
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.recommend.scorers.base import SearchSpace, Settings, VectorScorer, sorted_values
-from recsys_emb.recommend.scorers.context import FitContext, GivenVectors
+from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.scorers.base import SearchSpace, Settings, Tensors, VectorScorer, pad_rows
+from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
-if TYPE_CHECKING:
-    from recsys_emb.recommend.scorers.base import Settings
-    from recsys_emb.recommend.scorers.context import FitContext
-
-NOISE = 0.1
-FOR_GOOD = 10**9  # epochs
+INIT_NOISE = 0.1  # the length of the random vector that is added to a row's first, of length 1
+FROZEN_EPOCHS = 2  # of pretrained rows, unless the user or the search says otherwise
+FOREVER = 10**9  # epochs
 FINE_TUNE_FACTOR = 0.5
 PATIENCE = 3
-FROZEN_EPOCHS = 2
+
+
+class TrainedScorer(VectorScorer):
+    """Its rows and queries are of unit length. The rows start at singular vectors, which are worth several epochs.
+
+    Beside its weights it keeps those vectors (`patterns`) and Adagrad's `sums`, so that an update can go on from them.
+    """
+
+    is_method = True
+    public_settings: ClassVar = {
+        "epochs": checks.whole_number,
+        "learning_rate": checks.positive_number,
+        "loss": partial(checks.one_of, choices=LOSSES),
+    }
+    takes_features = True
+    reweighting_power = 0.3  # a list's cosines lie close together, so a small factor moves an item far
+    item_tables: ClassVar[tuple[str, ...]]  # its tensors of item rows; unless pretrained, only the first is trained
+
+    @classmethod
+    def shared_defaults(cls, given: Settings, context: FitContext, dim: int = 128) -> dict[str, Any]:
+        pretrained = context.pretrained.get(cls.name)
+        dim = pretrained.weight.shape[1] if pretrained else given.get("dim", context.dim or dim)
+        rate = round(0.02 * (128 / dim) ** 0.5, 3)  # so that a step turns a row as far at any width
+        settings = {"dim": dim, "learning_rate": rate, "loss": given.get("loss", "softmax")}
+        if pretrained:
+            settings["freeze"] = FROZEN_EPOCHS if context.freeze is None else context.freeze
+        return settings
+
+    def with_shared_search_space(self, own: SearchSpace, context: FitContext) -> SearchSpace:
+        space: dict[str, Sequence] = {}
+        if self.name in context.pretrained and context.freeze is None:
+            space["freeze"] = (False, FROZEN_EPOCHS, True)
+        space |= own
+        dim, rate = self.settings["dim"], self.settings["learning_rate"]
+        space["learning_rate"] = (2 * rate, rate, rate / 2, rate / 4)
+        space["dim"] = [dim] if self.is_pretrained else sorted({dim, 32, 64, 128, 256})
+        space["loss"] = tuple(LOSSES)
+        return space
+
+    @classmethod
+    def svd_matrix(cls, histories: Histories, context: FitContext) -> Bags:
+        """The matrix, with a column for each item, whose singular vectors the rows start at."""
+        return histories
+
+    @classmethod
+    def initial_rows(cls, histories: Histories, dim: int, context: FitContext) -> tuple[Tensor, dict[str, Tensor]]:
+        """The first item rows, and the tensor to keep of where they came from."""
+        if pretrained := context.pretrained.get(cls.name):
+            rows = normalize(pretrained.weight).to(context.device)
+            rows[rows.norm(dim=1) == 0] = rows.mean(0)  # a row of zeros has no direction to turn from
+            return rows, {"given": pretrained.found.to(context.device)}
+        vectors = item_singular_vectors(cls.svd_matrix(histories, context), context.item_count, dim, context.seed)
+        return normalize(INIT_NOISE * _random_rows(dim, context) + normalize(vectors, eps=1e-3)), {"patterns": vectors}
+
+    def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
+        """Rows first follow the data's singular vectors, which gradients alone would take many epochs to do."""
+        tensors = {name: tensor for name, tensor in self.tensors.items() if name != "losses"}
+        for name in tensors.keys() & {*self.item_tables, "sums", "patterns", "given"}:
+            tensors[name] = pad_rows(tensors[name], context.item_count)
+        is_new = info.new_items & ~tensors["given"] if self.is_pretrained else info.new_items
+        tensors["sums"] = tensors["sums"] * ~is_new
+        if self.is_pretrained:
+            random_rows = _random_rows(self.settings["dim"], context)
+            for name in self.item_tables:
+                tensors[name] = torch.where(is_new[:, None], random_rows, tensors[name])
+        else:
+            name, is_old = self.item_tables[0], ~is_new[:, None]
+            start, matrix = WarmStart(tensors["patterns"] * is_old, info.work), self.svd_matrix(histories, context)
+            tensors[name], tensors["patterns"] = _follow_svd(tensors[name] * is_old, matrix, start, context)
+        passes = info.work * self.settings["epochs"]
+        epochs = math.ceil(passes)
+        return tensors | self.fine_tune(histories, tensors, epochs, Subsample(passes / epochs, info.users), context)
+
+    @abstractmethod
+    def fine_tune(
+        self, histories: Histories, tensors: Tensors, epochs: int, subsample: "Subsample", context: FitContext
+    ) -> dict[str, Tensor]:
+        """Train on from these `tensors`, and give those that changed."""
+
+
+class Subsample(NamedTuple):
+    """In an update, an epoch takes only a `share` of the examples, and first those of the `users` with new events."""
+
+    share: float
+    users: Tensor
+
+
+class Negatives(NamedTuple):
+    """The items that a batch's targets must beat."""
+
+    items: Tensor  # ascending
+    corrections: Tensor  # to add to their scores
+    target_corrections: Tensor  # to add to the targets' scores
+    accidental_hits: Tensor  # the cells of (query, negative), in flat order, where the item is the query's own
 
 
 class NegativeSampler:
-    """They are drawn by the square root of their popularity. `corrections`, added to scores, undo that."""
+    """Draws items by the square root of their popularity. The logQ correction of the scores undoes that bias."""
 
     def __init__(self, events: Tensor, context: FitContext) -> None:
         chances = events.bincount(minlength=context.item_count).double().clamp(min=1).sqrt()
         if context.cold is not None:
             chances *= ~context.cold[: context.item_count]
-        self.corrections = -(chances / chances.mean()).log().float()
+        self._corrections = -(chances / chances.mean()).log().float()
         self._cumulative = chances.cumsum(0) / chances.sum()
-        self._ranks = context.training.ranks.size
+        self._warm_items = chances[RESERVED:].nonzero()[:, 0] + RESERVED
 
-    def seeds(self) -> Iterator[int]:
-        """One for each batch of an epoch. The ranks' batches of one step get the same, as one process's batch would."""
-        first = int(torch.randint(2**31, ()))
-        return (first + place // self._ranks for place in itertools.count())
-
-    def drawn(self, count: int, seed: int) -> tuple[Tensor, Tensor]:
-        """The distinct items among so many draws, and their corrections."""
+    def sample(self, count: int, seed: int, targets: Tensor, own: Bags) -> Negatives:
+        """The distinct items among `count` draws. `own` has each query's items that are no negatives for it."""
         generator = torch.Generator(self._cumulative.device).manual_seed(seed)
         uniform = torch.rand(count, generator=generator, dtype=torch.float64, device=generator.device)
         items, repeats = torch.searchsorted(self._cumulative[:-1], uniform).unique(return_counts=True)
-        return items, self.corrections[items] + repeats.log()
+        corrections = self._corrections[items] + repeats.log()
+        return Negatives(items, corrections, self._corrections[targets], _accidental_hits(items, own))
+
+    def every_item(self, own: Bags) -> Negatives:
+        """For a full softmax, which needs no corrections."""
+        zero = self._corrections.new_zeros(1)
+        return Negatives(self._warm_items, zero, zero, _accidental_hits(self._warm_items, own))
 
 
-def random_rows(dim: int, context: FitContext) -> Tensor:
-    rows = torch.randn(context.item_count, dim, generator=torch.Generator().manual_seed(context.seed))
-    return normalize(rows).to(context.device)
+class Batches(ABC):
+    """An epoch's batches. Each comes as a function, so that a process makes only those that are its own."""
+
+    def __init__(self, events: Bags, batch_size: int, settings: Settings, context: FitContext) -> None:
+        self.events, self.settings = events, settings
+        self.size = context.training.shard_size(batch_size)
+        self.sampler = NegativeSampler(events.indices, context)
+        self._processes = context.training.group.size
+
+    def __iter__(self) -> Iterator[Callable[[], Any]]:
+        groups = self.shuffle()
+        # The processes' batches of one step get the same negatives, as one process's whole batch would.
+        seed = int(torch.randint(2**31, ()))
+        return (partial(self.make, group, seed + number // self._processes) for number, group in enumerate(groups))
+
+    @abstractmethod
+    def shuffle(self) -> Iterable[Tensor]:
+        """The examples of each batch. It draws on torch's global generator, which the Trainer seeds."""
+
+    @abstractmethod
+    def make(self, examples: Tensor, seed: int) -> Any: ...
 
 
-def given_rows(vectors: GivenVectors, context: FitContext) -> Tensor:
-    rows = normalize(vectors.table).to(context.device)
-    rows[rows.norm(dim=1) == 0] = rows.mean(0)  # a row of zeros has no direction to turn from
-    return rows
+def corrected_loss(
+    queries: Tensor,
+    item_tower: Callable[[Tensor], Tensor],
+    targets: Tensor,
+    negatives: Negatives,
+    settings: Settings,
+    weights: Tensor,
+    owners: Tensor | None = None,
+) -> Tensor:
+    """The loss of each of the `targets` against the negatives, by cosine. `owners` gives each target's query."""
+    queries = queries / settings["temperature"]
+    by_target = queries if owners is None else queries.index_select(0, owners)
+    target_scores = (by_target * item_tower(targets)).sum(1) + negatives.target_corrections
+    scores = torch.addmm(negatives.corrections, queries, item_tower(negatives.items).T)
+    scores.detach().view(-1).index_fill_(0, negatives.accidental_hits, -torch.inf)  # these get no gradient anyway
+    return LOSSES[settings["loss"]](target_scores, scores, owners=owners, weights=weights)
 
 
-def held(rows: Tensor, given: Tensor, freeze: bool | int) -> Embedding:
-    """A table in which `freeze` binds only the `given` rows."""
-    return Embedding.from_pretrained(rows).set_freeze(FOR_GOOD if freeze is True else freeze, given)
-
-
-def first_rows(histories: Bags, dim: int, context: FitContext) -> tuple[Tensor, Tensor]:
-    """The rows, and the patterns that they came from."""
-    patterns = item_singular_vectors(histories, context.item_count, dim, context.seed)
-    return normalize(NOISE * random_rows(dim, context) + normalize(patterns, eps=1e-3)), patterns
-
-
-def moved_rows(rows: Tensor, earlier: WarmStart, histories: Bags, context: FitContext) -> tuple[Tensor, Tensor]:
-    """Each row moves as its item has among the patterns, and keeps what training added. A new row is of zeros."""
-    patterns = item_singular_vectors(histories, context.item_count, rows.shape[1], context.seed, earlier)
-    # Patterns are found up to a rotation, so they are turned to where the earlier ones lay.
-    before = normalize(earlier.patterns, eps=1e-3)
-    patterns = patterns @ procrustes_rotation(normalize(patterns, eps=1e-3), before)
-    rows = torch.where(rows.any(1, keepdim=True), rows, NOISE * random_rows(rows.shape[1], context))
-    moved = rows + normalize(patterns, eps=1e-3) - before
-    return normalize(moved) * rows.norm(dim=1, keepdim=True).clamp(min=1), patterns
-
-
-class Batches(Protocol):
-    settings: "Settings"
-
-    @property
-    def is_empty(self) -> bool: ...
-
-    @property
-    def contents(self) -> Iterable[Tensor]: ...
-
-    def __iter__(self) -> Any: ...
+def item_embedding(rows: Tensor, given: Tensor | None, freeze: bool | int) -> Embedding:
+    """A table to train, in which `freeze` binds only the `given` rows."""
+    table = Embedding.from_pretrained(rows, freeze=False)
+    return table if given is None else table.set_freeze(FOREVER if freeze is True else freeze, given)
 
 
 @dataclass(frozen=True)
 class TrainingRun:
-    towers: nn.Module
-    table: str  # the name of the item table
+    """One run of the Trainer. Under torchrun the first process sends it to the others, which join in."""
+
+    network: nn.Module
+    table: str  # the name of its item table
     batches: Batches
     epochs: int
     seed: int
     sums: Tensor | None = None  # Adagrad's for that table, from an earlier fit
 
-    def lead(
-        self, context: "FitContext", validate: Callable[[Any], float] | None = None
+    def start(
+        self, context: FitContext, validate: Callable[[Any], float] | None = None
     ) -> tuple[dict[str, Tensor], list[float]]:
-        """Adagrad's `sums` and each epoch's `losses`, for the part to keep; and each epoch's score."""
-        facts = sorted(self.batches.settings.items()), self.epochs, self.seed, validate is None
-        given = context.vectors.table if context.vectors else None
-        checkpoint = context.training.checkpoint(facts, [*self.batches.contents, context.cold, given])
-        context.training.ranks.broadcast(self, context.device)
-        trainer = self.run(
-            context.training.ranks, context.device, context.progress, validate=validate, checkpoint=checkpoint
-        )
+        """Train. It gives the `sums` and `losses` for the scorer to keep, and each epoch's validation score."""
+        settings = sorted(self.batches.settings.items()), self.epochs, self.seed, validate is None
+        pretrained = [table.weight for table in context.pretrained.values()]
+        inputs = [*vars(self.batches.events).values(), context.cold, *pretrained]
+        checkpoint = context.training.next_checkpoint(settings, inputs)
+        group = context.training.group
+        group.broadcast(self, context.device)
+        trainer = self.train(group, context.device, context.progress, validate=validate, checkpoint=checkpoint)
         losses = torch.tensor([record["loss"] for record in trainer.history]).to(context.device)
-        return {"sums": self._sums_of(trainer), "losses": losses}, [
-            record.get("score", 0) for record in trainer.history
-        ]
+        scores = [record.get("score", 0) for record in trainer.history]
+        return {"sums": self._adagrad_sums(trainer), "losses": losses}, scores
 
-    def run(self, ranks: ProcessGroup, device: torch.device, progress: bool | None = False, **options: Any) -> Trainer:
+    def train(
+        self, group: ProcessGroup, device: torch.device, progress: bool | None = False, **options: Any
+    ) -> Trainer:
+        """What every process does."""
         trainer = Trainer(
-            self.towers,
+            self.network,
             learning_rate=self.batches.settings["learning_rate"],
             dense_learning_rate=2e-3,
             fine_tune_factor=FINE_TUNE_FACTOR,
             seed=self.seed,
             device=device,
             progress=progress,
-            distributed=ranks.size > 1,
+            distributed=group.size > 1,
         )
         if self.sums is not None:
-            self._sums_of(trainer).copy_(self.sums)
-        if not self.batches.is_empty:
+            self._adagrad_sums(trainer).copy_(self.sums)
+        if (self.batches.events.lengths > 1).any():  # one event gives nothing to predict from
             trainer.fit(self.batches, epochs=self.epochs, patience=PATIENCE, **options)
         return trainer
 
-    def _sums_of(self, trainer: Trainer) -> Tensor:
+    def _adagrad_sums(self, trainer: Trainer) -> Tensor:
         return trainer.state_dict()["tables"][self.table]["sums"]
 
 
-def follow(ranks: ProcessGroup, device: torch.device) -> Any:
-    """Join in the first rank's runs until it sends something else, and give that."""
-    message: Any
-    while isinstance(message := ranks.broadcast(None, device), TrainingRun):
-        message.run(ranks, device)
-    return message
+def join_training_runs(group: ProcessGroup, device: torch.device) -> Any:
+    """Join in the first process's runs until it sends something else, and give that."""
+    while True:
+        message: Any = group.broadcast(None, device)
+        if not isinstance(message, TrainingRun):
+            return message
+        message.train(group, device)
 
 
-class TrainedScorer(VectorScorer):
-    """Its rows and queries are of unit length."""
+def _accidental_hits(negatives: Tensor, own: Bags) -> Tensor:
+    columns = torch.searchsorted(negatives[:-1], own.indices)
+    return (own.owners * len(negatives) + columns)[negatives[columns] == own.indices]
 
-    leverage = 0.3  # a list's cosines lie close together, so a small factor moves an item far
-    public_settings: ClassVar = {
-        "epochs": checks.whole_number,
-        "learning_rate": checks.positive_number,
-        "loss": partial(checks.one_of, choices=LOSSES),
-    }
 
-    @classmethod
-    def usual_settings(cls, given: Settings, context: FitContext, usual_dim: int = 128) -> dict[str, Any]:
-        vectors = context.vectors_for(cls.name)
-        dim = vectors.table.shape[1] if vectors else given.get("dim", context.dim or usual_dim)
-        rate = round(0.02 * (128 / dim) ** 0.5, 3)  # so that a step turns a row as far at any width
-        freeze = {"freeze": FROZEN_EPOCHS if vectors.freeze is None else vectors.freeze} if vectors else {}
-        return {"dim": dim, "learning_rate": rate, "loss": given.get("loss", "softmax"), **freeze}
+def _random_rows(dim: int, context: FitContext) -> Tensor:
+    rows = torch.randn(context.item_count, dim, generator=torch.Generator().manual_seed(context.seed))
+    return normalize(rows).to(context.device)
 
-    def ladders_around(self, own: SearchSpace, context: FitContext) -> SearchSpace:
-        """Those of the usual settings, and its `own` in their place among them."""
-        dim, rate = self.settings["dim"], self.settings["learning_rate"]
-        searches_freeze = (
-            context.vectors is not None and context.vectors.scorer == self.name and context.vectors.freeze is None
-        )
-        return {
-            **({"freeze": (False, FROZEN_EPOCHS, True)} if searches_freeze else {}),
-            **own,
-            "learning_rate": (2 * rate, rate, rate / 2, rate / 4),
-            "dim": [dim] if self.is_pretrained else sorted_values(dim, 32, 64, 128, 256),
-            "loss": tuple(LOSSES),
-        }
+
+def _follow_svd(rows: Tensor, matrix: Bags, start: WarmStart, context: FitContext) -> tuple[Tensor, Tensor]:
+    """Move each row as its item's singular vector has moved, keeping what training added. A new row is of zeros.
+
+    It gives the rows and the new singular vectors.
+    """
+    vectors = item_singular_vectors(matrix, context.item_count, rows.shape[1], context.seed, start)
+    # They are found up to a rotation, so they are turned to where the earlier ones lay.
+    before = normalize(start[0], eps=1e-3)
+    vectors = vectors @ procrustes_rotation(normalize(vectors, eps=1e-3), before)
+    rows = torch.where(rows.any(1, keepdim=True), rows, INIT_NOISE * _random_rows(rows.shape[1], context))
+    moved = rows + normalize(vectors, eps=1e-3) - before
+    return normalize(moved) * rows.norm(dim=1, keepdim=True).clamp(min=1), vectors

@@ -1,1 +1,1 @@
-"""The one search: which parts a model has, with what settings and weights, chosen on held-out rows."""
+"""The one search: which scorers a model has, with what settings and weights, chosen on held-out rows."""

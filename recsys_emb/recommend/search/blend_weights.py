@@ -1,4 +1,4 @@
-"""Making tuned parts into a team."""
+"""The weights of a blend, by greedy ensemble selection with bagging (Caruana et al., 2004)."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -12,72 +12,78 @@ from recsys_emb.recommend.blend import BlendComponent
 from recsys_emb.recommend.search.tuner import Trial, Tuner, is_significant
 from recsys_emb.recommend.search.validation import CandidatePool
 
+Components = dict[str, BlendComponent]  # by the scorer's name
+
 SHARES = 20
 RESAMPLES = 50
 LEAST_WEIGHT = 0.04
-PINCHES = (0.005, 0.01, 0.02, 0.035)
-NEARLY_FREE = 0.1  # of the usual work, which leaves only the settings that are cheap to change
+SMALL_WEIGHTS = (0.005, 0.01, 0.02, 0.035)  # for a concentrated scorer
+RETUNING_WORK = 0.1  # of the usual, which leaves only the settings that are cheap to change
 
 
-def weigh(
-    scores: Mapping[str, Tensor], pool: CandidatePool, seed: int, peaked: Collection[str] = ()
-) -> dict[str, float]:
-    """From each part's `scores` for the shortlist, weights that add up to 1. The first part always has some.
-
-    Shares are added one at a time, each to the part that gains most by it. Of all the blends met on the way, the
-    best on few users is partly luck, so the result is the mean of the best on each of many resamples of them.
-    A whole share may be too much for a part that is `peaked`, so one that gets none is tried at a pinch.
-    """
-    by_part = torch.stack(list(scores.values()), 2)
-
-    def quality(shares: np.ndarray) -> np.ndarray:
-        return pool.ndcg(by_part @ torch.from_numpy(shares).to(by_part))
-
-    steps = np.eye(len(scores))
-    blends, qualities = [steps[0]], [quality(steps[0])]
-    for _ in range(SHARES - 1):
-        tried = sorted(((quality(shares), shares) for shares in blends[-1] + steps), key=lambda each: each[0].sum())
-        qualities += [found for found, _ in tried]
-        blends += [shares for _, shares in tried]
-    winners = np.stack(blends)[resampled_winners(np.stack(qualities), seed)]
-    weights = (winners / winners.sum(1, keepdims=True)).mean(0)
-    weights[1:] *= weights[1:] >= LEAST_WEIGHT
-    for step in (step for step, name in zip(steps, scores, strict=True) if name in peaked and not step @ weights):
-        pinched = max((weights + pinch * step for pinch in PINCHES), key=lambda shares: quality(shares).sum())
-        weights = pinched if is_significant(quality(pinched) - quality(weights)) else weights
-    return dict(zip(scores, (weights / weights.sum()).tolist(), strict=True))
-
-
-def resampled_winners(qualities: np.ndarray, seed: int) -> np.ndarray:
-    """Of a (rival, user) table, the best row on each of many resamples of the users. A tie goes to the first."""
-    draws = np.random.default_rng(seed).exponential(size=(qualities.shape[1], RESAMPLES))
-    return (qualities @ draws).argmax(0)
-
-
-def blended(
-    trials: Mapping[str, Trial], tuner: Tuner, seed: int, settled: Collection[str] = ()
-) -> dict[str, BlendComponent]:
-    """Each part with its weight. Unless `settled`, it is tuned again: its best alone seldom suits the blend."""
-    # The best part that discovers goes first and so keeps a share: baskets rely on it.
-    names = sorted(trials, key=lambda name: (not trials[name].component.scorer.discovers, -trials[name].score))
+def tune_blend(trials: Mapping[str, Trial], tuner: Tuner, seed: int, fixed: Collection[str] = ()) -> Components:
+    """Weigh the scorers. Those not `fixed` are tuned again, since a scorer's best alone seldom suits the blend."""
+    # The best scorer that discovers goes first and so keeps a share: baskets rely on it.
+    names = sorted(trials, key=lambda name: (not trials[name].scorer.discovers, -trials[name].score))
     components = {name: trials[name].component for name in names}
-    pool = CandidatePool(list(components.values()), tuner.asked(trials[names[0]].feedback), tuner.validation_set)
+    pool = CandidatePool(list(components.values()), tuner.query_histories(trials[names[0]].feedback), tuner.validation)
     scores = {name: pool.scores(component) for name, component in components.items()}
-    peaked = [name for name in names if components[name].scorer.peaked]
-    weights = weigh(scores, pool, seed, peaked)
+    concentrated = [name for name in names if trials[name].scorer.concentrated]
+    weights = select_weights(scores, pool, seed, concentrated)
 
     def ndcg_in_blend(name: str, component: BlendComponent) -> np.ndarray:
-        mine: Tensor = scores[name] if component is components[name] else pool.scores(component)
-        return pool.ndcg(
-            sum((weights[other] * scores[other] for other in names if other != name), weights[name] * mine)
-        )
+        total = weights[name] * (scores[name] if component is components[name] else pool.scores(component))
+        for other in names:
+            if other != name:
+                total += weights[other] * scores[other]
+        return pool.ndcg(total)
 
-    for name in (name for name in names if weights[name] and name not in settled):
-        measure = partial(ndcg_in_blend, name)
-        trial = tuner.settings(replace(trials[name], ndcg=measure(components[name])), measure, NEARLY_FREE)
-        best = tuner.reweighting(trial, measure=measure).component
+    for name in names:
+        if not weights[name] or name in fixed:
+            continue
+        objective = partial(ndcg_in_blend, name)
+        trial = tuner.tune_settings(replace(trials[name], ndcg=objective(components[name])), objective, RETUNING_WORK)
+        best = tuner.tune_reweighting(trial, objective=objective).component
         if best is not components[name]:
             components[name], scores[name] = best, pool.scores(best)
     if any(components[name] is not trials[name].component for name in names):
-        weights = weigh(scores, pool, seed, peaked)
+        weights = select_weights(scores, pool, seed, concentrated)
     return {name: replace(component, weight=weights[name]) for name, component in components.items()}
+
+
+def select_weights(
+    scores: Mapping[str, Tensor], pool: CandidatePool, seed: int, concentrated: Collection[str] = ()
+) -> dict[str, float]:
+    """From each scorer's `scores` for the pool, weights that add up to 1. The first scorer always has some.
+
+    Shares are added one at a time, each to the scorer that gains most by it. Of all the blends met on the way, the
+    best on few users is partly luck, so the result is the mean of the best on each of many resamples of them.
+    A whole share may be too much for a scorer that is `concentrated`, so one that gets none is tried at less.
+    """
+    by_scorer = torch.stack(list(scores.values()), 2)
+
+    def ndcg(shares: np.ndarray) -> np.ndarray:
+        return pool.ndcg(by_scorer @ torch.from_numpy(shares).to(by_scorer))
+
+    one_share = np.eye(len(scores))
+    tried = [(one_share[0], ndcg(one_share[0]))]
+    for _ in range(SHARES - 1):
+        best_so_far, _ = tried[-1]
+        tried += sorted(((shares, ndcg(shares)) for shares in best_so_far + one_share), key=lambda pair: pair[1].sum())
+    blends, results = map(np.stack, zip(*tried, strict=True))
+    winners = blends[bootstrap_winners(results, seed)]
+    weights = (winners / winners.sum(1, keepdims=True)).mean(0)
+    weights[1:] *= weights[1:] >= LEAST_WEIGHT
+    for position, name in enumerate(scores):
+        if name in concentrated and not weights[position]:
+            options = [weights + small * one_share[position] for small in SMALL_WEIGHTS]
+            best = max(options, key=lambda shares: ndcg(shares).sum())
+            if is_significant(ndcg(best) - ndcg(weights)):
+                weights = best
+    return dict(zip(scores, (weights / weights.sum()).tolist(), strict=True))
+
+
+def bootstrap_winners(results: np.ndarray, seed: int) -> np.ndarray:
+    """Of an (option, user) table, the best row on each Bayesian bootstrap of the users. A tie goes to the first."""
+    draws = np.random.default_rng(seed).exponential(size=(results.shape[1], RESAMPLES))
+    return (results @ draws).argmax(0)

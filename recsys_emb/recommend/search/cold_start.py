@@ -1,236 +1,246 @@
-"""Adding features to a model that was chosen without them, so that they help it or leave it as it was."""
+"""Adding features to a model that was chosen without them, so that they help it or leave it as it was.
+
+Ordinary validation rows hold few items or users that are cold, so whole items and whole users are held out here.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.recommend.blend import Blend, BlendComponent
-from recsys_emb.recommend.config import Options
+from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.data import Feedback, Histories
 from recsys_emb.recommend.reweighting import Reweighting
-from recsys_emb.recommend.scorers import SCORERS, FitContext
 from recsys_emb.recommend.scorers.base import Settings
-from recsys_emb.recommend.scorers.content import PENALTY
-from recsys_emb.recommend.search.blend_weights import blended, resampled_winners, weigh
+from recsys_emb.recommend.scorers.content import FEATURE_PENALTY, ContentBased
+from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.search.blend_weights import Components, bootstrap_winners, select_weights, tune_blend
 from recsys_emb.recommend.search.tuner import Trial, Tuner, coordinate_search, is_significant
 from recsys_emb.recommend.search.validation import CandidatePool, K, ValidationSet
 from recsys_emb.validation.metrics import ndcg
 
-SHARED = "features"  # the other part that knows features is `Options.towers`
-PENALTIES = (24.0, 6.0, PENALTY, 0.4, 0.1)
-FEWEST_USERS = 10  # to tune anything on
-Team = dict[str, BlendComponent]
+CONTENT = ContentBased.name  # the other scorer that knows features is the one with `FeatureTowers`
 HELD_ITEMS, HELD_USERS = 0.2, 0.3
-LEVELS = 2.0 ** np.arange(-5, 5, 1 / 8)
-USUAL_LEVEL = 0.7  # where there is too little data to tell
-EVENTS = (0, 1, 3, 10, 30)
+FEWEST_USERS = 10  # to tune anything on
+ITEM_PENALTIES = (24.0, 6.0, FEATURE_PENALTY, 0.4, 0.1)
+USER_PENALTIES = (*reversed(ITEM_PENALTIES), 100.0, 400.0)
+PSEUDO_COUNTS = (0, 1, 3, 10, 30)  # the events that a warm row's features may count for
+COLD_SCALES = 2.0 ** np.arange(-5, 5, 1 / 8)  # of cold items' scores, beside warm ones'
+DEFAULT_COLD_SCALE = 0.7  # where there is too little data to tell
 
 
-class Setup:
-    """Items that have no training rows are cold here. With `strangers`, users are asked about without their history."""
+def tune_features(
+    trials: Mapping[str, Trial], components: Components, tuner: Tuner, config: Config, context: FitContext
+) -> tuple[dict[str, Trial], Components, Tuner, float]:
+    """`context` has the features, which `tuner` and all that it made have not.
+
+    It gives the trials, components and tuner anew, and the fallback's weight for users who have only features.
+    """
+    trials, components = dict(trials), dict(components)
+    lead = next(iter(trials.values()))
+    width = context.item_count if context.cold is None else len(context.cold)
+    validation = replace(tuner.validation, allowed=torch.arange(width, device=context.device) >= RESERVED)
+    scenario = Scenario(validation, config, context, lead.feedback)
+    for name in default_cold_weights(config, context):
+        if name not in trials:
+            trials[name] = scenario.tuner.first_trial(name, lead.feedback, lead.reweighting)
+            components[name] = replace(trials[name].component, weight=0.0)
+
+    cold_items = None if context.item_features is None else ColdItemTuner(scenario)
+    penalties = {} if cold_items is None else dict(cold_items.tune_penalty(components))
+    fallback_weight = 0.0
+    if context.user_features is not None:
+        impersonal = [trial for trial in trials.values() if not trial.scorer.personal]
+        fallback = max(impersonal, key=lambda trial: trial.score).component if impersonal else None
+        user_penalty, fallback_weight = _tune_cold_users(scenario, components, fallback)
+        penalties |= user_penalty
+    components = _tune_warm_rows(scenario.refit(components, penalties), trials, scenario)
+    if cold_items is not None:
+        components = cold_items.tune_cold_weights(components)
+    scenario.tuner.trial_count += tuner.trial_count
+    return trials, components, scenario.tuner, fallback_weight
+
+
+def default_cold_weights(config: Config, context: FitContext) -> dict[str, float]:
+    """The cold weight of each scorer that is to know features, where none can be tuned."""
+    names, features = [config.main_scorer.name], context.item_features
+    if features is None:
+        return dict.fromkeys(names, 0.0)
+    if config.method == "auto" and len(features.sparse.indices):
+        names.append(CONTENT)
+    scale = DEFAULT_COLD_SCALE if features.informative else float(COLD_SCALES[0])
+    return dict.fromkeys(names, scale / len(names))
+
+
+class Scenario:
+    """One way to hold things out: the rows that are left to learn features from, and how the rest is scored.
+
+    Items with no training rows are cold here. With `cold_users`, lists are made without the users' histories.
+    """
 
     def __init__(
         self,
-        validation_set: ValidationSet,
-        options: Options,
+        validation: ValidationSet,
+        config: Config,
         context: FitContext,
         feedback: Feedback,
-        strangers: bool = False,
+        cold_users: bool = False,
     ) -> None:
         if context.cold is not None:
-            counts = torch.from_numpy(np.bincount(validation_set.train.items, minlength=len(context.cold)))
+            counts = torch.from_numpy(np.bincount(validation.train.items, minlength=len(context.cold)))
             context = replace(context, cold=(counts == 0).to(context.device))
-        self.validation_set, self.options, self.context, self.feedback = validation_set, options, context, feedback
-        self.tuner, self.towers = Tuner(validation_set, options, context), options.towers
-        asked = self.tuner.asked(feedback)
-        self.asked: Histories = asked.where(asked.indices < 0) if strangers else asked
+        self.validation, self.config, self.context, self.feedback = validation, config, context, feedback
+        self.tuner = Tuner(validation, config, context)
+        self.main = config.main_scorer.name  # the scorer with the towers
+        self.histories: Histories = self.tuner.query_histories(feedback)
+        if cold_users:
+            self.histories = self.histories.where(torch.zeros_like(self.histories.indices, dtype=torch.bool))
 
-    def varied(self, validation_set: ValidationSet, strangers: bool = False) -> "Setup":
-        return Setup(validation_set, self.options, self.context, self.feedback, strangers)
+    def with_validation(self, validation: ValidationSet, cold_users: bool = False) -> "Scenario":
+        return Scenario(validation, self.config, self.context, self.feedback, cold_users)
 
-    def adapted(self, team: Team, change: Settings | None = None) -> Team:
-        """With emphasis and features learned from these rows, under a `change` of the towers' settings."""
-        return {name: self._adapted(component, change or {}) for name, component in team.items()}
+    def refit(self, components: Components, change: Settings | None = None) -> Components:
+        """Learn reweighting and features from this scenario's rows, under a `change` of the towers' settings."""
+        return {name: self._refit(component, change or {}) for name, component in components.items()}
 
-    def remixed(self, team: Team, change: Settings) -> Team:
-        """With a change to the towers that needs no fit."""
-        component = team[self.towers]
+    def remix(self, components: Components, change: Settings) -> Components:
+        """Make a change to the towers' settings that needs no fit."""
+        component = components[self.main]
         assert component.towers is not None
         towers = replace(component.towers, settings={**component.towers.settings, **change})
-        return team | {self.towers: replace(component, towers=towers)}
+        return components | {self.main: replace(component, towers=towers)}
 
-    def ndcg(self, team: Team) -> np.ndarray:
-        return self.validation_set.ndcg(Blend(list(team.values())).scores(self.asked))
+    def ndcg(self, components: Components) -> np.ndarray:
+        return self.validation.ndcg(Blend(list(components.values())).scores(self.histories))
 
-    def climbed(self, team: Team, name: str, ladder: Sequence[float]) -> Settings:
-        """The best rung for one setting of the towers. `team` is `adapted` already."""
+    def tune(self, components: Components, name: str, values: Sequence[float]) -> Settings:
+        """The best of the `values` for one setting of the towers. `components` must come from `refit`."""
 
-        def attempt(_: Trial, change: Settings) -> Trial:
-            changed = self.adapted(team, change) if name.endswith("penalty") else self.remixed(team, change)
-            return Trial(changed[self.towers], self.feedback, {}, self.ndcg(changed))
+        def trial(changed: Components) -> Trial:
+            return Trial(changed[self.main], self.feedback, {}, self.ndcg(changed))
 
+        apply = self.refit if name.endswith("penalty") else self.remix
         best = coordinate_search(
-            Trial(team[self.towers], self.feedback, {}, self.ndcg(team)), lambda _: {name: ladder}, attempt
+            trial(components), lambda _: {name: values}, lambda _, change: trial(apply(components, change))
         )
         return {name: best.settings[name]}
 
-    def _adapted(self, component: BlendComponent, change: Settings) -> BlendComponent:
-        histories, scorer = self.tuner.train(self.feedback), component.scorer
-        if scorer.name == SHARED and "item_penalty" in change:
-            scorer = SCORERS[SHARED].fit(histories, {"penalty": change["item_penalty"]}, self.context)
+    def weights(self, components: Components) -> dict[str, float]:
+        pool = CandidatePool(list(components.values()), self.histories, self.validation)
+        scores = {name: pool.scores(component) for name, component in components.items()}
+        return select_weights(scores, pool, self.context.seed)
+
+    def _refit(self, component: BlendComponent, change: Settings) -> BlendComponent:
+        histories, scorer = self.tuner.train_histories(self.feedback), component.scorer
+        if scorer.name == CONTENT and "item_penalty" in change:
+            scorer = ContentBased.fit(histories, {"penalty": change["item_penalty"]}, self.context)
         reweighting = Reweighting.fit(histories, component.reweighting.settings, scorer, self.context.cold)
         component = replace(component, scorer=scorer, reweighting=reweighting)
-        if scorer.name != self.towers:
+        if scorer.name != self.main:
             return component
-        return component.with_towers(
-            histories, {**(component.towers.settings if component.towers else {}), **change}, self.context
+        return component.with_towers(histories, {**component.tower_settings, **change}, self.context)
+
+
+class ColdItemTuner:
+    """Holds out whole items. Real cold items compete with those and are never right, so dead stock lowers the scale."""
+
+    def __init__(self, warm: Scenario) -> None:
+        train = warm.validation.train
+        held = np.random.default_rng([warm.context.seed, 3]).random(train.item_count) < HELD_ITEMS
+        # In one scenario cold items are ranked among all items, and in the other only among themselves.
+        self._mixed = warm.with_validation(replace(warm.validation, train=train.where(~held[train.items])))
+        assert self._mixed.context.cold is not None and warm.context.item_features is not None
+        self._is_cold = self._mixed.context.cold
+        self._cold_only = warm.with_validation(
+            self._mixed.validation.keep_items(self._is_cold & warm.validation.allowed)
+        )
+        self._has_enough_users = len(self._cold_only.validation.users) >= FEWEST_USERS
+        self._is_informative = warm.context.item_features.informative
+
+    def tune_penalty(self, components: Components) -> Settings:
+        if not self._has_enough_users:
+            return {}
+        return self._cold_only.tune(
+            self._cold_only.refit(self._with_features(components)), "item_penalty", ITEM_PENALTIES
         )
 
-
-class ColdItems:
-    """Real cold items compete with the held-out ones and are never right, so dead stock lowers the level."""
-
-    def __init__(self, ordinary: Setup) -> None:
-        train, random = ordinary.validation_set.train, np.random.default_rng([ordinary.context.seed, 3])
-        held = random.random(train.item_count) < HELD_ITEMS
-        self._all = ordinary.varied(replace(ordinary.validation_set, train=train.where(~held[train.items])))
-        assert self._all.context.cold is not None and ordinary.context.item_features is not None
-        self._informative = ordinary.context.item_features.informative
-        self._cold: Tensor = self._all.context.cold
-        self._apart = self._all.varied(self._all.validation_set.among(self._cold & ordinary.validation_set.allowed))
-        self._enough = len(self._apart.validation_set.users) >= FEWEST_USERS
-
-    def penalty(self, team: Team) -> Settings:
-        return (
-            self._apart.climbed(self._apart.adapted(self._evenly(team)), "item_penalty", PENALTIES)
-            if self._enough
-            else {}
+    def tune_cold_weights(self, components: Components) -> Components:
+        """Their shares rank cold items among themselves, and their scale against warm ones."""
+        if not self._has_enough_users:
+            return _with_cold_weights(components, default_cold_weights(self._mixed.config, self._mixed.context))
+        refitted = self._mixed.refit(components)
+        shares = self._cold_only.weights(self._with_features(refitted))
+        scale = (
+            self._best_scale(_with_cold_weights(refitted, shares)) if self._is_informative else float(COLD_SCALES[0])
         )
+        return _with_cold_weights(components, {name: scale * share for name, share in shares.items()})
 
-    def weighed(self, team: Team) -> Team:
-        """With cold weights: their shares rank cold items among themselves, and their level against warm ones."""
-        if not self._enough:
-            return _with_cold_weights(team, usual_cold_weights(self._all.options, self._all.context))
-        adapted = self._all.adapted(team)
-        shares = _shares(self._evenly(adapted), self._apart)
-        level = self._level(_with_cold_weights(adapted, shares)) if self._informative else float(LEVELS[0])
-        return _with_cold_weights(team, {name: level * share for name, share in shares.items()})
+    def _with_features(self, components: Components) -> Components:
+        """Just those that know features, at equal weights."""
+        names = [name for name in (self._mixed.main, CONTENT) if name in components]
+        return {name: replace(components[name], weight=1.0, cold_weight=1.0) for name in names}
 
-    def _evenly(self, team: Team) -> Team:
-        names = (name for name in (self._all.towers, SHARED) if name in team)
-        return {name: replace(team[name], weight=1.0, cold_weight=1.0) for name in names}
+    def _best_scale(self, components: Components) -> float:
+        validation = self._mixed.validation
+        scores = Blend(list(components.values())).scores(self._mixed.histories)
+        warm = scores.top(K, validation.allowed & ~self._is_cold, validation.banned)
+        cold = scores.top(K, validation.allowed & self._is_cold, validation.banned)
+        hits, relevant_counts = validation.hits(torch.cat([warm.items, cold.items], 1)), validation.relevant_counts
 
-    def _level(self, team: Team) -> float:
-        validation_set, scores = self._all.validation_set, Blend(list(team.values())).scores(self._all.asked)
-        warm, cold = (
-            scores.top(K, validation_set.allowed & chosen, validation_set.banned)
-            for chosen in (~self._cold, self._cold)
-        )
-        items, relevant = torch.cat([warm.items, cold.items], 1), validation_set.relevant.lengths.cpu().numpy()
-        hits = validation_set.hits(items)
+        def ndcg_at(scale: float) -> np.ndarray:
+            order = torch.cat([warm.scores, scale * cold.scores], 1).argsort(dim=1, descending=True, stable=True)
+            return ndcg(np.take_along_axis(hits, order[:, :K].cpu().numpy(), 1), relevant_counts, K)
 
-        def quality(level: float) -> np.ndarray:
-            order = torch.cat([warm.scores, level * cold.scores], 1).argsort(dim=1, descending=True, stable=True)
-            return ndcg(np.take_along_axis(hits, order[:, :K].cpu().numpy(), 1), relevant, K)
-
-        # A tie goes to the higher level, so that cold items stay near the lists that they miss.
-        levels, lowest = LEVELS[::-1], quality(LEVELS[0])
-        best = resampled_winners(np.stack([quality(level) - lowest for level in levels]), self._all.context.seed)
-        return float(np.median(levels[best]))
+        # A tie goes to the higher scale, so that cold items stay near the lists that they miss.
+        scales, lowest = COLD_SCALES[::-1], ndcg_at(COLD_SCALES[0])
+        winners = bootstrap_winners(np.stack([ndcg_at(scale) - lowest for scale in scales]), self._mixed.context.seed)
+        return float(np.median(scales[winners]))
 
 
-def for_cold_users(ordinary: Setup, team: Team, fallback: BlendComponent | None) -> tuple[Settings, float]:
-    """The penalty on users' features, and the weight of the `fallback` part beside them."""
-    validation_set = ordinary.validation_set
-    held = torch.arange(len(validation_set.users), device=validation_set.users.device) < HELD_USERS * len(
-        validation_set.users
-    )
-    train = validation_set.train.where(~np.isin(validation_set.train.users, validation_set.users[held].cpu().numpy()))
-    setup = ordinary.varied(replace(validation_set.of_users(held), train=train), strangers=True)
-    alone = setup.adapted({setup.towers: replace(team[setup.towers], weight=None, cold_weight=0)})
-    change = setup.climbed(alone, "user_penalty", (400.0, 100.0, *PENALTIES)[::-1])
+def _tune_cold_users(warm: Scenario, components: Components, fallback: BlendComponent | None) -> tuple[Settings, float]:
+    """The penalty on users' features, and the weight of the `fallback` beside them."""
+    users, train = warm.validation.users, warm.validation.train
+    held = torch.arange(len(users), device=users.device) < HELD_USERS * len(users)
+    train = train.where(~np.isin(train.users, users[held].cpu().numpy()))
+    scenario = warm.with_validation(replace(warm.validation.keep_users(held), train=train), cold_users=True)
+    towers = scenario.refit({warm.main: replace(components[warm.main], weight=None, cold_weight=0)})
+    penalty = scenario.tune(towers, "user_penalty", USER_PENALTIES)
     if fallback is None:
-        return change, 0.0
-    both = setup.adapted({**alone, "fallback": replace(fallback, weight=None)}, change)
-    return change, _shares(both, setup)["fallback"]
+        return penalty, 0.0
+    both = scenario.refit({**towers, "fallback": replace(fallback, weight=None)}, penalty)
+    return penalty, scenario.weights(both)["fallback"]
 
 
-def usual_cold_weights(options: Options, context: FitContext) -> dict[str, float]:
-    """For each part that is to know features."""
-    if context.item_features is None:
-        return {options.towers: 0.0}
-    names = [options.towers] + [SHARED] * (options.method == "auto" and len(context.item_features.sparse.indices) > 0)
-    return dict.fromkeys(names, (USUAL_LEVEL if context.item_features.informative else float(LEVELS[0])) / len(names))
-
-
-def _shares(team: Team, setup: Setup) -> dict[str, float]:
-    pool = CandidatePool(list(team.values()), setup.asked, setup.validation_set)
-    return weigh({name: pool.scores(component) for name, component in team.items()}, pool, setup.context.seed)
-
-
-def _with_cold_weights(team: Team, weights: dict[str, float]) -> Team:
-    return {name: replace(component, cold_weight=weights.get(name, 0)) for name, component in team.items()}
-
-
-class Described(NamedTuple):
-    trials: dict[str, Trial]
-    components: Team
-    tuner: Tuner
-    fallback_weight: float
-
-
-def described(
-    trials: Mapping[str, Trial], components: Team, tuner: Tuner, options: Options, context: FitContext
-) -> Described:
-    """`context` has the features, which `tuner` and all that it made have not."""
-    trials, lead = dict(trials), next(iter(trials.values()))
-    width = context.item_count if context.cold is None else len(context.cold)
-    validation_set = replace(tuner.validation_set, allowed=torch.arange(width, device=context.device) >= RESERVED)
-    setup = Setup(validation_set, options, context, lead.feedback)
-    for name in (name for name in usual_cold_weights(options, context) if name not in trials):
-        trials[name] = setup.tuner.first(name, lead.feedback, lead.component.reweighting.settings)
-        components = components | {name: replace(trials[name].component, weight=0.0)}
-    cold_items = None if context.item_features is None else ColdItems(setup)
-    change, fallback_weight = {} if cold_items is None else dict(cold_items.penalty(components)), 0.0
-    if context.user_features is not None:
-        general = [trial for trial in trials.values() if not trial.component.scorer.personal]
-        fallback = max(general, key=lambda trial: trial.score).component if general else None
-        penalty, fallback_weight = for_cold_users(setup, components, fallback)
-        change |= penalty
-    team = _for_warm_rows(setup.adapted(components, change), trials, setup)
-    if cold_items is not None:
-        team = cold_items.weighed(team)
-    setup.tuner.trials += tuner.trials
-    return Described(trials, team, setup.tuner, fallback_weight)
-
-
-def _for_warm_rows(team: Team, trials: dict[str, Trial], setup: Setup) -> Team:
-    """`team` itself, unless features clearly make it better. `trials` gets the scores of the parts that know them."""
-    context, better = setup.context, team
+def _tune_warm_rows(components: Components, trials: dict[str, Trial], scenario: Scenario) -> Components:
+    """Let features count for warm rows too, if that is clearly better. `trials` gets the scores that they then have."""
+    context, main = scenario.context, scenario.main
     items_help = context.item_features is not None and context.item_features.informative
     users_help = context.user_features is not None and context.user_features.informative
     if not (items_help or users_help):
-        return team
-    frozen = team[setup.towers].scorer.is_frozen
-    for name in ["item_events"] * (items_help and not frozen) + ["user_events"] * users_help:
-        better = setup.remixed(better, setup.climbed(_alone(better, setup.towers), name, EVENTS))
-    for name in {setup.towers, SHARED}.intersection(team):
-        trials[name] = replace(
-            trials[name], component=_alone(better, name)[name], ndcg=setup.ndcg(_alone(better, name))
-        )
-    if len(team) == 1:
-        return better
-    rivals = {name: replace(trials[name], component=_alone(better, name)[name]) for name in team if name != SHARED}
-    if SHARED in team and items_help:
-        rivals[SHARED] = trials[SHARED] = setup.tuner.reweighting(trials[SHARED])
-    better = better | blended(rivals, setup.tuner, context.seed, settled=rivals.keys() - {SHARED})
-    return better if is_significant(setup.ndcg(better) - setup.ndcg(team)) else team
+        return components
+    tuned = components
+    if items_help and not components[main].scorer.is_frozen:
+        tuned = scenario.remix(tuned, scenario.tune({main: _alone(tuned[main])}, "item_events", PSEUDO_COUNTS))
+    if users_help:
+        tuned = scenario.remix(tuned, scenario.tune({main: _alone(tuned[main])}, "user_events", PSEUDO_COUNTS))
+    for name in {main, CONTENT}.intersection(components):
+        alone = _alone(tuned[name])
+        trials[name] = replace(trials[name], component=alone, ndcg=scenario.ndcg({name: alone}))
+    if len(components) == 1:
+        return tuned
+    candidates = {name: replace(trials[name], component=_alone(tuned[name])) for name in components if name != CONTENT}
+    if CONTENT in components and items_help:
+        candidates[CONTENT] = trials[CONTENT] = scenario.tuner.tune_reweighting(trials[CONTENT])
+    tuned = tuned | tune_blend(candidates, scenario.tuner, context.seed, fixed=candidates.keys() - {CONTENT})
+    return tuned if is_significant(scenario.ndcg(tuned) - scenario.ndcg(components)) else components
 
 
-def _alone(team: Team, name: str) -> Team:
-    return {name: replace(team[name], weight=None)}
+def _alone(component: BlendComponent) -> BlendComponent:
+    return replace(component, weight=None)
+
+
+def _with_cold_weights(components: Components, weights: Mapping[str, float]) -> Components:
+    return {name: replace(component, cold_weight=weights.get(name, 0)) for name, component in components.items()}

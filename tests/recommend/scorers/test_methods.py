@@ -13,8 +13,8 @@ from recsys_emb import Recommender, read_interactions
 from recsys_emb.core import ranking
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.data import EventLog, Feedback
-from recsys_emb.recommend.scorers import FitContext, ease
-from recsys_emb.recommend.scorers.context import EFFORTS
+from recsys_emb.recommend.scorers import ease
+from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
 from recsys_emb.recommend.search.search import ScorerConfig
 from recsys_emb.validation.splits import hold_out_random
 

@@ -1,6 +1,7 @@
 """The parts that go by the order of events, on data in which nothing else tells what comes next."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,9 @@ from recsys_emb import Recommender, evaluate
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.data import Histories
-from recsys_emb.recommend.scorers import FitContext, SASRec, markov
-from recsys_emb.recommend.scorers.context import EFFORTS
-from recsys_emb.recommend.scorers.sasrec import SequenceBatches
+from recsys_emb.recommend.scorers import markov
+from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
+from recsys_emb.recommend.scorers.sasrec import SASRec, SequenceBatches
 
 RING = 60
 FIXED = {"dim": 16, "epochs": 10, "learning_rate": 0.1, "loss": "softmax", "device": "cpu"}
@@ -157,7 +158,7 @@ def test_items_that_are_played_again_keep_every_place():
 
 
 def test_an_item_that_is_left_out_of_a_history_goes_from_every_place():
-    history = Histories.of_baskets(Bags.from_matrix(torch.tensor([[5, 6, 5, 7, 6]])))
+    history = Histories.from_baskets(Bags.from_matrix(torch.tensor([[5, 6, 5, 7, 6]])))
     assert as_lists(history.in_order()) == [[5, 6, 5, 7, 6]]
     assert as_lists(history.where(history.indices != 6).take(torch.tensor([0, 0])).in_order()) == [[5, 5, 7]] * 2
 
@@ -168,12 +169,12 @@ def test_every_step_of_a_long_history_is_trained_on_once_and_little_is_padding()
     context = FitContext(2 + lengths.sum(), None, EFFORTS["normal"], 0, torch.device("cpu"), False)
     settings = {"window": 50, "batch_events": 1024, "negatives": 8}
     batches = [make() for make in SequenceBatches(bags(histories), settings, context)]
-    shown = torch.cat([batch.shown.indices[batch.shown.mask] for batch in batches])
-    assert torch.equal(torch.cat([batch.following.indices for batch in batches]), shown + 1)
+    shown = torch.cat([batch.inputs.indices[batch.inputs.mask] for batch in batches])
+    assert torch.equal(torch.cat([batch.targets.indices for batch in batches]), shown + 1)
     assert sorted(shown.tolist()) == [item for history in histories for item in history[:-1]]
-    assert max(batch.shown.mask.shape[1] for batch in batches) == 50
-    assert len(shown) > 0.9 * sum(batch.shown.mask.numel() for batch in batches)
-    windows = {tuple(row[row > 0].tolist()) for batch in batches for row in batch.shown.indices}
+    assert max(batch.inputs.mask.shape[1] for batch in batches) == 50
+    assert len(shown) > 0.9 * sum(batch.inputs.mask.numel() for batch in batches)
+    windows = {tuple(row[row > 0].tolist()) for batch in batches for row in batch.inputs.indices}
     assert all(tuple(history[-51:-1]) in windows for history in histories if len(history) > 1)
 
 
@@ -211,7 +212,7 @@ def test_auto_tries_the_transformer_where_order_matters_and_the_cost_fits(walks,
 
 
 def test_where_order_says_nothing_only_thorough_tries_the_transformer(sample, monkeypatch):
-    monkeypatch.setitem(EFFORTS, "thorough", EFFORTS["quick"])
+    monkeypatch.setitem(EFFORTS, "thorough", replace(EFFORTS["quick"], name="thorough"))
     ratings = sample / "ratings.csv"
     assert tried(Recommender(dim=16).fit(ratings)) & {"follows", "sequence"} == {"follows"}
     assert "sequence" in tried(Recommender(dim=16, effort="thorough").fit(ratings))

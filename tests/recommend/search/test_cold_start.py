@@ -132,7 +132,7 @@ def test_noise_beside_good_features_is_left_out(way, model, shop, noise):
 
 def test_the_feature_part_is_kept_for_cold_items_when_warm_ones_do_not_need_it(clubs, monkeypatch):
     """The history settles the club, and the feature only narrows it to two."""
-    monkeypatch.setattr(cold_start, "is_clear", lambda gains: False)  # on 120 users, luck can pass for a gain
+    monkeypatch.setattr(cold_start, "is_significant", lambda gains: False)  # on 120 users, luck can pass for a gain
     items = pd.DataFrame({"item_id": range(44), "side": [*np.repeat(list("abab"), 10), *"abab"]})
     model = Recommender(effort="quick").fit(clubs, items=items)
     parts = model.summary().to_dict()["parts"]

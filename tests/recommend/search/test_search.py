@@ -9,8 +9,9 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, evaluate
-from recsys_emb.recommend.scorers import SCORERS, Scorer
-from recsys_emb.recommend.search.blend_weights import weigh
+from recsys_emb.recommend.scorers import SCORERS
+from recsys_emb.recommend.scorers.base import Scorer
+from recsys_emb.recommend.search.blend_weights import select_weights
 from recsys_emb.recommend.search.tuner import Trial, coordinate_search
 
 START = pd.Timestamp("2024-01-01")
@@ -191,8 +192,8 @@ def test_a_peaked_part_for_which_a_share_is_too_much_gets_a_pinch():
     peaked = torch.tensor([[1.0, 0.0]] * 40 + [[0.0, 1.0]] * 60)
     pool = SimpleNamespace(ndcg=lambda scores: (scores[:, 0] > scores[:, 1]).double().numpy())
     scores = {"smooth": smooth, "peaked": peaked}
-    assert weigh(scores, pool, 0)["peaked"] == 0
-    assert 0.01 < weigh(scores, pool, 0, ["peaked"])["peaked"] < 0.03
+    assert select_weights(scores, pool, 0)["peaked"] == 0
+    assert 0.01 < select_weights(scores, pool, 0, ["peaked"])["peaked"] < 0.03
 
 
 @pytest.mark.parametrize("seed", range(12))
