@@ -217,7 +217,7 @@ def _select_points(source: Recommender | KeyedVectors, keys: Ids | None, default
     encoder, matrix = keys_and_matrix(source)
     rows = np.arange(min(default_count, len(matrix)))
     if keys is not None:
-        lookup = IdLookup.about(keys, encoder)
+        lookup = IdLookup.find(keys, encoder)
         if unknown := lookup.labels[lookup.rows == UNKNOWN].tolist():
             remedy = "Check the spelling." if names is None else "Give items by ID, not by name."
             raise UnknownIdError(f"There is no vector for {unknown[0]!r}. {remedy}")

@@ -67,7 +67,7 @@ def pad_bags(bags: Bags, padding_idx: int = PADDING, side: str = "right") -> Pad
     return Padded(bags.indices.new_full(mask.shape, padding_idx).masked_scatter(mask, bags.indices), mask)
 
 
-def by_length(lengths: Tensor, tokens: int) -> list[Tensor]:
+def batch_by_length(lengths: Tensor, tokens: int) -> list[Tensor]:
     """Group rows of similar length, longest first, into batches that each pad to about this many `tokens`."""
     lengths, order = lengths.sort(descending=True, stable=True)
     batches, start = [], 0

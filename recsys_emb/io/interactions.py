@@ -67,7 +67,7 @@ class DataSummary(Displayed):
         """
         return asdict(self)
 
-    def less(self, count: int, reason: str) -> "DataSummary":
+    def with_dropped(self, count: int, reason: str) -> "DataSummary":
         """The summary after `count` more rows are dropped."""
         return replace(self, rows_kept=self.rows_kept - count, dropped=self.dropped | {reason: count})
 
@@ -87,7 +87,7 @@ class DataSummary(Displayed):
 
 
 @dataclass(frozen=True)
-class FileLayout:
+class FileSchema:
     """How a file of interactions was read. A model keeps it, to read its updates in the same way."""
 
     header: list[str] | None
@@ -107,7 +107,7 @@ class Interactions:
     {'user_id': [7], 'item_id': ['007']}
     """
 
-    def __init__(self, frame: pd.DataFrame, summary: DataSummary, form: FileLayout) -> None:
+    def __init__(self, frame: pd.DataFrame, summary: DataSummary, form: FileSchema) -> None:
         self.frame, self.form, self._summary = frame, form, summary
 
     def summary(self) -> DataSummary:
@@ -123,7 +123,7 @@ class Interactions:
 
     def without(self, rows: np.ndarray, reason: str) -> "Interactions":
         """A copy without the rows that a mask marks, which its summary counts as dropped for this reason."""
-        return Interactions(self.frame[~rows], self._summary.less(int(rows.sum()), reason), self.form)
+        return Interactions(self.frame[~rows], self._summary.with_dropped(int(rows.sum()), reason), self.form)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -182,7 +182,7 @@ def read_interactions(
     table = read_table(source, [column for column in given.values() if isinstance(column, str)], **options)
     if len(table.cells) == 0:
         raise DataError(f"{table.origin} has no rows of data.")
-    layout = FileLayout(table.header, table.width, find_columns(table, given), None, options)
+    layout = FileSchema(table.header, table.width, find_columns(table, given), None, options)
     guessed = [role for role in layout.places if given[role] is None]
     interactions = _parse_table(table, layout, time_format, guessed)
     warn_of_float_ids(table, interactions.frame, layout.places)
@@ -198,7 +198,7 @@ def as_interactions(data: Source | Interactions, columns: Mapping[str, Any]) -> 
 
 
 def read_update(
-    data: Source | Interactions | None, keywords: Mapping[str, Any], fitted: FileLayout, optional: bool
+    data: Source | Interactions | None, keywords: Mapping[str, Any], fitted: FileSchema, optional: bool
 ) -> Interactions | None:
     """Read new rows for a model. They need the roles that its fit had, though they may lack times.
 
@@ -234,7 +234,7 @@ def _check_keywords(data: object, keywords: Mapping[str, Any]) -> None:
 
 
 def _parse_table(
-    table: Table, layout: FileLayout, time_format: str | None, guessed: Collection[str] = ()
+    table: Table, layout: FileSchema, time_format: str | None, guessed: Collection[str] = ()
 ) -> Interactions:
     """Drop the unusable rows, and parse the rest. `guessed` are the roles whose columns the user did not name."""
     positions = layout.places
@@ -292,7 +292,7 @@ def _format_counts(dropped: dict[str, int]) -> str:
 
 
 def _read_like_fitted(
-    source: Source, keywords: Mapping[str, Any], fitted: FileLayout, optional: bool
+    source: Source, keywords: Mapping[str, Any], fitted: FileSchema, optional: bool
 ) -> Interactions | None:
     given = {role: keywords.get(role) for role in ROLE_COLUMNS}
     for role, column in given.items():
@@ -314,7 +314,7 @@ def _read_like_fitted(
     return _parse_table(table, layout, keywords.get("time_format"))
 
 
-def _match_column(table: Table, role: str, fitted: FileLayout) -> Column:
+def _match_column(table: Table, role: str, fitted: FileSchema) -> Column:
     """Find a role by the fit's name for it, or else by a usual name that the fit did not pass over, or by position."""
     if role not in fitted.places:
         return False
@@ -335,9 +335,9 @@ def _match_column(table: Table, role: str, fitted: FileLayout) -> Column:
     return position if is_sure else False
 
 
-def _fitted_names(fitted: FileLayout) -> dict[str, str]:
+def _fitted_names(fitted: FileSchema) -> dict[str, str]:
     return {role: fitted.header[position] for role, position in fitted.places.items() if fitted.header}
 
 
-def _fitted_label(fitted: FileLayout, role: str) -> str:
+def _fitted_label(fitted: FileSchema, role: str) -> str:
     return repr(_fitted_names(fitted)[role]) if fitted.header else f"column {fitted.places[role]}"

@@ -51,10 +51,10 @@ def part_path(folder: PathLike, number: int, count: int) -> Path:
 
 def write_table(frame: pd.DataFrame, path: PathLike, raw: bool = False) -> None:
     """Write a table. In a `.csv`, text that a spreadsheet would run as a formula gets an apostrophe, unless `raw`."""
-    write_runs([frame], path, raw, {})
+    write_chunks([frame], path, raw, {})
 
 
-def write_runs(chunks: Iterable[pd.DataFrame], path: PathLike, raw: bool, types: Mapping[str, pa.DataType]) -> None:
+def write_chunks(chunks: Iterable[pd.DataFrame], path: PathLike, raw: bool, types: Mapping[str, pa.DataType]) -> None:
     """Write one table, holding one chunk of its rows at a time. `types` fix those of some Parquet columns."""
     suffix = output_path(path).suffix.lower()
     with atomic_write(path) as temporary:

@@ -19,7 +19,7 @@ def explain(blend: Blend, histories: Histories, lists: Tensor) -> Tensor:
     """By (history, rank, MOST_REASONS): item rows, the strongest first, and -1 where they run out."""
     positives, targets = histories.positives(), lists.clamp(min=0)
     reasons = []
-    for start, stop in positives.runs(max(1, min(ENTRIES_AT_ONCE, TERMS_AT_ONCE // lists.shape[1]))):
+    for start, stop in positives.chunk_bounds(max(1, min(ENTRIES_AT_ONCE, TERMS_AT_ONCE // lists.shape[1]))):
         chunk = positives.span(start, stop)
         reasons.append(_top_reasons(contributions(blend, chunk, targets[start:stop]), chunk))
     return torch.cat(reasons)

@@ -79,7 +79,7 @@ def fit_model(
         fallback=Blend([result.fallback.fit(histories, context)]),
         fallback_weight=result.fallback_weight,
         data=data.summary(),
-        file_layout=data.form,
+        file_schema=data.form,
         validation=result.validation,
     )
     model.check_finite()

@@ -17,7 +17,7 @@ from recsys_emb.core.ops.dense import DotTable
 from recsys_emb.core.ops.svd import item_singular_vectors
 from recsys_emb.core.ranking import directions_of
 from recsys_emb.errors import TrainingError
-from recsys_emb.io.interactions import DataSummary, FileLayout
+from recsys_emb.io.interactions import DataSummary, FileSchema
 from recsys_emb.io.model_file import State
 from recsys_emb.recommend.blend import Blend, BlendComponent, find_vector_component
 from recsys_emb.recommend.data import EventLog, Feedback, Histories
@@ -59,7 +59,7 @@ class Model:
     fallback: Blend  # for those of whom nothing is known
     fallback_weight: float  # in `cold_user_blend`
     data: DataSummary
-    file_layout: FileLayout
+    file_schema: FileSchema
     validation: ValidationSummary | None
     update_stats: UpdateStats = field(default_factory=UpdateStats)
 
@@ -144,7 +144,7 @@ class Model:
             "log": vars(self.log),
             "strengths": self.histories.weights.cpu(),
             "data": self.data.to_dict(),
-            "form": asdict(self.file_layout),
+            "form": asdict(self.file_schema),
             "upkeep": asdict(self.update_stats),
             "validation": None if self.validation is None else asdict(self.validation),
             "feedback": asdict(self.feedback),
@@ -181,7 +181,7 @@ class Model:
             fallback=fallback,
             fallback_weight=state["fallback_weight"],
             data=DataSummary(**state["data"]),
-            file_layout=FileLayout(**state["form"]),
+            file_schema=FileSchema(**state["form"]),
             validation=None if state["validation"] is None else ValidationSummary(**state["validation"]),
             update_stats=UpdateStats(**state["upkeep"]),
         )

@@ -21,7 +21,7 @@ from recsys_emb.errors import DataError, SettingError, UnknownIdError
 from recsys_emb.io.id_lists import read_ids, read_items_or_pairs
 from recsys_emb.io.paths import PathLike
 from recsys_emb.io.table import Source, is_table
-from recsys_emb.io.write import write_runs
+from recsys_emb.io.write import write_chunks
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.data import Histories
 from recsys_emb.recommend.explain import MOST_REASONS, explain
@@ -57,11 +57,11 @@ class IdLookup:
     rows: np.ndarray
 
     @classmethod
-    def everyone(cls, encoder: CategoryEncoder) -> Self:
+    def all_known(cls, encoder: CategoryEncoder) -> Self:
         return cls(encoder.categories, np.arange(RESERVED, len(encoder)))
 
     @classmethod
-    def about(cls, values: ids.Ids, encoder: CategoryEncoder) -> Self:
+    def find(cls, values: ids.Ids, encoder: CategoryEncoder) -> Self:
         few: list[Any] = values if isinstance(values, list) else [values]
         if 0 < len(few) <= FEW_IDS and all(isinstance(value, str | int | np.integer) for value in few):
             rows = np.array(list(dict.fromkeys(map(encoder.row, few))))  # the usual request, so it is quick
@@ -140,7 +140,7 @@ class Request:
         unknown: str = "popular",
     ) -> Self:
         options = ListOptions.checked(k, diversity, explain, model)
-        lookup = IdLookup.everyone(model.users) if users is None else IdLookup.about(users, model.users)
+        lookup = IdLookup.all_known(model.users) if users is None else IdLookup.find(users, model.users)
         if checks.one_of("unknown", unknown, ("popular", "raise")) == "raise":
             lookup.require_known("user")
         repeats = fitted_repeats if repeats is None else checks.flag("repeats", repeats)
@@ -187,7 +187,7 @@ class Request:
         types = {"because": pa.list_(item_type), "because_names": pa.list_(pa.large_string())}
         if self.users.labels.dtype == object:
             types["user_id"] = pa.large_string()
-        write_runs(map(count_sources, self.chunks(progress)), path, raw, types)
+        write_chunks(map(count_sources, self.chunks(progress)), path, raw, types)
         return dict(sources)
 
 
@@ -248,7 +248,7 @@ def split_baskets(baskets: Baskets) -> tuple[pd.Index, list[Any]]:
 
 
 def similar_items(model: Model, items: ids.Ids, k: int, only: Filter, exclude: Filter) -> pd.DataFrame:
-    lookup = IdLookup.about(items, model.items).require_known("item")
+    lookup = IdLookup.find(items, model.items).require_known("item")
     rows, scorer = torch.from_numpy(lookup.rows).to(model.device), model.blend.components[0].scorer
     allowed, _ = _read_filters(model, only, exclude)
     if model.has_item_weights:
@@ -260,7 +260,7 @@ def similar_items(model: Model, items: ids.Ids, k: int, only: Filter, exclude: F
 
 
 def similar_users(model: Model, users: ids.Ids, k: int) -> pd.DataFrame:
-    lookup = IdLookup.about(users, model.users).require_known("user")
+    lookup = IdLookup.find(users, model.users).require_known("user")
     allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
     lists = nearest_by_cosine(model.unit_user_vectors, torch.from_numpy(lookup.rows).to(model.device), k, allowed)
     owners, columns = _list_columns(lists, "similar_id", model.users.categories)

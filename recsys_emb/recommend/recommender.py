@@ -154,8 +154,7 @@ class Recommender(SavedStateMixin):
             SettingError: Nothing is given, or something is that the model was fitted without.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.update(pd.DataFrame({"user": [4], "item": ["cup"]}))
+        >>> Recommender().fit(bought).update(pd.DataFrame({"user": [4], "item": ["cup"]}))
         <Recommender 'auto', 4 users, 3 items>
         """
         model, tables = self._model, _side_tables(items, users)
@@ -163,7 +162,7 @@ class Recommender(SavedStateMixin):
             raise SettingError(
                 f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}."
             )
-        rows = read_update(data, columns, model.file_layout, optional=bool(tables))
+        rows = read_update(data, columns, model.file_schema, optional=bool(tables))
         self._fitted = update_model(model, rows, tables, self._config, self._progress)
         return self
 
@@ -176,14 +175,13 @@ class Recommender(SavedStateMixin):
             Itself.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.forget([1, 2])
+        >>> Recommender().fit(bought).forget([1, 2])
         <Recommender 'auto', 1 user, 2 items>
         """
         model = self._model
         if is_table(users):
             users = read_ids(users, "user", model.data.columns, model.users.categories)
-        lookup = IdLookup.about(ids.in_form_of(users, model.users.categories), model.users)
+        lookup = IdLookup.find(ids.in_form_of(users, model.users.categories), model.users)
         if message := lookup.unknown_in_words("user"):
             warnings.warn(message, stacklevel=2)
         self._fitted = forget_users(model, lookup.rows[lookup.rows != UNKNOWN])
@@ -220,8 +218,7 @@ class Recommender(SavedStateMixin):
             SettingError: An argument cannot be used.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.recommend([3, 99], k=1).drop(columns="score")
+        >>> Recommender().fit(bought).recommend([3, 99], k=1).drop(columns="score")
            user_id item_id  rank    source
         0        3     pot     1  personal
         1       99     tea     1   popular
@@ -242,8 +239,7 @@ class Recommender(SavedStateMixin):
             DataFrames, each with the lists of a few thousand users.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> [len(chunk) for chunk in model.iter_recommendations(k=2, repeats=True)]
+        >>> [len(chunk) for chunk in Recommender().fit(bought).iter_recommendations(k=2, repeats=True)]
         [6]
         """
         return Request.checked(self._model, self._config.repeats, users, k, **options).chunks(self._progress)
@@ -302,8 +298,7 @@ class Recommender(SavedStateMixin):
             The columns of `recommend`, less `user_id`.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.recommend_for(["tea"], explain=True)[["item_id", "because"]]
+        >>> Recommender().fit(bought).recommend_for(["tea"], explain=True)[["item_id", "because"]]
           item_id because
         0     pot   [tea]
         """
@@ -333,8 +328,7 @@ class Recommender(SavedStateMixin):
             DataError: A basket is not a list of items.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.recommend_for_each({"A": ["tea"], "B": ["pot"]})[["basket", "item_id"]].to_numpy().tolist()
+        >>> Recommender().fit(bought).recommend_for_each({"A": ["tea"], "B": ["pot"]})[["basket", "item_id"]].to_numpy().tolist()
         [['A', 'pot'], ['B', 'tea']]
         """
         model = self._model
@@ -358,8 +352,7 @@ class Recommender(SavedStateMixin):
             SettingError: The method is `popular`.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.similar_items("tea").similar_id.tolist()
+        >>> Recommender().fit(bought).similar_items("tea").similar_id.tolist()
         ['pot']
         """
         model = self._model if self._model.has_item_weights else self._require_vectors("similar items")
@@ -377,9 +370,8 @@ class Recommender(SavedStateMixin):
             UnknownIdError: A user is unknown.
             SettingError: The method has no vectors.
 
-        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.similar_users(1, k=1).similar_id.tolist()
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "cup"]})
+        >>> Recommender().fit(bought).similar_users(1, k=1).similar_id.tolist()
         [2]
         """
         return query.similar_users(self._require_vectors("similar users"), users, checks.list_length(k))
@@ -395,13 +387,12 @@ class Recommender(SavedStateMixin):
             UnknownIdError: An item is unknown.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.score(pd.DataFrame({"user": [3, 3], "item": ["tea", "pot"]})).shape
+        >>> Recommender().fit(bought).score(pd.DataFrame({"user": [3, 3], "item": ["tea", "pot"]})).shape
         (2,)
         """
         model = self._model
         table = read_pairs(pairs, model.data.columns, model.known_ids)
-        IdLookup.about(table["item_id"], model.items).require_known("item")
+        IdLookup.find(table["item_id"], model.items).require_known("item")
         return query.score_pairs(
             model, model.users.transform(table["user_id"]), model.items.transform(table["item_id"])
         )
@@ -413,8 +404,7 @@ class Recommender(SavedStateMixin):
             Indexed by item ID, the number of `users` who have each, and any `name`.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.catalogue().users.to_dict()
+        >>> Recommender().fit(bought).catalogue().users.to_dict()
         {'tea': 3, 'pot': 2}
         """
         model = self._model
@@ -433,8 +423,7 @@ class Recommender(SavedStateMixin):
             SettingError: The method has no vectors.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.user_vectors().index.tolist()
+        >>> Recommender().fit(bought).user_vectors().index.tolist()
         [1, 2, 3]
         """
         model = self._require_vectors("vectors")
@@ -449,8 +438,7 @@ class Recommender(SavedStateMixin):
             SettingError: The method has no vectors.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> model.item_vectors().shape
+        >>> Recommender().fit(bought).item_vectors().shape
         (2, 128)
         """
         model = self._require_vectors("vectors")
@@ -485,8 +473,7 @@ class Recommender(SavedStateMixin):
             An object to print, whose `to_dict()` has the same facts.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> model = Recommender().fit(bought)
-        >>> list(model.summary().to_dict()["parts"])
+        >>> list(Recommender().fit(bought).summary().to_dict()["parts"])
         ['neighbours', 'als', 'popular']
         """
         return ModelSummary(self._model, self._config)

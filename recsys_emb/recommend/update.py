@@ -109,7 +109,7 @@ def _drop_known_rows(events: EventLog, summary: DataSummary, log: EventLog) -> t
     is_known = log.contains(events)
     if not is_known.any():
         return events, summary
-    return events.where(~is_known), summary.less(int(is_known.sum()), "already in the model")
+    return events.where(~is_known), summary.with_dropped(int(is_known.sum()), "already in the model")
 
 
 def _read_side(source: Source, role: str, encoder: CategoryEncoder, model: Model) -> SideFeatures:

@@ -15,7 +15,7 @@ from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.errors import DataError
 from recsys_emb.estimators import Estimator, History, RandomState
 from recsys_emb.io.model_file import State
-from recsys_emb.tabular.config import TableConfig, TableLike, as_frame, column_name, has_column_names, listed
+from recsys_emb.tabular.config import TableConfig, TableLike, as_frame, column_name, format_names, has_column_names
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import Target, target_from_state
 
@@ -80,12 +80,14 @@ class TableEstimator(Estimator[TableModel]):
         names, frame = self._model.schema.names, as_frame(X)
         if self._model.has_column_names and has_column_names(X):
             if missing := [name for name in names if name not in frame]:
-                raise DataError(f"The table lacks {listed(missing)}, which fit had. It has {listed(frame)}.")
+                raise DataError(
+                    f"The table lacks {format_names(missing)}, which fit had. It has {format_names(frame)}."
+                )
             return frame[names]
         if frame.shape[1] != len(names):
             raise DataError(
                 f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting {len(names)} features as "
-                f"input: {listed(names)}."
+                f"input: {format_names(names)}."
             )
         return frame.set_axis(names, axis=1)
 

@@ -41,10 +41,12 @@ class TableConfig:
             raise SettingError(
                 "vectors must map a column to its vectors, as in vectors={'item': model.item_vectors()}."
             )
-        vectors = {locate(column, names, "vectors"): table for column, table in (parameters["vectors"] or {}).items()}
+        vectors = {
+            find_column(column, names, "vectors"): table for column, table in (parameters["vectors"] or {}).items()
+        }
         default_dim, dims = parameters["dim"], {}
         if isinstance(default_dim, Mapping):
-            dims = {locate(column, names, "dim"): dim for column, dim in default_dim.items()}
+            dims = {find_column(column, names, "dim"): dim for column, dim in default_dim.items()}
             default_dim = "auto"
         categorical = _categorical_columns(frame, parameters["columns"], {*vectors, *dims})
         default_dim = whole_number_or_auto("dim", default_dim, checks.LARGEST_DIM)
@@ -85,7 +87,7 @@ def column_name(label: object) -> str:
     return f"x{label}" if isinstance(label, Integral) else str(label)
 
 
-def locate(column: object, names: Sequence[str], keyword: str) -> str:
+def find_column(column: object, names: Sequence[str], keyword: str) -> str:
     """The name of a column that the argument `keyword` gives by its label or, failing that, by its position."""
     if isinstance(column, bool):
         raise SettingError(f"{keyword} takes the names or positions of columns, not {column!r}.")
@@ -93,10 +95,10 @@ def locate(column: object, names: Sequence[str], keyword: str) -> str:
         return column_name(column)
     if isinstance(column, Integral) and 0 <= int(column) < len(names):
         return names[int(column)]
-    raise SettingError(f"{keyword} names {column!r}, which is none of the table's columns: {listed(names)}.")
+    raise SettingError(f"{keyword} names {column!r}, which is none of the table's columns: {format_names(names)}.")
 
 
-def listed(names: Iterable[str]) -> str:
+def format_names(names: Iterable[str]) -> str:
     """The first column names, quoted, for a message."""
     quoted = [repr(name[:40]) for name in names]
     return ", ".join(quoted if len(quoted) <= 30 else [*quoted[:30], "..."])
@@ -108,7 +110,9 @@ def _categorical_columns(frame: pd.DataFrame, columns: object, configured: set[s
         return {name for name in frame if measure_of(frame[name]) is None} | configured
     if isinstance(columns, str) or not isinstance(columns, Iterable):
         columns = [columns]
-    chosen = {locate(column, list(frame), "columns") for column in columns}
+    chosen = {find_column(column, list(frame), "columns") for column in columns}
     if stray := sorted(configured - chosen):
-        raise SettingError(f"There are vectors or a dim for {listed(stray)}, which columns leaves out. Add it there.")
+        raise SettingError(
+            f"There are vectors or a dim for {format_names(stray)}, which columns leaves out. Add it there."
+        )
     return chosen

@@ -19,7 +19,7 @@ from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.estimators import History, RandomState
 from recsys_emb.tabular.base import TableEstimator, TableModel
-from recsys_emb.tabular.config import Column, TableLike, has_column_names, listed, locate
+from recsys_emb.tabular.config import Column, TableLike, find_column, format_names, has_column_names
 from recsys_emb.tabular.network import ColumnTowers
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import ClassTarget, Target, fit_target
@@ -146,9 +146,9 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
         ['pot', 'tea']
         """
         schema = self._model.schema
-        name = locate(column, schema.names, "column")
+        name = find_column(column, schema.names, "column")
         if name not in schema.categories:
-            raise SettingError(f"{name!r} was not embedded. These were: {listed(schema.categories)}.")
+            raise SettingError(f"{name!r} was not embedded. These were: {format_names(schema.categories)}.")
         values = schema.categories[name].encoder.categories
         frame = pd.DataFrame(np.nan, range(len(values)), schema.names).assign(**{name: values})
         vectors = self._slice_column(name, self._outputs(frame))
@@ -171,7 +171,7 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
         fitted = self._model.schema.names
         stems = fitted if input_features is None else list(input_features)
         if hasattr(self, "feature_names_in_") and stems != fitted:
-            raise SettingError(f"input_features is not equal to feature_names_in_: {listed(fitted)}.")
+            raise SettingError(f"input_features is not equal to feature_names_in_: {format_names(fitted)}.")
         if len(stems) != len(fitted):
             raise SettingError(f"input_features should have length equal to the {len(fitted)} columns of fit.")
         names = pd.Index([name for names in map(self._output_names, fitted, stems) for name in names])

@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from torch import nn
 
 from recsys_emb.tabular.base import TableEstimator, TableModel
-from recsys_emb.tabular.config import TableLike, has_column_names, listed
+from recsys_emb.tabular.config import TableLike, format_names, has_column_names
 from recsys_emb.tabular.network import EnsembleNetwork
 from recsys_emb.tabular.schema import Schema
 from recsys_emb.tabular.targets import ClassTarget, Target, fit_target
@@ -43,7 +43,7 @@ class TablePredictor(TableEstimator):
         target, labels = fit_target(y, len(frame), self._target_type)
         schema, table = Schema.fit(frame, config, target.outputs, MIN_WIDTH, cross=True)
         if unused := [name for name in schema.names if name not in {*schema.categories, *schema.numbers}]:
-            warnings.warn(f"Not used, being neither numbers nor among columns: {listed(unused)}.", stacklevel=2)
+            warnings.warn(f"Not used, being neither numbers nor among columns: {format_names(unused)}.", stacklevel=2)
         network, _, epochs, history = train_supervised(schema, table, target, labels, config, shared_head=False)
         model = TableModel(schema, has_column_names(X), target, _with_double_head(network), epochs, history)
         return self._set_model(model, config.device)

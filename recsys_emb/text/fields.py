@@ -13,7 +13,7 @@ from recsys_emb import checks
 from recsys_emb.core.devices import move
 from recsys_emb.core.encoder import PADDING, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.padding import by_length, pad_bags
+from recsys_emb.core.padding import batch_by_length, pad_bags
 from recsys_emb.core.pretrained import PretrainedTable
 from recsys_emb.features.ngrams import NgramField
 from recsys_emb.features.tokenizers import Tokenizer, normalize_text, tokenize
@@ -143,7 +143,7 @@ def shuffle_by_length(texts: EncodedTexts, rows: Tensor, batch_size: int) -> lis
 
 def apply_in_batches(function: Callable[[EncodedTexts], Tensor], texts: EncodedTexts, device: torch.device) -> Tensor:
     """The function's row for each text, on the CPU."""
-    batches = by_length(_lengths(texts) + 4, INFERENCE_BATCH_TOKENS) or [torch.arange(0)]
+    batches = batch_by_length(_lengths(texts) + 4, INFERENCE_BATCH_TOKENS) or [torch.arange(0)]
     texts = move(texts, device)
     with torch.no_grad():
         results = [function(make_batch(texts, rows.to(device))) for rows in batches]

@@ -9,7 +9,7 @@ import pandas as pd
 from recsys_emb.apps.cli.output import note
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io.side_tables import read_features
-from recsys_emb.tabular.config import listed, locate
+from recsys_emb.tabular.config import find_column, format_names
 from recsys_emb.tabular.embedder import CategoryEmbedder
 
 
@@ -24,7 +24,7 @@ def fit_embedder(embedder: CategoryEmbedder, path: Path, target: str | None, **r
     if target is None:
         vectors = embedder.fit_transform(table)
     else:
-        features = table.drop(columns=locate(target, list(table), "--target"))
+        features = table.drop(columns=find_column(target, list(table), "--target"))
         known = table[target].notna()
         if not known.any():
             raise DataError(f"{path}: the target {target!r} is blank in every row.")
@@ -35,7 +35,9 @@ def fit_embedder(embedder: CategoryEmbedder, path: Path, target: str | None, **r
             note(f"Rows with no target: {(~known).sum():,}. They are embedded, but were not learned from.")
     passed = table.drop(columns=[*embedder.dims_, target], errors="ignore")
     if integers := [name for name in passed if pd.api.types.is_integer_dtype(passed[name])]:
-        note(f"Left as numbers: {listed(integers)}. If some are codes, name all the columns to embed in --columns.")
+        note(
+            f"Left as numbers: {format_names(integers)}. If some are codes, name all the columns to embed in --columns."
+        )
     return _replace_columns(table, vectors, embedder.dims_)
 
 
@@ -47,7 +49,7 @@ def apply_embedder(embedder: CategoryEmbedder, path: Path, **reading: Any) -> pd
 def _replace_columns(table: pd.DataFrame, vectors: pd.DataFrame, dims: dict[str, int]) -> pd.DataFrame:
     """The table with vectors for the columns in `dims`. The rest stay as read, even if the embedder knows them."""
     if missing := [name for name in dims if name not in table]:
-        raise DataError(f"The table lacks {listed(missing)}, which the embedder was fitted on.")
+        raise DataError(f"The table lacks {format_names(missing)}, which the embedder was fitted on.")
     note("Embedded: " + (", ".join(f"{name!r} in {width}" for name, width in dims.items()) or "nothing") + ".")
     pieces = [
         vectors[[f"{name}_{axis}" for axis in range(dims[name])]].astype(np.float32) if name in dims else table[name]

@@ -87,7 +87,7 @@ class Bags:
         offsets = self.offsets[start : stop + 1]
         return self._select(offsets - offsets[0], slice(int(offsets[0]), int(offsets[-1])))
 
-    def runs(self, entries: int) -> Iterator[tuple[int, int]]:
+    def chunk_bounds(self, entries: int) -> Iterator[tuple[int, int]]:
         """Cut the bags into spans of about this many `entries`, and give the start and stop of each."""
         counts = (self.offsets[:-1] // entries).unique_consecutive(return_counts=True)[1]
         return pairwise([0, *counts.cumsum(0).tolist()])

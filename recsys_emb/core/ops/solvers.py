@@ -33,7 +33,7 @@ def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int, sides: T
         return result
     sides = bag_sums(table, bags) if sides is None else sides
     chunks = [Solution(table[:0], table[:0, 0])]  # an empty one, in case there are no bags
-    for start, stop in bags.runs(SOLVE_CHUNK_ENTRIES):
+    for start, stop in bags.chunk_bounds(SOLVE_CHUNK_ENTRIES):
         chunks.append(_conjugate_gradient_in_torch(bags.span(start, stop), table, sides[start:stop], tolerance, steps))
     return Solution(torch.cat([chunk.x for chunk in chunks]), torch.cat([chunk.gains for chunk in chunks]))
 

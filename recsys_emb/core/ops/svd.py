@@ -20,7 +20,7 @@ NEW_COLUMN_SCALE = 0.3  # the random start of a new column in a warm start, rela
 class WarmStart(NamedTuple):
     """The result of an SVD of a similar matrix, to start from."""
 
-    patterns: Tensor  # its ZᵀU, with zeros for the columns that are new
+    vectors: Tensor  # its ZᵀU, with zeros for the columns that are new
     share: float  # of the iterations of a cold start, to run again
 
 
@@ -36,11 +36,11 @@ def randomized_svd(
     def noise(count: int) -> Tensor:
         return torch.randn(count, rank, generator=torch.Generator().manual_seed(seed)).to(device)
 
-    if earlier is None or earlier.patterns.shape[1] != rank:
+    if earlier is None or earlier.vectors.shape[1] != rank:
         vectors = noise(len(columns))
         iterations, orthonormalize = ITERATIONS, _householder_qr
     else:
-        vectors = earlier.patterns.clone()
+        vectors = earlier.vectors.clone()
         iterations, orthonormalize = math.ceil(earlier.share * ITERATIONS), _cholesky_qr
         new = ~vectors.any(1)  # left at zero, columns that share no row with the others would never be found
         vectors[new] = noise(int(new.sum())) * (NEW_COLUMN_SCALE * vectors.square().mean().sqrt())

@@ -79,7 +79,7 @@ def transitions(
     views = [pad(column, (window, window + 1)).unfold(0, len(distances), 1) for column in columns]
     events_by_item = Bags.from_pairs(items, torch.arange(len(items), device=items.device), item_count, source_weights)
     rows = []
-    for start, stop in events_by_item.runs(CELLS_AT_ONCE // len(distances)):
+    for start, stop in events_by_item.chunk_bounds(CELLS_AT_ONCE // len(distances)):
         events = events_by_item.span(start, stop)
         others, users, weights = (view.index_select(0, events.indices) for view in views)
         counts = (users == users[:, window, None]) & (others != others[:, window, None])

@@ -14,7 +14,7 @@ from recsys_emb.core.devices import build_for_weights, seeded
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.padding import Padded, by_length, pad_bags
+from recsys_emb.core.padding import Padded, batch_by_length, pad_bags
 from recsys_emb.core.towers import Dropout, TransformerTower, l2_normalize
 from recsys_emb.recommend.data import Histories
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Shapes, Tensors
@@ -121,7 +121,7 @@ class SASRec(TrainedScorer):
         recent = sequences.where(sequences.distance_from_end < self.settings["window"])
         tower = self._network.tower
         queries = sequences.weights.new_zeros(len(recent), tower.output_dim)
-        for rows in by_length(recent.lengths.cpu(), EVENTS_AT_ONCE):
+        for rows in batch_by_length(recent.lengths.cpu(), EVENTS_AT_ONCE):
             rows = rows.to(queries.device)
             queries[rows] = normalize(tower(*pad_bags(recent.take(rows)))).float()
         return queries
@@ -186,7 +186,7 @@ class SequenceBatches(Batches):
         windows = (torch.rand(len(self.inputs)) - self.has_priority.float().cpu()).argsort()
         windows = windows[: math.ceil(self.share * len(windows))]
         windows = windows[torch.randperm(len(windows))]
-        groups = by_length(self.inputs.lengths.cpu()[windows], self.size)
+        groups = batch_by_length(self.inputs.lengths.cpu()[windows], self.size)
         batches = windows[torch.cat(groups)].to(self.has_priority.device).split([len(group) for group in groups])
         return [batches[number] for number in torch.randperm(len(groups)).tolist()]
 

@@ -272,7 +272,7 @@ def _follow_svd(rows: Tensor, matrix: Bags, start: WarmStart, context: FitContex
     """
     vectors = item_singular_vectors(matrix, context.item_count, rows.shape[1], context.seed, start)
     # They are found up to a rotation, so they are turned to where the earlier ones lay.
-    before = normalize(start[0], eps=1e-3)
+    before = normalize(start.vectors, eps=1e-3)
     vectors = vectors @ procrustes_rotation(normalize(vectors, eps=1e-3), before)
     rows = torch.where(rows.any(1, keepdim=True), rows, INIT_NOISE * _random_rows(rows.shape[1], context))
     moved = rows + normalize(vectors, eps=1e-3) - before

@@ -1,0 +1,44 @@
+"""`help()` and an editor are enough to use any public call."""
+
+import inspect
+import re
+
+import pytest
+
+import recsys_emb
+import recsys_emb.core
+
+RETURNED_ONLY = ("Evaluation", "RatingEvaluation", "Interactions")  # users never build these
+INTERNAL = re.compile(r"_.*|set_\w+_request|extra_repr|reset_parameters|without|set_freeze|\w+_in_words")
+
+
+def public_calls():
+    """Each by name: functions, classes, and the methods that this package gives those classes."""
+    calls = {}
+    for module in (recsys_emb, recsys_emb.core):
+        for name in module.__all__:
+            value = getattr(module, name)
+            if not name.endswith("Error") and name not in RETURNED_ONLY:
+                calls[name] = value
+            for member, method in inspect.getmembers(value, inspect.isroutine) if inspect.isclass(value) else ():
+                if not INTERNAL.fullmatch(member) and (getattr(method, "__module__", None) or "").startswith(
+                    "recsys_emb"
+                ):
+                    calls[f"{name}.{member}"] = method
+    return calls
+
+
+CALLS = {name: call for name, call in public_calls().items() if "Error." not in name}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_public_call_documents_its_parameters_and_result_with_an_example(name):
+    call = CALLS[name]
+    text, signature = inspect.getdoc(call) or "", inspect.signature(call)
+    parameters = [each for each in signature.parameters.values() if each.name != "self" and each.name[0] != "_"]
+    documented = re.findall(r"\w+", " ".join(re.findall(r"(?m)^    ([\w*, ]+): ", text)))
+    assert [each.name for each in parameters if each.name not in documented] == []
+    assert "Returns:" in text or inspect.isclass(call) or signature.return_annotation is None
+    assert ">>> " in text
+    annotations = [signature.return_annotation, *(each.annotation for each in parameters)]
+    assert [each for each in annotations if re.fullmatch(r"(typing\.)?Any( \| None)?", str(each))] == []
