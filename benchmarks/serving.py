@@ -84,9 +84,13 @@ def under_load(port, calls, meanwhile=lambda: None):
 
 
 def is_equal(body, table):
-    found = [(item["item_id"], item["score"], item.get("because")) for item in json.loads(body)["items"]]
+    """Scores may differ in their last digits, which depend on the size of a batch."""
+    items = json.loads(body)["items"]
     reasons = [list(map(str, items)) for items in table.because] if "because" in table else [None] * len(table)
-    return found == list(zip(table.item_id.astype(str), table.score, reasons, strict=True))
+    expected = list(zip(table.item_id.astype(str), reasons, strict=True))
+    if [(item["item_id"], item.get("because")) for item in items] != expected:
+        return False
+    return np.allclose([item["score"] for item in items], table.score, rtol=1e-5)
 
 
 def measure(name, port, path, ratings):

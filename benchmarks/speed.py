@@ -20,6 +20,8 @@ from stopwatch import peak_memory, race, timed
 from threadpoolctl import threadpool_info
 
 from recsys_emb import Recommender
+from recsys_emb.core.ops import dense
+from recsys_emb.core.ops.bags import Bags
 
 K = 20
 DIMS = (64, 256)
@@ -82,6 +84,31 @@ def bare_product(users, items, dim):
             torch.mm(block, right.T, out=buffer[: len(block)])
 
     return min((partial(in_blocks, height) for height in (128, 256, 1024)), key=lambda each: timed(each)[0])
+
+
+def product():
+    """Our tiled kernels beside torch's product, against a table the size of Gowalla's."""
+    for dim in DIMS:
+        table = torch.randn(41_000, dim)
+        allowed, out = torch.ones(len(table), dtype=torch.bool), torch.empty(384, len(table))
+        queries, nothing = torch.randn(16 * len(out), dim), Bags.empty(16 * len(out), table.device)
+
+        def by_torch(select, queries=queries, table=table, out=out):
+            for block in queries.split(len(out)):
+                select(torch.mm(block, table.T, out=out))
+
+        def by_tiles(queries=queries, table=table, out=out):
+            panels = dense.pack_panels(table)
+            for block in queries.split(len(out)):
+                dense.tiled_product(block, panels, out)
+
+        select = partial(dense.top_k, k=K, allowed=allowed, banned=nothing.span(0, len(out)))
+        fused = partial(dense.top_k_of_product, queries, table, K, allowed, nothing)
+        theirs, ours, theirs_top, ours_top = race(partial(by_torch, len), by_tiles, partial(by_torch, select), fused)
+        print(
+            f"product, {dim} dimensions: torch {theirs:.2f} s, tiled {ours:.2f} s: {theirs / ours:.1f}x; "
+            f"with the top {K}, torch {theirs_top:.2f} s, fused {ours_top:.2f} s: {theirs_top / ours_top:.1f}x"
+        )
 
 
 def top_k():
@@ -176,6 +203,7 @@ def start():
 BENCHMARKS = {
     "als": als,
     "top-k": top_k,
+    "product": product,
     "two-tower": two_tower,
     "searched-two-tower": searched_two_tower,
     "step": step,

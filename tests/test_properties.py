@@ -108,7 +108,8 @@ def test_top_k_equals_a_full_sort_under_any_filters(ranked, users, k, only, bann
     ]
     expected = [row for user in users for row in [each for each in allowed if each[0] == user][:k]]
     found = model.recommend(users, k, only=only, exclude=exclude, repeats=repeats)
-    assert found[["user_id", "item_id", "score"]].to_numpy().tolist() == expected
+    assert found[["user_id", "item_id"]].to_numpy().tolist() == [row[:2] for row in expected]
+    assert found.score.tolist() == pytest.approx([row[2] for row in expected], abs=1e-6)
 
 
 @settings(max_examples=20)

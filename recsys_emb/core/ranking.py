@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from recsys_emb import memory
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.dense import ROWS_PER_THREAD, DotTable, top_k, top_k_of_product
+from recsys_emb.core.ops.dense import ROWS_PER_THREAD, pack_panels, tiled_product, top_k, top_k_of_product, use_tiles
 from recsys_emb.core.ops.sparse import add_sparse_product
 
 BUFFER_SCORES = 2**26  # 256 MB
@@ -21,7 +21,7 @@ BYTES_PER_RESULT = 64  # the memory that one item of a list takes on its way to 
 
 class DenseTerm(NamedTuple):
     queries: Tensor
-    table: DotTable
+    table: Tensor
 
 
 class SparseTerm(NamedTuple):
@@ -64,8 +64,7 @@ class Scores:
         """The best k of the items that are `allowed`, not `banned` for that query, and above `floor`."""
         k = min(k, self.width)
         lists = TopK.blank(len(self), k, self.device)
-        # The fused kernel splits the queries among threads. A few are faster in blocks, which split the table.
-        if self.dense and not self.sparse and jit.use_kernel(self.dense.table.table) and len(self) > ROWS_PER_THREAD:
+        if self.dense and not self.sparse and use_tiles(self.dense.queries):
             lists.items[:], lists.scores[:] = top_k_of_product(*self.dense, k, allowed, banned, floor)
             return lists
         for start, stop, block in self.blocks():
@@ -87,31 +86,34 @@ class Scores:
         if self.device.type == "cpu":
             height = min(height, ROWS_PER_THREAD * torch.get_num_threads())
         buffer = jit.aligned(torch.empty(min(height, len(self)), self.width, dtype=torch.float32, device=self.device))
+        panels = pack_panels(self.dense.table) if self.dense and use_tiles(self.dense.queries) else None
         for start in range(0, len(self), height):
             stop = min(start + height, len(self))
             block = buffer[: stop - start]
-            if self.dense:
-                self.dense.table.dot(self.dense.queries[start:stop], block)
-            else:
+            if self.dense is None:
                 block.zero_()
+            elif panels is None:
+                torch.mm(self.dense.queries[start:stop], self.dense.table.T, out=block)
+            else:
+                tiled_product(self.dense.queries[start:stop], panels, block)
             for queries, table, factors, norm_factors in self.sparse:
                 add_sparse_product(block, queries.span(start, stop), table, factors, norm_factors)
             yield start, stop, block
 
 
-def directions_of(vectors: Tensor) -> DotTable:
+def unit_rows(vectors: Tensor) -> Tensor:
     """The vectors at unit length, so that their dot products are cosines."""
-    return DotTable(normalize(vectors, eps=1e-30))
+    return normalize(vectors, eps=1e-30)
 
 
-def nearest_by_cosine(directions: DotTable, rows: Tensor, k: int, allowed: Tensor) -> TopK:
+def nearest_by_cosine(unit_table: Tensor, rows: Tensor, k: int, allowed: Tensor) -> TopK:
     """The k nearest other rows to each of `rows`."""
-    return nearest_to(directions, directions.table[rows], k, allowed, Bags.singles(rows))
+    return nearest_to(unit_table, unit_table[rows], k, allowed, Bags.singles(rows))
 
 
-def nearest_to(directions: DotTable, queries: Tensor, k: int, allowed: Tensor, sources: Bags) -> TopK:
+def nearest_to(unit_table: Tensor, queries: Tensor, k: int, allowed: Tensor, sources: Bags) -> TopK:
     """The k nearest rows to each unit query by cosine, leaving out those in its bag of `sources`."""
-    lists = Scores(len(directions.table), DenseTerm(queries, directions)).top(k, allowed, sources)
+    lists = Scores(len(unit_table), DenseTerm(queries, unit_table)).top(k, allowed, sources)
     # A vector of zeros has no direction, so any neighbour would be filler.
     return TopK(lists.items.masked_fill(~queries.any(1, keepdim=True), -1), lists.scores.clamp(-1, 1))
 

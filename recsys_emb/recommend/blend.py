@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.dense import DotTable
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.io.model_file import State
 from recsys_emb.recommend.data import Histories
@@ -81,12 +80,15 @@ class Blend:
         return cls([BlendComponent.from_state(name, saved, device) for name, saved in state.items()])
 
     @cached_property
-    def _table(self) -> DotTable:
+    def _table(self) -> Tensor:
         """The dense scorers' tables side by side, so that together they are one matrix product."""
-        return DotTable(torch.cat([dense.item_table() * dense.factors()[:, None] for dense in self._dense], 1))
+        tables = [component.item_table() * component.factors()[:, None] for component in self._dense]
+        return (
+            torch.cat([table.T for table in tables]).contiguous().T
+        )  # stored by column, as one query reads it fastest
 
     @cached_property
-    def _grams(self) -> list[DotTable | None]:
+    def _grams(self) -> list[Tensor | None]:
         """A table's Gram matrix gives the norm of a row of scores without the row."""
         return [_gram(component) for component in self._dense]
 
@@ -212,16 +214,16 @@ def find_vector_component(components: Sequence[BlendComponent]) -> BlendComponen
     return candidates[0] if candidates else None
 
 
-def _gram(component: BlendComponent[DenseScorer]) -> DotTable | None:
+def _gram(component: BlendComponent[DenseScorer]) -> Tensor | None:
     factors = component.norm_factors()
     if factors is None:
         return None
     table = (component.item_table() * factors[:, None])[~component.cold].double()
-    return DotTable((table.T @ table).float())
+    return (table.T @ table).float()
 
 
-def _row_norms(queries: Tensor, gram: DotTable) -> Tensor:
-    return (gram.dot(queries) * queries).sum(1, keepdim=True).clamp(min=1e-30).sqrt()
+def _row_norms(queries: Tensor, gram: Tensor) -> Tensor:
+    return (queries @ gram * queries).sum(1, keepdim=True).clamp(min=1e-30).sqrt()
 
 
 def _to_cpu(state: State) -> State:

@@ -13,9 +13,8 @@ from torch.nn.functional import normalize
 
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.dense import DotTable
 from recsys_emb.core.ops.svd import item_singular_vectors
-from recsys_emb.core.ranking import directions_of
+from recsys_emb.core.ranking import unit_rows
 from recsys_emb.errors import TrainingError
 from recsys_emb.io.interactions import DataSummary, FileSchema
 from recsys_emb.io.model_file import State
@@ -110,19 +109,19 @@ class Model:
         return component.item_table() * factors[:, None]
 
     @cached_property
-    def unit_user_vectors(self) -> DotTable:
-        return directions_of(self.user_vectors())
+    def unit_user_vectors(self) -> Tensor:
+        return unit_rows(self.user_vectors())
 
     @cached_property
-    def unit_item_vectors(self) -> DotTable:
+    def unit_item_vectors(self) -> Tensor:
         assert self.vector_component is not None
-        return directions_of(self.vector_component.item_table())
+        return unit_rows(self.vector_component.item_table())
 
     @cached_property
     def similarity_vectors(self) -> Tensor:
         """Unit item vectors under any method. One that learns none gets the singular vectors of the histories."""
         if self.vector_component is not None:
-            return self.unit_item_vectors.table
+            return self.unit_item_vectors
         vectors = item_singular_vectors(self.histories.positives(), len(self.items), SIMILARITY_RANK, seed=0)
         return normalize(vectors, eps=1e-3)
 

@@ -328,8 +328,10 @@ class Recommender(SavedStateMixin):
             DataError: A basket is not a list of items.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
-        >>> Recommender().fit(bought).recommend_for_each({"A": ["tea"], "B": ["pot"]})[["basket", "item_id"]].to_numpy().tolist()
-        [['A', 'pot'], ['B', 'tea']]
+        >>> Recommender().fit(bought).recommend_for_each({"A": ["tea"], "B": ["pot"]})[["basket", "item_id"]]
+          basket item_id
+        0      A     pot
+        1      B     tea
         """
         model = self._model
         keys, lists = query.split_baskets(baskets)

@@ -14,9 +14,8 @@ from recsys_emb import checks, ids
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.dense import DotTable
 from recsys_emb.core.pretrained import KeyedVectors, keys_and_matrix
-from recsys_emb.core.ranking import directions_of, nearest_to
+from recsys_emb.core.ranking import nearest_to, unit_rows
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, UnknownIdError
 from recsys_emb.estimators import History
@@ -256,8 +255,8 @@ class WordVectors(SavedStateMixin):
         self._words, self._matrix = CategoryEncoder.from_categories(state["words"]), state["matrix"]
 
     @cached_property
-    def _directions(self) -> DotTable:
-        return directions_of(torch.from_numpy(self._matrix).to(self._device))
+    def _directions(self) -> Tensor:
+        return unit_rows(torch.from_numpy(self._matrix).to(self._device))
 
     def _row(self, word: Id) -> int:
         row = self._words.row(word)

@@ -168,12 +168,18 @@ def test_openapi_has_every_route_and_the_fields_of_their_answers(server):
     assert fields.keys() == server.items("/users/7/recommendations?explain=true")[0].keys()
 
 
-def test_clients_at_once_each_get_their_own_answer(server):
-    calls = [(f"/users/n{number % 30}/recommendations?k={2 + number % 2}",) for number in range(40)]
-    calls += [(f"/items/n{number}/similar",) for number in range(30, 50)]  # half of which are unknown
-    calls += [("/recommendations", {"items": [f"n{number}"] * (number % 3), "explain": True}) for number in range(40)]
-    with ThreadPoolExecutor(16) as pool:
-        assert list(pool.map(lambda call: server.send(*call), calls)) == [server.send(*call) for call in calls]
+def test_clients_at_once_each_get_their_own_answer(unfitted, sample, tmp_path):
+    unfitted().fit(sample / "ratings.csv").save(tmp_path / "a.model")  # whose scores, unlike the clubs', do not tie
+    calls = [(f"/users/{number % 30}/recommendations?k={2 + number % 2}",) for number in range(40)]
+    calls += [(f"/items/{number}/similar",) for number in range(151, 171)]  # half of which are unknown
+    calls += [("/recommendations", {"items": [101 + number] * (number % 3), "explain": True}) for number in range(40)]
+    with serving(tmp_path / "a.model") as server, ThreadPoolExecutor(16) as pool:
+        together = list(pool.map(lambda call: server.send(*call), calls))
+        alone = [server.send(*call) for call in calls]
+    for _, body in alone:
+        for item in body.get("items", ()):
+            item["score"] = pytest.approx(item["score"], abs=1e-6)  # a sum is rounded by the size of its batch
+    assert together == alone
 
 
 def test_questions_that_wait_are_asked_together_and_fail_alone(monkeypatch):

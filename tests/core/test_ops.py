@@ -12,11 +12,12 @@ from torch.testing import assert_close
 
 from recsys_emb.core.ops import dense, jit, solvers
 from recsys_emb.core.ops.bags import Bags, group_by_key
-from recsys_emb.core.ops.dense import DotTable, top_k, top_k_of_product
+from recsys_emb.core.ops.dense import pack_panels, tiled_product, top_k, top_k_of_product
 from recsys_emb.core.ops.row_updates import RowGradient, adagrad_rows, coalesce
 from recsys_emb.core.ops.solvers import Ridge, solve_bags
 from recsys_emb.core.ops.sparse import add_sparse_product, largest_totals, prune_rows
 from recsys_emb.core.ops.svd import randomized_svd
+from recsys_emb.core.ranking import DenseTerm, Scores
 
 
 @pytest.fixture(autouse=True)
@@ -35,22 +36,29 @@ def as_dense(bags, width):
     return torch.zeros(len(bags), width).index_put_((bags.owners.cpu(), bags.indices.cpu()), bags.weights.cpu())
 
 
-@pytest.mark.parametrize(("height", "width", "dim"), [(0, 3, 2), (1, 1, 1), (6, 64, 8), (7, 65, 15), (401, 130, 129)])
-def test_product(device, height, width, dim):
-    left, table = torch.randn(height, dim), torch.randn(width, dim)
-    assert_close(DotTable(table.to(device)).dot(left.to(device)).cpu(), left @ table.T, atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize(("height", "width", "dim"), [(1, 1, 1), (6, 64, 8), (7, 65, 15), (401, 130, 129)])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_tiled_product(height, width, dim, threads, set_threads):
+    set_threads(threads)
+    queries, table, out = torch.randn(height, dim), torch.randn(width, dim), torch.full((height, width), torch.nan)
+    tiled_product(queries, pack_panels(table), out)
+    assert_close(out, queries @ table.T, atol=1e-4, rtol=1e-4)
 
 
-def test_a_row_of_the_product_does_not_depend_on_its_batch():
-    left, table = torch.randn(200, 37), DotTable(torch.randn(150, 37))
-    assert torch.equal(table.dot(left), torch.cat([table.dot(row[None]) for row in left]))
+@pytest.mark.parametrize("height", [0, 1, dense.ROWS_PER_THREAD, 3 * dense.ROWS_PER_THREAD + 1])
+def test_a_batch_of_any_size_gets_the_product(device, height):
+    queries, table = torch.randn(height, 37), torch.randn(150, 37)
+    cells = Bags.from_matrix(torch.arange(150).expand(height, -1)).to(device)
+    scores = Scores(150, DenseTerm(queries.to(device), table.to(device))).at(cells)
+    assert_close(scores.cpu(), (queries @ table.T).flatten(), atol=1e-4, rtol=1e-4)
 
 
 def test_the_product_for_processors_with_narrow_vectors(cache):
     code = (
         "import torch; from recsys_emb.core.ops.dense import *; assert LANES == 16;"
-        "a, b = torch.randn(13, 9), torch.randn(41, 9); torch.testing.assert_close(DotTable(b).dot(a), a @ b.T);"
-        "found = top_k_of_product(a, DotTable(b), 5, torch.ones(41, dtype=bool), Bags.empty(13, 'cpu'))[1];"
+        "a, b, out = torch.randn(13, 9), torch.randn(41, 9), torch.empty(13, 41);"
+        "tiled_product(a, pack_panels(b), out); torch.testing.assert_close(out, a @ b.T);"
+        "found = top_k_of_product(a, b, 5, torch.ones(41, dtype=bool), Bags.empty(13, 'cpu'))[1];"
         "torch.testing.assert_close(found, (a @ b.T).topk(5).values)"
     )
     # Compiling is most of the time, so the kernels are kept between runs, as the ordinary ones are.
@@ -204,15 +212,6 @@ def test_kernels_work_from_a_read_only_install_and_are_cached_where_they_can_be(
     assert hits == [0, has_home]
 
 
-def test_a_table_cut_into_stretches_gives_the_same_product(set_threads, monkeypatch):
-    set_threads(2)
-    table, left = DotTable(torch.randn(333, 7)), torch.randn(dense.ROWS_PER_THREAD + 5, 7)
-    whole = table.dot(left)
-    for values in (100, 900):
-        monkeypatch.setattr(dense, "VALUES_PER_THREAD", values)
-        assert torch.equal(table.dot(left, torch.full_like(whole, torch.nan)), whole)
-
-
 @pytest.mark.parametrize(
     ("width", "k", "floor"), [(333, 7, -np.inf), (128, 128, -np.inf), (70, 20, 1.0), (1, 1, -np.inf)]
 )
@@ -222,5 +221,5 @@ def test_ranking_within_the_product_gives_the_same_lists(width, k, floor, set_th
     left, table = (torch.randint(-2, 3, (rows, 3), generator=random).float() for rows in (count, width))  # many ties
     owners, items = (torch.randint(most, (9 * count,), generator=random) for most in (count, width))
     filters = torch.rand(width, generator=random) < 0.8, Bags.from_pairs(owners, items, count)
-    found = top_k_of_product(left, DotTable(table), k, *filters, floor)
+    found = top_k_of_product(left, table, k, *filters, floor)
     assert all(map(torch.equal, found, top_k(left @ table.T, k, *filters, floor)))

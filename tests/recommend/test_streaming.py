@@ -29,7 +29,7 @@ def test_the_runs_are_the_rows_of_recommend(model, users):
     options = {"exclude": pd.DataFrame({"user": [5, 9, 9], "item": [10, 11, 12]}), "repeats": True, "explain": True}
     runs = list(model.iter_recommendations(users, 9, **options))
     assert max(run.user_id.nunique() for run in runs) <= 2
-    pd.testing.assert_frame_equal(pd.concat(runs, ignore_index=True), model.recommend(users, 9, **options))
+    pd.testing.assert_frame_equal(pd.concat(runs, ignore_index=True), model.recommend(users, 9, **options), atol=1e-6)
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet", ".xlsx"])

@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from recsys_emb.core.ops.bags import Bags, bag_sums
-from recsys_emb.core.ops.dense import DotTable
 
 ITERATIONS = 5
 NEW_COLUMN_SCALE = 0.3  # the random start of a new column in a warm start, relative to a typical value
@@ -85,4 +84,4 @@ def _cholesky_qr(vectors: Tensor) -> Tensor:
     vectors = normalize(vectors, dim=0)
     eye = torch.eye(vectors.shape[1], dtype=torch.float64, device=vectors.device)
     factor = torch.linalg.cholesky((vectors.T @ vectors).double() + 1e-3 * eye)  # columns may be zero, or alike
-    return DotTable(torch.linalg.solve_triangular(factor, eye, upper=False).float()).dot(vectors)
+    return vectors @ torch.linalg.solve_triangular(factor, eye, upper=False).float().T

@@ -10,7 +10,6 @@ from torch.nn.functional import normalize
 
 from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags, safe_divide
-from recsys_emb.core.ops.dense import DotTable
 from recsys_emb.core.ops.solvers import solve_bags
 from recsys_emb.core.ops.svd import procrustes_rotation
 from recsys_emb.display import progress_bar
@@ -104,7 +103,7 @@ class ALS(VectorScorer, LinearScorer):
         if not self.is_frozen:
             # A rotation changes no score, so nothing else would keep the space from turning.
             rotation = procrustes_rotation(normalize(tensors["table"]), normalize(earlier))
-            tensors["table"] = DotTable(rotation.T).dot(tensors["table"])
+            tensors["table"] = tensors["table"] @ rotation
             tensors["whitener"] = rotation.T @ tensors["whitener"]
         return tensors
 
@@ -124,10 +123,10 @@ class ALS(VectorScorer, LinearScorer):
         return sweeps * dim * (120 * len(histories.indices) + 2 * dim * rows)
 
     def queries(self, histories: Histories) -> Tensor:
-        whitened, whitener = self._whitened
         bags = _confidences(histories, self.settings, self.tensors["scales"])
+        whitened, whitener = self._whitened
         solutions, _ = solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS)
-        return whitener.dot(solutions)
+        return solutions @ whitener.T
 
     def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
         """The score of y is y · A⁻¹ Σ c y', over the history's rows y'. So each adds c y' · A⁻¹ y."""
@@ -144,10 +143,11 @@ class ALS(VectorScorer, LinearScorer):
         return super().tensor_shapes() | {"whitener": (self.settings["dim"], self.settings["dim"])}
 
     @cached_property
-    def _whitened(self) -> tuple[Tensor, DotTable]:
-        """The table in the whitened basis, and what takes a solution back from there."""
-        whitener = self.tensors["whitener"]
-        return DotTable(whitener.T).dot(self.table), DotTable(whitener)
+    def _whitened(self) -> tuple[Tensor, Tensor]:
+        """The table in the whitened basis, and the whitener."""
+        # Copies, since BLAS rounds by layout and alignment, and a loaded model must give the same scores.
+        whitener = self.tensors["whitener"].clone(memory_format=torch.contiguous_format)
+        return self.table.clone() @ whitener, whitener
 
 
 class _FrozenRows(NamedTuple):
@@ -159,7 +159,7 @@ class _FrozenRows(NamedTuple):
 
     def restore(self, solved: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
         """The table with those rows put back, and its basis, which is the identity."""
-        table = torch.where(self.mask[:, None], self.table, DotTable(basis.float()).dot(solved))
+        table = torch.where(self.mask[:, None], self.table, solved @ basis.float().T)
         return table, torch.eye(len(basis), dtype=basis.dtype, device=basis.device)
 
 
@@ -184,7 +184,7 @@ def _alternate(
         for sweep, tolerance in enumerate(tolerances):
             for bags in (by_user, by_item):
                 whitener, squared_norm = _whitener(solved, basis, settings["penalty"])
-                whitened = DotTable((whitener.T @ basis).float()).dot(solved)
+                whitened = solved @ (basis.T @ whitener).float()
                 solved, gains = solve_bags(bags, whitened, tolerance, SWEEP_STEPS)
                 basis = whitener
                 if bags is by_user:  # as a share of the loss that vectors of zeros have
@@ -193,7 +193,7 @@ def _alternate(
                 solved, basis = frozen.restore(solved, basis)
             advance("")
     whitener, _ = _whitener(solved, basis, settings["penalty"])
-    tensors = {"table": DotTable(basis.float()).dot(solved), "whitener": whitener.float(), "scales": scales}
+    tensors = {"table": solved @ basis.float().T, "whitener": whitener.float(), "scales": scales}
     tensors["losses"] = torch.stack(losses).float()
     if frozen:
         tensors["given"] = frozen.mask

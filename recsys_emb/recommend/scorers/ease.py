@@ -10,7 +10,6 @@ from torch import Tensor
 
 from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.dense import DotTable
 from recsys_emb.core.ops.sparse import prune_rows, replace_rows_and_columns
 from recsys_emb.core.ops.svd import WarmStart, degree_normalize, randomized_svd
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
@@ -122,7 +121,7 @@ class _WeightMatrix:
         )
         column_scales = 1 / (self._scales * (self._eigenvalues[0] + settings["penalty"]))
         self._by_user = replace(by_user, weights=by_user.weights * column_scales[by_user.indices])
-        self._low_rank = DotTable(self.singular_vectors * column_scales[:, None])
+        self._low_rank = self.singular_vectors * column_scales[:, None]
 
     def table(self) -> Bags:
         every_item = torch.arange(len(self._scales), device=self._scales.device)
