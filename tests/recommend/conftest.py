@@ -20,6 +20,11 @@ def short_searches():
         yield
 
 
+def small_model(method):
+    """`sequence` is given its epochs: a search would stop after the first, which can already tell these groups."""
+    return Recommender(method, dim=16, device="cpu", **({"epochs": 4} if method == "sequence" else {}))
+
+
 @pytest.fixture(scope="session")
 def timed_clubs(clubs):
     """Each user has a row on each of the first seven days of 2024."""
@@ -29,7 +34,7 @@ def timed_clubs(clubs):
 @pytest.fixture(scope="session")
 def fitted(timed_clubs):
     """Gives a method's model of those clubs, which the test may change."""
-    fit = cache(lambda method: Recommender(method, dim=16, device="cpu").fit(timed_clubs))
+    fit = cache(lambda method: small_model(method).fit(timed_clubs))
     return lambda method: copy.copy(fit(method))
 
 
@@ -37,7 +42,7 @@ def fitted(timed_clubs):
 def described(shop):
     """Likewise for the shop, with both its tables, less the cold rows from item 170 and user 350."""
     tables = {"items": shop.items[:170], "users": shop.users[:350]}
-    fit = cache(lambda method: Recommender(method, dim=16, device="cpu").fit(shop.data, **tables))
+    fit = cache(lambda method: small_model(method).fit(shop.data, **tables))
     return lambda method: copy.copy(fit(method))
 
 

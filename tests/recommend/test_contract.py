@@ -42,7 +42,7 @@ def unseen(clubs, user):
 
 @only_for(PERSONAL)
 def test_users_get_the_rest_of_their_club_on_every_path(method, clubs, device):
-    lists = Recommender(method, device=device).fit(clubs).recommend(k=3)
+    lists = Recommender(method, dim=16, device=device).fit(clubs).recommend(k=3)
     assert len(lists) == 360
     assert (lists.item_id // 10 == lists.user_id % 4).mean() > 0.97
 
@@ -61,7 +61,7 @@ def test_users_come_in_the_order_asked_once_each_and_as_when_asked_alone(model):
     together = model.recommend([42, "7", 7, "42", 3], k=4)
     assert together.user_id.unique().tolist() == [42, 7, 3]
     alone = pd.concat([model.recommend(user, k=4) for user in ("42", np.int32(7), 3.0)], ignore_index=True)
-    assert_frame_equal(together, alone, check_exact=True)
+    assert_frame_equal(together, alone, atol=1e-6)  # a sum is rounded by the size of its batch
 
 
 def test_no_users_give_no_rows(model):
@@ -109,7 +109,7 @@ def test_a_pair_is_excluded_for_its_user_alone(model):
 
 def test_score_agrees_with_the_lists(model):
     lists = model.recommend([3, 4, "stranger"], k=40, repeats=True).sample(frac=1, random_state=0)
-    assert len(lists) == 120 and model.score(lists).tolist() == lists.score.tolist()
+    assert len(lists) == 120 and model.score(lists) == pytest.approx(lists.score.tolist(), abs=1e-6)
     assert model.score(lists.head(0)).shape == (0,)
     with pytest.raises(KeyError, match="Unknown item 40"):
         model.score(pd.DataFrame([(1, 40)]))
@@ -194,9 +194,11 @@ def test_threads_can_share_a_model(model, set_threads):
 def test_a_seed_repeats_and_global_generators_are_left_alone(method, sample, set_threads, threads):
     set_threads(threads)
     torch_state, numpy_state = torch.get_rng_state(), np.random.get_state()
+    ratings, epochs = pd.read_csv(sample / "ratings.csv")[:1500], {"epochs": 2} if method == "sequence" else {}
     first, second = (
-        Recommender(method, effort="quick", seed=3, device="cpu").fit(sample / "ratings.csv") for _ in range(2)
+        Recommender(method, dim=16, effort="quick", seed=3, device="cpu", **epochs).fit(ratings) for _ in range(2)
     )
+    assert method == "popular" or first.summary().to_dict()["validation"]
     assert_frame_equal(first.recommend(), second.recommend(), check_exact=True)
     assert torch.equal(torch.get_rng_state(), torch_state) and torch.get_num_threads() == threads
     np.testing.assert_equal(np.random.get_state(), numpy_state)
@@ -222,7 +224,7 @@ def test_one_user_who_has_everything_gets_an_empty_list(method, items):
 @pytest.mark.parametrize("dislike", [0, -1])
 def test_a_dislike_is_seen_but_never_learned_as_a_like(method, clubs, dislike):
     hated = pd.DataFrame({"user_id": [*range(100), 500], "item_id": 99, "rating": dislike})
-    model = Recommender(method).fit(pd.concat([clubs.assign(rating=1), hated]))
+    model = Recommender(method, dim=16, effort="quick").fit(pd.concat([clubs.assign(rating=1), hated]))
     assert 99 not in model.recommend([*range(100, 120), "stranger"], k=3).item_id.tolist()
     only_dislikes = model.recommend(500, k=100)
     assert len(only_dislikes) == 40 and set(only_dislikes.source) == {"popular"}

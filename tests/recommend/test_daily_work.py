@@ -9,7 +9,7 @@ from recsys_emb.recommend.config import METHODS
 
 @pytest.mark.parametrize("method", METHODS)
 def test_timed_rows_in_another_order_give_the_same_lists(fitted, method, timed_clubs):
-    shuffled = Recommender(method, dim=16, device="cpu").fit(timed_clubs.sample(frac=1, random_state=0))
+    shuffled = fitted(method).fit(timed_clubs.sample(frac=1, random_state=0))
     lists = (model.recommend(k=3).groupby("user_id").item_id.agg(set) for model in (shuffled, fitted(method)))
     assert pd.Series.eq(*lists).mean() > 0.97
 

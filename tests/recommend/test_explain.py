@@ -32,7 +32,7 @@ def of_every_part(sample, monkeypatch, device):
     monkeypatch.setattr(search.ValidationSet, "from_log", lambda *_: None)
     monkeypatch.setattr(search, "_fixed_result", lambda *_: SearchResult(recipes))
     items = pd.concat([pd.read_csv(sample / "items.csv"), pd.DataFrame({"item_id": [200], "shelf": "tea"})])
-    return Recommender(dim=8, device=device).fit(sample / "ratings.csv", items=items)._model
+    return Recommender(dim=8, effort="quick", device=device).fit(sample / "ratings.csv", items=items)._model
 
 
 def everything(model, histories):

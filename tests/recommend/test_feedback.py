@@ -55,7 +55,7 @@ def test_a_shops_quantities_do_no_harm_as_weights(real_data):
     bought = frame.loc[held, ["user_id", "item_id"]].drop_duplicates()
 
     def hits(**weight):
-        return len(Recommender(effort="quick").fit(frame[~held], **weight).recommend().merge(bought))
+        return len(Recommender(dim=16, effort="quick").fit(frame[~held], **weight).recommend().merge(bought))
 
     assert frame.weight.max() > 80_000 and hits() > 0.98 * hits(weight=False)
 
@@ -67,7 +67,7 @@ def test_people_get_the_kind_that_they_rate_high_though_they_rate_more_of_the_ot
     for user in range(users):
         liked, disliked = (20 * kind + random.permutation(20) for kind in (user % 2, 1 - user % 2))
         rows += [(user, item, 5) for item in liked[:8]] + [(user, item, 1) for item in disliked[:12]]
-    lists = Recommender(method).fit(pd.DataFrame(rows, columns=["user", "item", "rating"])).recommend(k=5)
+    lists = Recommender(method, dim=16).fit(pd.DataFrame(rows, columns=["user", "item", "rating"])).recommend(k=5)
     assert (lists.item_id // 20 == lists.user_id % 2).mean() > 0.95
 
 

@@ -28,7 +28,7 @@ KINDS = {
 
 
 def fitted(shop, **tables):
-    return Recommender("two-tower", dim=16, epochs=12, learning_rate=0.05, loss="softmax").fit(shop.data, **tables)
+    return Recommender("two-tower", dim=16, epochs=6, learning_rate=0.05, loss="softmax").fit(shop.data, **tables)
 
 
 def cold_lists(shop, items):

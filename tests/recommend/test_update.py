@@ -243,6 +243,6 @@ def test_an_item_that_is_only_disliked_keeps_its_place(timed_clubs):
 @pytest.mark.parametrize("method", PERSONAL)
 def test_users_who_are_all_alike_leave_scores_finite(method):
     alike = pd.DataFrame({"user_id": np.repeat(range(100), 900), "item_id": np.tile(range(900), 100)})
-    model = Recommender(method, effort="quick", **{"epochs": 1, "dim": 8} if method == "sequence" else {}).fit(alike)
+    model = Recommender(method, dim=8, effort="quick", **{"epochs": 1} if method == "sequence" else {}).fit(alike)
     model.update(pd.DataFrame({"user_id": 100, "item_id": [0, 900]}))
     assert len(lists := model.recommend(100)) == 10 and np.isfinite(lists.score).all()

@@ -66,8 +66,8 @@ def test_cold_users_get_personal_lists_and_have_similar_users(model, shop):
 
 def test_scores_agree_with_the_lists_in_any_company(model):
     lists = model.recommend([3, 301, "stranger"], k=180, repeats=True)
-    assert len(lists) == 540 and model.score(lists).tolist() == lists.score.tolist()
-    assert model.recommend(301, k=180).score.tolist() == lists.score[180:360].tolist()
+    assert len(lists) == 540 and model.score(lists) == pytest.approx(lists.score.tolist(), abs=1e-6)
+    assert model.recommend(301, k=180).score.tolist() == pytest.approx(lists.score[180:360].tolist(), abs=1e-6)
 
 
 @pytest.mark.parametrize("settings", [{}, FIXED])
@@ -178,7 +178,7 @@ def test_frozen_item_vectors_stay_as_given_beside_features(shop):
 def test_real_titles_and_genres_rank_films_that_nobody_has_rated(real_data):
     ratings = pd.read_csv(real_data / "movielens-small/ratings.csv").rename(columns={"userId": "user_id"})
     held = ratings.movieId % 5 == 0
-    model = Recommender(effort="quick").fit(ratings[~held], items=real_data / "movielens-small/movies.csv")
+    model = Recommender(dim=32, effort="quick").fit(ratings[~held], items=real_data / "movielens-small/movies.csv")
     lists = model.recommend(k=20, only=ratings.movieId[held])
     assert ranking_metrics(lists, ratings[held & (ratings.rating >= 4)], k=20)["ndcg"] > 0.08  # chance gives 0.01
     assert "Toy Story" in model.similar_items(3114, k=30)["name"].str.cat()

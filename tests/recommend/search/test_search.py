@@ -9,11 +9,13 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, evaluate
-from recsys_emb.recommend.scorers import SCORERS
+from recsys_emb.recommend.scorers import SCORERS, context
 from recsys_emb.recommend.scorers.base import Scorer
 from recsys_emb.recommend.search.blend_weights import select_weights
 from recsys_emb.recommend.search.tuner import Trial, coordinate_search
+from recsys_emb.recommend.search.validation import ValidationSet
 
+FEW_PAIRS = context.FEW_PAIRS
 START = pd.Timestamp("2024-01-01")
 
 
@@ -26,9 +28,10 @@ def facts(model):
     return model.summary().to_dict()
 
 
-@pytest.fixture(scope="module")
-def short_searches():
-    """Here they run in full."""
+@pytest.fixture
+def full_searches(monkeypatch):
+    """The other tests have the short ones of conftest.py."""
+    monkeypatch.setattr(context, "FEW_PAIRS", FEW_PAIRS)
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +70,7 @@ def fits(monkeypatch):
 
 @pytest.mark.parametrize("method", ["auto", "als", "two-tower", "sequence", "neighbours"])
 def test_history_fades_where_tastes_drift(method, drifters):
-    model = Recommender(method).fit(drifters)
+    model = Recommender(method, dim=16).fit(drifters)
     lists = model.recommend(k=3)
     assert (lists.item_id // 20 == lists.user_id % 5).mean() > 0.9
     assert method in ("auto", "sequence") or "an event counts half" in str(model.summary())
@@ -122,9 +125,9 @@ def test_recency_is_measured_from_the_data_and_not_the_clock(drifters):
     assert_frame_equal(*lists, check_exact=True)
 
 
-def test_more_effort_tries_more_and_only_quick_leaves_out_the_two_tower(clubs):
+def test_more_effort_tries_more_and_only_quick_leaves_out_the_two_tower(clubs, full_searches):
     quick, normal, thorough = (
-        facts(Recommender(effort=effort).fit(clubs))["validation"] for effort in ("quick", "normal", "thorough")
+        facts(Recommender(dim=8, effort=effort).fit(clubs))["validation"] for effort in ("quick", "normal", "thorough")
     )
     assert quick["trials"] < min(normal["trials"], thorough["trials"])
     assert "two-tower" not in quick["ndcg"] and "two-tower" in normal["ndcg"] and "two-tower" in thorough["ndcg"]
@@ -141,7 +144,7 @@ def test_only_the_parts_that_earn_a_weight_are_fitted_on_all_rows(sample, fits):
     assert found["validation"]["ndcg"]["blend"] > 1.5 * found["validation"]["ndcg"]["popular"]
 
 
-def test_given_settings_are_kept_and_the_others_searched(sample, fits):
+def test_given_settings_are_kept_and_the_others_searched(sample, fits, full_searches):
     Recommender("als", dim=12, confidence=7).fit(sample / "ratings.csv")
     tried = pd.DataFrame([fit.settings for fit in fits if fit.name == "als"])
     assert set(tried.dim) == {12} and set(tried.confidence) == {7} and tried.penalty.nunique() > 1
@@ -159,14 +162,14 @@ def test_data_too_small_to_validate_on_gets_fixed_settings_and_a_note(method, cl
     assert {fit.pairs for fit in fits} == {len(few)}
 
 
-def climbed(ndcg_of, affordable=range(10)):
-    def trial(rung):
-        return SimpleTrial(None, None, {"rung": rung}, ndcg_of(rung))
+def best_value(ndcg_of, affordable=range(10)):
+    def trial(value):
+        return SimpleTrial(None, None, {"value": value}, ndcg_of(value))
 
     def attempt(_, change):
-        return trial(change["rung"]) if change["rung"] in affordable else None
+        return trial(change["value"]) if change["value"] in affordable else None
 
-    return coordinate_search(trial(4), lambda _: {"rung": range(10)}, attempt).chosen["rung"]
+    return coordinate_search(trial(4), lambda _: {"value": range(10)}, attempt).chosen["value"]
 
 
 class SimpleTrial(Trial):
@@ -175,25 +178,25 @@ class SimpleTrial(Trial):
         return self.chosen
 
 
-def test_a_climb_goes_either_way_to_the_peak_as_far_as_it_can_afford():
-    assert [climbed(lambda rung, peak=peak: np.full(9, -abs(rung - peak))) for peak in (0, 4, 8)] == [0, 4, 8]
-    assert climbed(lambda rung: np.full(9, rung), affordable=range(7)) == 6
+def test_coordinate_search_goes_either_way_to_the_peak_as_far_as_it_can_afford():
+    assert [best_value(lambda value, peak=peak: np.full(9, -abs(value - peak))) for peak in (0, 4, 8)] == [0, 4, 8]
+    assert best_value(lambda value: np.full(9, value), affordable=range(7)) == 6
 
 
 def test_a_gain_that_could_be_luck_is_not_taken():
     luck = np.tile([1, -1], 50)
-    assert climbed(lambda rung: (rung - 4) * (luck + 0.05)) == 4
-    assert climbed(lambda rung: (rung - 4) * (luck + 0.5)) == 9
+    assert best_value(lambda value: (value - 4) * (luck + 0.05)) == 4
+    assert best_value(lambda value: (value - 4) * (luck + 0.5)) == 9
 
 
-def test_a_peaked_part_for_which_a_share_is_too_much_gets_a_pinch():
-    """The first candidate is the right one. `peaked` settles the near ties, and is wrong about the clear cases."""
+def test_a_concentrated_scorer_for_which_a_share_is_too_much_gets_a_small_weight():
+    """The first candidate is right. `concentrated` settles the near ties, and is wrong about the clear cases."""
     smooth = torch.tensor([[0.5, 0.51]] * 40 + [[0.53, 0.5]] * 60)
-    peaked = torch.tensor([[1.0, 0.0]] * 40 + [[0.0, 1.0]] * 60)
+    concentrated = torch.tensor([[1.0, 0.0]] * 40 + [[0.0, 1.0]] * 60)
     pool = SimpleNamespace(ndcg=lambda scores: (scores[:, 0] > scores[:, 1]).double().numpy())
-    scores = {"smooth": smooth, "peaked": peaked}
-    assert select_weights(scores, pool, 0)["peaked"] == 0
-    assert 0.01 < select_weights(scores, pool, 0, ["peaked"])["peaked"] < 0.03
+    scores = {"smooth": smooth, "concentrated": concentrated}
+    assert select_weights(scores, pool, 0)["concentrated"] == 0
+    assert 0.01 < select_weights(scores, pool, 0, ["concentrated"])["concentrated"] < 0.03
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -211,3 +214,14 @@ def test_odd_data_of_any_shape_gives_finite_lists(seed):
     lists = model.recommend(k=2, repeats=True)
     assert len(lists) == 2 * frame.user.nunique() and np.isfinite(lists.score).all()
     assert "nan" not in str(model.summary())
+
+
+def test_a_held_out_like_that_was_later_taken_back_is_not_relevant():
+    """The last three rows of each of 60 users: a new item rated 5, the same one rated 1, and another rated 5."""
+    items, ratings = [*range(17), 17, 17, 18], [5] * 17 + [5, 1, 5]
+    frame = pd.DataFrame({"user_id": np.repeat(range(60), 20), "item_id": items * 60, "rating": ratings * 60})
+    frame["timestamp"] = START + pd.to_timedelta(frame.index % 20, "D")
+    model = Recommender("popular").fit(frame)._model
+    fit_context = context.FitContext(len(model.items), None, context.EFFORTS["quick"], 0, torch.device("cpu"), False)
+    validation = ValidationSet.from_log(model.log, Recommender()._config, fit_context)
+    assert model.items.inverse_transform(validation.relevant.indices).tolist() == [18] * 60
