@@ -19,7 +19,7 @@ from stopwatch import timed
 
 from recsys_emb import Recommender
 
-LARGEST_EASE = 20_000  # items
+MAX_EASE_ITEMS = 20_000
 
 
 class Task(NamedTuple):
@@ -78,7 +78,7 @@ def tuned(name, peer, grid):
 def peers(name):
     grid = product((64, 256), (5, 20, 50), (1, 3, 10))
     yield "implicit", Implicit, [{"dim": dim, "confidence": c, "penalty": c * ratio} for dim, c, ratio in grid]
-    if rows(name)[0].item_id.nunique() <= LARGEST_EASE:
+    if rows(name)[0].item_id.nunique() <= MAX_EASE_ITEMS:
         yield "EASE", Ease, [{"penalty": penalty} for penalty in (30, 100, 300, 1000, 3000)]
 
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 from recsys_emb.errors import SettingError
 
 T = TypeVar("T")
-LARGEST_DIM = 4096
-LARGEST_K = 10**9  # more than any catalogue, so that it can stand for all of one
+MAX_DIM = 4096
+MAX_K = 10**9  # more than any catalogue, so that it can stand for all of one
 
 
 def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
@@ -21,7 +21,7 @@ def whole_number(name: str, value: object, least: int = 1, most: int | None = No
 
 
 def list_length(k: object) -> int:
-    return whole_number("k", k, most=LARGEST_K)
+    return whole_number("k", k, most=MAX_K)
 
 
 def finite_number(name: str, value: object) -> float:

@@ -23,7 +23,7 @@ def shorten_searches(patch):
     """The same code, less often."""
     patch.setitem(context.EFFORTS, "normal", replace(context.EFFORTS["normal"], rescorings=3, refits=2, size=0.5))
     patch.setattr(context, "FEW_PAIRS", 3000)
-    for name in ("FEWEST_SWEEPS", "MOST_SWEEPS"):
+    for name in ("MIN_SWEEPS", "MAX_SWEEPS"):
         patch.setattr(bpmf, name, 5)
 
 
@@ -31,7 +31,7 @@ def shorten(patch):
     """And training too."""
     shorten_searches(patch)
     for module, epochs in ((text_training, 1), (table_training, 1), (sasrec, 2)):
-        patch.setattr(module, "MOST_EPOCHS", epochs)
+        patch.setattr(module, "MAX_EPOCHS", epochs)
 
 
 def answers(method, device, folder):
@@ -75,7 +75,7 @@ def with_sampled_negatives_and_repeats(device, folder):
 
 
 def with_renewed_rows(device, folder):
-    with mock.patch.object(ease, "FEWEST_ROWS", 5):
+    with mock.patch.object(ease, "MIN_ROWS", 5):
         model = Recommender("neighbours", penalty=100, device=device).fit(SAMPLE / "ratings.csv")
         return [model.update(TODAY).recommend().score]
 

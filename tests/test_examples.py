@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Glyph .* missing from")  # where
 def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch, request, tmp_path):
     monkeypatch.chdir(tmp_path)
     shorten_searches(monkeypatch)
-    monkeypatch.setattr(training, "MOST_EPOCHS", 8)
+    monkeypatch.setattr(training, "MAX_EPOCHS", 8)
     monkeypatch.setattr(sys, "argv", [script.name])
     if script.name == "glove_lstm.py":
         sys.argv.append(str(request.getfixturevalue("real_data") / "word-vectors" / "glove.6B.50d.top10k.txt"))

@@ -25,7 +25,7 @@ from recsys_emb import (
     read_interactions,
 )
 from recsys_emb.io import limits
-from recsys_emb.io.limits import LONGEST_ID, LONGEST_LINE, MOST_COLUMNS
+from recsys_emb.io.limits import MAX_COLUMNS, MAX_ID_LENGTH, MAX_LINE_BYTES
 from recsys_emb.recommend import fit
 from recsys_emb.recommend.scorers.baselines import Popular
 
@@ -47,15 +47,15 @@ def test_a_line_and_an_id_may_reach_their_limits_and_no_further(write):
     def rows(item, length):
         return write(f"user,item,note\n1,a,\n{f'1,{item},':x<{length}}\n1,b,\n")
 
-    assert read_interactions(rows("i" * LONGEST_ID, LONGEST_LINE)).frame.item_id[1] == "i" * LONGEST_ID
-    refused_in_little_memory(rows("i", LONGEST_LINE + 1), "line 3: it is longer than the limit")
-    refused_in_little_memory(rows("i" * (LONGEST_ID + 1), 0), "line 3, column 'item'.*limit of 4,096")
+    assert read_interactions(rows("i" * MAX_ID_LENGTH, MAX_LINE_BYTES)).frame.item_id[1] == "i" * MAX_ID_LENGTH
+    refused_in_little_memory(rows("i", MAX_LINE_BYTES + 1), "line 3: it is longer than the limit")
+    refused_in_little_memory(rows("i" * (MAX_ID_LENGTH + 1), 0), "line 3, column 'item'.*limit of 4,096")
     refused_in_little_memory(pd.DataFrame({"user": ["u" * 10**5], "item": 1}), "row 0, column 'user'.*limit of 4,096")
 
 
 def test_too_many_columns_are_refused(write):
-    names = ["user", "item", *(f"x{place}" for place in range(MOST_COLUMNS - 1))]
-    text, line = ",".join(names) + "\n" + "1," * MOST_COLUMNS + "1\n", json.dumps(dict.fromkeys(names, 1))
+    names = ["user", "item", *(f"x{place}" for place in range(MAX_COLUMNS - 1))]
+    text, line = ",".join(names) + "\n" + "1," * MAX_COLUMNS + "1\n", json.dumps(dict.fromkeys(names, 1))
     for source in (write(text), write(line, "a.jsonl"), pd.DataFrame(np.ones((1, len(names))))):
         refused_in_little_memory(source, "16,385 columns, and the limit is 16,384")
 
@@ -79,10 +79,10 @@ def test_a_file_that_unpacks_to_ten_gigabytes_is_refused(write, monkeypatch, pie
 
 def test_a_file_past_the_largest_size_is_refused_unread(tmp_path, monkeypatch):
     with (tmp_path / "a.csv").open("wb") as file:
-        file.truncate(limits.LARGEST_FILE + 1)
+        file.truncate(limits.MAX_FILE_BYTES + 1)
     refused_in_little_memory(tmp_path / "a.csv", "limit of 8 GB")
     pd.DataFrame({"user": np.zeros(10**6, int), "item": 1}).to_parquet(tmp_path / "a.parquet")
-    monkeypatch.setattr(limits, "LARGEST_FILE", 10**6)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10**6)
     refused_in_little_memory(tmp_path / "a.parquet", "more than the limit")
 
 

@@ -48,8 +48,10 @@ class CategoryEncoder:
 
         Args:
             categories: The values of rows 2, 3 and so on.
+
         Returns:
             A new encoder.
+
         Raises:
             DataError: A value is missing or repeated.
 
@@ -77,6 +79,7 @@ class CategoryEncoder:
 
         Args:
             values: A list, array or Series, which may have repeats.
+
         Returns:
             This encoder.
 
@@ -91,6 +94,7 @@ class CategoryEncoder:
 
         Args:
             values: A list, array or Series, which may have repeats.
+
         Returns:
             The row of each value, as int64.
 
@@ -106,6 +110,7 @@ class CategoryEncoder:
 
         Args:
             values: Those that are new, and occur here `min_count` times, get a row.
+
         Returns:
             This encoder.
 
@@ -130,6 +135,7 @@ class CategoryEncoder:
 
         Args:
             values: A list, array or Series.
+
         Returns:
             The row of each value, as int64; 1 for an unknown one.
 
@@ -144,6 +150,7 @@ class CategoryEncoder:
 
         Args:
             value: An ID, category or word.
+
         Returns:
             Its row; 1 if it is unknown.
 
@@ -162,8 +169,10 @@ class CategoryEncoder:
 
         Args:
             rows: Row numbers, in any shape.
+
         Returns:
             The value of each row, in its fitted form; None for rows 0 and 1.
+
         Raises:
             DataError: A row is outside the encoder.
 

@@ -75,8 +75,10 @@ class EmbeddingBase(nn.Module):
             freeze: True, False, or the number of epochs before a Trainer fine-tunes the given rows at a lower rate.
             encoder: Matches the vectors to its values by key. A value with no vector gets a random one.
             **options: The layer's other arguments.
+
         Returns:
             The layer. With an `encoder`, its `coverage` says how many values had a vector.
+
         Raises:
             DataError: The vectors are not finite rows of one length, or no key matches.
 
@@ -181,8 +183,10 @@ class Embedding(EmbeddingBase, nn.Embedding):  # type: ignore[misc]
 
         Args:
             input: Indices, as int64 or int32, in any shape.
+
         Returns:
             A vector in place of each index.
+
         Raises:
             DataError: `input` is not a tensor of such integers.
 
@@ -246,8 +250,10 @@ class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
             input: A 2-D padded batch of indices, or 1-D indices with `offsets`.
             offsets: Where each bag starts.
             per_sample_weights: A weight for each index, under `mean` or `sum`.
+
         Returns:
             (bags, embedding_dim), with zeros for an empty bag.
+
         Raises:
             DataError: The indices are not integers, or the shapes do not match.
             SettingError: There are weights under `max`.
@@ -319,6 +325,7 @@ def suggest_dim(n_categories: int, *, words: bool = False) -> int:
     Args:
         n_categories: The number of distinct values.
         words: Whether they are words, which mean more than a code does.
+
     Returns:
         For categories, the fourth root of their number, rounded up, and at least 2. For words, 50 to 512.
 

@@ -19,6 +19,7 @@ def sampled_softmax_loss(
         negatives: (queries, m), each query's scores for sampled items. `-inf` is ignored.
         owners: (n,), each positive's query. Left out, positive i belongs to query i.
         weights: (n,), each positive's weight in the mean. Zero masks it.
+
     Returns:
         The mean loss over the positives.
 
@@ -42,6 +43,7 @@ def bpr_loss(
         negatives: (queries, m), each query's scores for sampled items. `-inf` is ignored.
         owners: (n,), each positive's query. Left out, positive i belongs to query i.
         weights: (n,), each positive's weight in the mean. Zero masks it.
+
     Returns:
         The mean loss over the positives.
 

@@ -39,8 +39,10 @@ def pad(
         padding_idx: The index to pad with.
         side: Where the padding goes, `right` or `left`.
         keep: Whether a sequence that is too long keeps its `first` or `last` tokens.
+
     Returns:
         `indices` and `mask`, both (sequences, length). The mask is True at real tokens.
+
     Raises:
         DataError: A sequence is not made of whole numbers.
 
@@ -85,8 +87,10 @@ def masked_pool(vectors: Tensor, mask: Tensor, mode: str = "mean", weights: Tens
         mask: (sequences, length), True or 1 at real tokens.
         mode: `mean`, `sum`, `max`, `first` or `last`.
         weights: (sequences, length), for a weighted `mean` or `sum`.
+
     Returns:
         (sequences, width), with zeros for a sequence that has no real token.
+
     Raises:
         DataError: The mask does not match the vectors.
         SettingError: The mode is unknown, or takes no weights.

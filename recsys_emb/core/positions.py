@@ -24,8 +24,10 @@ class _Positions(nn.Module):
         Args:
             vectors: (sequences, length, dim).
             mask: (sequences, length), True at real tokens. Left out, all are real.
+
         Returns:
             Vectors of the same shape, with zeros at padding.
+
         Raises:
             DataError: A sequence has more than `max_length` tokens.
 

@@ -46,6 +46,7 @@ class PoolingTower(nn.Module):
             indices: (sequences, length).
             mask: True at real tokens. Left out, it is wherever the indices are not the table's `padding_idx`.
             added: (sequences, length, width), a further vector for each token, such as that of its features.
+
         Returns:
             (sequences, output_dim), with zeros for an empty sequence.
 
@@ -61,6 +62,7 @@ class PoolingTower(nn.Module):
 
         Args:
             indices, mask, added: As for `forward`.
+
         Returns:
             (sequences, length, output_dim), with zeros at padding.
 
@@ -181,6 +183,7 @@ class TransformerTower(PoolingTower):
         max_length, layer_norm: As for `SinusoidalPositions`.
         causal: Whether to keep each token from seeing later ones.
         pooling, dropout: As for `PoolingTower`.
+
     Raises:
         SettingError: `heads` does not divide the width.
 

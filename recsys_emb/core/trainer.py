@@ -69,6 +69,7 @@ class Trainer:
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         progress: Whether to show a progress bar; by default, only on a terminal or in a notebook.
         distributed: Whether the processes under torchrun train one model, the first's, and take turns at the batches.
+
     Raises:
         SettingError: A setting is not valid.
 
@@ -150,8 +151,10 @@ class Trainer:
             validate: `validate(model)` gives a score, higher being better. The best epoch's weights are put back.
             patience: Stop after this many epochs with no gain, though not while frozen rows wait to be fine-tuned.
             checkpoint: A `Checkpoint` to write after each epoch. If it exists, the fit goes on from it to the same end.
+
         Returns:
             This Trainer, with the model in evaluation mode.
+
         Raises:
             SettingError: An epoch has no batches, or the checkpoint is of another model.
             TrainingError: Training diverged, or contact with another process was lost.
@@ -190,6 +193,7 @@ class Trainer:
 
         Args:
             batch: What the loss takes. Its tensors, in nested tuples, lists and dicts, are moved to the device.
+
         Returns:
             The loss, as a tensor, so that a GPU is not made to wait.
 

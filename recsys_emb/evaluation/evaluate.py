@@ -59,8 +59,10 @@ def evaluate(
         items, users, item_vectors, freeze: As for `Recommender.fit`.
         seed: Of the split and the intervals.
         **columns: The keywords of `read_interactions`.
+
     Returns:
         An `Evaluation` or, of a `RatingModel`, a `RatingEvaluation`. Print it, or take its `table`.
+
     Raises:
         DataError: The data cannot be read, or the split leaves nothing to judge.
         SettingError: An argument cannot be used.

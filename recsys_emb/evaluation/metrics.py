@@ -19,8 +19,10 @@ def ranking_metrics(recommendations: Source, truth: Source, k: int = 10) -> dict
             in order.
         truth: A table or path of the relevant (user, item) pairs. Its users are scored; one with no list scores zero.
         k: How much of each list counts.
+
     Returns:
         The means of `recall`, `precision`, `ndcg`, `map`, `mrr` and `hit_rate`, and the number of `users`.
+
     Raises:
         DataError: A table lacks those columns or has a blank cell, or `truth` is empty.
 

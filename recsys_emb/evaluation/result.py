@@ -13,7 +13,7 @@ from recsys_emb.io.interactions import DataSummary
 from recsys_emb.markup import Displayed, render
 
 RESAMPLES = 2000
-FEWEST_USERS = 20  # with fewer, an interval is far too narrow
+MIN_USERS = 20  # with fewer, an interval is far too narrow
 STANDARD_ERRORS = 1.96
 QUARTILES = (0.25, 0.5, 0.75)
 
@@ -65,7 +65,7 @@ class Result(Displayed, ABC):
         """One sentence for someone who will not read the table."""
         difference, figures = self._compare(self.table.loc["model"], self.table.loc[self.baseline])
         users = self.tested.judged["user_id"].nunique()
-        if users < FEWEST_USERS:
+        if users < MIN_USERS:
             certainty = f"but {users} is too few users to tell"
         elif self.gain.low <= 0 <= self.gain.high:
             certainty = "but this test cannot tell them apart"
@@ -129,7 +129,7 @@ def mean_intervals(scores: pd.DataFrame, most: float | None = None) -> pd.DataFr
     means = scores.mean()
     deviations = (scores - means).groupby(level=0).sum()
     margins = STANDARD_ERRORS * deviations.std() * len(deviations) ** 0.5 / len(scores)
-    if len(deviations) < FEWEST_USERS:
+    if len(deviations) < MIN_USERS:
         margins *= np.nan
     return pd.DataFrame({"mean": means, "low": means - margins, "high": means + margins}).clip(0, most)
 

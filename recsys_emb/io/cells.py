@@ -11,7 +11,7 @@ import pyarrow as pa
 from recsys_emb import ids
 from recsys_emb.errors import DataError
 from recsys_emb.io.excel import INEXACT
-from recsys_emb.io.limits import LONGEST_ID
+from recsys_emb.io.limits import MAX_ID_LENGTH
 from recsys_emb.io.table import Table
 
 _ROUNDED = r"-?\d[.,]\d+E\+\d\d"  # how a spreadsheet saves a long integer
@@ -49,9 +49,11 @@ def _check_text_ids(table: Table, cells: pd.Series, codes: np.ndarray, distinct:
     def error_at(wrong: np.ndarray, problem: str) -> DataError:
         return table.bad_cell(cells, pd.Series(np.asarray(wrong, bool)[codes], cells.index), problem)
 
-    too_long = distinct.str.len() > LONGEST_ID
+    too_long = distinct.str.len() > MAX_ID_LENGTH
     if too_long.any():
-        raise error_at(too_long, f"is longer than the limit of {LONGEST_ID:,} characters for an ID. Check the column.")
+        raise error_at(
+            too_long, f"is longer than the limit of {MAX_ID_LENGTH:,} characters for an ID. Check the column."
+        )
     remedy = "so that different IDs may have become one. Export the column again, as text."
     if table.medium == "sheet" and distinct.str.fullmatch(INEXACT).any():
         raise error_at(distinct.str.fullmatch(INEXACT), f"is a number too large to be exact, {remedy}")

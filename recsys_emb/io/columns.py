@@ -9,15 +9,15 @@ import pandas as pd
 
 from recsys_emb import ids
 from recsys_emb.errors import DataError, SettingError, option
-from recsys_emb.io.header import FEWEST_ROWS, PEOPLE, USUAL_NAMES, is_first_row_header, normalize_name, plain_name
+from recsys_emb.io.header import MIN_ROWS, PEOPLE, USUAL_NAMES, is_first_row_header, normalize_name, plain_name
 from recsys_emb.io.table import Table
 
 Column = str | int | None  # a name, a position, False for none, or None to have it found
 # Every role, with the name of its column once it is read.
 ROLE_COLUMNS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
 _HEADERLESS_ORDER = [role for role in ROLE_COLUMNS if role != "weight"]
-_LARGEST_RATING = 100  # above this, an unnamed column may hold amounts
-_SMALLEST_TIME = 1e6  # above this, it holds times
+_MAX_RATING = 100  # above this, an unnamed column may hold amounts
+_MIN_TIME = 1e6  # above this, it holds times
 
 
 def find_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]:
@@ -104,11 +104,7 @@ def check_guesses(table: Table, frame: pd.DataFrame, guessed: Mapping[str, int])
 def warn_of_missed_header(table: Table, frame: pd.DataFrame) -> None:
     """Warn if the first row of interactions looks like a header. A guess never costs a row, so it stays data."""
     pairs = frame[["user_id", "item_id"]]
-    if (
-        len(frame) >= FEWEST_ROWS
-        and frame.index[0] == table.cells.index[0]
-        and is_first_row_header(pairs, are_ids=True)
-    ):
+    if len(frame) >= MIN_ROWS and frame.index[0] == table.cells.index[0] and is_first_row_header(pairs, are_ids=True):
         user, item = map(str, pairs.iloc[0])
         warnings.warn(
             f"{table.origin}, {table.row_name(frame.index[0])} is read as data, though {user[:80]!r} and {item[:80]!r} "
@@ -131,19 +127,19 @@ def warn_of_float_ids(table: Table, frame: pd.DataFrame, positions: Mapping[str,
 
 
 def _are_row_numbers(users: pd.Series) -> bool:
-    if len(users) < FEWEST_ROWS or not ids.is_integer(users):
+    if len(users) < MIN_ROWS or not ids.is_integer(users):
         return False
     return users.iloc[0] <= 1 and bool((np.diff(users) == np.diff(users.index)).all())
 
 
 def _check_ratings(table: Table, ratings: pd.Series, position: int) -> None:
     cells = table.cells[position]
-    if ratings.min() > _SMALLEST_TIME:
+    if ratings.min() > _MIN_TIME:
         problem = f"is too large for a rating. If the column holds times, pass time={position} (--time {position})."
-        raise table.bad_cell(cells, ratings > _SMALLEST_TIME, problem)
-    if ratings.max() > _LARGEST_RATING:
+        raise table.bad_cell(cells, ratings > _MIN_TIME, problem)
+    if ratings.max() > _MAX_RATING:
         problem = (
             f"is large for a rating, but is read as one. If the column holds amounts, such as plays, pass "
             f"weight={position} (--weight {position}). If not, pass rating={position}."
         )
-        warnings.warn(str(table.bad_cell(cells, ratings > _LARGEST_RATING, problem)), stacklevel=1)
+        warnings.warn(str(table.bad_cell(cells, ratings > _MAX_RATING, problem)), stacklevel=1)

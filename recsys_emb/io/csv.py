@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from recsys_emb.errors import DataError, FileError, SettingError, option
 from recsys_emb.io import limits
 from recsys_emb.io.header import HeaderGuess, data_width, find_header, take_sample, usual_width
-from recsys_emb.io.limits import LONGEST_LINE
+from recsys_emb.io.limits import MAX_LINE_BYTES
 from recsys_emb.io.paths import scratch_file
 
 SEPARATORS = ("::", "\t", ";", ",", "|", " ")  # of two that fit equally, the earlier is the less likely in a cell
@@ -71,11 +71,11 @@ def _read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file, tempfile.SpooledTemporaryFile(limits.ANY_RATIO_BYTES) as copy:
             stream = limits.decompress(path, file, compression)
-            while block := stream.read(LONGEST_LINE):
+            while block := stream.read(MAX_LINE_BYTES):
                 ends = [end for end in (*map(block.find, b"\r\n"), *map(block.rfind, b"\r\n")) if end >= 0]
-                if line_length + min(ends, default=len(block)) > LONGEST_LINE:
+                if line_length + min(ends, default=len(block)) > MAX_LINE_BYTES:
                     raise DataError(
-                        f"{path}, line {line}: it is longer than the limit of {LONGEST_LINE:,} bytes. Put each row "
+                        f"{path}, line {line}: it is longer than the limit of {MAX_LINE_BYTES:,} bytes. Put each row "
                         "on a line of its own."
                     )
                 line += block.count(b"\n")
@@ -110,7 +110,7 @@ class DelimitedText:
 
     def records(self, first_line: int = 1, strict: bool = False) -> Iterator[tuple[int, list[str] | None]]:
         """Yield the line number and cells of each row. A misquoted row has None for cells, and is the last."""
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         lines = islice((match.group() for match in re.finditer(r".*\n", self.text)), first_line - 1, None)
         quoting: Any = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
         reader = csv.reader(lines, delimiter=self.sep, quoting=quoting, strict=strict)
@@ -215,7 +215,7 @@ def _parse(content: DelimitedText, first_line: int, width: int) -> pd.DataFrame:
             escapechar=content.quote,
             comment="",
             hive_partitioning=False,
-            max_line_size=4 * LONGEST_LINE,  # a line grows as it is turned to UTF-8
+            max_line_size=4 * MAX_LINE_BYTES,  # a line grows as it is turned to UTF-8
         ).to_arrow_table()
     return cells.to_pandas().set_axis(range(width), axis=1)
 

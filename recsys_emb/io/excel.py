@@ -16,7 +16,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io import limits
 from recsys_emb.io.header import HeaderGuess, take_sample
-from recsys_emb.io.limits import LONGEST_SHEET_CELL, MOST_COLUMNS, SHEET_CELLS, SHEET_ROWS
+from recsys_emb.io.limits import MAX_COLUMNS, MAX_SHEET_CELL, SHEET_CELLS, SHEET_ROWS
 
 INEXACT = r"-?\d\.\d{16}e\+\d+"  # how `_cell_as_text` writes a number that is too large to be exact
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*>')  # in a sheet's XML: the column's letters, and the row
@@ -88,7 +88,7 @@ def _far_corner(stream: IO[bytes]) -> tuple[bytes, int]:
     columns = {b""}
     last_row = 0
     tail = b""  # a tag may span two blocks
-    while block := stream.read(limits.LONGEST_LINE):
+    while block := stream.read(limits.MAX_LINE_BYTES):
         if cells := _FILLED_CELL.findall(tail + block):
             columns.update(letters for letters, _ in cells)
             last_row = max(last_row, int(cells[-1][1][:9]))
@@ -102,7 +102,7 @@ def write_sheet(chunks: Iterable[pd.DataFrame], path: Path) -> None:
         held.append(chunk)
         _check_fits(sum(map(len, held)), SHEET_ROWS, "rows")
     frame = pd.concat(held, ignore_index=True)
-    _check_fits(frame.shape[1], MOST_COLUMNS, "columns")
+    _check_fits(frame.shape[1], MAX_COLUMNS, "columns")
     book = io.BytesIO()
     # In memory, since the writer would hide a full disk behind an error of its own.
     with xlsxwriter.Workbook(book, {"nan_inf_to_errors": True, "in_memory": True}) as workbook:
@@ -115,7 +115,7 @@ def write_sheet(chunks: Iterable[pd.DataFrame], path: Path) -> None:
             write = sheet.write_string if is_text else sheet.write_number
             if is_text:
                 cells = cells.astype(str)
-                _check_fits(max(map(len, cells), default=0), LONGEST_SHEET_CELL, "characters in a cell")
+                _check_fits(max(map(len, cells), default=0), MAX_SHEET_CELL, "characters in a cell")
             sheet.write_string(0, position, name)
             for row, value in cells.items():
                 write(row + 1, position, value)

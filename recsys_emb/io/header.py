@@ -17,8 +17,8 @@ import pandas as pd
 Row = Sequence[str]
 SAMPLE_ROWS = 200
 SAMPLE_CELLS = 50_000
-LONGEST_PREAMBLE = 10  # rows that look like data, but may stand above a header
-FEWEST_ROWS = 50  # in fewer, a pattern in a column could be chance
+MAX_PREAMBLE_ROWS = 10  # rows that look like data, but may stand above a header
+MIN_ROWS = 50  # in fewer, a pattern in a column could be chance
 _RARE = 0.01  # as a share of the rows
 _NUMBER_OR_DATE = re.compile(r"[+-]?\d[\d.,:/ TZ+年月日-]*")
 
@@ -115,7 +115,7 @@ def is_first_row_header(
     if all(rest[column].fillna("").astype(str).str.contains(r"\d").all() for column in rest):
         return True
     recurs = rest.apply(pd.Series.duplicated, keep=False).any(axis=1)
-    return True if (~recurs).mean() < _RARE and len(cells) >= FEWEST_ROWS else None
+    return True if (~recurs).mean() < _RARE and len(cells) >= MIN_ROWS else None
 
 
 def _find_by_names(rows: Sequence[Row], known: frozenset[str], profile: "_RowProfile") -> HeaderGuess | None:
@@ -125,7 +125,7 @@ def _find_by_names(rows: Sequence[Row], known: frozenset[str], profile: "_RowPro
         known_names = _count_known(row, known)
         numbers = sum(map(_is_number_or_date, row))
         is_data = profile.is_data(row)
-        is_among_data = (is_data and numbers) or (data_rows > LONGEST_PREAMBLE and len(row) <= profile.length)
+        is_among_data = (is_data and numbers) or (data_rows > MAX_PREAMBLE_ROWS and len(row) <= profile.length)
         heads_list = not (profile.is_wide or data_rows or profile.fits(row))  # there one name must do
         if known_names >= (1 if heads_list else 2) and numbers < sum(map(bool, row)) and not is_among_data:
             below = rows[position + 1] if position + 1 < len(rows) else []

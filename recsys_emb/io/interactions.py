@@ -26,7 +26,7 @@ from recsys_emb.io.columns import (
     warn_of_missed_header,
 )
 from recsys_emb.io.header import normalize_name
-from recsys_emb.io.limits import LARGEST_NUMBER
+from recsys_emb.io.limits import MAX_NUMBER
 from recsys_emb.io.table import Source, Table, read_table
 from recsys_emb.io.times import parse_event_times
 from recsys_emb.markup import Displayed, for_a_notebook
@@ -276,9 +276,9 @@ def _parse_column(table: Table, role: str, cells: pd.Series) -> pd.Series:
         return parse_ids(table, cells)
     hint = f" If it holds times, pass time={cells.name} (--time {cells.name})." if table.header is None else ""
     numbers = parse_numbers(table, cells, _remedy(role) + hint)
-    too_large = numbers.abs() > LARGEST_NUMBER
+    too_large = numbers.abs() > MAX_NUMBER
     if too_large.any():
-        raise table.bad_cell(cells, too_large, f"is past the limit of {LARGEST_NUMBER:g}. {_remedy(role)}")
+        raise table.bad_cell(cells, too_large, f"is past the limit of {MAX_NUMBER:g}. {_remedy(role)}")
     return numbers
 
 

@@ -10,34 +10,36 @@ import fsspec.utils
 from recsys_emb import memory
 from recsys_emb.errors import DataError
 
-LONGEST_LINE = 2**20  # bytes
-LONGEST_ID = 4096  # characters
-LARGEST_NUMBER = 1e20  # of a rating or an amount
-LARGEST_FILE = 8 * 10**9  # bytes, unpacked
-LARGEST_COMPRESSION_RATIO = 200  # real tables pack by 3 to 30
+MAX_LINE_BYTES = 2**20  # bytes
+MAX_ID_LENGTH = 4096  # characters
+MAX_NUMBER = 1e20  # of a rating or an amount
+MAX_FILE_BYTES = 8 * 10**9  # bytes, unpacked
+MAX_COMPRESSION_RATIO = 200  # real tables pack by 3 to 30
 ANY_RATIO_BYTES = 2**26  # up to this unpacked size, any compression ratio is accepted
-MOST_COLUMNS = 16_384  # of any table, as of a spreadsheet
+MAX_COLUMNS = 16_384  # of any table, as of a spreadsheet
 SHEET_CELLS = 50_000_000  # of a sheet that is read, from A1 to the farthest that is filled
 SHEET_ROWS = 1_048_575  # of a sheet that is written, below its header
-LONGEST_SHEET_CELL = 32_767  # characters
+MAX_SHEET_CELL = 32_767  # characters
 
 
 def check_width(origin: object, width: int) -> None:
-    if width > MOST_COLUMNS:
+    if width > MAX_COLUMNS:
         raise DataError(
-            f"{origin} has {width:,} columns, and the limit is {MOST_COLUMNS:,}. Leave out those that are not needed."
+            f"{origin} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Leave out those that are not needed."
         )
 
 
 def check_size(origin: object, unpacked_bytes: int) -> None:
-    if unpacked_bytes > LARGEST_FILE:
-        raise DataError(f"{origin} holds more than the limit of {LARGEST_FILE / 1e9:g} GB. Use fewer rows or columns.")
+    if unpacked_bytes > MAX_FILE_BYTES:
+        raise DataError(
+            f"{origin} holds more than the limit of {MAX_FILE_BYTES / 1e9:g} GB. Use fewer rows or columns."
+        )
 
 
 def check_compression_ratio(origin: object, unpacked_bytes: int, packed_bytes: int) -> None:
-    if unpacked_bytes > max(ANY_RATIO_BYTES, LARGEST_COMPRESSION_RATIO * packed_bytes):
+    if unpacked_bytes > max(ANY_RATIO_BYTES, MAX_COMPRESSION_RATIO * packed_bytes):
         raise DataError(
-            f"{origin} unpacks to more than the limit of {LARGEST_COMPRESSION_RATIO} times its size. If it is sound, "
+            f"{origin} unpacks to more than the limit of {MAX_COMPRESSION_RATIO} times its size. If it is sound, "
             "unpack it first, or save it as CSV."
         )
 

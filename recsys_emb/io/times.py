@@ -38,7 +38,7 @@ _RESPELLINGS: dict[str, Any] = {
     r" ?JST$": "+09:00",
     r" ([+-]\d\d:?\d\d)$": r"\1",
 }
-_SMALLEST_EPOCH = 1e8  # seconds, or 1973. Smaller numbers may be a spreadsheet's days
+_MIN_EPOCH = 1e8  # seconds, or 1973. Smaller numbers may be a spreadsheet's days
 _DAY_1970, _DAY_2100 = 25569, 73050  # as a spreadsheet counts days
 
 
@@ -135,7 +135,7 @@ def _from_numbers(numbers: pd.Series, style: str | None) -> Times:
             dates = _to_time(numbers.astype(np.int64).astype(str), form)
             if dates.notna().all():
                 return Times(dates)
-    if numbers.abs().max() >= _SMALLEST_EPOCH:
+    if numbers.abs().max() >= _MIN_EPOCH:
         style = None
     elif style not in ("days", "seconds"):  # as seconds, such days would all fall on one day of 1970
         style = "days" if numbers.between(_DAY_1970, _DAY_2100).all() else "seconds"

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_emb.errors import DataError, SettingError
-from recsys_emb.io.limits import LONGEST_LINE, decompress
+from recsys_emb.io.limits import MAX_LINE_BYTES, decompress
 from recsys_emb.io.paths import PathLike, atomic_write, readable
 
 Record = tuple[int, bytes, bytes | None]  # a line's or vector's number, its token, and its float32 values if wanted
@@ -72,7 +72,7 @@ class _Reader:
             self.binary = len(rows) > 1 and _is_binary(self._head[self._start :], rows[1], self.dim)
         elif rows:  # with no header, the usual count of numbers at the end of a line
             self.dim = min(statistics.multimode(len(list(takewhile(_is_number, row[:0:-1]))) for row in rows))
-        if not 0 < self.dim <= LONGEST_LINE // 16:
+        if not 0 < self.dim <= MAX_LINE_BYTES // 16:
             raise DataError(
                 f"{file} is not in a format of word vectors: GloVe, word2vec text or binary, or fastText's .vec. "
                 "A row must be a word and then numbers, with spaces between. Unpack a .zip first."
@@ -97,7 +97,7 @@ class _Reader:
         return self._wanted is None or number <= self._spare or token in self._wanted
 
     def _lines(self) -> Iterator[bytes]:
-        return iter(lambda: self._stream.readline(LONGEST_LINE), b"")
+        return iter(lambda: self._stream.readline(MAX_LINE_BYTES), b"")
 
     def _text_records(self) -> Iterator[Record]:
         # Splitting a whole line is most of the cost, so its first piece is looked at before that.
@@ -142,7 +142,7 @@ class _Reader:
                 start = space + 1 + size
                 number += 1
                 yield number, token, buffer[space + 1 : start] if self._wants(number, token) else None
-            elif len(buffer) - start < LONGEST_LINE and (more := self._stream.read(LONGEST_LINE)):
+            elif len(buffer) - start < MAX_LINE_BYTES and (more := self._stream.read(MAX_LINE_BYTES)):
                 buffer = buffer[start:] + more
                 start = 0
             elif buffer[start:].strip():

@@ -45,7 +45,7 @@ class Config:
                 raise SettingError(f"The method {method!r} has no setting {name!r}. {remedy}")
         return cls(
             method,
-            None if dim is None else checks.whole_number("dim", dim, most=checks.LARGEST_DIM),
+            None if dim is None else checks.whole_number("dim", dim, most=checks.MAX_DIM),
             checks.one_of("effort", effort, EFFORTS),
             checks.flag("repeats", repeats),
             None if liked is None else checks.finite_number("liked", liked),

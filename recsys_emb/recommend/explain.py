@@ -9,14 +9,14 @@ from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.data import Histories
 from recsys_emb.recommend.scorers.base import LinearScorer, SparseScorer
 
-MOST_REASONS = 3
+MAX_REASONS = 3
 WINDOW = 20  # the latest items, which a scorer that is not linear is tried without
 ROUNDING = 1e-4  # of the largest contribution: anything less is no reason
 ENTRIES_AT_ONCE, TERMS_AT_ONCE = 2**15, 2**21
 
 
 def explain(blend: Blend, histories: Histories, lists: Tensor) -> Tensor:
-    """By (history, rank, MOST_REASONS): item rows, the strongest first, and -1 where they run out."""
+    """By (history, rank, MAX_REASONS): item rows, the strongest first, and -1 where they run out."""
     positives, targets = histories.positives(), lists.clamp(min=0)
     reasons = []
     for start, stop in positives.chunk_bounds(max(1, min(ENTRIES_AT_ONCE, TERMS_AT_ONCE // lists.shape[1]))):
@@ -70,7 +70,7 @@ def _top_reasons(terms: Tensor, positives: Histories) -> Tensor:
 
     terms = terms * (terms > ROUNDING * max_by_history(terms, 0)[owners])
     reasons = []
-    for _ in range(MOST_REASONS):
+    for _ in range(MAX_REASONS):
         is_largest = (terms > 0) & (terms == max_by_history(terms, 0)[owners])
         best = max_by_history(torch.where(is_largest, entries, -1), -1)
         terms = terms * (entries != best[owners])

@@ -126,7 +126,7 @@ def _add_pretrained(
     if not issubclass(config.main_scorer, VectorScorer):
         raise SettingError(f"The method {config.method!r} has no vectors to start. Fit {METHODS_WITH_VECTORS}.")
     table = PretrainedTable.align(vectors, items, torch.Generator().manual_seed(config.seed))
-    width = checks.whole_number("The width of item_vectors", table.weight.shape[1], most=checks.LARGEST_DIM)
+    width = checks.whole_number("The width of item_vectors", table.weight.shape[1], most=checks.MAX_DIM)
     if config.dim not in (None, width):
         raise SettingError(f"dim is {config.dim}, but item_vectors are {width} wide. Leave dim out: it follows them.")
     if not table.weight.any():

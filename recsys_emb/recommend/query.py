@@ -24,9 +24,9 @@ from recsys_emb.io.table import Source, is_table
 from recsys_emb.io.write import write_chunks
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.data import Histories
-from recsys_emb.recommend.explain import MOST_REASONS, explain
+from recsys_emb.recommend.explain import MAX_REASONS, explain
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.rerank import LONGEST_MMR_LIST, mmr, mmr_candidate_count
+from recsys_emb.recommend.rerank import MAX_MMR_LIST, mmr, mmr_candidate_count
 
 Filter: TypeAlias = ids.Ids | Source | None  # a `str` is an ID here, never a path
 Baskets: TypeAlias = Iterable[Iterable[ids.Id]] | Mapping[Any, Iterable[ids.Id]]
@@ -107,8 +107,8 @@ class ListOptions:
         k = min(checks.list_length(k), len(model.items))
         if not 0 <= checks.finite_number("diversity", diversity) <= 1:
             raise SettingError(f"diversity must be from 0 to 1, not {diversity!r}.")
-        if diversity and k > LONGEST_MMR_LIST:
-            raise SettingError(f"With diversity, k must be at most {LONGEST_MMR_LIST:,}.")
+        if diversity and k > MAX_MMR_LIST:
+            raise SettingError(f"With diversity, k must be at most {MAX_MMR_LIST:,}.")
         return cls(k, float(diversity), checks.flag("explain", explain))
 
 
@@ -198,7 +198,7 @@ def recommend_for_histories(
     count, k, device = len(histories), options.k, model.device
     lists = TopK.blank(count, k, device)
     is_personal = torch.zeros(count, dtype=torch.int64, device=device)
-    reasons = torch.full((count if options.explain else 0, k, MOST_REASONS), -1, device=device)
+    reasons = torch.full((count if options.explain else 0, k, MAX_REASONS), -1, device=device)
     for rows, blend in _assign_blends(model, histories):
         chunk, chunk_banned = (histories, banned) if len(rows) == count else (histories.take(rows), banned.take(rows))
         top = blend.scores(chunk).top(mmr_candidate_count(k) if options.diversity else k, allowed, chunk_banned)

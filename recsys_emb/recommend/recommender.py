@@ -54,6 +54,7 @@ class Recommender(SavedStateMixin):
         distributed: Under torchrun, whether all processes share the training of the first one's model.
         **settings: A named method's own, of which those left out are searched. `als` has `penalty`, `confidence` and
             `epochs`; `two-tower` and `sequence` have `epochs`, `learning_rate` and `loss`; `neighbours` has `penalty`.
+
     Raises:
         SettingError: An argument cannot be used, or the method has no such setting.
 
@@ -107,8 +108,10 @@ class Recommender(SavedStateMixin):
             freeze: Whether those stand still: True, False, or for a number of epochs. `auto` leaves it to the search.
             checkpoint: A folder in which training keeps its latest epoch, so that the same fit can resume.
             **columns: The keywords of `read_interactions`, such as `user="customer"`.
+
         Returns:
             Itself.
+
         Raises:
             DataError: A table is malformed, ambiguous or empty.
             FileError: A file cannot be opened.
@@ -147,8 +150,10 @@ class Recommender(SavedStateMixin):
             data: Rows in the columns of the fit. IDs may be new. Timed rows that the model has already are skipped.
             items, users: Tables that add rows to the fit's, or change theirs.
             **columns: The keywords of `read_interactions`, where this file differs from the fit's.
+
         Returns:
             Itself.
+
         Raises:
             DataError: The rows are malformed, or lack a column that the fit had.
             SettingError: Nothing is given, or something is that the model was fitted without.
@@ -171,6 +176,7 @@ class Recommender(SavedStateMixin):
 
         Args:
             users: One ID, many, or a table or `pathlib.Path` that lists them. An unknown one gets a warning.
+
         Returns:
             Itself.
 
@@ -210,9 +216,11 @@ class Recommender(SavedStateMixin):
             diversity: From 0 to 1, how hard to re-rank against near-duplicates.
             explain: Whether to add `because`: up to three items of the history, those that did most for the score.
             unknown: An unknown user gets `popular` items or, under `raise`, an error.
+
         Returns:
             The columns `user_id`, `item_id`, `rank` (from 1), `score`, `source` (`personal` or `popular`) and any
             `name`. Scores compare within one user only.
+
         Raises:
             UnknownIdError: A user is unknown, under `unknown="raise"`.
             SettingError: An argument cannot be used.
@@ -235,6 +243,7 @@ class Recommender(SavedStateMixin):
 
         Args:
             users, k, **options: As for `recommend`, whose errors it raises.
+
         Returns:
             DataFrames, each with the lists of a few thousand users.
 
@@ -260,8 +269,10 @@ class Recommender(SavedStateMixin):
                 process writes a Parquet part for its share of the users.
             users, k, **options: As for `recommend`.
             raw: Unless it is True, text in a `.csv` that a spreadsheet would run as a formula gets an apostrophe.
+
         Returns:
             The number of rows from each `source`.
+
         Raises:
             FileError: The file cannot be written.
 
@@ -294,6 +305,7 @@ class Recommender(SavedStateMixin):
         Args:
             items: The basket, oldest item first. Unknown ones are ignored.
             k, only, exclude, diversity, explain: As for `recommend`, but `exclude` takes no pairs.
+
         Returns:
             The columns of `recommend`, less `user_id`.
 
@@ -322,8 +334,10 @@ class Recommender(SavedStateMixin):
         Args:
             baskets: A list, dict or Series of lists of items.
             k, only, exclude, diversity, explain: As for `recommend_for`.
+
         Returns:
             The column `basket`, with their positions or keys, and then those of `recommend_for`.
+
         Raises:
             DataError: A basket is not a list of items.
 
@@ -347,8 +361,10 @@ class Recommender(SavedStateMixin):
         Args:
             items: One ID or many.
             k, only, exclude: As for `recommend_for`.
+
         Returns:
             The columns `item_id`, `similar_id`, `rank`, `score` and any `name` of the similar item.
+
         Raises:
             UnknownIdError: An item is unknown.
             SettingError: The method is `popular`.
@@ -366,8 +382,10 @@ class Recommender(SavedStateMixin):
         Args:
             users: One ID or many.
             k: The length of a list.
+
         Returns:
             The columns `user_id`, `similar_id`, `rank` and `score`.
+
         Raises:
             UnknownIdError: A user is unknown.
             SettingError: The method has no vectors.
@@ -383,8 +401,10 @@ class Recommender(SavedStateMixin):
 
         Args:
             pairs: A table or path with a user and an item column. An unknown user is scored by popularity.
+
         Returns:
             One score for each row.
+
         Raises:
             UnknownIdError: An item is unknown.
 
@@ -421,6 +441,7 @@ class Recommender(SavedStateMixin):
 
         Returns:
             One row for each user, indexed by ID.
+
         Raises:
             SettingError: The method has no vectors.
 
@@ -436,6 +457,7 @@ class Recommender(SavedStateMixin):
 
         Returns:
             One row for each item, indexed by ID.
+
         Raises:
             SettingError: The method has no vectors.
 
@@ -452,6 +474,7 @@ class Recommender(SavedStateMixin):
         Args:
             folder: It is made if need be.
             raw: Unless it is True, text in a TSV file that a spreadsheet would run as a formula gets an apostrophe.
+
         Raises:
             SettingError: The method has no vectors.
             FileError: A file cannot be written.
@@ -485,6 +508,7 @@ class Recommender(SavedStateMixin):
 
         Args:
             path: It is replaced only once the new file is whole.
+
         Raises:
             FileError: The file cannot be written.
             SettingError: The path is that of a file of data, such as a `.csv`.
@@ -512,8 +536,10 @@ class Recommender(SavedStateMixin):
         Args:
             path: The model file, of this release or an earlier one.
             device, progress, distributed: As for `Recommender`.
+
         Returns:
             The fitted model.
+
         Raises:
             FileError: The file cannot be opened.
             ModelFileError: It is damaged, of another kind, or from a newer release.

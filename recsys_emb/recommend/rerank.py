@@ -5,13 +5,13 @@ from torch import Tensor
 
 from recsys_emb.core.ranking import TopK
 
-FEWEST_CANDIDATES, LONGEST_MMR_LIST = 100, 1000
+MIN_CANDIDATES, MAX_MMR_LIST = 100, 1000
 COSINE_POWER = 3  # so that near-duplicates weigh far more than items that are merely related
 NUMBERS_AT_ONCE = 2**22
 
 
 def mmr_candidate_count(k: int) -> int:
-    return max(FEWEST_CANDIDATES, 3 * k)
+    return max(MIN_CANDIDATES, 3 * k)
 
 
 def mmr(candidates: TopK, unit_vectors: Tensor, k: int, diversity: float) -> TopK:

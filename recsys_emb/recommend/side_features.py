@@ -29,7 +29,7 @@ from recsys_emb.io.side_tables import SideTable, read_side_table
 from recsys_emb.io.table import Source
 
 # Screening asks whether a column predicts the interactions' singular vectors, by cross-validated ridge regression.
-SVD_RANK, RIDGE_PENALTY, RIDGE_STEPS, FOLDS, MOST_ROWS = 32, 2.0, 6, 4, 20_000
+SVD_RANK, RIDGE_PENALTY, RIDGE_STEPS, FOLDS, MAX_ROWS = 32, 2.0, 6, 4, 20_000
 SCALES = (1.0, 0.35, 0.12)  # that a column may get
 STANDARD_ERRORS, STANDARD_ERRORS_OF_ONE = 3.0, 5.0  # that its gain must reach: over all targets, or for the best one
 
@@ -247,7 +247,7 @@ def column_scales(columns: Sequence[ColumnBags], targets: Tensor, counts: Tensor
     It is 0 if that is no better than luck. Only rows that have `counts` of events are used.
     """
     rows = counts.nonzero()[:, 0]
-    rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[:MOST_ROWS]]
+    rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[:MAX_ROWS]]
     centred = targets[rows] - targets[rows].mean(0)
     return [_best_scale(column.bags.to(rows.device).take(rows), column.width, centred) for column in columns]
 

@@ -12,7 +12,7 @@ from recsys_emb.markup import Displayed, render
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.scorers import SCORERS
-from recsys_emb.recommend.search.validation import FEWEST_USERS, HOLDOUT
+from recsys_emb.recommend.search.validation import HOLDOUT, MIN_USERS
 from recsys_emb.recommend.side_features import tables_in_words
 
 Facts = dict[str, Any]
@@ -99,7 +99,7 @@ class ModelSummary(Displayed):
             yield f"  NDCG@{validation['k']} over {format_count(validation['users'], 'user')}: {scores}"
         elif self._searched:
             yield (
-                f"Validation: there is too little data to hold any out (it takes {FEWEST_USERS} users with "
+                f"Validation: there is too little data to hold any out (it takes {MIN_USERS} users with "
                 "something to find), so the settings are fixed ones"
             )
 

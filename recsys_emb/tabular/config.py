@@ -49,8 +49,8 @@ class TableConfig:
             dims = {find_column(column, names, "dim"): dim for column, dim in default_dim.items()}
             default_dim = "auto"
         categorical = _categorical_columns(frame, parameters["columns"], {*vectors, *dims})
-        default_dim = whole_number_or_auto("dim", default_dim, checks.LARGEST_DIM)
-        dims = {name: whole_number_or_auto("dim", dim, checks.LARGEST_DIM) for name, dim in dims.items()}
+        default_dim = whole_number_or_auto("dim", default_dim, checks.MAX_DIM)
+        dims = {name: whole_number_or_auto("dim", dim, checks.MAX_DIM) for name, dim in dims.items()}
         return cls(
             {name: dims.get(name, None if name in vectors else default_dim) for name in names if name in categorical},
             vectors,

@@ -22,7 +22,7 @@ from recsys_emb.validation.splits import stratified_folds
 
 # With a target.
 MEMBERS = 5  # of the ensemble; each holds out one fold
-MOST_EPOCHS = 40
+MAX_EPOCHS = 40
 NEGLIGIBLE_LOSS = 1e-3
 MIN_GAIN = 5e-4  # an epoch is worth its time if it saves this share of the held-out loss
 MIN_GAIN_ROWS = 10_000  # an epoch of more rows than this takes longer, and must save more
@@ -31,7 +31,7 @@ PATIENCE_STEPS = 80
 # Without a target.
 UNSUPERVISED_BATCH_SIZE = 256
 UNSUPERVISED_STEPS = 1000
-MOST_UNSUPERVISED_EPOCHS = 100
+MAX_UNSUPERVISED_EPOCHS = 100
 UNSUPERVISED_INIT_STD = 0.02  # all-zero rows would have no gradient
 PREDICTED_TERMS = 5  # how many of a number's terms the row's values must predict
 
@@ -86,7 +86,7 @@ def train_supervised(
     )
     trainer.fit(
         batches,
-        epochs=config.epochs or MOST_EPOCHS,
+        epochs=config.epochs or MAX_EPOCHS,
         validate=None if config.epochs else validate,
         patience=max(2, PATIENCE_STEPS * batch_size // table.size),
     )
@@ -115,7 +115,7 @@ def train_unsupervised(schema: Schema, table: EncodedTable, config: TableConfig)
             tower.get_submodule("gates").requires_grad_(False)
     table = move(table, config.device)
     batch_count = math.ceil(table.size / UNSUPERVISED_BATCH_SIZE)
-    epochs = config.epochs or min(math.ceil(UNSUPERVISED_STEPS / batch_count), MOST_UNSUPERVISED_EPOCHS)
+    epochs = config.epochs or min(math.ceil(UNSUPERVISED_STEPS / batch_count), MAX_UNSUPERVISED_EPOCHS)
     trainer = Trainer(
         model,
         learning_rate=0.1,

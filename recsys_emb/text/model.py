@@ -52,7 +52,7 @@ class TextConfig:
             freeze = 1 if text_count < FEW_TEXTS else False
         return cls(
             checks.one_of("tower", parameters["tower"], TOWERS),
-            whole_number_or_auto("dim", parameters["dim"], checks.LARGEST_DIM),
+            whole_number_or_auto("dim", parameters["dim"], checks.MAX_DIM),
             vectors,
             checks.freeze_setting(freeze),
             check_tokenizer(parameters["tokenizer"]),

@@ -17,7 +17,7 @@ from recsys_emb.text.fields import EncodedTexts, apply_in_batches, make_batch, s
 from recsys_emb.text.network import TextNetwork
 from recsys_emb.validation.splits import stratified_folds
 
-MOST_EPOCHS = 40
+MAX_EPOCHS = 40
 MIN_FOLD_SIZE = 10  # with smaller folds, no text is held out
 MAX_VALIDATION_ENTRIES = 10_000_000  # n-grams or tokens, over all folds: long texts get fewer folds
 FINE_TUNE_FACTOR = 0.5
@@ -72,7 +72,7 @@ class TextTrainer:
             epochs, calibration, history = self._cross_validate(folds)
         subsets = [torch.arange(len(self.labels))]
         trainer, batches = self._make_trainer(subsets)
-        (network,) = trainer.fit(batches, epochs=epochs or MOST_EPOCHS).model.children()
+        (network,) = trainer.fit(batches, epochs=epochs or MAX_EPOCHS).model.children()
         assert isinstance(network, TextNetwork)
         if calibration is not None:
             network.head.weight.detach().mul_(calibration.scale)
@@ -107,7 +107,7 @@ class TextTrainer:
         def validate(networks: nn.Module) -> float:
             return -round(calibrate(networks).loss, 3)  # rounded, to stop once the gains are too small to matter
 
-        trainer.fit(batches, epochs=MOST_EPOCHS, validate=validate, patience=2)
+        trainer.fit(batches, epochs=MAX_EPOCHS, validate=validate, patience=2)
         losses = [-record["score"] for record in trainer.history]
         return 1 + int(np.argmin(losses)), calibrate(trainer.model), self._history(trainer, subsets, losses)
 

@@ -21,8 +21,8 @@ PEOPLE = pd.DataFrame(
 @pytest.fixture
 def run(command, monkeypatch):
     """Runs `embed` in a folder that holds people.csv."""
-    monkeypatch.setattr(training, "MOST_EPOCHS", 2)
-    monkeypatch.setattr(training, "MOST_UNSUPERVISED_EPOCHS", 2)
+    monkeypatch.setattr(training, "MAX_EPOCHS", 2)
+    monkeypatch.setattr(training, "MAX_UNSUPERVISED_EPOCHS", 2)
     PEOPLE.to_csv("people.csv", index=False)
     return lambda line, status=0: command(f"embed {line}", status)
 

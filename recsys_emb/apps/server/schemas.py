@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
-from recsys_emb.io.limits import LONGEST_ID
+from recsys_emb.io.limits import MAX_ID_LENGTH
 
 # One request must not keep the others waiting for seconds.
 MAX_K, MAX_EXPLAINED_K = 1000, 100
@@ -21,7 +21,7 @@ def _id_to_text(value: object) -> str:
     return value
 
 
-Id = Annotated[str, Field(max_length=LONGEST_ID), BeforeValidator(_id_to_text, json_schema_input_type=str | int)]
+Id = Annotated[str, Field(max_length=MAX_ID_LENGTH), BeforeValidator(_id_to_text, json_schema_input_type=str | int)]
 
 
 class BaseRequest(BaseModel):

@@ -21,8 +21,8 @@ from recsys_emb.display import progress_bar
 from recsys_emb.features.column_bags import ColumnBags, concat_columns
 from recsys_emb.recommend.data import DAY
 
-FEWEST_SWEEPS, MOST_SWEEPS = 60, 200
-MOST_SWEEPS_UP_TO = 200_000  # ratings
+MIN_SWEEPS, MAX_SWEEPS = 60, 200
+MAX_SWEEPS_UP_TO = 200_000  # ratings
 BLOCKS = 4  # of sweeps after the burn-in, each of which is averaged and kept
 RIDGE_STEPS = 5  # of conjugate gradients; each sweep goes on from the last one's solution
 PREDICT_CHUNK_PAIRS = 2**16
@@ -317,7 +317,7 @@ def _sweep_count(entities: Mapping[str, Entities]) -> int:
     """Large data gets fewer sweeps, since its posterior is narrow and a sweep is costly."""
     feature_entries = sum(len(column.bags.indices) for role in entities for column in entities[role].columns)
     size = len(entities["user"].rows) + feature_entries / 8
-    return int(np.clip(MOST_SWEEPS * (MOST_SWEEPS_UP_TO / size) ** 0.5, FEWEST_SWEEPS, MOST_SWEEPS))
+    return int(np.clip(MAX_SWEEPS * (MAX_SWEEPS_UP_TO / size) ** 0.5, MIN_SWEEPS, MAX_SWEEPS))
 
 
 def _concat_blocks(tables: list[Tensor]) -> Tensor:

@@ -28,7 +28,7 @@ from recsys_emb.recommend.side_features import SideFeatures, StoredFeatures, col
 
 SMALL_DIM, LARGE_DIM = 15, 31  # with its bias, such a row fills whole vector registers
 LARGE_FROM = 500_000  # pairs
-LARGEST_DIM = 256
+MAX_DIM = 256
 TABLE_COPIES = 3  # a fit holds a draw, its conditional mean, and the average of those
 _KIND = "RatingModel"  # in the model file
 
@@ -58,7 +58,7 @@ class RatingModel(SavedStateMixin):
         device: str | torch.device = "auto",
         progress: bool | None = None,
     ) -> None:
-        self._dim = None if dim is None else checks.whole_number("dim", dim, most=LARGEST_DIM)
+        self._dim = None if dim is None else checks.whole_number("dim", dim, most=MAX_DIM)
         self._seed = checks.seed_number(seed)
         self._device = resolve_device(device)
         self._progress = progress
@@ -80,8 +80,10 @@ class RatingModel(SavedStateMixin):
             data: A path, a DataFrame or `Interactions`.
             items, users: Tables of features, with a row for each ID.
             **columns: The keywords of `read_interactions`.
+
         Returns:
             This model.
+
         Raises:
             DataError: The data has no ratings, or a table matches none of its IDs.
 
@@ -103,8 +105,10 @@ class RatingModel(SavedStateMixin):
         Args:
             pairs: A table of users, items and perhaps times.
             time_format: The format of its times, if not that of the fit.
+
         Returns:
             A rating for each row, within the range of the fitted ratings.
+
         Raises:
             DataError: The table does not hold (user, item) pairs.
 
@@ -137,6 +141,7 @@ class RatingModel(SavedStateMixin):
 
         Args:
             path: The file to write or replace.
+
         Raises:
             FileError: It cannot be written.
 
@@ -155,8 +160,10 @@ class RatingModel(SavedStateMixin):
         Args:
             path: The model file.
             device: Where the model is to run.
+
         Returns:
             The fitted model.
+
         Raises:
             ModelFileError: The file is damaged, or holds another kind of model.
 

@@ -20,9 +20,9 @@ Tensors = Mapping[str, Tensor]
 SearchSpace = Mapping[str, Sequence[Any]]  # for each setting, the values worth trying, in order
 Shapes = dict[str, tuple[int | None, ...]]  # None stands for any size
 
-LARGEST_SPARSE_TABLE, SHORTEST_SPARSE_ROW = 2**24, 50  # weights
+MAX_SPARSE_WEIGHTS, MIN_SPARSE_ROW = 2**24, 50  # weights
 # Limits on what a model file may claim:
-LARGEST_SIZE_SETTING = 2**16
+MAX_SIZE_SETTING = 2**16
 SPARE_FEATURES = 2**20  # that may be numbered, beyond those that occur
 
 
@@ -102,7 +102,7 @@ class Scorer(ABC):
         """Raise unless what was loaded fits together. Kernels check no bounds, and a checksum can be forged."""
         what, shapes = f"the tables of {self.name}", self.tensor_shapes()
         for size in map(self.settings.get, self.size_settings):
-            require_valid(isinstance(size, int) and 0 <= size <= LARGEST_SIZE_SETTING, what)
+            require_valid(isinstance(size, int) and 0 <= size <= MAX_SIZE_SETTING, what)
         for name, tensor in self.tensors.items():
             sizes = zip(shapes.get(name, (self.item_count,)), tensor.shape, strict=True)
             require_valid(all(wanted in (None, size) for wanted, size in sizes), what)
@@ -214,7 +214,7 @@ def pad_rows(table: Tensor, row_count: int) -> Tensor:
 
 def affordable_row_length(wanted: int, item_count: int) -> int:
     """Less than is `wanted` where a sparse table of such rows would be too large."""
-    return min(wanted, max(SHORTEST_SPARSE_ROW, LARGEST_SPARSE_TABLE // item_count))
+    return min(wanted, max(MIN_SPARSE_ROW, MAX_SPARSE_WEIGHTS // item_count))
 
 
 def pruned_product(bags: Bags, table: Bags, width: int, count: int) -> Bags:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 FEW_PAIRS, MANY_PAIRS = 50_000, 300_000
 NAMED_METHOD_FACTOR = 4  # a named method has the work that four costly scorers would have had
-MOST_SHARDS = 16  # of one batch. With more processes than this, their joint batch grows
-LEAST_UPDATE_WORK = 0.1
+MAX_SHARDS = 16  # of one batch. With more processes than this, their joint batch grows
+MIN_UPDATE_WORK = 0.1
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class TrainContext:
     _digest: Any = field(default_factory=hashlib.sha256)  # of all runs so far
 
     def shard_size(self, batch_size: int) -> int:
-        return math.ceil(batch_size / min(self.group.size, MOST_SHARDS))
+        return math.ceil(batch_size / min(self.group.size, MAX_SHARDS))
 
     def next_checkpoint(self, settings: object, tensors: Iterable[Tensor | None]) -> Checkpoint | None:
         """It is named after all that went into this run and those before it, so that no other fit resumes from it."""
@@ -120,4 +120,4 @@ class UpdateInfo:
     @property
     def work(self) -> float:
         """The share of a whole fit's work that the update deserves."""
-        return max(LEAST_UPDATE_WORK, self.share**0.5)
+        return max(MIN_UPDATE_WORK, self.share**0.5)

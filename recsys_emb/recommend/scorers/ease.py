@@ -25,9 +25,9 @@ from recsys_emb.recommend.scorers.base import (
 )
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
-LONGEST_HISTORY = 5000  # every two items of one meet, so the time goes by the square of its length
+MAX_HISTORY = 5000  # every two items of one meet, so the time goes by the square of its length
 ROUNDING = 1e-4  # of an item's weight for itself: anything less is no true neighbour
-FEWEST_ROWS = 200  # that an update computes again
+MIN_ROWS = 200  # that an update computes again
 OVERFULL = 1.5  # times the limit: a row that updates have made longer is computed again
 
 
@@ -77,7 +77,7 @@ class EASE(ItemToItemScorer):
     def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
         """Compute the rows of the new items, and of those whose total strength has changed most since theirs were."""
         count = context.item_count
-        budget = max(FEWEST_ROWS, int(info.work * count / 2))
+        budget = max(MIN_ROWS, int(info.work * count / 2))
         if 4 * budget >= count:
             return self.learn(histories, self.settings, context, None)
         then, now = pad_rows(self.tensors["totals"], count), _totals(histories, context)
@@ -102,7 +102,7 @@ class EASE(ItemToItemScorer):
         if set(change) == {"sharpness"}:
             return table
         svd = rank * (100 * len(histories.indices) + 20 * rank * len(histories))
-        cooccurrences = float(histories.lengths.clamp(max=LONGEST_HISTORY).square().sum())
+        cooccurrences = float(histories.lengths.clamp(max=MAX_HISTORY).square().sum())
         return 6 * table + svd + 60 * cooccurrences + self.item_count**2 * (rank / 2 + 50)
 
 
@@ -163,8 +163,8 @@ def _signed_power(weights: Tensor, power: float) -> Tensor:
 
 
 def _truncate(histories: Histories) -> Histories:
-    if (histories.lengths > LONGEST_HISTORY).any():
-        return histories.where(histories.distance_from_end < LONGEST_HISTORY)
+    if (histories.lengths > MAX_HISTORY).any():
+        return histories.where(histories.distance_from_end < MAX_HISTORY)
     return histories
 
 

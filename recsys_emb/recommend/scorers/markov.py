@@ -20,7 +20,7 @@ from recsys_emb.recommend.scorers.context import FitContext
 
 POPULARITY_POWERS = 0.5, 0.12  # of the earlier and the later item; `Reweighting` tunes them from there
 WINDOW_DECAY = 0.125  # what an item would count for, one step past the window
-LONGEST_ROW = 400
+MAX_ROW_LENGTH = 400
 CELLS_AT_ONCE = 2**19
 
 
@@ -85,5 +85,5 @@ def transitions(
         counts = (users == users[:, window, None]) & (others != others[:, window, None])
         weights.mul_(decay).mul_(events.weights[:, None]).mul_(counts)
         cells = Bags(events.offsets * len(distances), others.flatten(), weights.flatten())
-        rows.append(largest_totals(cells, item_count, affordable_row_length(LONGEST_ROW, item_count)))
+        rows.append(largest_totals(cells, item_count, affordable_row_length(MAX_ROW_LENGTH, item_count)))
     return Bags.concat(rows)

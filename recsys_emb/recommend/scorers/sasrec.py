@@ -32,7 +32,7 @@ from recsys_emb.recommend.scorers.training import (
 )
 
 ITEM_TABLE = "tower.table.weight"
-FEWEST_EPOCHS, MOST_EPOCHS = 3, 20
+MIN_EPOCHS, MAX_EPOCHS = 3, 20
 NEARLY_BEST = 0.985  # of the best validation score. A plateau hides small gains, so its last epoch is taken
 WEAKEST_EVENT = 0.1  # of the strongest event of a history
 EVENTS_AT_ONCE = 4096
@@ -55,7 +55,7 @@ class SASRec(TrainedScorer):
 
     @classmethod
     def is_affordable(cls, histories: Histories, context: FitContext) -> bool:
-        return _affordable_epochs(histories, cls.defaults(histories, {}, context), context) >= FEWEST_EPOCHS
+        return _affordable_epochs(histories, cls.defaults(histories, {}, context), context) >= MIN_EPOCHS
 
     @classmethod
     def fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None = None) -> Self:
@@ -80,7 +80,7 @@ class SASRec(TrainedScorer):
             "batch_events": min(1024, max(128, int(histories.counts.sum()) // 32)),
         }
         epochs = _affordable_epochs(histories, {**settings, **given}, context)
-        return {"epochs": min(int(context.effort.size * MOST_EPOCHS), max(FEWEST_EPOCHS, epochs)), **settings}
+        return {"epochs": min(int(context.effort.size * MAX_EPOCHS), max(MIN_EPOCHS, epochs)), **settings}
 
     @classmethod
     def learn(cls, histories: Histories, settings: Settings, context: FitContext, start: Scorer | None) -> Tensors:

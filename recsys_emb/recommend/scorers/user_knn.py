@@ -13,7 +13,7 @@ from recsys_emb.recommend.data import Histories
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, SparseScorer, Tensors, pruned_product
 from recsys_emb.recommend.scorers.context import FitContext
 
-LARGEST_QUERY = 300_000  # additions
+MAX_QUERY_WORK = 300_000  # additions
 
 
 class UserKNN(SparseScorer):
@@ -29,7 +29,7 @@ class UserKNN(SparseScorer):
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:
         """A query meets every user, and again for each item that they share."""
-        return len(histories) + float(histories.indices.bincount().square().sum()) / len(histories) <= LARGEST_QUERY
+        return len(histories) + float(histories.indices.bincount().square().sum()) / len(histories) <= MAX_QUERY_WORK
 
     @classmethod
     def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:

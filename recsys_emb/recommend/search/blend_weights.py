@@ -16,7 +16,7 @@ Components = dict[str, BlendComponent]  # by the scorer's name
 
 SHARES = 20
 RESAMPLES = 50
-LEAST_WEIGHT = 0.04
+MIN_WEIGHT = 0.04
 SMALL_WEIGHTS = (0.005, 0.01, 0.02, 0.035)  # for a concentrated scorer
 RETUNING_WORK = 0.1  # of the usual, which leaves only the settings that are cheap to change
 
@@ -73,7 +73,7 @@ def select_weights(
     blends, results = map(np.stack, zip(*tried, strict=True))
     winners = blends[bootstrap_winners(results, seed)]
     weights = (winners / winners.sum(1, keepdims=True)).mean(0)
-    weights[1:] *= weights[1:] >= LEAST_WEIGHT
+    weights[1:] *= weights[1:] >= MIN_WEIGHT
     for position, name in enumerate(scores):
         if name in concentrated and not weights[position]:
             options = [weights + small * one_share[position] for small in SMALL_WEIGHTS]

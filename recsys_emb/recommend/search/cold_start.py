@@ -24,7 +24,7 @@ from recsys_emb.validation.metrics import ndcg
 
 CONTENT = ContentBased.name  # the other scorer that knows features is the one with `FeatureTowers`
 HELD_ITEMS, HELD_USERS = 0.2, 0.3
-FEWEST_USERS = 10  # to tune anything on
+MIN_USERS = 10  # to tune anything on
 ITEM_PENALTIES = (24.0, 6.0, FEATURE_PENALTY, 0.4, 0.1)
 USER_PENALTIES = (*reversed(ITEM_PENALTIES), 100.0, 400.0)
 PSEUDO_COUNTS = (0, 1, 3, 10, 30)  # the events that a warm row's features may count for
@@ -157,7 +157,7 @@ class ColdItemTuner:
         self._cold_only = warm.with_validation(
             self._mixed.validation.keep_items(self._is_cold & warm.validation.allowed)
         )
-        self._has_enough_users = len(self._cold_only.validation.users) >= FEWEST_USERS
+        self._has_enough_users = len(self._cold_only.validation.users) >= MIN_USERS
         self._is_informative = warm.context.item_features.informative
 
     def tune_penalty(self, components: Components) -> Settings:

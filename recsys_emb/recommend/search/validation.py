@@ -20,7 +20,7 @@ from recsys_emb.validation import splits
 from recsys_emb.validation.metrics import PairSet, ndcg
 
 HOLDOUT = 0.15
-FEWEST_USERS = 50
+MIN_USERS = 50
 K = 20
 CANDIDATES_PER_SCORER = 40
 
@@ -53,7 +53,7 @@ class ValidationSet:
         seen = train.histories(Feedback()).to(device)
         users = ((relevant.lengths > 0) & (seen.positives().lengths > 0)).nonzero()[:, 0]
         users = users[np.random.default_rng(context.seed).permutation(len(users))[: context.effort.users]]
-        if len(users) < FEWEST_USERS:
+        if len(users) < MIN_USERS:
             return None
         banned = Bags.empty(len(users), device) if config.repeats else seen.take(users)
         allowed = torch.arange(log.item_count, device=device) >= RESERVED

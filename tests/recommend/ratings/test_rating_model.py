@@ -31,8 +31,8 @@ def pairs(users, items, each):
 @pytest.fixture
 def few_sweeps(monkeypatch):
     """For the tests in which accuracy is not the subject."""
-    monkeypatch.setattr(bpmf, "FEWEST_SWEEPS", 15)
-    monkeypatch.setattr(bpmf, "MOST_SWEEPS", 15)
+    monkeypatch.setattr(bpmf, "MIN_SWEEPS", 15)
+    monkeypatch.setattr(bpmf, "MAX_SWEEPS", 15)
 
 
 @pytest.fixture(scope="module")

@@ -146,7 +146,7 @@ def test_every_method_gives_the_cpus_answers_on_a_simulated_gpu():
 
 
 def test_neighbours_learns_from_only_the_end_of_a_very_long_history(clubs, monkeypatch):
-    monkeypatch.setattr(ease, "LONGEST_HISTORY", 10)
+    monkeypatch.setattr(ease, "MAX_HISTORY", 10)
     everything = pd.DataFrame({"user_id": 999, "item_id": range(40)})
     whole, cut = (
         Recommender("neighbours", penalty=10).fit(pd.concat([clubs, rows])) for rows in (everything, everything[30:])

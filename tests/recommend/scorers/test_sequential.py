@@ -207,7 +207,7 @@ def test_auto_tries_the_transformer_where_order_matters_and_the_cost_fits(walks,
     assert {"follows", "sequence"} <= set(facts["validation"]["ndcg"])
     assert sum(scorer["weight"] for name, scorer in facts["parts"].items() if name in ("follows", "sequence")) > 0.5
     assert tried(Recommender(dim=16, effort="quick").fit(walks)) & {"follows", "sequence"} == {"follows"}
-    monkeypatch.setattr("recsys_emb.recommend.scorers.sasrec.FEWEST_EPOCHS", 10**6)
+    monkeypatch.setattr("recsys_emb.recommend.scorers.sasrec.MIN_EPOCHS", 10**6)
     assert "sequence" not in tried(Recommender(dim=16).fit(walks))
 
 
