@@ -10,10 +10,10 @@ import fsspec.utils
 from recsys_emb import memory
 from recsys_emb.errors import DataError
 
-MAX_LINE_BYTES = 2**20  # bytes
+MAX_LINE_BYTES = 2**20
 MAX_ID_LENGTH = 4096  # characters
 MAX_NUMBER = 1e20  # of a rating or an amount
-MAX_FILE_BYTES = 8 * 10**9  # bytes, unpacked
+MAX_FILE_BYTES = 8 * 10**9  # unpacked
 MAX_COMPRESSION_RATIO = 200  # real tables pack by 3 to 30
 ANY_RATIO_BYTES = 2**26  # up to this unpacked size, any compression ratio is accepted
 MAX_COLUMNS = 16_384  # of any table, as of a spreadsheet
