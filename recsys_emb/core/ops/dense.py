@@ -35,9 +35,13 @@ def use_tiles(queries: Tensor) -> bool:
 
 def pack_panels(table: Tensor) -> Tensor:
     """Lay a table out for the tiled kernel, by (panel, dimension, lane): LANES rows side by side, padded with zeros."""
-    padded = torch.nn.functional.pad(table, (0, 0, 0, -len(table) % LANES))
-    panels = padded.reshape(-1, LANES, table.shape[1]).transpose(1, 2)
-    return jit.empty(*panels.shape).copy_(panels)
+    count, dim = table.shape
+    full, rest = divmod(count, LANES)
+    panels = jit.empty(math.ceil(count / LANES), dim, LANES)
+    # In two steps, since padding the table first would copy it once more.
+    panels[:full] = table[: full * LANES].reshape(full, LANES, dim).transpose(1, 2)
+    panels[full:] = torch.nn.functional.pad(table[full * LANES :].T, (0, LANES - rest))
+    return panels
 
 
 def tiled_product(queries: Tensor, panels: Tensor, out: Tensor) -> None:
