@@ -122,7 +122,7 @@ def plot_map(
     points = _select_points(vectors, keys, MAP_POINTS, MAX_MAP_KEYS)
     count = min(checks.whole_number("labels", labels, least=0), MAX_MAP_LABELS)
     plane = project_2d(points.vectors, method)
-    ax = _get_axes(ax, (8, 6))
+    ax = _get_axes(ax, (12, 9))
     size = np.clip(4000 / len(plane), 12, 36)
     ax.scatter(plane[:, 0], plane[:, 1], size, "C0", alpha=0.35, linewidths=0)
     ax.scatter(plane[:count, 0], plane[:count, 1], size, "C0", linewidths=0)
