@@ -1,6 +1,8 @@
 """Tables whose columns have types, as pandas DataFrames: Polars, Arrow, sparse matrices, Parquet and JSON Lines."""
 
 import json
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import pyarrow.parquet
 from recsys_emb.errors import DataError
 from recsys_emb.io.limits import check_memory, check_size, check_width
 
+_LINES_PER_BATCH = 2**14
 # Left to itself, Arrow turns a column of long integers with one gap into rounded floats.
 _WITH_GAPS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
@@ -67,19 +70,30 @@ def read_json_lines(path: Path, text: str) -> pd.DataFrame:
     lines = text.split("\n")
     numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
     columns: dict[str, list[object]] = {}
-    for row, number in enumerate(numbers):
-        record = _parse_record(path, number, lines[number - 1])
-        if new_keys := [key for key in record if key not in columns]:
-            check_width(path, len(columns) + len(new_keys))
-            check_memory(path, 16 * (len(columns) + len(new_keys)) * len(numbers))
-            columns |= {key: [None] * len(numbers) for key in new_keys}
-        for key, value in record.items():
-            columns[key][row] = value
+    for start in range(0, len(numbers), _LINES_PER_BATCH):
+        batch = {number: lines[number - 1] for number in numbers[start : start + _LINES_PER_BATCH]}
+        records = _parse_batch(path, batch)
+        keys = dict.fromkeys(chain(columns, *records))
+        check_width(path, len(keys))
+        check_memory(path, 16 * len(keys) * (len(numbers) - start))
+        for key in keys:
+            if key not in columns:
+                columns[key] = [None] * start
+            columns[key] += [record.get(key) for record in records]
     try:
         typed = {key: _infer_type(values) for key, values in columns.items()}
         return pd.DataFrame(typed, range(len(numbers))).set_axis(numbers)
     except UnicodeError as error:
         raise DataError(f"{path} has an escape that is half of a character ({error}). Mend it.") from None
+
+
+def _parse_batch(path: Path, lines: dict[int, str]) -> list[dict[str, object]]:
+    """Parse numbered lines as one array, which is far faster. Only a fault is looked for line by line."""
+    with suppress(ValueError, RecursionError):
+        records: list[dict[str, object]] = json.loads("[" + ",\n".join(lines.values()) + "]")
+        if len(records) == len(lines) and set(map(type, records)) == {dict}:
+            return records
+    return [_parse_record(path, number, line) for number, line in lines.items()]
 
 
 def _parse_record(path: Path, number: int, line: str) -> dict[str, object]:

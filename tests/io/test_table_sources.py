@@ -18,6 +18,7 @@ import scipy.sparse
 import xlsxwriter
 
 from recsys_emb import DataError, Recommender, evaluate, ranking_metrics, read_interactions
+from recsys_emb.io import frames
 
 UUID = "550E8400-E29B-41D4-A716-446655440000"
 TIMES = pd.to_datetime(["2024-03-04 08:26", "2024-03-05 00:00"])
@@ -105,6 +106,13 @@ def test_a_column_that_pandas_cannot_hold_is_refused():
 def test_json_lines_may_mix_types(write):
     lines = f'{{"user": {2**60 + 1}, "item": 7, "x": 1}}\n{{"user": 2.0, "item": "007", "x": [1]}}\n'
     assert contents(write(lines, "a.jsonl")) == [[2**60 + 1, "7"], [2, "007"]]
+
+
+def test_a_key_that_first_comes_in_a_later_batch_of_json_lines_stays_with_its_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(frames, "_LINES_PER_BATCH", 2)
+    table = frames.read_json_lines(tmp_path, '{"a": 1}\n{"a": 2}\n\n{"a": 3}\n{"b": "x", "a": 4}\n{"a": 5}')
+    assert table.a.to_dict() == {1: 1, 2: 2, 4: 3, 5: 4, 6: 5}
+    assert table.b.dropna().to_dict() == {5: "x"}
 
 
 @pytest.mark.parametrize(
