@@ -1,7 +1,7 @@
 """Dense scores for a batch of queries, and the best k columns of each row of scores.
 
 torch's own product serves a few queries, and any GPU. For a large batch on the CPU, a tiled kernel pays in two ways.
-Fused with the top-k, it writes no score to memory. And it is up to twice as fast as torch's on AMD processors.
+Fused with the top-k, it writes no score to memory. And on AMD processors it is faster than torch's even alone.
 `benchmarks/speed.py product` measures both.
 """
 
