@@ -44,7 +44,7 @@ class Estimator(SavedStateMixin, BaseEstimator, Generic[ModelT]):  # type: ignor
         Raises:
             NotFittedError: Before `fit`.
             FileError: If the file cannot be written.
-            SettingError: If a text classifier's tokenizer is a function. Use joblib for that.
+            SettingError: If the file exists and is not a model, or a tokenizer is a function, which only joblib keeps.
 
         >>> import tempfile
         >>> from recsys_emb import TextClassifier
@@ -68,6 +68,7 @@ class Estimator(SavedStateMixin, BaseEstimator, Generic[ModelT]):  # type: ignor
 
         Raises:
             ModelFileError: If the file is damaged, of another kind, or from a newer release.
+            FileError: If it cannot be opened.
 
         >>> import tempfile
         >>> from recsys_emb import TextClassifier
@@ -137,8 +138,11 @@ def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if kind not in ("string", "integer", "floating", "boolean", "empty"):
         raise DataError(f"Labels must all be strings, numbers or booleans, and these are {kind}. Convert them to str.")
     labels = labels if kind == "string" else np.array(labels.tolist())
-    with np.errstate(invalid="ignore"):  # it casts an infinity before it refuses it
-        check_classification_targets(labels)
+    try:
+        with np.errstate(invalid="ignore"):  # it casts an infinity before it refuses it
+            check_classification_targets(labels)
+    except ValueError as error:
+        raise DataError(" ".join(str(error).split())) from None
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise DataError(f"It takes two classes or more, and the labels hold at most one class: {classes.tolist()}.")

@@ -12,14 +12,14 @@ SURELY_FREE = 2**26  # bytes; it is not worth asking about fewer
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def require(size: float, work: str, remedy: str, free: float | None = None) -> None:
-    """Raise `TooLargeError` if the `work` needs more bytes (`size`) than are `free`, by default `available()`."""
+def require(size: float, task: str, remedy: str, free: float | None = None) -> None:
+    """Raise `TooLargeError` if the `task` needs more bytes (`size`) than are `free`, by default `available()`."""
     if size <= SURELY_FREE:
         return
     free = available() if free is None else free
     if size > free:
         raise TooLargeError(
-            f"{work} needs at least {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {remedy}"
+            f"{task} needs at least {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {remedy}"
         )
 
 

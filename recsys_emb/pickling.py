@@ -129,6 +129,9 @@ OLD_CLASSES = {
     "recsys_emb.text.word_vectors": ("WordVectors",),
 }
 
+# The first missing module that a pickle of a `Recommender` or a `RatingModel` names.
+_NOT_CONVERTED = ("recsys_emb.recommend.options", "recsys_emb.recommend.ratings.rating_model")
+
 
 class OldClassImporter:
     """An import hook that lets pickle find each of `OLD_CLASSES`, whether or not its module still exists.
@@ -137,6 +140,8 @@ class OldClassImporter:
     """
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name in _NOT_CONVERTED:
+            raise ModelFileError("This pickle is from release 0.1.0. Open it there, call save, and load that file.")
         if name not in OLD_CLASSES:
             return None
         spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)

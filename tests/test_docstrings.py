@@ -9,7 +9,7 @@ import recsys_emb
 import recsys_emb.core
 
 RETURNED_ONLY = ("Evaluation", "RatingEvaluation", "Interactions")  # users never build these
-INTERNAL = re.compile(r"_.*|set_\w+_request|extra_repr|reset_parameters|without|set_freeze|\w+_in_words")
+INTERNAL = re.compile(r"_.*|set_\w+_request|extra_repr|reset_parameters|without|set_freeze|describe_(gain|test)")
 
 
 def public_calls():
@@ -38,7 +38,13 @@ def test_a_public_call_documents_its_parameters_and_result_with_an_example(name)
     parameters = [each for each in signature.parameters.values() if each.name != "self" and each.name[0] != "_"]
     documented = re.findall(r"\w+", " ".join(re.findall(r"(?m)^    ([\w*, ]+): ", text)))
     assert [each.name for each in parameters if each.name not in documented] == []
-    assert "Returns:" in text or inspect.isclass(call) or signature.return_annotation is None
+    assert "Returns:" in text or inspect.isclass(call) or signature.return_annotation in (None, "None")
     assert ">>> " in text
     annotations = [signature.return_annotation, *(each.annotation for each in parameters)]
     assert [each for each in annotations if re.fullmatch(r"(typing\.)?Any( \| None)?", str(each))] == []
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_signature_is_short_enough_to_read(name):
+    """`help()` spells out every type alias, unless the module postpones its annotations."""
+    assert len(str(inspect.signature(CALLS[name]))) < 600

@@ -1,5 +1,7 @@
 """Heat maps, maps and training curves. matplotlib is an extra, so it is imported only once something is drawn."""
 
+from __future__ import annotations
+
 import logging
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -50,7 +52,7 @@ LEGEND = {"loss": "training", "held_out_loss": "held out"}
 logging.getLogger("adjustText").setLevel(logging.ERROR)  # it warns at every step of a label wider than the axes
 
 
-def plot_cosines(vectors: Recommender | KeyedVectors, keys: Ids | None = None, *, ax: "Axes | None" = None) -> "Axes":
+def plot_cosines(vectors: Recommender | KeyedVectors, keys: Ids | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw a heat map of the cosine of every two vectors.
 
     Args:
@@ -63,6 +65,7 @@ def plot_cosines(vectors: Recommender | KeyedVectors, keys: Ids | None = None, *
 
     Raises:
         UnknownIdError: A key has no vector.
+        NotFittedError: The model is not fitted.
         SettingError: An argument cannot be used.
         MissingExtraError: The `plot` extra is not installed.
 
@@ -94,14 +97,14 @@ def plot_map(
     *,
     labels: int = 50,
     method: str = "auto",
-    ax: "Axes | None" = None,
-) -> "Axes":
-    """Draw vectors as dots on a plane, on which like ones lie close.
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw vectors as dots on a plane, with similar ones close together.
 
     Args:
         vectors: A `Recommender` (its items), `WordVectors`, or a DataFrame or dict of vectors.
         keys: Up to 20,000 IDs, words or values. By default the first 1,000; of items, the most popular.
-        labels: How many of the first dots to name. No more than 100 are.
+        labels: How many dots to name, from the first of `keys` on; at most 100.
         method: `pca`, `tsne`, or `auto`, which is `pca` for up to 50 dots.
         ax: The matplotlib axes to draw on; by default, those of a new figure.
 
@@ -110,6 +113,7 @@ def plot_map(
 
     Raises:
         UnknownIdError: A key has no vector.
+        NotFittedError: The model is not fitted.
         SettingError: An argument cannot be used.
         MissingExtraError: The `plot` extra is not installed.
 
@@ -138,8 +142,8 @@ def plot_map(
 
 
 def plot_training(
-    model: Recommender | TableEstimator | TextClassifier | WordVectors | Trainer, *, ax: "Axes | None" = None
-) -> "Axes":
+    model: Recommender | TableEstimator | TextClassifier | WordVectors | Trainer, *, ax: Axes | None = None
+) -> Axes:
     """Draw the loss of each epoch. A Trainer's validation score has a scale of its own, on the right.
 
     Args:
@@ -231,7 +235,7 @@ def _select_points(source: Recommender | KeyedVectors, keys: Ids | None, default
     return Points(vectors, [_format_label(label) for label in labels], len(matrix if keys is None else rows))
 
 
-def _get_axes(ax: "Axes | None", inches: tuple[float, float]) -> "Axes":
+def _get_axes(ax: Axes | None, inches: tuple[float, float]) -> Axes:
     """The axes that were given, or else those of a new figure of this size."""
     require_extra("plot", "Drawing")
     from matplotlib import pyplot

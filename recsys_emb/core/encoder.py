@@ -1,5 +1,7 @@
 """Raw IDs, categories or words to table rows, and back."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Iterable
 from typing import Self

@@ -1,5 +1,7 @@
 """`nn.Embedding` and `nn.EmbeddingBag`, able to hand the Trainer their gradients by row."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack, cast

@@ -1,5 +1,7 @@
 """Ragged sequences as one batch with a mask, and pooling that the padding cannot change."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import NamedTuple
 

@@ -38,10 +38,10 @@ class TopK(NamedTuple):
     scores: Tensor
 
     @classmethod
-    def blank(cls, count: int, k: int, device: torch.device) -> "TopK":
+    def empty(cls, count: int, k: int, device: torch.device) -> "TopK":
         """Make `count` empty lists, if there is memory for them."""
-        work = f"Making {count:,} lists of {k:,}"
-        memory.require(BYTES_PER_RESULT * count * k, work, "Lower k, or ask for fewer lists at a time.")
+        task = f"Making {count:,} lists of {k:,}"
+        memory.require(BYTES_PER_RESULT * count * k, task, "Lower k, or ask for fewer lists at a time.")
         return cls(torch.full((count, k), -1, device=device), torch.zeros(count, k, device=device))
 
 
@@ -63,7 +63,7 @@ class Scores:
     def top(self, k: int, allowed: Tensor, banned: Bags, floor: float = -math.inf) -> TopK:
         """The best k of the items that are `allowed`, not `banned` for that query, and above `floor`."""
         k = min(k, self.width)
-        lists = TopK.blank(len(self), k, self.device)
+        lists = TopK.empty(len(self), k, self.device)
         if self.dense and not self.sparse and use_tiles(self.dense.queries):
             lists.items[:], lists.scores[:] = top_k_of_product(*self.dense, k, allowed, banned, floor)
             return lists

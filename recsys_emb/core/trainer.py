@@ -1,5 +1,7 @@
 """The one training loop, with early stopping and checkpoints."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress

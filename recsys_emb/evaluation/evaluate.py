@@ -1,5 +1,7 @@
 """Fitting a model on some rows, and judging it on the others."""
 
+from __future__ import annotations
+
 import copy
 from typing import Any, Unpack, overload
 
@@ -66,6 +68,7 @@ def evaluate(
     Raises:
         DataError: The data cannot be read, or the split leaves nothing to judge.
         SettingError: An argument cannot be used.
+        FileError: A file cannot be opened.
 
     >>> import pandas as pd
     >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3, 3], "item": ["tea", "pot", "pot", "tea", "tea", "pot"]})

@@ -1,5 +1,7 @@
 """Lists of raw IDs against the truth."""
 
+from __future__ import annotations
+
 import numpy as np
 import pandas as pd
 

@@ -48,11 +48,11 @@ class RatingEvaluation(Result):
             f"its predictions were off by {model.mae:.2f} on average, and the rule's by {baseline.mae:.2f}",
         )
 
-    def test_in_words(self) -> list[str]:
+    def describe_test(self) -> list[str]:
         ratings = format_count(len(self.tested.judged), "rating")
         return [f"Held out: {self.held_out} ({ratings} by {format_count(self.users, 'user')})"]
 
-    def gain_in_words(self) -> str:
+    def describe_gain(self) -> str:
         return f"RMSE gain over {self.baseline}: {self.gain}"
 
 

@@ -79,10 +79,10 @@ class Result(Displayed, ABC):
         """From two rows of the table: how they differ in what was tested, and a plainer figure of each."""
 
     @abstractmethod
-    def test_in_words(self) -> list[str]: ...
+    def describe_test(self) -> list[str]: ...
 
     @abstractmethod
-    def gain_in_words(self) -> str: ...
+    def describe_gain(self) -> str: ...
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain values, which JSON can hold.
@@ -104,7 +104,7 @@ class Result(Displayed, ABC):
 
     def __repr__(self) -> str:
         table = self.table.to_string(float_format="{:.4f}".format)
-        return "\n".join([str(self.data), *self.test_in_words(), f"\n{table}\n", self.gain_in_words(), self.verdict])
+        return "\n".join([str(self.data), *self.describe_test(), f"\n{table}\n", self.describe_gain(), self.verdict])
 
     def __html__(self, without: Collection[str] = ()) -> str:
         return render("evaluation/result.html", result=self, without=without)

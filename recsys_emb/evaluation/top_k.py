@@ -60,7 +60,7 @@ class Evaluation(Result):
             f"the rule's for {baseline.hit_rate:.1%}",
         )
 
-    def test_in_words(self) -> list[str]:
+    def describe_test(self) -> list[str]:
         relevant = "any item" if self.liked is None else f"an item rated {self.liked:.4g} or more"
         lines = [
             f"Held out: {self.held_out} ({format_count(self.test_rows, 'row')})",
@@ -70,7 +70,7 @@ class Evaluation(Result):
             lines.append(f"Not scored: {format_count(self.new_users, 'user')} with no earlier rows")
         return [*lines, f"Lists: the top {self.k} of the whole catalogue"]
 
-    def gain_in_words(self) -> str:
+    def describe_gain(self) -> str:
         return f"NDCG gain over {self.baseline}: {self.gain}"
 
 

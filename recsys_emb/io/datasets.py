@@ -8,7 +8,7 @@ import pandas as pd
 import pooch
 
 from recsys_emb.display import progress_bar
-from recsys_emb.errors import DataError, FileError
+from recsys_emb.errors import DataError, FileError, SettingError
 from recsys_emb.io.paths import PathLike, make_folder
 
 NAME = "ml-latest-small"
@@ -37,6 +37,7 @@ def load_movielens(
     Raises:
         FileError: The download failed, or the folder cannot be written.
         DataError: What was downloaded has the wrong checksum.
+        SettingError: The address is not HTTP or HTTPS.
 
     >>> from recsys_emb import load_movielens
     >>> ratings, movies = load_movielens()  # doctest: +SKIP
@@ -51,6 +52,8 @@ def load_movielens(
 
 def _retrieve(url: str, archive: Path) -> None:
     remedy = f"Fetch the edition of September 2018 some other way and save it as {archive}, or give a mirror as url=."
+    if not url.lower().startswith(("http://", "https://")):
+        raise SettingError(f"url must start with http:// or https://, and is {url!r}. Save a local copy as {archive}.")
     logger = pooch.get_logger()
     was_disabled, logger.disabled = logger.disabled, True  # it would print a line, even with progress=False
     try:

@@ -1,5 +1,7 @@
 """Who did what: a file or DataFrame as one clean row for each event."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -67,7 +69,7 @@ class DataSummary(Displayed):
         """
         return asdict(self)
 
-    def with_dropped(self, count: int, reason: str) -> "DataSummary":
+    def with_dropped(self, count: int, reason: str) -> DataSummary:
         """The summary after `count` more rows are dropped."""
         return replace(self, rows_kept=self.rows_kept - count, dropped=self.dropped | {reason: count})
 
@@ -107,8 +109,8 @@ class Interactions:
     {'user_id': [7], 'item_id': ['007']}
     """
 
-    def __init__(self, frame: pd.DataFrame, summary: DataSummary, form: FileSchema) -> None:
-        self.frame, self.form, self._summary = frame, form, summary
+    def __init__(self, frame: pd.DataFrame, summary: DataSummary, file_schema: FileSchema) -> None:
+        self.frame, self.file_schema, self._summary = frame, file_schema, summary
 
     def summary(self) -> DataSummary:
         """Say which column became what, and how many rows were read, kept and dropped.
@@ -121,9 +123,9 @@ class Interactions:
         """
         return self._summary
 
-    def without(self, rows: np.ndarray, reason: str) -> "Interactions":
+    def without(self, rows: np.ndarray, reason: str) -> Interactions:
         """A copy without the rows that a mask marks, which its summary counts as dropped for this reason."""
-        return Interactions(self.frame[~rows], self._summary.with_dropped(int(rows.sum()), reason), self.form)
+        return Interactions(self.frame[~rows], self._summary.with_dropped(int(rows.sum()), reason), self.file_schema)
 
     def __len__(self) -> int:
         return len(self.frame)

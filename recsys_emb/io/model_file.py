@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from recsys_emb import checks, memory
 from recsys_emb.errors import MissingExtraError, ModelFileError, TooLargeError
-from recsys_emb.io.paths import PathLike, atomic_write, model_path, readable, writable
+from recsys_emb.io.paths import PathLike, atomic_write, readable, replaceable, writable
 
 State = dict[str, Any]  # nested mappings of arrays, indexes of text, and values that JSON can hold
 FORMAT_VERSION = 1
@@ -68,6 +68,17 @@ def write_model(path: PathLike, kind: str, state: State) -> None:
     metadata = {_METADATA_KEY: json.dumps({**header, "checksum": _checksum(header, tensors)})}
     with atomic_write(model_path(path)) as temporary:
         temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
+
+
+def model_path(path: PathLike) -> Path:
+    """Check where a model is to be saved."""
+    return replaceable(path, "a model", _starts_as_model)
+
+
+def _starts_as_model(file: Path) -> bool:
+    """Only the start of the header is read, so that a model that was cut short can be replaced too."""
+    with file.open("rb") as opened:
+        return f'"__metadata__":{{"{_METADATA_KEY}"'.encode() in opened.read(64)
 
 
 @contextmanager

@@ -3,14 +3,13 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from recsys_emb.errors import FileError, MissingFileError, SettingError
 
 PathLike = str | os.PathLike[str]
-_DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx")
 _unfinished: set[Path] = set()  # the scratch files that exist at this moment
 
 
@@ -32,11 +31,11 @@ def writable(path: PathLike) -> Path:
     return file
 
 
-def model_path(path: PathLike) -> Path:
-    """Check where a model is to be saved. A slip such as `save("ratings.csv")` must not cost the data."""
+def replaceable(path: PathLike, kind: str, is_of_kind: Callable[[Path], bool]) -> Path:
+    """Refuse to save over a file of another kind. A slip such as `save("ratings.csv")` must not cost the data."""
     file = writable(path)
-    if file.suffix.lower() in _DATA_SUFFIXES and file.exists():
-        raise SettingError(f"{file} is a file of data, and would be lost. Give the model another name.")
+    if file.exists() and file.stat().st_size and not is_of_kind(readable(file)):
+        raise SettingError(f"{file} does not hold {kind}, and would be lost. Give another name, or delete it first.")
     return file
 
 

@@ -20,10 +20,10 @@ import pyarrow.compute as pc
 
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io.limits import MAX_LINE_BYTES, decompress
-from recsys_emb.io.paths import PathLike, atomic_write, readable
+from recsys_emb.io.paths import PathLike, atomic_write, readable, replaceable
 
 Record = tuple[int, bytes, bytes | None]  # a line's or vector's number, its token, and its float32 values if wanted
-VECTORS_AT_ONCE = 4096  # that are formatted for writing
+CHUNK_VECTORS = 4096  # that are formatted for writing
 _GZIP_MAGIC = b"\x1f\x8b"
 _SPACES = " \t\n\r\v\f"
 
@@ -201,17 +201,25 @@ def _is_stray_value(piece: bytes, fields: Iterable[bytes]) -> bool:
 
 def write_vectors(path: PathLike, words: list[str], vectors: np.ndarray, binary: bool | None) -> None:
     """Write word2vec's format. By default it is `binary` if the name ends in `.bin` or `.bin.gz`."""
-    with atomic_write(path) as temporary, temporary.open("wb") as raw:
+    with atomic_write(replaceable(path, "word vectors", _starts_as_vectors)) as temporary, temporary.open("wb") as raw:
         name = Path(path).name.lower()
         binary = name.removesuffix(".gz").endswith(".bin") if binary is None else binary
         _check_writable(words, binary)
         with gzip.GzipFile("", "wb", 6, raw, mtime=0) if name.endswith(".gz") else raw as stream:
             stream.write(b"%d %d\n" % vectors.shape)
-            for start in range(0, len(words), VECTORS_AT_ONCE):
-                block = vectors[start : start + VECTORS_AT_ONCE].astype("<f4")
+            for start in range(0, len(words), CHUNK_VECTORS):
+                block = vectors[start : start + CHUNK_VECTORS].astype("<f4")
                 encoded = map(bytes, block) if binary else format_vectors(block, " ")
-                rows = zip(words[start : start + VECTORS_AT_ONCE], encoded, strict=True)
+                rows = zip(words[start : start + CHUNK_VECTORS], encoded, strict=True)
                 stream.write(b"".join(b"%b %b\n" % (word.encode(), values) for word, values in rows))
+
+
+def _starts_as_vectors(file: Path) -> bool:
+    try:
+        read_vectors(file, limit=0)
+    except DataError:
+        return False
+    return True
 
 
 def _check_writable(words: list[str], binary: bool) -> None:

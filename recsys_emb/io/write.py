@@ -18,10 +18,10 @@ from recsys_emb.errors import SettingError
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.excel import write_sheet
 from recsys_emb.io.paths import PathLike, atomic_write, make_folder, writable
-from recsys_emb.io.word_vectors import VECTORS_AT_ONCE, format_vectors
+from recsys_emb.io.word_vectors import CHUNK_VECTORS, format_vectors
 
 FORMATS = (".csv", ".parquet", ".jsonl", ".xlsx")
-ROWS_AT_ONCE = 2**16  # that are held as Python objects, to be written as JSON
+CHUNK_ROWS = 2**16  # that are held as Python objects, to be written as JSON
 _EXPORT_ORDER = ID_ROLES[::-1]  # items first
 _CONFIG_FILE = "projector_config.pbtxt"
 EXPORT_FILES = (
@@ -98,8 +98,8 @@ def _as_json_lines(chunks: Iterable[pd.DataFrame]) -> Iterator[bytes]:
     # stands beside `x`. Not pandas, which rounds every number to 15 places.
     encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_json).encode
     for chunk in chunks:
-        for start in range(0, len(chunk), ROWS_AT_ONCE):
-            rows = chunk.iloc[start : start + ROWS_AT_ONCE].copy()
+        for start in range(0, len(chunk), CHUNK_ROWS):
+            rows = chunk.iloc[start : start + CHUNK_ROWS].copy()
             floats = rows.select_dtypes("floating")
             rows[floats.columns] = floats.where(floats.abs() < math.inf)
             cells = rows.astype(object).where(rows.notna(), None).to_numpy().tolist()
@@ -147,8 +147,8 @@ def _export_role(role: str, labels: pd.DataFrame, vectors: np.ndarray, files: Ma
     table = pa.Table.from_pandas(labels, preserve_index=False).append_column("vector", column)
     pa.parquet.write_table(table.replace_schema_metadata(), files[f"{role}_vectors.parquet"])
     with files[f"{role}_vectors.tsv"].open("wb") as stream:
-        for start in range(0, len(vectors), VECTORS_AT_ONCE):
-            stream.writelines(row + b"\n" for row in format_vectors(vectors[start : start + VECTORS_AT_ONCE], "\t"))
+        for start in range(0, len(vectors), CHUNK_VECTORS):
+            stream.writelines(row + b"\n" for row in format_vectors(vectors[start : start + CHUNK_VECTORS], "\t"))
     files[f"{role}_metadata.tsv"].write_bytes(_projector_metadata(labels, raw))
 
 

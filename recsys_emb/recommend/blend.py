@@ -83,9 +83,8 @@ class Blend:
     def _table(self) -> Tensor:
         """The dense scorers' tables side by side, so that together they are one matrix product."""
         tables = [component.item_table() * component.factors()[:, None] for component in self._dense]
-        return (
-            torch.cat([table.T for table in tables]).contiguous().T
-        )  # stored by column, as one query reads it fastest
+        # Stored by column, since one query reads that fastest.
+        return torch.cat([table.T for table in tables]).contiguous().T
 
     @cached_property
     def _grams(self) -> list[Tensor | None]:

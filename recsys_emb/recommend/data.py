@@ -28,7 +28,7 @@ class Histories(Bags):
     Ages are measured from the data, never from the clock.
     """
 
-    times: Tensor  # of the pair's latest row, in microseconds
+    times: Tensor  # of the pair's latest row, in microseconds; in a basket, its position
     counts: Tensor  # of the pair's rows
     features: Bags | None = None  # of the users, one bag for each history
     sequences: Bags | None = None  # if any pair is repeated: the item of each of a user's rows, oldest first
@@ -39,7 +39,7 @@ class Histories(Bags):
         pairs = pd.Index(pair_keys(baskets.owners.numpy(), baskets.indices.numpy()))
         latest = baskets.where(torch.from_numpy(~pairs.duplicated(keep="last")))
         positions = torch.arange(len(latest.indices)) - latest.offsets[latest.owners]
-        return cls(latest.offsets, latest.indices, latest.weights, positions, latest.weights, sequences=baskets)
+        return cls(**vars(latest), times=positions, counts=latest.weights, sequences=baskets)
 
     def positives(self) -> Self:
         """Drop the items of zero strength, which were seen but show no interest."""

@@ -12,14 +12,14 @@ from recsys_emb.recommend.scorers.base import LinearScorer, SparseScorer
 MAX_REASONS = 3
 WINDOW = 20  # the latest items, which a scorer that is not linear is tried without
 ROUNDING = 1e-4  # of the largest contribution: anything less is no reason
-ENTRIES_AT_ONCE, TERMS_AT_ONCE = 2**15, 2**21
+CHUNK_ENTRIES, CHUNK_TERMS = 2**15, 2**21
 
 
 def explain(blend: Blend, histories: Histories, lists: Tensor) -> Tensor:
     """By (history, rank, MAX_REASONS): item rows, the strongest first, and -1 where they run out."""
     positives, targets = histories.positives(), lists.clamp(min=0)
     reasons = []
-    for start, stop in positives.chunk_bounds(max(1, min(ENTRIES_AT_ONCE, TERMS_AT_ONCE // lists.shape[1]))):
+    for start, stop in positives.chunk_bounds(max(1, min(CHUNK_ENTRIES, CHUNK_TERMS // lists.shape[1]))):
         chunk = positives.span(start, stop)
         reasons.append(_top_reasons(contributions(blend, chunk, targets[start:stop]), chunk))
     return torch.cat(reasons)

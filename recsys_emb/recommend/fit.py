@@ -79,7 +79,7 @@ def fit_model(
         fallback=Blend([result.fallback.fit(histories, context)]),
         fallback_weight=result.fallback_weight,
         data=data.summary(),
-        file_schema=data.form,
+        file_schema=data.file_schema,
         validation=result.validation,
     )
     model.check_finite()
@@ -136,14 +136,14 @@ def _add_pretrained(
 
 def _check_memory(log: EventLog, config: Config, dim: int | None, device: torch.device) -> None:
     users, items = log.user_count - RESERVED, log.item_count - RESERVED
-    work = f"A fit of {len(log):,} rows, {users:,} users and {items:,} items"
+    task = f"A fit of {len(log):,} rows, {users:,} users and {items:,} items"
     free = free_memory(device)
-    memory.require(BYTES_PER_EVENT * len(log), work, "Fit on fewer rows, such as the latest.", free)
+    memory.require(BYTES_PER_EVENT * len(log), task, "Fit on fewer rows, such as the latest.", free)
     costliest = ALS if config.method == "auto" and config.effort == "quick" else config.main_scorer
     per_user, per_item = costliest.vector_copies
     dim = dim or int(USUAL_DIM * min(1, config.search_effort.size))
     size = BYTES_PER_EVENT * len(log) + 4 * dim * (per_user * users + per_item * items)
-    memory.require(size, f"{work} at {dim} dimensions", f"Lower {option('dim')}.", free)
+    memory.require(size, f"{task} at {dim} dimensions", f"Lower {option('dim')}.", free)
 
 
 def _screen(sides: Mapping[str, SideFeatures], log: EventLog, context: FitContext) -> dict[str, FeatureBags]:

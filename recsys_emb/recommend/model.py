@@ -42,8 +42,8 @@ class UpdateStats:
 class Model:
     """All that answering needs. It never changes, so threads can share it and a failed update spoils nothing.
 
-    The encoders' rows past the counts of the `log` are cold: only a side table has them. After an update, so may
-    be some that come before.
+    A cold user or item is in a side table but has no events. A fit puts them in the encoders' last rows; an update
+    appends its new IDs after them, so `cold` is a mask and not a count.
     """
 
     users: CategoryEncoder

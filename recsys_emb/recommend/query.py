@@ -1,5 +1,6 @@
 """From a request in raw IDs to a table of results: look up, filter, score, take the top k, re-rank and explain."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,9 +33,9 @@ Filter: TypeAlias = ids.Ids | Source | None  # a `str` is an ID here, never a pa
 Baskets: TypeAlias = Iterable[Iterable[ids.Id]] | Mapping[Any, Iterable[ids.Id]]
 Columns = dict[str, object]
 
-FEW_IDS = 100  # which are found sooner one by one
-HISTORIES_AT_ONCE = 2**16  # that are scored together
-USERS_AT_ONCE, ROWS_AT_ONCE = 2**12, 2**18  # in one chunk of a stream
+FEW_IDS = 100  # up to this many are looked up one by one, which is faster
+CHUNK_HISTORIES = 2**16  # that are scored together
+CHUNK_USERS, CHUNK_RESULTS = 2**12, 2**18  # in one chunk of a stream
 _SOURCES = pd.Index(["popular", "personal"])
 
 
@@ -81,11 +82,11 @@ class IdLookup:
         return cls(pd.Index(labels.tolist(), dtype=None if has_one_type else object), rows)
 
     def require_known(self, role: str) -> Self:
-        if message := self.unknown_in_words(role):
+        if message := self.unknown_message(role):
             raise UnknownIdError(message)
         return self
 
-    def unknown_in_words(self, role: str) -> str | None:
+    def unknown_message(self, role: str) -> str | None:
         unknown = self.labels[self.rows == UNKNOWN].tolist()
         if not unknown:
             return None
@@ -138,7 +139,10 @@ class Request:
         diversity: float = 0.0,
         explain: bool = False,
         unknown: str = "popular",
+        **others: object,
     ) -> Self:
+        for name in others:
+            checks.one_of("option", name, RecommendOptions.__annotations__)
         options = ListOptions.checked(k, diversity, explain, model)
         lookup = IdLookup.all_known(model.users) if users is None else IdLookup.find(users, model.users)
         if checks.one_of("unknown", unknown, ("popular", "raise")) == "raise":
@@ -166,8 +170,8 @@ class Request:
         return pd.DataFrame({"user_id": self.users.labels.take(start + owners), **columns}, copy=False)
 
     def chunks(self, progress: bool | None) -> Iterator[pd.DataFrame]:
-        """There is always one, which may be empty. Left to itself, the bar shows only where there are more."""
-        size = max(1, min(USERS_AT_ONCE, ROWS_AT_ONCE // self.options.k))
+        """The table in chunks, of which there is at least one. By default, a single chunk shows no progress bar."""
+        size = max(1, min(CHUNK_USERS, CHUNK_RESULTS // self.options.k))
         starts = range(0, max(1, len(self.positions)), size)
         with progress_bar("Ranking", len(starts), progress if len(starts) > 1 else bool(progress)) as advance:
             for start in starts:
@@ -194,9 +198,9 @@ class Request:
 def recommend_for_histories(
     model: Model, histories: Histories, options: ListOptions, allowed: Tensor, banned: Bags
 ) -> tuple[np.ndarray, Columns]:
-    """The road that every list takes. It gives the history that each result row is for, and the result's columns."""
+    """Score, filter, re-rank and explain. Returns the history that each result row is for, and the columns."""
     count, k, device = len(histories), options.k, model.device
-    lists = TopK.blank(count, k, device)
+    lists = TopK.empty(count, k, device)
     is_personal = torch.zeros(count, dtype=torch.int64, device=device)
     reasons = torch.full((count if options.explain else 0, k, MAX_REASONS), -1, device=device)
     for rows, blend in _assign_blends(model, histories):
@@ -283,6 +287,10 @@ def score_pairs(model: Model, users: np.ndarray, items: np.ndarray) -> np.ndarra
 
 def _read_filters(model: Model, only: Any, exclude: Any, users: IdLookup | None = None) -> tuple[Tensor, Bags | None]:
     """A mask of the items allowed to all and, if `exclude` is a table of pairs, those excluded for each user."""
+    for name, value in (("only", only), ("exclude", exclude)):
+        # `Path.is_file` would raise for an ID that is too long to be a name.
+        if isinstance(value, str) and model.items.row(value) == UNKNOWN and os.path.isfile(value):  # noqa: PTH113
+            raise SettingError(f"{name}={value!r} is taken as one item ID. To read that file, pass Path({value!r}).")
     allowed, excluded = np.full(len(model.items), only is None), None
     if is_table(only):
         only = read_ids(only, "item", model.data.columns, model.items.categories)
@@ -345,5 +353,5 @@ def _assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor,
     for blend, mask in cases:
         rows = mask.nonzero()[:, 0]
         if blend is not None and len(rows):
-            for chunk in rows.split(HISTORIES_AT_ONCE):
+            for chunk in rows.split(CHUNK_HISTORIES):
                 yield chunk, blend

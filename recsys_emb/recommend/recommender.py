@@ -1,5 +1,7 @@
 """The public face of recommendation: raw IDs in, DataFrames out."""
 
+from __future__ import annotations
+
 import copy
 import warnings
 from collections.abc import Iterator
@@ -44,7 +46,7 @@ class Recommender(SavedStateMixin):
 
     Args:
         method: `auto` (a blend, tuned on held-out rows), `two-tower`, `sequence`, `als`, `neighbours` or `popular`.
-        dim: The width of the vectors. Left out, it is searched.
+        dim: The width of the vectors. Left out, it is searched. `neighbours` and `popular` have none, and ignore it.
         effort: How much the search tries: `quick`, `normal` or `thorough`.
         repeats: Whether items that a user has already seen may be recommended.
         liked: The least rating that counts as a like; by default the mean.
@@ -157,6 +159,7 @@ class Recommender(SavedStateMixin):
         Raises:
             DataError: The rows are malformed, or lack a column that the fit had.
             SettingError: Nothing is given, or something is that the model was fitted without.
+            FileError: A file cannot be opened.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
         >>> Recommender().fit(bought).update(pd.DataFrame({"user": [4], "item": ["cup"]}))
@@ -180,6 +183,9 @@ class Recommender(SavedStateMixin):
         Returns:
             Itself.
 
+        Raises:
+            DataError, FileError: The list of users cannot be read.
+
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
         >>> Recommender().fit(bought).forget([1, 2])
         <Recommender 'auto', 1 user, 2 items>
@@ -188,7 +194,7 @@ class Recommender(SavedStateMixin):
         if is_table(users):
             users = read_ids(users, "user", model.data.columns, model.users.categories)
         lookup = IdLookup.find(ids.in_form_of(users, model.users.categories), model.users)
-        if message := lookup.unknown_in_words("user"):
+        if message := lookup.unknown_message("user"):
             warnings.warn(message, stacklevel=2)
         self._fitted = forget_users(model, lookup.rows[lookup.rows != UNKNOWN])
         return self
@@ -215,6 +221,7 @@ class Recommender(SavedStateMixin):
             repeats: Whether seen items may be recommended; by default, as fitted.
             diversity: From 0 to 1, how hard to re-rank against near-duplicates.
             explain: Whether to add `because`: up to three items of the history, those that did most for the score.
+                If the items have names, `because_names` has theirs.
             unknown: An unknown user gets `popular` items or, under `raise`, an error.
 
         Returns:
@@ -224,6 +231,7 @@ class Recommender(SavedStateMixin):
         Raises:
             UnknownIdError: A user is unknown, under `unknown="raise"`.
             SettingError: An argument cannot be used.
+            DataError, FileError: The IDs, or a filter's table, cannot be read.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
         >>> Recommender().fit(bought).recommend([3, 99], k=1).drop(columns="score")
@@ -267,7 +275,7 @@ class Recommender(SavedStateMixin):
         Args:
             path: A `.csv`, `.parquet`, `.jsonl` or `.xlsx` file. Under torchrun it is a folder, into which each
                 process writes a Parquet part for its share of the users.
-            users, k, **options: As for `recommend`.
+            users, k, **options: As for `recommend`, whose errors it raises.
             raw: Unless it is True, text in a `.csv` that a spreadsheet would run as a formula gets an apostrophe.
 
         Returns:
@@ -275,6 +283,7 @@ class Recommender(SavedStateMixin):
 
         Raises:
             FileError: The file cannot be written.
+            SettingError: The path has none of those extensions.
 
         >>> import tempfile
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
@@ -309,6 +318,10 @@ class Recommender(SavedStateMixin):
         Returns:
             The columns of `recommend`, less `user_id`.
 
+        Raises:
+            SettingError: An argument cannot be used.
+            DataError, FileError: The basket, or a filter's table, cannot be read.
+
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
         >>> Recommender().fit(bought).recommend_for(["tea"], explain=True)[["item_id", "because"]]
           item_id because
@@ -333,7 +346,7 @@ class Recommender(SavedStateMixin):
 
         Args:
             baskets: A list, dict or Series of lists of items.
-            k, only, exclude, diversity, explain: As for `recommend_for`.
+            k, only, exclude, diversity, explain: As for `recommend_for`, whose errors it raises.
 
         Returns:
             The column `basket`, with their positions or keys, and then those of `recommend_for`.
@@ -360,7 +373,7 @@ class Recommender(SavedStateMixin):
 
         Args:
             items: One ID or many.
-            k, only, exclude: As for `recommend_for`.
+            k, only, exclude: As for `recommend_for`, whose errors it raises.
 
         Returns:
             The columns `item_id`, `similar_id`, `rank`, `score` and any `name` of the similar item.
@@ -407,6 +420,7 @@ class Recommender(SavedStateMixin):
 
         Raises:
             UnknownIdError: An item is unknown.
+            DataError, FileError: The pairs cannot be read.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
         >>> Recommender().fit(bought).score(pd.DataFrame({"user": [3, 3], "item": ["tea", "pot"]})).shape
@@ -437,7 +451,7 @@ class Recommender(SavedStateMixin):
         return items.sort_values("users", ascending=False, kind="stable")
 
     def user_vectors(self) -> pd.DataFrame:
-        """The users' embeddings. Those of a blend come from its best part that has vectors.
+        """The users' embeddings. A blend's come from its part with features or pretrained vectors, or else its best.
 
         Returns:
             One row for each user, indexed by ID.
@@ -511,7 +525,7 @@ class Recommender(SavedStateMixin):
 
         Raises:
             FileError: The file cannot be written.
-            SettingError: The path is that of a file of data, such as a `.csv`.
+            SettingError: The file exists, and is not a model.
 
         >>> import tempfile
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})

@@ -7,7 +7,7 @@ from recsys_emb.core.ranking import TopK
 
 MIN_CANDIDATES, MAX_MMR_LIST = 100, 1000
 COSINE_POWER = 3  # so that near-duplicates weigh far more than items that are merely related
-NUMBERS_AT_ONCE = 2**22
+CHUNK_NUMBERS = 2**22
 
 
 def mmr_candidate_count(k: int) -> int:
@@ -19,7 +19,7 @@ def mmr(candidates: TopK, unit_vectors: Tensor, k: int, diversity: float) -> Top
 
     Relevance is the score, scaled from 0 to 1 among a list's candidates. Scores are kept as they are.
     """
-    step = max(1, NUMBERS_AT_ONCE // (candidates.items.shape[1] * unit_vectors.shape[1]))
+    step = max(1, CHUNK_NUMBERS // (candidates.items.shape[1] * unit_vectors.shape[1]))
     chunks = zip(candidates.items.split(step), candidates.scores.split(step), strict=True)
     chosen = torch.cat([_select(items, scores, unit_vectors, k, diversity) for items, scores in chunks])
     return TopK(candidates.items.gather(1, chosen), candidates.scores.gather(1, chosen))

@@ -209,7 +209,7 @@ class StoredFeatures:
         return cls(state["listed"], scales, [StoredColumn(**column) for column in state["columns"].values()])
 
 
-def tables_in_words(tables: Mapping[str, Any]) -> Iterator[str]:
+def describe_tables(tables: Mapping[str, Any]) -> Iterator[str]:
     """The lines of a printed summary, from each role's `StoredFeatures.summary`."""
     for role, table in tables.items():
         cold = f", and {format_count(table['cold'], 'cold one')}" if table["cold"] else ""

@@ -13,7 +13,7 @@ from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.search.validation import HOLDOUT, MIN_USERS
-from recsys_emb.recommend.side_features import tables_in_words
+from recsys_emb.recommend.side_features import describe_tables
 
 Facts = dict[str, Any]
 _SPLITS = {
@@ -64,26 +64,26 @@ class ModelSummary(Displayed):
         return copy.deepcopy(self._facts)
 
     def __repr__(self) -> str:
-        parts = map(str, _parts_in_words(self._facts))
+        parts = map(str, _describe_parts(self._facts))
         return escape_controls("\n".join([*self._input_lines(), "Parts:", *parts, *self._search_lines()]))
 
     def __html__(self, without: Collection[str] = ()) -> str:
         lines = "\n".join([*self._search_lines(), *self._input_lines()]).split("\n")
-        return render("recommend/summary.html", parts=_parts_in_words(self._facts), lines=lines, without=without)
+        return render("recommend/summary.html", parts=_describe_parts(self._facts), lines=lines, without=without)
 
     def _input_lines(self) -> Iterator[str]:
         facts = self._facts
         yield f"Method: {facts['method']}" + (", with seen items recommended too" if facts["repeats"] else "")
         yield str(self._data)
-        yield from updates_in_words(facts)
+        yield from describe_updates(facts)
         users, items = format_count(facts["users"], "user"), format_count(facts["items"], "item")
         yield f"Fitted on: {users}, {items}, {format_count(facts['pairs'], 'distinct pair')}"
         if facts["named_items"] is not None:
             yield f"Names: {facts['named_items']:,} of {facts['items']:,} items have one"
         if facts["given_vectors"] is not None:
             yield f"Given vectors: {facts['given_vectors']:,} of {facts['items']:,} items have one"
-        yield from tables_in_words(facts["tables"])
-        yield from _feedback_in_words(facts)
+        yield from describe_tables(facts["tables"])
+        yield from _describe_feedback(facts)
         if facts["file_order"]:
             yield "Order: that of the file, since there are no times to go by"
 
@@ -116,7 +116,7 @@ class PartInWords(NamedTuple):
         return "\n    ".join([f"  {self.name}, weight {self.weight:.2f}{remark}: {self.purpose}", *self.details])
 
 
-def updates_in_words(facts: Facts) -> Iterator[str]:
+def describe_updates(facts: Facts) -> Iterator[str]:
     if last := facts["last_update"]:
         added = format_count(facts["rows_added"], "row")
         yield f"Updates: {facts['updates']:,} since the fit, which added {added}. The last:"
@@ -128,7 +128,7 @@ def updates_in_words(facts: Facts) -> Iterator[str]:
         yield f"Forgotten: {format_count(facts['forgotten_users'], 'user')}"
 
 
-def _feedback_in_words(facts: Facts) -> Iterator[str]:
+def _describe_feedback(facts: Facts) -> Iterator[str]:
     low_rating = facts["feedback"]["low_rating"]
     if facts["liked"] is not None:
         low = f"at most {low_rating:g} of a like, and less the lower it is" if low_rating else "nothing"
@@ -140,17 +140,17 @@ def _feedback_in_words(facts: Facts) -> Iterator[str]:
             yield "Amounts: they made the lists worse, so each row counts once"
 
 
-def _parts_in_words(facts: Facts) -> Iterator[PartInWords]:
+def _describe_parts(facts: Facts) -> Iterator[PartInWords]:
     for name, part in facts["parts"].items():
         remark = "" if part["weight"] else "kept for vectors and similarity"
         if part["cold_weight"]:
             remark = f"and {part['cold_weight']:.2f} for cold items"
         settings = ", ".join(f"{key}={value}" for key, value in part["settings"].items())
-        details = [line for line in (settings, "; ".join(_reweighting_in_words(part["emphasis"]))) if line]
+        details = [line for line in (settings, "; ".join(_describe_reweighting(part["emphasis"]))) if line]
         yield PartInWords(name, SCORERS[name].description, part["weight"], remark, details)
 
 
-def _reweighting_in_words(settings: Facts) -> Iterator[str]:
+def _describe_reweighting(settings: Facts) -> Iterator[str]:
     ages = []
     for unit in ("visit", "day"):
         if age := settings[f"fade_{unit}s"]:

@@ -1,5 +1,7 @@
 """What the estimators of tables share: their parameters, the matching of columns, and their saved state."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self

@@ -3,6 +3,8 @@
 These are entity embeddings (Guo and Berkhahn, "Entity Embeddings of Categorical Variables", 2016), cross-fitted.
 """
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -109,6 +111,9 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
         Returns:
             A table like that of `transform`, which on these rows would leak the target.
 
+        Raises:
+            DataError, SettingError: As for `fit`.
+
         >>> CategoryEmbedder(dim=3, epochs=1).fit_transform([["tea"], ["pot"]], [0, 1]).shape
         (2, 3)
         """
@@ -123,6 +128,10 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
 
         Returns:
             An array, or the table that `set_output` asks for. Column `a` becomes `a_0`, `a_1`, ... in its own place.
+
+        Raises:
+            NotFittedError: Before `fit`.
+            DataError: If the table lacks a column of the fit, or a cell cannot be read.
 
         >>> CategoryEmbedder(dim=3, epochs=1).fit([["tea"], ["pot"]], [0, 1]).transform([["cup"]]).shape
         (1, 3)
@@ -141,6 +150,7 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
 
         Raises:
             SettingError: If the column was not embedded.
+            NotFittedError: Before `fit`.
 
         >>> CategoryEmbedder(epochs=1).fit([["tea"], ["pot"]], [0, 1]).column_vectors(0).index.tolist()
         ['pot', 'tea']

@@ -1,5 +1,7 @@
 """`TableClassifier` and `TableRegressor`, which predict a class or a number straight from a table."""
 
+from __future__ import annotations
+
 import warnings
 from typing import ClassVar, Self
 
@@ -90,6 +92,10 @@ class TableClassifier(ClassifierMixin, TablePredictor):  # type: ignore[misc]
         Returns:
             For each row, the likeliest of `classes_`.
 
+        Raises:
+            NotFittedError: Before `fit`.
+            DataError: If the table lacks a column of the fit, or a cell cannot be read.
+
         >>> model = TableClassifier(epochs=5, random_state=0).fit([["tea"], ["pot"]] * 8, ["drink", "ware"] * 8)
         >>> model.predict([["pot"]]).tolist()
         ['ware']
@@ -104,6 +110,10 @@ class TableClassifier(ClassifierMixin, TablePredictor):  # type: ignore[misc]
 
         Returns:
             A matrix with one column for each of `classes_`.
+
+        Raises:
+            NotFittedError: Before `fit`.
+            DataError: If the table lacks a column of the fit, or a cell cannot be read.
 
         >>> TableClassifier(epochs=1).fit([["tea"], ["pot"]], [0, 1]).predict_proba([["cup"]]).shape
         (1, 2)
@@ -136,6 +146,10 @@ class TableRegressor(RegressorMixin, TablePredictor):  # type: ignore[misc]
 
         Returns:
             One number for each row, in the units of `y`.
+
+        Raises:
+            NotFittedError: Before `fit`.
+            DataError: If the table lacks a column of the fit, or a cell cannot be read.
 
         >>> TableRegressor(epochs=1).fit([["tea"], ["pot"]], [4.5, 30]).predict([["cup"]]).shape
         (1,)

@@ -1,5 +1,7 @@
 """`TextClassifier`, the scikit-learn estimator of texts."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeAlias
 
@@ -100,6 +102,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
 
         Raises:
             DataError, SettingError: If the data, or a parameter, cannot be used.
+            FileError: If the file of `vectors` cannot be opened.
 
         >>> TextClassifier(epochs=1).fit(["good", "bad"], ["yes", "no"]).classes_.tolist()
         ['no', 'yes']
@@ -124,6 +127,10 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         Returns:
             For each text, the likeliest of `classes_`.
 
+        Raises:
+            NotFittedError: Before `fit`.
+            DataError: If `X` is not one column of strings.
+
         >>> TextClassifier(epochs=5, random_state=0).fit(["good", "bad"], ["yes", "no"]).predict(["very good"]).tolist()
         ['yes']
         """
@@ -139,6 +146,10 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         Returns:
             A matrix with one column for each of `classes_`.
 
+        Raises:
+            NotFittedError: Before `fit`.
+            DataError: If `X` is not one column of strings.
+
         >>> TextClassifier(epochs=1).fit(["good", "bad"], [1, 0]).predict_proba(["fine"]).shape
         (1, 2)
         """
@@ -152,6 +163,10 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
 
         Returns:
             A matrix with one row for each text. An empty text gives zeros.
+
+        Raises:
+            NotFittedError: Before `fit`.
+            DataError: If `X` is not one column of strings.
 
         >>> TextClassifier(dim=8, epochs=1).fit(["good", "bad"], [1, 0]).transform(["fine"]).shape
         (1, 8)

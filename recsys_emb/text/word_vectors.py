@@ -1,5 +1,7 @@
 """`WordVectors`: words with their vectors, to read, train, search and save."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Self, cast
@@ -31,7 +33,8 @@ from recsys_emb.text.word2vec import Word2VecConfig, train_word2vec
 class WordVectors(SavedStateMixin):
     """Words with their vectors, from a table, from `load` or from `train`. Words are matched exactly.
 
-    `vectors[word]` is a copy of one vector, and `vectors[words]` a matrix. `in`, `len` and `iter` go by word.
+    `vectors[word]` is a copy of one vector, and `vectors[words]` a matrix; an unknown word raises `UnknownIdError`.
+    `in`, `len` and `iter` go by word.
 
     Args:
         vectors: A dict from word to vector, or a DataFrame indexed by word.
@@ -77,6 +80,7 @@ class WordVectors(SavedStateMixin):
 
         Raises:
             DataError: If the file is malformed, or has none of the words.
+            FileError: If it cannot be opened.
 
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -154,6 +158,11 @@ class WordVectors(SavedStateMixin):
         Args:
             path: The file. It is compressed if the name ends in `.gz`.
             binary: Whether to write binary rather than text. By default, if the name ends in `.bin`.
+
+        Raises:
+            FileError: If the file cannot be written.
+            SettingError: If it exists, and does not hold word vectors.
+            DataError: If the format cannot hold a word, such as one with a line break.
 
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 from servers import movielens_mirror
 
-from recsys_emb import DataError, FileError, Recommender, load_movielens
+from recsys_emb import DataError, FileError, Recommender, SettingError, load_movielens
 
 
 @pytest.fixture
@@ -41,6 +41,11 @@ def test_a_failed_download_says_where_to_put_the_file_and_that_works(mirror, tmp
     assert str(tmp_path / "ml-latest-small.zip") in str(caught.value)
     (tmp_path / "ml-latest-small.zip").write_bytes(mirror.content)
     assert len(load_movielens(tmp_path).movies) == 2
+
+
+def test_an_address_must_be_http(tmp_path):
+    with pytest.raises(SettingError, match=r"http://.*ml-latest-small\.zip"):
+        load_movielens(tmp_path, url=(tmp_path / "copy.zip").as_uri())
 
 
 def test_the_real_files_come_whole(real_data, tmp_path):

@@ -95,7 +95,15 @@ write_model(sys.argv[1], "Thing", {"n": numpy.zeros(10**5)})
     assert [other.stat().st_size for other in path.parent.iterdir() if other != path] == [10**5]
 
 
-def test_a_model_never_replaces_a_file_of_data(write):
+@pytest.mark.parametrize("name", ["ratings.csv", "ratings.csv.gz", "ratings.dat", "ratings", "shop.model"])
+def test_a_model_never_replaces_a_file_of_data(write, name):
     with pytest.raises(SettingError, match="would be lost"):
-        write_model(data := write("user,item\n1,2\n"), "Thing", STATE)
+        write_model(data := write("user,item\n1,2\n", name), "Thing", STATE)
     assert data.read_text() == "user,item\n1,2\n"
+
+
+@pytest.mark.parametrize("length", [0, 100, None])
+def test_a_model_replaces_an_empty_file_or_a_model_even_if_it_is_cut_short(path, length):
+    path.write_bytes(path.read_bytes()[:length])
+    write_model(path, "Thing", {"n": 4})
+    assert read_model(path, "Thing")["n"] == 4

@@ -160,3 +160,15 @@ def test_real_files_need_no_flags_and_agree_with_gensim(real_data, name, shape, 
     assert ours.shape == shape
     theirs = pytest.importorskip("gensim.models").KeyedVectors.load_word2vec_format(str(path), **options)
     assert theirs.index_to_key == ours.index.tolist() and np.array_equal(theirs.vectors, ours)
+
+
+@pytest.mark.parametrize("name", ["words.txt", "words.bin", "words.vec.gz"])
+def test_saving_replaces_word_vectors_and_never_other_data(write, name):
+    path = write("user,item\n1,2\n", name)
+    with pytest.raises(SettingError, match="would be lost"):
+        WordVectors({"cat": [1, 0]}).save(path)
+    assert path.read_text() == "user,item\n1,2\n"
+    path.unlink()
+    for word in ("cat", "dog"):
+        WordVectors({word: [1, 0]}).save(path)
+    assert list(WordVectors.load(path)) == ["dog"]

@@ -102,6 +102,12 @@ def test_all_filters_combine_and_none_changes_a_score(model):
     assert found[[*PAIR, "score"]].to_numpy().tolist() == expected[[*PAIR, "score"]].to_numpy().tolist()
 
 
+@pytest.mark.parametrize("name", ["only", "exclude"])
+def test_a_filter_is_not_ignored_when_its_path_is_given_as_text(model, write, name):
+    with pytest.raises(SettingError, match=rf"{name}=.*pass Path\("):
+        model.recommend(0, **{name: str(write("item_id\n1\n"))})
+
+
 def test_a_pair_is_excluded_for_its_user_alone(model):
     pairs = pd.DataFrame({"item_id": [39, 39], "user_id": ["0", "absent"]})
     assert model.recommend([0, 4], only=[39], exclude=pairs).user_id.tolist() == [4]

@@ -90,7 +90,7 @@ def test_reasons_change_nothing_else_and_do_not_depend_on_who_else_is_asked(fitt
     seen = clubs.groupby("user_id").item_id.agg(set)
     for user, because in zip(lists.user_id, lists.because, strict=True):
         assert len(because) == len(set(because) & seen.get(user, set())) <= 3 * (method != "popular")
-    monkeypatch.setattr(explain, "ENTRIES_AT_ONCE", 1)
+    monkeypatch.setattr(explain, "CHUNK_ENTRIES", 1)
     assert model.recommend(users, k=50, exclude=[5], explain=True).because.equals(lists.because)
     assert list(model.recommend([], explain=True)) == list(model.recommend(3, only=[], explain=True)) == list(lists)
 

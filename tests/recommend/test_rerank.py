@@ -38,7 +38,7 @@ def test_filters_scores_and_reasons_hold(fitted, method, monkeypatch):
     assert varied["rank"].equals(plain["rank"]) and not varied.item_id.equals(plain.item_id)
     by_pair = (each.drop(columns="rank").astype(str).sort_values(["user_id", "item_id"]) for each in (plain, varied))
     assert_frame_equal(*(each.reset_index(drop=True) for each in by_pair))
-    monkeypatch.setattr(rerank, "NUMBERS_AT_ONCE", 1)
+    monkeypatch.setattr(rerank, "CHUNK_NUMBERS", 1)
     assert model.recommend(k=5, diversity=0.7, **asked).equals(varied[varied["rank"] <= 5].reset_index(drop=True))
     assert model.recommend(3, only=[], diversity=1).empty and model.recommend([], diversity=1).empty
 

@@ -16,7 +16,7 @@ USERS = ["new", 999, *range(12), "other"]  # the first run has no reasons, and t
 
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
-    monkeypatch.setattr(query, "USERS_AT_ONCE", 2)
+    monkeypatch.setattr(query, "CHUNK_USERS", 2)
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_a_file_written_in_runs_holds_the_whole_table(clubs, suffix, names, tmp_
 
 
 def test_memory_does_not_grow_with_the_number_of_lists(model, monkeypatch, tmp_path):
-    monkeypatch.setattr(query, "USERS_AT_ONCE", 500)
+    monkeypatch.setattr(query, "CHUNK_USERS", 500)
 
     def peak(count):
         users = pd.RangeIndex(count)
@@ -71,6 +71,8 @@ def test_a_failure_halfway_leaves_the_earlier_file(model, monkeypatch, tmp_path)
 def test_mistakes_show_before_the_first_run(model, monkeypatch, tmp_path):
     with pytest.raises(UnknownIdError):
         model.iter_recommendations(USERS, unknown="raise")
+    with pytest.raises(SettingError, match=r"Unknown option 'exlude'.*exclude"):
+        model.iter_recommendations(USERS, exlude=[1])
     monkeypatch.setattr(excel, "SHEET_ROWS", 50)
     with pytest.raises(SettingError, match="holds 50 rows"):
         model.write_recommendations(tmp_path / "lists.xlsx")
@@ -80,4 +82,5 @@ def test_the_command_streams_with_a_bar(model, command):
     model.save("m")
     printed = command("recommend m --progress")
     assert "Ranking" in printed.err and "120 users" in printed.err
-    assert pd.read_csv(io.StringIO(printed.out)).item_id.tolist() == model.recommend().item_id.tolist()
+    expected = pd.concat(model.iter_recommendations())  # in the same batches, so that near ties fall alike
+    assert pd.read_csv(io.StringIO(printed.out)).item_id.tolist() == expected.item_id.tolist()

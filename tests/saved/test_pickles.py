@@ -92,6 +92,12 @@ def test_an_old_module_has_its_old_classes_and_no_others():
         assert not hasattr(import_module(module), "Other")
 
 
+@pytest.mark.parametrize("name", ["recommend.options\nOptions", "recommend.ratings.rating_model\nRatingModel"])
+def test_a_released_pickle_that_does_not_open_gives_its_upgrade_step(name):
+    with pytest.raises(ModelFileError, match="call save"):
+        pickle.loads(f"crecsys_emb.{name}\n.".encode())
+
+
 def test_a_model_from_an_absent_gpu_opens_on_the_cpu(model):
     on_gpu = copy.copy(model).set_params(device="cuda:99")
     on_gpu._device = torch.device("cuda:99")

@@ -230,6 +230,7 @@ def test_it_works_in_scikit_learns_tools():
         (TEXTS, ["a", "b", np.nan, "a"], "Label 2 is missing"),
         (TEXTS, pd.Series(["a", 1, "a", 1]), "mixed"),
         (TEXTS, ["a"] * 4, "two classes"),
+        (TEXTS, [0.1, 0.2, 0.3, 0.4], "continuous"),
         (TEXTS, None, "requires y"),
         ([], [], "two classes"),
     ],

@@ -245,13 +245,13 @@ def update(
     header: flags.Header = None,
 ) -> None:
     """Teach a model later rows, with no new search."""
-    from recsys_emb.recommend.summary import updates_in_words
+    from recsys_emb.recommend.summary import describe_updates
 
     output = output or model
     check_model_output(output, data, items, users)
     recommender = recsys_emb.Recommender.load(model, device=device)
     recommender.update(data, items=items, users=users, **flags.reading_keywords(context)).save(output)
-    note("\n".join([*updates_in_words(recommender.summary().to_dict()), f"Saved {output}"]))
+    note("\n".join([*describe_updates(recommender.summary().to_dict()), f"Saved {output}"]))
 
 
 def forget(

@@ -32,7 +32,7 @@ def check_output(output: Path, *inputs: Path | None) -> None:
 
 
 def check_model_output(output: Path, *inputs: Path | None) -> None:
-    from recsys_emb.io.paths import model_path
+    from recsys_emb.io.model_file import model_path
 
     check_output(output, *inputs)
     model_path(output)

@@ -1,5 +1,7 @@
 """`RatingModel`: reading ratings and side tables, fitting BPMF to them, predicting, and saving."""
 
+from __future__ import annotations
+
 import copy
 from dataclasses import dataclass
 from itertools import compress
@@ -24,7 +26,7 @@ from recsys_emb.io.table import Source
 from recsys_emb.markup import Displayed, for_a_notebook
 from recsys_emb.pickling import SavedStateMixin
 from recsys_emb.recommend.ratings.bpmf import BPMFSampler, Entities, PeriodBiases, predict_pairs
-from recsys_emb.recommend.side_features import SideFeatures, StoredFeatures, column_scales, tables_in_words
+from recsys_emb.recommend.side_features import SideFeatures, StoredFeatures, column_scales, describe_tables
 
 SMALL_DIM, LARGE_DIM = 15, 31  # with its bias, such a row fills whole vector registers
 LARGE_FROM = 500_000  # pairs
@@ -43,6 +45,9 @@ class RatingModel(SavedStateMixin):
         seed: Makes a fit repeatable.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         progress: Whether to show a progress bar; by default, only on a terminal or in a notebook.
+
+    Raises:
+        SettingError: An argument cannot be used.
 
     >>> RatingModel(dim=8, seed=1)
     <RatingModel, not fitted>
@@ -86,6 +91,7 @@ class RatingModel(SavedStateMixin):
 
         Raises:
             DataError: The data has no ratings, or a table matches none of its IDs.
+            FileError: A file cannot be opened.
 
         >>> import pandas as pd
         >>> stars = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": list("ababa"), "rating": [5, 1, 5, 2, 4]})
@@ -96,7 +102,7 @@ class RatingModel(SavedStateMixin):
         sources = {"item": items, "user": users}
         self._fitted = FittedBPMF.fit(interactions, sources, self._dim, self._seed, self._device, self._progress)
         self._time_format = columns.get("time_format")
-        self._time_style = interactions.form.time_style
+        self._time_style = interactions.file_schema.time_style
         return self
 
     def predict(self, pairs: Source, *, time_format: str | None = None) -> np.ndarray:
@@ -111,6 +117,7 @@ class RatingModel(SavedStateMixin):
 
         Raises:
             DataError: The table does not hold (user, item) pairs.
+            FileError: A file cannot be opened.
 
         >>> import pandas as pd
         >>> stars = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": list("ababa"), "rating": [5, 1, 5, 2, 4]})
@@ -123,7 +130,7 @@ class RatingModel(SavedStateMixin):
         frame = read_pairs_at_times(pairs, columns, known, time_format or self._time_format, self._time_style)
         return self._model.predict(frame)
 
-    def summary(self) -> "RatingSummary":
+    def summary(self) -> RatingSummary:
         """Describe the data that was read, and what became of the side tables.
 
         Returns:
@@ -144,6 +151,7 @@ class RatingModel(SavedStateMixin):
 
         Raises:
             FileError: It cannot be written.
+            SettingError: It exists, and is not a model.
 
         >>> import tempfile, pandas as pd
         >>> model = RatingModel().fit(pd.DataFrame({"user": [1, 2], "item": "tea", "rating": [5, 3]}))
@@ -166,6 +174,7 @@ class RatingModel(SavedStateMixin):
 
         Raises:
             ModelFileError: The file is damaged, or holds another kind of model.
+            FileError: It cannot be opened.
 
         >>> import tempfile, pandas as pd
         >>> model = RatingModel().fit(pd.DataFrame({"user": [1, 2], "item": "tea", "rating": [5, 3]}))
@@ -199,7 +208,7 @@ class RatingModel(SavedStateMixin):
         self._fitted = FittedBPMF.from_state(state, self._device) if "facts" in state else None
 
     @property
-    def _model(self) -> "FittedBPMF":
+    def _model(self) -> FittedBPMF:
         return checks.fitted(self, self._fitted)
 
 
@@ -220,7 +229,7 @@ class RatingSummary(Displayed):
             f"Fitted on: {format_count(facts['pairs'], 'distinct pair')}, at {facts['dim']} dimensions",
             f"Ratings: {scale['lowest']:g} to {scale['highest']:g}, with a mean of {scale['mean']:.4g}",
         ]
-        return escape_controls("\n".join([*lines, *tables_in_words(facts["tables"])]))
+        return escape_controls("\n".join([*lines, *describe_tables(facts["tables"])]))
 
 
 @dataclass(frozen=True)

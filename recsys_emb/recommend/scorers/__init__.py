@@ -10,6 +10,6 @@ from recsys_emb.recommend.scorers.sasrec import SASRec
 from recsys_emb.recommend.scorers.two_tower import TwoTower
 from recsys_emb.recommend.scorers.user_knn import UserKNN
 
-# In the order in which `auto` tries them.
+# In the order in which `auto` tries them. The first also settles how ratings and amounts are weighed.
 _ALL = (EASE, ALS, TwoTower, SASRec, MarkovChain, UserKNN, ContentBased, RepeatPurchase, Popular, RecentlyPopular)
 SCORERS: dict[str, type[Scorer]] = {scorer.name: scorer for scorer in _ALL}

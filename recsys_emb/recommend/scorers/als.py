@@ -83,6 +83,7 @@ class ALS(VectorScorer, LinearScorer):
             table.add_(pretrained.weight.to(context.device), alpha=1 / INIT_SCALE)
         frozen = None
         if pretrained:
+            # `freeze` is True for every sweep, or else the number of sweeps.
             until = settings["epochs"] if settings["freeze"] is True else settings["freeze"]
             frozen = _FrozenRows(
                 pretrained.weight.to(context.device), pretrained.found.to(context.device), until - sweeps[0]
@@ -94,7 +95,7 @@ class ALS(VectorScorer, LinearScorer):
         earlier = pad_rows(self.table, context.item_count)
         table = earlier / INIT_SCALE
         table[info.new_items] = _noise(int(info.new_items.sum()), self.settings, context)
-        sweeps = math.ceil(info.work * self.settings["epochs"])
+        sweeps = math.ceil(info.cost_share * self.settings["epochs"])
         frozen = None
         if self.is_pretrained:
             given = pad_rows(self.tensors["given"], context.item_count)
@@ -117,7 +118,7 @@ class ALS(VectorScorer, LinearScorer):
             "dim": [dim] if self.is_pretrained else sorted({dim, 16, 32, 64, 128, 256}),
         }
 
-    def work(self, histories: Histories, change: Settings) -> float:
+    def refit_cost(self, histories: Histories, change: Settings) -> float:
         dim, rows = change.get("dim", self.settings["dim"]), len(histories) + self.item_count
         sweeps = self.settings["epochs"] / (1 if "dim" in change else 2)
         return sweeps * dim * (120 * len(histories.indices) + 2 * dim * rows)
@@ -185,10 +186,11 @@ def _alternate(
             for bags in (by_user, by_item):
                 whitener, squared_norm = _whitener(solved, basis, settings["penalty"])
                 whitened = solved @ (basis.T @ whitener).float()
-                solved, gains = solve_bags(bags, whitened, tolerance, SWEEP_STEPS)
+                solved, loss_drops = solve_bags(bags, whitened, tolerance, SWEEP_STEPS)
                 basis = whitener
                 if bags is by_user:  # as a share of the loss that vectors of zeros have
-                    losses.append(1 + safe_divide(settings["penalty"] * squared_norm - gains.sum(), bags.weights.sum()))
+                    change = settings["penalty"] * squared_norm - loss_drops.sum()
+                    losses.append(1 + safe_divide(change, bags.weights.sum()))
             if frozen and sweep < frozen.sweeps:
                 solved, basis = frozen.restore(solved, basis)
             advance("")

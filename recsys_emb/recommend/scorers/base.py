@@ -20,7 +20,7 @@ Tensors = Mapping[str, Tensor]
 SearchSpace = Mapping[str, Sequence[Any]]  # for each setting, the values worth trying, in order
 Shapes = dict[str, tuple[int | None, ...]]  # None stands for any size
 
-MAX_SPARSE_WEIGHTS, MIN_SPARSE_ROW = 2**24, 50  # weights
+MAX_SPARSE_WEIGHTS, MIN_SPARSE_ROW = 2**24, 50  # of a sparse table: its most weights, and the fewest that a row keeps
 # Limits on what a model file may claim:
 MAX_SIZE_SETTING = 2**16
 SPARE_FEATURES = 2**20  # that may be numbered, beyond those that occur
@@ -40,7 +40,7 @@ class Scorer(ABC):
     needs_order: ClassVar[bool] = False  # whether, with no times, it goes by the order of the file
     takes_features: ClassVar[bool] = False  # whether `FeatureTowers` can be put on top of it
     knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
-    concentrated: ClassVar[bool] = False  # whether a few items take most of a row's norm, so that a small weight tells
+    concentrated: ClassVar[bool] = False  # whether a few items take most of its scores, so small blend weights matter
     reweighting_power: ClassVar[float] = 1  # to which the factors on its scores are raised
     ignored_reweighting: ClassVar[frozenset[str]] = frozenset()  # the settings of `Reweighting` that it has no use for
 
@@ -80,23 +80,30 @@ class Scorer(ABC):
         return self.learn(histories, self.settings, context, None)
 
     def keep_users(self, rows: Tensor) -> Self:
-        """Keep just these of any rows that it has by user."""
+        """The scorer with only these users. It matters only to one that stores something for each user."""
         return self
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
         """The settings to search, those that matter most first. Each one's values include its present one."""
         return {}
 
-    def work(self, histories: Histories, change: Settings) -> float:
-        """Roughly what it costs to fit again from here with `change`, in multiply-adds or their like in time."""
+    def refit_cost(self, histories: Histories, change: Settings) -> float:
+        """Roughly what it costs to fit again from here with `change`, in multiply-adds.
+
+        Each scorer counts its main steps. Its constants say how many multiply-adds take as long as one such step.
+        """
         return 100 * len(histories.indices)
 
     def changed_settings(self, settings: Settings) -> set[str]:
         return {name for name, value in settings.items() if value != self.settings[name]}
 
     def tensor_shapes(self) -> Shapes:
-        """The shape of each tensor that does not have just one number for each item."""
-        return {"losses": (None,), "patterns": (self.item_count, None)}  # the latter are singular vectors
+        """The shape of each tensor that does not have just one number for each item.
+
+        Model files fix the names. `patterns` are the right singular vectors of the users x items matrix, which several
+        scorers keep so that an update can warm-start its SVD.
+        """
+        return {"losses": (None,), "patterns": (self.item_count, None)}
 
     def validate_state(self) -> None:
         """Raise unless what was loaded fits together. Kernels check no bounds, and a checksum can be forged."""
@@ -237,4 +244,4 @@ def validate_bags(bags: Bags, width: int | None = None) -> None:
 def require_valid(condition: object, what: str) -> None:
     """`open_model` reports the error as a damaged file."""
     if not condition:
-        raise ValueError(f"{what} are out of order")
+        raise ValueError(f"{what} are invalid")

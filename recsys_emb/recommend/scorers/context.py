@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from recsys_emb.recommend.scorers.base import Scorer
 
 FEW_PAIRS, MANY_PAIRS = 50_000, 300_000
-NAMED_METHOD_FACTOR = 4  # a named method has the work that four costly scorers would have had
+NAMED_METHOD_FACTOR = 4  # a named method has the budget that four costly scorers would have had
 MAX_SHARDS = 16  # of one batch. With more processes than this, their joint batch grows
-MIN_UPDATE_WORK = 0.1
+MIN_COST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -33,29 +33,29 @@ class Effort:
     users: int  # the most that are validated on
     rescorings: int  # for each scorer: trials that need no new fit
     refits: int  # for each scorer: trials that need one
-    work_per_pair: float  # what a scorer's refits may cost, in the units of `Scorer.work`
+    cost_per_pair: float  # what a scorer's refits may cost, in the units of `Scorer.refit_cost`
     longest_training: float  # what one fit of SASRec may cost, in the same units
     size: float  # scales the default width of the tables and length of training
     passes: int  # over the settings
 
-    def work(self, pairs: int) -> float:
-        """Small data gets the work of `FEW_PAIRS`, and past `MANY_PAIRS` it grows only as the square root."""
-        return self.work_per_pair * max(FEW_PAIRS, min(pairs, (pairs * MANY_PAIRS) ** 0.5))
+    def budget(self, pairs: int) -> float:
+        """What a scorer's refits may cost: at least that of `FEW_PAIRS`, and past `MANY_PAIRS` only a square root."""
+        return self.cost_per_pair * max(FEW_PAIRS, min(pairs, (pairs * MANY_PAIRS) ** 0.5))
 
     def for_named_method(self) -> Self:
         factor = NAMED_METHOD_FACTOR
-        return replace(self, work_per_pair=factor * self.work_per_pair, longest_training=factor * self.longest_training)
+        return replace(self, cost_per_pair=factor * self.cost_per_pair, longest_training=factor * self.longest_training)
 
 
 EFFORTS = {
     "quick": Effort(
-        "quick", 1500, rescorings=3, refits=2, work_per_pair=5e4, longest_training=3e11, size=0.5, passes=1
+        "quick", 1500, rescorings=3, refits=2, cost_per_pair=5e4, longest_training=3e11, size=0.5, passes=1
     ),
     "normal": Effort(
-        "normal", 6000, rescorings=12, refits=8, work_per_pair=8e5, longest_training=1.3e12, size=1, passes=1
+        "normal", 6000, rescorings=12, refits=8, cost_per_pair=8e5, longest_training=1.3e12, size=1, passes=1
     ),
     "thorough": Effort(
-        "thorough", 20_000, rescorings=30, refits=16, work_per_pair=6e6, longest_training=5e12, size=2, passes=2
+        "thorough", 20_000, rescorings=30, refits=16, cost_per_pair=6e6, longest_training=5e12, size=2, passes=2
     ),
 }
 
@@ -118,6 +118,6 @@ class UpdateInfo:
     share: float  # of all rows, those that are new
 
     @property
-    def work(self) -> float:
-        """The share of a whole fit's work that the update deserves."""
-        return max(MIN_UPDATE_WORK, self.share**0.5)
+    def cost_share(self) -> float:
+        """The share of a whole fit's cost that the update deserves."""
+        return max(MIN_COST_SHARE, self.share**0.5)

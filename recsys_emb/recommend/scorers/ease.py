@@ -25,8 +25,8 @@ from recsys_emb.recommend.scorers.base import (
 )
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
-MAX_HISTORY = 5000  # every two items of one meet, so the time goes by the square of its length
-ROUNDING = 1e-4  # of an item's weight for itself: anything less is no true neighbour
+MAX_HISTORY = 5000  # items. Counting co-occurrences takes time quadratic in the length of a history
+TOLERANCE = 1e-4  # relative to an item's weight for itself: anything less is rounding error
 MIN_ROWS = 200  # that an update computes again
 OVERFULL = 1.5  # times the limit: a row that updates have made longer is computed again
 
@@ -52,7 +52,7 @@ class EASE(ItemToItemScorer):
         pairs, lengths, counts = len(histories.indices), histories.lengths, histories.indices.bincount()
         # The larger the groups that an ordinary pair is in, the larger the eigenvalues that the penalty must meet.
         group_size = math.sqrt(float(lengths.square().sum()) * float(counts.square().sum())) / max(1, pairs)
-        # A long history sums many rows, so that more of their weak weights tell.
+        # A long history sums many rows, so that more of their weak weights matter.
         mean_length = pairs // max(1, int((lengths > 0).sum()))
         neighbours = max(400, int(context.effort.size * min(10 * mean_length, 1000)))
         wanted_rank = max(128, min(256, pairs // 800 // 32 * 32))
@@ -72,19 +72,20 @@ class EASE(ItemToItemScorer):
             power = settings["sharpness"] / start.settings["sharpness"]
             return {**start.tensors, "weights": _signed_power(start.tensors["weights"], power)}
         matrix = _WeightMatrix(_truncate(histories), settings, context)
-        return {**vars(matrix.table()), "patterns": matrix.singular_vectors, "totals": _totals(histories, context)}
+        totals = histories.popularity(context.item_count)  # as each row was computed, to tell when it is stale
+        return {**vars(matrix.table()), "patterns": matrix.singular_vectors, "totals": totals}
 
     def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
-        """Compute the rows of the new items, and of those whose total strength has changed most since theirs were."""
+        """Compute only the stale rows: those of new items, and of the items whose popularity has changed most."""
         count = context.item_count
-        budget = max(MIN_ROWS, int(info.work * count / 2))
-        if 4 * budget >= count:
+        budget = max(MIN_ROWS, int(info.cost_share * count / 2))
+        if 4 * budget >= count:  # from a quarter of the rows, patching the table saves little
             return self.learn(histories, self.settings, context, None)
-        then, now = pad_rows(self.tensors["totals"], count), _totals(histories, context)
+        then, now = pad_rows(self.tensors["totals"], count), histories.popularity(count)
         overfull = pad_rows(self.table.lengths, count) > OVERFULL * self.settings["neighbours"]
         stale = (info.new_items & (now > 0)) | overfull
         stale[((now - then).abs() / (then + 1)).topk(budget).indices] = True
-        warm_start = WarmStart(pad_rows(self.tensors["patterns"], count), info.work)
+        warm_start = WarmStart(pad_rows(self.tensors["patterns"], count), info.cost_share)
         matrix = _WeightMatrix(_truncate(histories), self.settings, context, warm_start)
         table = matrix.refresh(self.table, stale)
         return {**vars(table), "patterns": matrix.singular_vectors, "totals": torch.where(stale, now, then)}
@@ -97,7 +98,7 @@ class EASE(ItemToItemScorer):
             "user_power": (0.0, 0.2, 0.4),
         }
 
-    def work(self, histories: Histories, change: Settings) -> float:
+    def refit_cost(self, histories: Histories, change: Settings) -> float:
         table, rank = 400 * len(self.tensors["weights"]), self.settings["rank"]
         if set(change) == {"sharpness"}:
             return table
@@ -151,7 +152,7 @@ class _WeightMatrix:
         cooccurrence = SparseTerm(replace(users, weights=users.weights * scales[users.owners]), self._by_user)
         for start, stop, block in Scores(len(self._scales), low_rank, [cooccurrence]).blocks():
             diagonal = torch.arange(stop - start, device=items.device), items[start:stop]
-            floors = ROUNDING * block[diagonal].abs()
+            floors = TOLERANCE * block[diagonal].abs()
             block[diagonal] = 0
             rows = prune_rows(block, self._settings["neighbours"], floors)
             weights = _signed_power(rows.weights, self._settings["sharpness"])
@@ -166,7 +167,3 @@ def _truncate(histories: Histories) -> Histories:
     if (histories.lengths > MAX_HISTORY).any():
         return histories.where(histories.distance_from_end < MAX_HISTORY)
     return histories
-
-
-def _totals(histories: Histories, context: FitContext) -> Tensor:
-    return histories.indices.bincount(histories.weights, context.item_count).float()

@@ -21,7 +21,7 @@ from recsys_emb.recommend.scorers.context import FitContext
 POPULARITY_POWERS = 0.5, 0.12  # of the earlier and the later item; `Reweighting` tunes them from there
 WINDOW_DECAY = 0.125  # what an item would count for, one step past the window
 MAX_ROW_LENGTH = 400
-CELLS_AT_ONCE = 2**19
+CHUNK_CELLS = 2**19
 
 
 class MarkovChain(ItemToItemScorer):
@@ -56,9 +56,9 @@ class MarkovChain(ItemToItemScorer):
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
         return {"recency_power": (0.3, 0.6, 1.0, 1.5, 2.5, 4.0), "window": (20, 8, 3, 1), "reverse": (1.0, 0.4, 0.0)}
 
-    def work(self, histories: Histories, change: Settings) -> float:
+    def refit_cost(self, histories: Histories, change: Settings) -> float:
         if set(change) == {"recency_power"}:
-            return super().work(histories, change)
+            return super().refit_cost(histories, change)
         return 4000 * {**self.settings, **change}["window"] * float(histories.counts.sum())
 
 
@@ -79,7 +79,7 @@ def transitions(
     views = [pad(column, (window, window + 1)).unfold(0, len(distances), 1) for column in columns]
     events_by_item = Bags.from_pairs(items, torch.arange(len(items), device=items.device), item_count, source_weights)
     rows = []
-    for start, stop in events_by_item.chunk_bounds(CELLS_AT_ONCE // len(distances)):
+    for start, stop in events_by_item.chunk_bounds(CHUNK_CELLS // len(distances)):
         events = events_by_item.span(start, stop)
         others, users, weights = (view.index_select(0, events.indices) for view in views)
         counts = (users == users[:, window, None]) & (others != others[:, window, None])

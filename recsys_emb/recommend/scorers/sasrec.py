@@ -35,7 +35,7 @@ ITEM_TABLE = "tower.table.weight"
 MIN_EPOCHS, MAX_EPOCHS = 3, 20
 NEARLY_BEST = 0.985  # of the best validation score. A plateau hides small gains, so its last epoch is taken
 WEAKEST_EVENT = 0.1  # of the strongest event of a history
-EVENTS_AT_ONCE = 4096
+CHUNK_EVENTS = 4096
 
 
 class SASRec(TrainedScorer):
@@ -104,7 +104,7 @@ class SASRec(TrainedScorer):
         own = {"temperature": (0.07, 0.1, 0.14, 0.2), "layers": (1, 2), "dropout": (0.5, 0.3, 0.1)}
         return self.with_shared_search_space(own, context)
 
-    def work(self, histories: Histories, change: Settings) -> float:
+    def refit_cost(self, histories: Histories, change: Settings) -> float:
         settings = {**self.settings, **change}
         return (settings["epochs"] + PATIENCE) * _epoch_work(histories, settings, self.item_count)
 
@@ -121,7 +121,7 @@ class SASRec(TrainedScorer):
         recent = sequences.where(sequences.distance_from_end < self.settings["window"])
         tower = self._network.tower
         queries = sequences.weights.new_zeros(len(recent), tower.output_dim)
-        for rows in batch_by_length(recent.lengths.cpu(), EVENTS_AT_ONCE):
+        for rows in batch_by_length(recent.lengths.cpu(), CHUNK_EVENTS):
             rows = rows.to(queries.device)
             queries[rows] = normalize(tower(*pad_bags(recent.take(rows)))).float()
         return queries

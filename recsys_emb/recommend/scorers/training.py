@@ -95,9 +95,10 @@ class TrainedScorer(VectorScorer):
                 tensors[name] = torch.where(is_new[:, None], random_rows, tensors[name])
         else:
             name, is_old = self.item_tables[0], ~is_new[:, None]
-            start, matrix = WarmStart(tensors["patterns"] * is_old, info.work), self.svd_matrix(histories, context)
+            start = WarmStart(tensors["patterns"] * is_old, info.cost_share)
+            matrix = self.svd_matrix(histories, context)
             tensors[name], tensors["patterns"] = _follow_svd(tensors[name] * is_old, matrix, start, context)
-        passes = info.work * self.settings["epochs"]
+        passes = info.cost_share * self.settings["epochs"]
         epochs = math.ceil(passes)
         return tensors | self.fine_tune(histories, tensors, epochs, Subsample(passes / epochs, info.users), context)
 

@@ -77,7 +77,7 @@ class TwoTower(TrainedScorer):
         own = {"epochs": (epochs, 2 * epochs, 4 * epochs), "temperature": (0.035, 0.055, 0.08, 0.12, 0.2, 0.3)}
         return self.with_shared_search_space(own, context)
 
-    def work(self, histories: Histories, change: Settings) -> float:
+    def refit_cost(self, histories: Histories, change: Settings) -> float:
         settings = {**self.settings, **change}
         epochs = _epochs_left(settings, self if _can_warm_start(self, change) else None)
         return epochs * _epoch_work(histories, settings, self.item_count)

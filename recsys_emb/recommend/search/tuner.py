@@ -51,14 +51,14 @@ class Budget:
     """What is left to spend on one round of trials."""
 
     trials: int
-    work: float = 0
+    cost: float = 0
 
-    def spend(self, work: float = 0) -> bool:
+    def spend(self, cost: float = 0) -> bool:
         """Pay for one trial. False if that cannot be afforded."""
-        if not self.trials or work > self.work:
+        if not self.trials or cost > self.cost:
             return False
         self.trials -= 1
-        self.work -= work
+        self.cost -= cost
         return True
 
 
@@ -109,8 +109,8 @@ class Tuner:
 
         return coordinate_search(trial, lambda _: space, attempt)
 
-    def tune_settings(self, trial: Trial, objective: Objective | None = None, work_share: float = 1) -> Trial:
-        budget, histories = self._refit_budget(work_share), self.train_histories(trial.feedback).positives()
+    def tune_settings(self, trial: Trial, objective: Objective | None = None, cost_share: float = 1) -> Trial:
+        budget, histories = self._refit_budget(cost_share), self.train_histories(trial.feedback).positives()
         fixed = list(self._config.settings)
         if self._config.dim is not None:
             fixed.append("dim")
@@ -130,14 +130,14 @@ class Tuner:
         """Those of the validation users."""
         return self._context.add_user_features(self.train_histories(feedback)).take(self.validation.users)
 
-    def _refit_budget(self, work_share: float = 1) -> Budget:
+    def _refit_budget(self, cost_share: float = 1) -> Budget:
         effort = self._context.effort
-        return Budget(effort.refits, work_share * effort.work(len(self.train_histories(Feedback()).indices)))
+        return Budget(effort.refits, cost_share * effort.budget(len(self.train_histories(Feedback()).indices)))
 
     def _refit(
         self, last: Trial, feedback: Feedback, change: Settings, budget: Budget, objective: Objective | None = None
     ) -> Trial | None:
-        if not budget.spend(last.scorer.work(self.train_histories(last.feedback), change)):
+        if not budget.spend(last.scorer.refit_cost(self.train_histories(last.feedback), change)):
             return None
         chosen = {**last.chosen, **change}
         start = last.scorer if self._config.warm_starts else None

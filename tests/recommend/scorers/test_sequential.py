@@ -180,7 +180,7 @@ def test_every_step_of_a_long_history_is_trained_on_once_and_little_is_padding()
 
 @pytest.mark.parametrize("at_once", [7, 2**19])
 def test_transitions_are_faded_counts_within_each_history(device, at_once, monkeypatch):
-    monkeypatch.setattr(markov, "CELLS_AT_ONCE", at_once)
+    monkeypatch.setattr(markov, "CHUNK_CELLS", at_once)
     histories = [np.random.default_rng(user).integers(9, size=user % 7) for user in range(30)]
     totals, expected = np.bincount(np.concatenate(histories), minlength=10) + 1, np.zeros((10, 10))
     for items in histories:
