@@ -70,7 +70,8 @@ def test_a_mutated_table_is_refused_or_has_all_its_rows_counted(write, splices):
 
 @given(st.sampled_from(["a.vec", "a.bin", "a.bin.gz"]), splices, st.booleans())
 def test_a_mutated_file_of_word_vectors_is_refused_or_gives_finite_vectors(tmp_path, name, splices, packed):
-    WordVectors({"tea": [0.5, 1.0], "抹茶": [2.0, -1.0], "pot": [0.0, 3.0]}).save(path := tmp_path / name)
+    (path := tmp_path / name).unlink(missing_ok=True)  # the last example's
+    WordVectors({"tea": [0.5, 1.0], "抹茶": [2.0, -1.0], "pot": [0.0, 3.0]}).save(path)
     content = mutated(path.read_bytes(), splices)
     path.write_bytes(gzip.compress(content) if packed else content)
     with contextlib.suppress(RecsysError), warnings.catch_warnings(action="ignore", category=UserWarning):

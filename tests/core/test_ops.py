@@ -1,9 +1,11 @@
 """The kernels and the plain torch path, each against a slow and obvious answer."""
 
+import ast
 import importlib
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,6 +130,22 @@ def test_least_squares_matches_a_direct_solve(device, monkeypatch):
     solved, gains = solve_bags(bags, table.to(device), tolerance=1e-6, steps=50)
     assert_close(solved.cpu(), torch.linalg.solve(systems, confidences @ table), atol=1e-4, rtol=1e-4)
     assert_close(gains.cpu(), (solved.cpu() * (confidences @ table)).sum(1), atol=1e-3, rtol=1e-4)
+
+
+def test_no_loop_over_a_vector_both_sums_and_writes():
+    """How such a sum rounds depends on where the arrays lie in memory, so a seed would not repeat. See `jit.py`."""
+    sums = []
+    for path in Path(jit.__file__).parent.glob("*.py"):
+        for loop in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if not isinstance(loop, ast.For) or any(isinstance(line, ast.For | ast.While) for line in loop.body):
+                continue
+            added = [
+                line for line in loop.body if isinstance(line, ast.AugAssign) and isinstance(line.value, ast.BinOp)
+            ]
+            if any(isinstance(line.target, ast.Name) and isinstance(line.value.op, ast.Mult) for line in added):
+                cells = [node for node in ast.walk(loop) if isinstance(node, ast.Subscript)]
+                sums.append((path.name, loop.lineno, any(isinstance(cell.ctx, ast.Store) for cell in cells)))
+    assert sums and [(name, line) for name, line, writes in sums if writes] == []
 
 
 def test_posterior_matches_a_direct_solve_and_draws_have_its_covariance(device, monkeypatch):

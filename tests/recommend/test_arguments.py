@@ -18,6 +18,7 @@ def model():
         ({"method": "svd"}, "Unknown method 'svd'.*auto, neighbours, als, two-tower"),
         ({"epochs": 3}, "'auto' has no setting 'epochs'. It takes none"),
         ({"method": "als", "alpha": 3}, "no setting 'alpha'.*penalty, confidence, epochs"),
+        ({"method": "als", "factors": 64}, "The width of the vectors is dim"),
         ({"method": "als", "penalty": 0}, "penalty must be above zero"),
         ({"method": "als", "confidence": float("nan")}, "confidence must be a finite number"),
         ({"method": "two-tower", "loss": "warp"}, "softmax, bpr"),

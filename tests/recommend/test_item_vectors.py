@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import DataError, Recommender, SettingError, evaluate
+from recsys_emb.recommend.scorers.two_tower import TwoTower
 
 FIXED = {
     "two-tower": {"epochs": 3, "learning_rate": 0.1, "loss": "softmax"},
@@ -47,6 +48,22 @@ def test_vectors_move_once_their_frozen_epochs_are_over(clubs, vectors, method, 
         return 1 - cosines(model, vectors).mean()
 
     assert moved(3) < 1e-6 < moved(2) < moved(False) < 0.5
+
+
+def test_the_search_decides_whether_vectors_move_unless_it_is_told(clubs, vectors, monkeypatch):
+    tried, learn = set(), TwoTower.learn
+
+    def spy(histories, settings, *rest):
+        tried.add(settings["freeze"])
+        return learn(histories, settings, *rest)
+
+    monkeypatch.setattr(TwoTower, "learn", spy)
+    model = Recommender("two-tower", epochs=3, loss="softmax")
+    model.fit(clubs, item_vectors=vectors, freeze=2)
+    assert tried == {2}
+    tried.clear()
+    model.fit(clubs, item_vectors=vectors)
+    assert tried == {False, 2, True}
 
 
 def test_good_vectors_give_good_lists_where_the_rows_say_little(vectors):

@@ -20,6 +20,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 # Sums may be reordered so that they vectorise. Infinities keep their meaning: they mark filtered items.
+# So no loop may both sum floats and write an array. LLVM vectorises such a loop only if the arrays lie far enough apart
+# in memory, and the order of the sum would change from one call to the next.
 _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 PREFETCH_DISTANCE = 8  # in rows
 FLOATS_PER_CACHE_LINE = 16

@@ -84,30 +84,35 @@ def _conjugate_gradient_kernel(
                 row, weight = np.uint64(indices[entry]), weights[entry]
                 for j in range(dim):
                     residual[j] += weight * table[row, j]
-        square = gains[bag] = np.float32(0)
+        gains[bag] = 0
         for j in range(dim):
             direction[j] = residual[j]
-            square += residual[j] * residual[j]
+        square = _dot(residual, residual)
         threshold = square * tolerance**2 + _EPSILON
         for _ in range(steps):
             if square <= threshold:
                 break
             _matvec(first, last, indices, weights, table, direction, product)
-            curvature = np.float32(0)
-            for j in range(dim):
-                curvature += direction[j] * product[j]
+            curvature = _dot(direction, product)
             if curvature <= 0:  # only by rounding, once the answer is reached
                 break
             rate = square / curvature
-            previous, square = square, np.float32(0)
-            gains[bag] += rate * previous
+            gains[bag] += rate * square
             for j in range(dim):
                 x[bag, j] += rate * direction[j]
                 residual[j] -= rate * product[j]
-                square += residual[j] * residual[j]
+            previous, square = square, _dot(residual, residual)
             beta = square / previous
             for j in range(dim):
                 direction[j] = residual[j] + beta * direction[j]
+
+
+@jit.kernel
+def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for j in range(len(left)):
+        total += left[j] * right[j]
+    return total
 
 
 @jit.kernel
