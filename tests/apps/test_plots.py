@@ -171,6 +171,14 @@ def test_a_recommenders_curve_falls_is_saved_and_goes_on_in_an_update(ax, clubs,
     assert later[:-1] == losses
 
 
+def test_the_curves_of_a_blend_are_shares_of_their_first_loss(ax, clubs, monkeypatch):
+    parts = {"als": {"losses": [4.0, 1.0]}, "neighbours": {"losses": []}, "two-tower": {"losses": [10.0, 8.0, 5.0]}}
+    model = Recommender("popular").fit(clubs)
+    monkeypatch.setattr(type(model.summary()), "to_dict", lambda _: {"parts": parts})
+    assert curves(plot_training(model, ax=ax)) == {"als": [1, 0.25], "two-tower": [1, 0.8, 0.5]}
+    assert "share of the first" in ax.get_ylabel()
+
+
 def test_the_loss_of_als_is_its_objective(clubs):
     model = Recommender("als", dim=3, penalty=5, confidence=9, epochs=40).fit(clubs)
     users, items = model.user_vectors(), model.item_vectors()

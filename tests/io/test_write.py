@@ -1,5 +1,6 @@
 import csv
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -86,6 +87,11 @@ def test_json_lines_keep_every_digit_and_hold_no_infinity(tmp_path):
 def test_json_lines_keep_the_type_of_each_id_and_the_name_of_each_column(tmp_path):
     write_table(pd.DataFrame({"id": [1, "007"], "ID": 2}), tmp_path / "a.jsonl")
     assert (tmp_path / "a.jsonl").read_text("utf-8") == '{"id":1,"ID":2}\n{"id":"007","ID":2}\n'
+
+
+def test_json_lines_hold_an_array_as_a_list_and_a_decimal_with_all_its_digits(tmp_path):
+    write_table(pd.DataFrame({"vector": [np.array([0.5, 2])], "price": [Decimal("0.10")]}), tmp_path / "a.jsonl")
+    assert (tmp_path / "a.jsonl").read_text("utf-8") == '{"vector":[0.5,2.0],"price":"0.10"}\n'
 
 
 @pytest.mark.parametrize("suffix", FORMATS)

@@ -110,6 +110,11 @@ def test_the_row_numbers_that_pandas_writes_are_not_taken_for_ids(shop, write):
     assert_frame_equal(cold_lists(shop, write(items.to_csv())), cold_lists(shop, shop.items))
 
 
+def test_a_wholly_blank_row_is_passed_over(shop):
+    items = shop.items.astype(object).reindex([*shop.items.index, -1])
+    assert_frame_equal(cold_lists(shop, items), cold_lists(shop, shop.items))
+
+
 def test_an_unusual_header_never_becomes_an_item(write):
     data = pd.DataFrame({"user": [1, 1, 2], "item": ["A1", "A2", "A1"]})
     model = Recommender().fit(data, items=write("key,colour\nA1,red\nA2,red\nA3,red\n"))
