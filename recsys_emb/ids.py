@@ -1,7 +1,9 @@
 """What makes two IDs the same: they are matched as text, and held as int64 or as text."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import TypeAlias
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,9 @@ Id: TypeAlias = int | str
 Ids: TypeAlias = Id | Iterable[Id]  # one, or a list, array, Series or Index of them
 
 ID_ROLES = ("user", "item")  # the roles whose columns hold IDs
-_WHOLE = r"-?\d+"
-_WITH_POINT = r"-?\d+\.0"
+ROUND_IN_R = r"[1-9](\.[0-9]{1,4})?e\+0[5-9]"  # R writes 100000 as 1e+05, and loses no digit by it
+_PADDED = r"0[0-9]+"
+_MIN_PADDED = 10  # so many IDs with leading zeros, all of one width, show that it is a rule
 
 
 def as_column(ids: object) -> pd.Series:
@@ -79,34 +82,69 @@ def as_integers_if_plain(text: pd.Index) -> pd.Index:
     return candidates if (candidates.astype(str) == text).all() else text
 
 
-def in_form_of(values: object, known: pd.Index) -> pd.Series:
-    """Add or remove `.0` so that IDs match the `known` ones: pandas saves integers with a gap as `17850.0`.
+def normalize(ids: pd.Index) -> pd.Index:
+    """IDs of users or items, less what programs add to them: outer spaces, and the decimals of a whole number.
 
-    >>> in_form_of(["17850.0", "7.0"], pd.Index([7])).tolist()
-    ['17850', '7']
-    >>> in_form_of([17850], pd.Index(["7.0"])).tolist()
-    ['17850.0']
+    >>> normalize(pd.Index([" tea ", "17850.0", "1.000000000", "1e+05", "1.50", "007"])).tolist()
+    ['tea', '17850', '1', '100000', '1.50', '007']
     """
-    column = as_column(values)
-    codes, distinct = factorize(column)
-    if known.empty or distinct.empty:
-        return column
-    if has_points(distinct) and _all_match(known, _WHOLE):
-        return as_column(distinct.str.removesuffix(".0").take(codes)).mask(codes < 0)
-    if _all_match(distinct, _WHOLE) and has_points(known):
-        return as_column((distinct.astype(str) + ".0").take(codes)).mask(codes < 0)
-    return column
-
-
-def has_points(ids: pd.Index | pd.Series) -> bool:
-    """Whether every ID is an integer followed by `.0`."""
-    return _all_match(ids.take([0]), _WITH_POINT) and _all_match(ids, _WITH_POINT)  # the first usually settles it
-
-
-def _all_match(ids: pd.Index | pd.Series, pattern: str) -> bool:
     if is_integer(ids):
-        return pattern == _WHOLE
-    return bool(ids.str.fullmatch(pattern).all())
+        return ids
+    text = ids.str.strip().str.replace(r"^(-?[0-9]+)\.0+$", r"\1", regex=True)
+    is_round = text.str.fullmatch(ROUND_IN_R)
+    if not is_round.any():
+        return text
+    cells = text.to_numpy(object, copy=True)
+    cells[is_round] = [str(_int_or_text(float(cell))) for cell in text[is_round]]
+    return pd.Index(cells, dtype=str)
+
+
+def match_zeros(ids: pd.Index, known: pd.Index, origin: str = "") -> pd.Index:
+    """A column's distinct IDs, with the leading zeros of the `known` ones where one side has lost all of its own.
+
+    >>> match_zeros(pd.Index([7, 42]), pd.Index(["007", "100"])).tolist()
+    ['007', '042']
+    >>> match_zeros(pd.Index(["007", "042"]), pd.Index([7, 42])).tolist()
+    ['7', '42']
+    >>> match_zeros(pd.Index(["7", "042"]), pd.Index(["007"])).tolist()
+    ['7', '042']
+    """
+    padded, known_padded = _padded(ids), _padded(known)
+    if padded.empty == known_padded.empty:
+        return ids
+    ids, known = ids.astype(str), known.astype(str)
+    if known_padded.empty:
+        is_rule = _one_width(ids) and _without_zeros(padded).isin(known).sum() > 1
+        return _without_zeros(ids) if is_rule else ids
+    stripped = _without_zeros(known_padded)
+    has_lost_zeros = (ids.isin(stripped) & ~ids.isin(known)).any()
+    if (width := _one_width(known)) and (has_lost_zeros or len(known_padded) >= _MIN_PADDED):
+        return ids.where(~ids.str.fullmatch("[0-9]+"), ids.str.zfill(width))
+    if not has_lost_zeros:
+        return ids
+    ambiguous = ids[ids.isin(stripped[stripped.duplicated() | stripped.isin(known)])]
+    if len(ambiguous):
+        choices = " or ".join(map(repr, known[_without_zeros(known) == ambiguous[0]]))
+        raise DataError(
+            f"{origin}: the IDs have lost their leading zeros, and {ambiguous[0]!r} could be {choices}. Export the "
+            "column again, as text."
+        )
+    positions = stripped.drop_duplicates().get_indexer(ids)
+    return ids.where(positions < 0, known_padded[~stripped.duplicated()][positions])
+
+
+def _padded(ids: pd.Index) -> pd.Index:
+    return ids[:0] if is_integer(ids) else ids[ids.str.fullmatch(_PADDED)]
+
+
+def _without_zeros(text: pd.Index) -> pd.Index:
+    return text.str.replace(r"^0+([0-9]+)$", r"\1", regex=True)
+
+
+def _one_width(text: pd.Index) -> int | None:
+    """The length of the IDs that are all digits, if they have but one."""
+    widths = text[text.str.fullmatch("[0-9]+")].str.len().unique()
+    return int(widths[0]) if len(widths) == 1 else None
 
 
 def _int_or_text(value: object) -> int | str:
@@ -117,8 +155,13 @@ def _int_or_text(value: object) -> int | str:
                 "Load the column as text (dtype=str) or as integers."
             )
         return int(value) if value.is_integer() else str(value)
+    if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
+        value = int(value)
     if isinstance(value, int | np.integer) and not isinstance(value, bool) and -(2**63) <= int(value) < 2**63:
         return int(value)
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
+        text = value.decode(errors="backslashreplace")
+        # Some readers give a UUID as its 16 bytes.
+        is_uuid = len(value) == 16 and (text.encode() != value or not text.isprintable())
+        return str(UUID(bytes=value)) if is_uuid else text
     return str(value)

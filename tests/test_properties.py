@@ -14,7 +14,7 @@ from recsys_emb import DataError, Recommender, RecsysError, WordVectors, read_in
 from recsys_emb.evaluation.holdout import split_rows
 from recsys_emb.io.write import FORMATS, write_table
 
-ODD_IDS = ["007", "7", "NA", "null", "#1", "1e5", "１２", "-0", "=1", '"', "a,b;c|d::e", "a\n \nb", str(2**63)]
+ODD_IDS = ["007", "7", "none of them", "#1", "1e5", "１２", "-0", "=1", '"', "a,b;c|d::e", "a\n \nb", str(2**63)]
 # A file keeps no space round a cell, and no difference between its kinds of line end.
 letters = st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\ufeff") | st.sampled_from(' \t\n",;|:')
 ids = st.sampled_from(ODD_IDS) | st.integers(-(2**63), 2**63 - 1).map(str) | st.text(letters).map(str.strip).filter(len)

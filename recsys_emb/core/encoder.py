@@ -221,3 +221,36 @@ class CategoryEncoder:
         with _LOOKUP_LOCK:
             positions = np.append(known.get_indexer(distinct), -1)
         return np.where(positions < 0, UNKNOWN, positions + RESERVED)
+
+
+class IdEncoder(CategoryEncoder):
+    """The encoder of users or items. An ID that is not found as it is written is looked for in its normal form.
+
+    >>> IdEncoder().fit([7, 8]).transform([" 8", "7.0", "07"]).tolist()
+    [3, 2, 1]
+    """
+
+    def row(self, value: Id | None) -> int:
+        row = super().row(value)
+        return int(self.transform([value])[0]) if row == UNKNOWN else row
+
+    def _set_categories(self, categories: pd.Index) -> Self:
+        self._normalized: tuple[CategoryEncoder, np.ndarray] | None = None
+        return super()._set_categories(categories)
+
+    def _rows(self, distinct: pd.Index) -> np.ndarray:
+        rows = super()._rows(distinct)
+        unknown = np.flatnonzero(rows[:-1] == UNKNOWN)
+        if len(unknown) and not (ids.is_integer(distinct) and ids.is_integer(self.categories)):
+            encoder, own_rows = self._normal_forms()
+            rows[unknown] = own_rows[encoder.transform(ids.normalize(distinct[unknown]))]
+        return rows
+
+    def _normal_forms(self) -> tuple[CategoryEncoder, np.ndarray]:
+        """An encoder of the normal forms, and our row for each of its own. A saved model may hold IDs like `7.0`."""
+        if self._normalized is None:
+            forms = ids.normalize(self.categories)
+            is_first = ~forms.duplicated()
+            own_rows = np.flatnonzero(np.pad(is_first, (RESERVED, 0), constant_values=True))
+            self._normalized = CategoryEncoder()._set_categories(forms[is_first]), own_rows
+        return self._normalized

@@ -69,6 +69,7 @@ class PretrainedTable:
         The other rows are drawn with the spread of those found, so that no later layer can tell them by their size.
         """
         keys, matrix = keys_and_matrix(vectors)
+        keys = type(encoder).from_categories(keys.categories)  # to be matched by the same rule as its values
         sources = torch.from_numpy(np.pad(keys.transform(encoder.categories), (RESERVED, 0))) - RESERVED
         found = sources >= 0
         if not found.any():

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from recsys_emb.io.interactions import Interactions
 from recsys_emb.recommend.recommender import Recommender
 from recsys_emb.validation.splits import hold_out_after
 
@@ -12,19 +13,23 @@ RECENT_SHARE = 0.1  # of the liked rows
 
 
 def baseline_lists(
-    train: pd.DataFrame, users: pd.Series, k: int, repeats: bool, liked: float | None
+    data: Interactions, users: pd.Series, k: int, repeats: bool, liked: float | None
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each baseline's name and lists. One that runs short is filled from the one before it."""
+    train = data.frame
 
     def popular_in(rows: pd.DataFrame) -> pd.DataFrame:
+        if "rating" in rows and not (rows["rating"] >= liked).any():
+            rows = rows.drop(columns="rating")  # the recent ones may all be unrated
         model = Recommender("popular", repeats=True, liked=liked, device="cpu", progress=False, distributed=False)
-        model.fit(rows)
+        # The rows are read already, and a part of them must not be judged afresh.
+        model.fit(Interactions(rows, data.summary(), data.file_schema, None))
         return model.recommend(users, k, exclude=None if repeats else train[PAIR])[PAIR]
 
     def fill(first: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
         return pd.concat([first[PAIR], rest]).drop_duplicates().groupby("user_id").head(k)
 
-    likes = train if liked is None else train[train["rating"] >= liked]
+    likes = train if liked is None else train[~(train["rating"] < liked)]
     lists, sales = popular_in(train), likes
     yield "popular", lists
     if "timestamp" in train:

@@ -12,7 +12,7 @@ from recsys_emb.evaluation.holdout import GivenHoldout, checked_holdout
 from recsys_emb.evaluation.ratings import RatingEvaluation, evaluate_ratings
 from recsys_emb.evaluation.top_k import Evaluation, evaluate_lists
 from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions
-from recsys_emb.io.table import Source
+from recsys_emb.io.sources import Source
 from recsys_emb.recommend.ratings.model import RatingModel
 from recsys_emb.recommend.recommender import Recommender
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb import checks
-from recsys_emb.core.encoder import RESERVED, CategoryEncoder
+from recsys_emb.core.encoder import RESERVED, IdEncoder
 from recsys_emb.errors import DataError
 from recsys_emb.io.id_lists import read_lists, read_truth
-from recsys_emb.io.table import Source
+from recsys_emb.io.sources import Source
 from recsys_emb.validation.metrics import PairSet, all_metrics, pair_keys
 
 
@@ -70,7 +70,7 @@ class _PairEncoder:
     """Matches other tables' users and items to those of the truth, as IDs are matched everywhere."""
 
     def __init__(self, truth: pd.DataFrame) -> None:
-        self.users, self.items = CategoryEncoder().fit(truth["user_id"]), CategoryEncoder().fit(truth["item_id"])
+        self.users, self.items = IdEncoder().fit(truth["user_id"]), IdEncoder().fit(truth["item_id"])
 
     def transform(self, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         return self.users.transform(pairs["user_id"]), self.items.transform(pairs["item_id"])

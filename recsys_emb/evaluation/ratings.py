@@ -60,6 +60,8 @@ def evaluate_ratings(
     data: Interactions, model: RatingModel, fit_keywords: dict[str, Any], split: str, holdout: Holdout, seed: int
 ) -> RatingEvaluation:
     """This fits `model`, with the keywords in `fit_keywords`."""
+    if "rating" in data.frame and data.frame["rating"].isna().any():
+        data = data.without(data.frame["rating"].isna().to_numpy(), "not rated")
     chosen = split_rows(data.frame, split, holdout, False, seed)
     training = data.without(chosen.held, HELD_OUT)
     train, test = latest_ratings(training.frame), data.frame.iloc[chosen.relevant_rows(liked=None, repeats=False)]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb.display import format_range
-from recsys_emb.io.interactions import DataSummary
+from recsys_emb.io.summary import DataSummary
 from recsys_emb.markup import Displayed, render
 
 RESAMPLES = 2000

@@ -62,6 +62,8 @@ class Evaluation(Result):
 
     def describe_test(self) -> list[str]:
         relevant = "any item" if self.liked is None else f"an item rated {self.liked:.4g} or more"
+        if self.liked is not None and self.tested.test["rating"].isna().any():
+            relevant += ", or not rated"
         lines = [
             f"Held out: {self.held_out} ({format_count(self.test_rows, 'row')})",
             f"Relevant: {relevant}, {'seen before or not' if self.repeats else 'if new to the user'}",
@@ -99,7 +101,7 @@ def evaluate_lists(
         )
     model.fit(training, **fit_keywords)
     users = truth["user_id"].drop_duplicates()
-    lists = {"model": model.recommend(users, k), **dict(baseline_lists(train, users, k, config.repeats, liked))}
+    lists = {"model": model.recommend(users, k), **dict(baseline_lists(training, users, k, config.repeats, liked))}
 
     by_user = {name: metrics_by_user(lists[name], truth, k) for name in lists}
     table = pd.DataFrame.from_dict({name: mean_metrics(by_user[name]) for name in lists}, orient="index")

@@ -14,6 +14,7 @@ from recsys_emb import ids
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import DataError
 from recsys_emb.features.tokenizers import Tokens
+from recsys_emb.io.cells import is_gap, is_rare
 
 MIN_VECTOR_COLUMNS = 8  # fewer numbered columns are taken for separate numbers
 _VALUE_SEPARATOR = re.compile("[|｜]")
@@ -46,10 +47,10 @@ def measure_of(column: pd.Series) -> str | None:
 
 
 def as_numbers(column: pd.Series, measure: str) -> np.ndarray:
-    """The cells as float64, with NaN for a gap. Times are in seconds, from 1970."""
+    """The cells as float64, with NaN for a gap, a mark such as `?`, or a rare word. Times are in seconds, from 1970."""
     cells = column.astype(object) if column.dtype == "category" else column
-    if pd.api.types.infer_dtype(cells) == "string":
-        cells = cells.mask(cells.str.strip() == "")
+    if cells.dtype.kind == "O":
+        cells = cells.mask(is_gap(cells))
     if measure == "span":
         numbers = pd.to_timedelta(cells, errors="coerce").dt.total_seconds()
     elif measure != "number":
@@ -59,8 +60,8 @@ def as_numbers(column: pd.Series, measure: str) -> np.ndarray:
         numbers = pd.to_numeric(cells, errors="coerce")
     else:  # pandas would take a time for a number
         numbers = pd.Series(np.nan, cells.index)
-    wrong = (numbers.isna() & cells.notna()).to_numpy()
-    if wrong.any():
+    wrong = numbers.isna() & cells.notna()
+    if wrong.any() and not is_rare(wrong[cells.notna()]):
         row = wrong.argmax()
         expected = {"number": "a number", "moment": "an ISO date", "span": "a duration"}[measure]
         raise DataError(f"Row {row} holds {str(cells.iloc[row])[:80]!r}, which is not {expected}.")
@@ -158,6 +159,8 @@ def _split_cell(cell: Any) -> Iterable[object]:
     if isinstance(cell, str):
         parts = _VALUE_SEPARATOR.split(cell)
         return map(str.strip, parts) if len(parts) > 1 else parts
+    if isinstance(cell, dict):  # a rare value still shares its key
+        return [*cell, *(f"{key}={value}" for key, value in cell.items() if value is not None)]
     return cell if pd.api.types.is_list_like(cell) else [cell]
 
 

@@ -1,8 +1,8 @@
-"""A column of cells as exact IDs, or as numbers."""
+"""A column of cells as gaps, as exact IDs, or as numbers."""
 
 import re
 import unicodedata
-import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -10,56 +10,121 @@ import pyarrow as pa
 
 from recsys_emb import ids
 from recsys_emb.errors import DataError
-from recsys_emb.io.excel import INEXACT
+from recsys_emb.io.header import MIN_ROWS
 from recsys_emb.io.limits import MAX_ID_LENGTH
 from recsys_emb.io.table import Table
 
-_ROUNDED = r"-?\d[.,]\d+E\+\d\d"  # how a spreadsheet saves a long integer
+# What programs write for a missing value. These are gaps among codes too, where `NA` or `None` may be one of them.
+NULLS = ("NULL", "\\N", "nan", "NaN", "<NA>", "#N/A", "(not set)")
+_MARKS = (
+    *("na", "n/a", "n.a.", "null", "none", "nil", "nan", "NaT", "undefined", "unknown", "missing", "不明", "なし"),
+    *("?", "？", "-", "--", "–", "—", "―", "−", "－", "ー", ".", "0000-00-00", "0000-00-00 00:00:00"),
+    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+)
+GAP_MARKS = [*NULLS, *{spelling for mark in _MARKS for spelling in (mark, mark.upper(), mark.title())}]
+# How a spreadsheet saves a long integer, and how pandas saves one that a float cannot hold.
+_ROUNDED = r"-?(\d([.,]\d+)?[eE]\+\d\d?|9\d{15}\.0)"
 _WITH_POINT = r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"  # 1,234.5
 _WITH_COMMA = r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"  # 1.234,5
 _SPACED = r"[+-]?[1-9]\d{0,2}( \d{3})+([.,]\d+)?"  # 1 234,5
 NUMBER = rf"(?:{_WITH_POINT}|{_WITH_COMMA}|{_SPACED}|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)"
+CODE = r"0\d+|\d{16,}"  # as a number, it would lose its zeros or its last digits
 
 
-def parse_ids(table: Table, cells: pd.Series) -> pd.Series:
-    """Parse cells, none of them blank, as IDs: int64 or text."""
-    if ids.is_integer(cells):
+def is_blank(cells: pd.Series, marks: Iterable[str] = ()) -> pd.Series:
+    """Whether each cell is missing, all spaces, or one of the `marks`."""
+    blank, kind = cells.isna(), cells.dtype.kind
+    if kind in "biufcmM":
+        return blank
+    empty = {"", *marks}
+    if cells.dtype == object:  # it may hold arrays, which are slow to print
+        return blank | cells.map(lambda cell: isinstance(cell, str) and cell.strip() in empty).astype(bool)
+    return blank | cells.astype(str).str.strip().isin(empty)
+
+
+def is_gap(cells: pd.Series) -> pd.Series:
+    """In a column of numbers or times, whether each cell is blank or has a mark such as `NULL` or `?`."""
+    return is_blank(cells, GAP_MARKS)
+
+
+def is_missing_id(cells: pd.Series, known: pd.Index | None = None) -> pd.Series:
+    """Whether each cell is blank, or has a mark that is unlike the other IDs. No `known` ID is a mark."""
+    gaps = is_gap(cells)
+    if not gaps.any() or gaps.equals(blank := is_blank(cells)):
+        return gaps
+    others = ids.normalize(pd.Index(cells[~gaps].astype(str).unique()))
+    shows_integers = len(others) > 2 or (known is not None and ids.is_integer(known))
+    if shows_integers and others.str.fullmatch(r"-?\d+").all():
+        marks = GAP_MARKS
+    elif others.str.contains(r"[\d@]").all():
+        marks = list(NULLS)
+    else:
+        marks = ["\\N"]
+    return blank | is_blank(cells, [mark for mark in marks if known is None or mark not in known])
+
+
+def is_rare(wrong: pd.Series) -> bool:
+    """Whether so few of a column's cells are wrong, one in a hundred at most, that they are slips."""
+    return len(wrong) >= MIN_ROWS and wrong.sum() <= max(1, len(wrong) // 100)
+
+
+def parse_ids(table: Table, cells: pd.Series, known: pd.Index | None = None) -> pd.Series:
+    """Parse cells, none of them missing, as IDs: int64 or text. They take the leading zeros of any `known` ones."""
+    if ids.is_integer(cells) and (known is None or ids.is_integer(known)):
         return cells
     try:
         codes, distinct = ids.factorize(cells)
     except DataError as error:
         raise DataError(f"{table.origin}, {table.label(cells.name)}: {error}") from None
+    _check_ids(table, cells, codes, distinct)
+    distinct = ids.normalize(distinct)
+    if known is not None:
+        distinct = ids.match_zeros(distinct, known, f"{table.origin}, {table.label(cells.name)}")
     if table.medium != "memory" and not ids.is_integer(distinct):
         distinct = ids.as_integers_if_plain(distinct)
-    if not ids.is_integer(distinct):
-        _check_text_ids(table, cells, codes, distinct)
     return pd.Series(distinct.take(codes), cells.index)
 
 
-def is_blank(cells: pd.Series) -> pd.Series:
-    blank = cells.isna()
-    if pd.api.types.is_numeric_dtype(cells) or pd.api.types.is_datetime64_any_dtype(cells):
-        return blank
-    if cells.dtype == object:  # it may hold arrays, which are slow to print
-        return blank | cells.map(lambda cell: isinstance(cell, str) and not cell.strip()).astype(bool)
-    return blank | (cells.astype(str).str.strip() == "")
+def _check_ids(table: Table, cells: pd.Series, codes: np.ndarray, distinct: pd.Index) -> None:
+    def refuse(wrong: np.ndarray, problem: str) -> None:
+        if wrong.any():
+            raise table.bad_cell(cells, pd.Series(np.asarray(wrong, bool)[codes], cells.index), problem)
+
+    rounded = (
+        "is a number too large to be exact: a spreadsheet or a float has rounded it, so that different IDs may have "
+        "become one. Export the column again from its source, as text."
+    )
+    if not ids.is_integer(distinct):
+        too_long = f"is longer than the limit of {MAX_ID_LENGTH:,} characters for an ID. Check the column."
+        refuse(distinct.str.len() > MAX_ID_LENGTH, too_long)
+        is_exact = distinct.str.fullmatch(ids.ROUND_IN_R)
+        refuse(distinct.str.strip().str.fullmatch(_ROUNDED) & ~is_exact, rounded)
+    elif cells.dtype.kind == "f":  # pandas reads 4.90123E+12 as a float, whose digits after the sixth are zeros
+        long = distinct[distinct >= 1e11].astype(str)
+        if len(long) > 2 and long.str.fullmatch(r"\d{6}0+").all():
+            refuse(distinct >= 1e11, rounded)
 
 
-def _check_text_ids(table: Table, cells: pd.Series, codes: np.ndarray, distinct: pd.Index) -> None:
-    def error_at(wrong: np.ndarray, problem: str) -> DataError:
-        return table.bad_cell(cells, pd.Series(np.asarray(wrong, bool)[codes], cells.index), problem)
+def infer_plain_numbers(cells: pd.Series) -> pd.Series:
+    """A typed table's column of text as numbers, if only marks such as `?` kept pandas from reading it so.
 
-    too_long = distinct.str.len() > MAX_ID_LENGTH
-    if too_long.any():
-        raise error_at(
-            too_long, f"is longer than the limit of {MAX_ID_LENGTH:,} characters for an ID. Check the column."
-        )
-    remedy = "so that different IDs may have become one. Export the column again, as text."
-    if table.medium == "sheet" and distinct.str.fullmatch(INEXACT).any():
-        raise error_at(distinct.str.fullmatch(INEXACT), f"is a number too large to be exact, {remedy}")
-    if table.is_text and distinct.str.fullmatch(_ROUNDED).any():
-        error = error_at(distinct.str.fullmatch(_ROUNDED), f"looks like a number that a spreadsheet rounded, {remedy}")
-        warnings.warn(str(error), stacklevel=1)
+    Text that is all digits was made text on purpose, and stays so. Among fractions, a rare word is a gap too.
+    """
+    if pd.api.types.infer_dtype(cells) not in ("string", "mixed", "mixed-integer") or cells.dtype == "category":
+        return cells
+    text = cells.dropna()
+    sample = text.iloc[:: len(text) // 20 + 1]
+    if not any(pd.api.types.is_scalar(cell) and re.fullmatch(NUMBER, str(cell).strip()) for cell in sample):
+        return cells
+    text = text.astype(str).str.strip()
+    gaps = is_gap(text)
+    numbers = pd.to_numeric(text.mask(gaps), errors="coerce")
+    strays = numbers.isna() & ~gaps
+    if text.str.fullmatch(CODE).any():
+        return cells
+    if (is_rare(strays) and (numbers % 1 > 0).any()) if strays.any() else gaps.any():
+        return pd.to_numeric(cells.mask(is_gap(cells)), errors="coerce").astype(np.float64)
+    return cells
 
 
 def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:
@@ -87,6 +152,7 @@ def _cast_numbers(table: Table, cells: pd.Series) -> pd.Series | None:
 def _parse_written_numbers(table: Table, cells: pd.Series) -> pd.Series:
     """Parse numbers that may have thousands separators or decimal commas. Any other cell gives NaN."""
     codes, text = factorize_text(cells)
+    text = with_minus_signs(text)
     text = text.mask(text.str.fullmatch(_SPACED), text.str.replace(" ", ""))
     # Semicolons part the cells where the comma is the decimal mark, so there a point is in doubt too.
     marked = text.str.contains("[,.]" if table.sep == ";" else ",")
@@ -100,6 +166,11 @@ def _parse_written_numbers(table: Table, cells: pd.Series) -> pd.Series:
         else:
             text = text.where(comma).str.replace(".", "").str.replace(",", ".")
     return pd.Series(pd.to_numeric(text, errors="coerce").to_numpy(np.float64)[codes], cells.index)
+
+
+def with_minus_signs(text: pd.Series) -> pd.Series:
+    """Accounts write a negative number as `(1)` or as `1-`."""
+    return text.str.replace(r"^\(([\d., ]+)\)$", r"-\1", regex=True).str.replace(r"^([\d., ]+)-$", r"-\1", regex=True)
 
 
 def factorize_text(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:

@@ -1,56 +1,110 @@
-"""Which column of a table plays which role, and sanity checks of that guess."""
+"""Which column of a table plays which role: as given, or by its name, its words and its cells."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from numbers import Integral
 
-import numpy as np
-import pandas as pd
-
-from recsys_emb import ids
 from recsys_emb.errors import DataError, SettingError, option
-from recsys_emb.io.header import MIN_ROWS, PEOPLE, USUAL_NAMES, is_first_row_header, normalize_name, plain_name
+from recsys_emb.ids import ID_ROLES
+from recsys_emb.io import column_names as names
+from recsys_emb.io.cells import is_blank
+from recsys_emb.io.column_names import ends_with, has_word, normalize_name, plain_name
+from recsys_emb.io.contents import Contents, filled_sample
+from recsys_emb.io.event_times import are_clocks
+from recsys_emb.io.headerless import check_row_numbers, find_by_position, is_about_item
+from recsys_emb.io.layouts import LAYOUT_REMEDY
 from recsys_emb.io.table import Table
 
 Column = str | int | None  # a name, a position, False for none, or None to have it found
 # Every role, with the name of its column once it is read.
 ROLE_COLUMNS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
-_HEADERLESS_ORDER = [role for role in ROLE_COLUMNS if role != "weight"]
-_MAX_RATING = 100  # above this, an unnamed column may hold amounts
-_MIN_TIME = 1e6  # above this, it holds times
+MAX_INSPECTED = 30  # of the columns whose names say nothing, the first so many are looked into
+_NOT_FEEDBACK = names.CODE_WORDS | names.MONEY_WORDS | names.CONTEXT_WORDS | names.OTHER_MEANINGS
+_MIN_LISTS = 10  # so many rows, each of another user, are not a log
 
 
-def find_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]:
-    """The position of each role in `given` that the table has. A user and an item are required."""
-    found = {role: _locate(table, role, column) for role, column in given.items() if is_given(column)}
+def find_id_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]:
+    """The position of each role that is `given`, and those of the user and the item, which are required."""
+    found = {role: locate(table, role, column) for role, column in given.items() if is_given(column)}
     for role, position in found.items():
         if others := [other for other in found if other != role and found[other] == position]:
             raise SettingError(f"The {table.label(position)} cannot be both the {role} and the {others[0]}.")
-    for role, column in given.items():
-        if column is None:
-            guess = find_by_usual_name(table, role, set(found.values())) if table.header else _by_position(table, role)
-            if guess is not None and guess not in found.values():
+    for place, role in enumerate(ID_ROLES):
+        if given[role] is None:
+            guess = _find_ids(table, role, found.values()) if table.header else place
+            if guess is not None and guess < table.width and guess not in found.values():
                 found[role] = guess
-    for role in ids.ID_ROLES:
         if role not in found:
-            remedy = describe_choices(table, role)
+            if table.width == 1 and table.is_text and table.head(0).str.contains(r"[ \t,;|]").mean() > 0.5:
+                raise DataError(f"{table.origin} has rows of many lengths. {LAYOUT_REMEDY}")
+            remedy = f"{describe_choices(table, role)} {LAYOUT_REMEDY}"
             raise DataError(f"{table.origin} has no column with a usual name for the {role}. {remedy}")
+    return found
+
+
+def find_other_columns(contents: Contents, given: Mapping[str, Column], found: dict[str, int]) -> dict[str, int]:
+    """The position of every role that the table has, of which some are `found` already."""
+    table, found = contents.table, dict(found)
+    if given["item"] is None:
+        _refuse_lists_in_cells(contents)
+    if table.header is None:
+        found |= find_by_position(contents, given, found)
+        if given["user"] is None:
+            check_row_numbers(contents)
+    else:
+        wanted = [role for role in given if given[role] is None and role not in found]
+        for find in (_find_by_whole_name, _find_by_words):
+            for role in wanted:
+                if role not in found and (position := find(contents, role, found)) is not None:
+                    found[role] = position
+        if {"rating", "weight"} <= set(wanted) - set(found):
+            _ask_about_numbers(contents, found.values())
     return {role: found[role] for role in given if role in found}
 
 
-def find_by_usual_name(table: Table, role: str, taken: set[int]) -> int | None:
-    """The column, not yet `taken`, that has the surest of the role's usual names. A tie is an error."""
-    names = {position: plain_name(name) for position, name in enumerate(table.header or ()) if position not in taken}
-    for usual in USUAL_NAMES[role]:
-        matches = [position for position, name in names.items() if name in usual]
+def find_item_names(contents: Contents, taken: Collection[int]) -> int | None:
+    """The column of a log that has the items' names. A `name` may be a customer's, and a `title` a review's."""
+    table = contents.table
+
+    def names_items(position: int) -> bool:
+        if contents.sample(position).empty or contents.holds_numbers(position):
+            return False
+        if table.header and plain_name(table.header[position]) in names.ITEM_NAMES:
+            return True
+        is_varied = 2 * contents.count_distinct(position) > contents.count_distinct(contents.id_columns["item"])
+        return is_varied and contents.agreement(position, "item") > 0.7 and not contents.describes(position, "user")
+
+    if table.header is None:
+        return 2 if table.width > 2 and 2 not in taken and is_about_item(contents, 2) and names_items(2) else None
+    tiers = [names.ITEM_NAMES, *names.USUAL_NAMES["name"]]
+    return next((at for tier in tiers for at in _named(table, tier, taken) if names_items(at)), None)
+
+
+def find_by_usual_name(
+    table: Table, role: str, taken: Collection[int], fits: Callable[[int], bool] = lambda position: True
+) -> int | None:
+    """The column, not yet `taken`, that has the surest of the role's usual names and `fits`. A tie is an error."""
+    for usual in names.USUAL_NAMES[role]:
+        matches = list(filter(fits, _named(table, usual, taken)))
         if len(matches) == 1 and role == "user":  # `customer` may name the `customer_id`, but `user` is someone else
-            people = (position for position, name in names.items() if name in PEOPLE)
-            matches += [position for position in people if not names[matches[0]].startswith(names[position])]
-        if len(matches) > 1 and role != "name":
-            tied = " and ".join(map(table.label, matches))
-            raise DataError(f"{table.origin}: {tied} could each be the {role}. Choose with {option(role)}.")
+            headers = [plain_name(name) for name in table.header or ()]
+            own = headers[matches[0]]
+            people = filter(fits, _named(table, names.PEOPLE, taken))
+            matches += [position for position in people if not own.startswith(headers[position])]
         if matches:
-            return matches[0]
+            return matches[0] if role == "name" else _only_one(table, role, matches)
+    return None
+
+
+def find_by_ending(table: Table, role: str, taken: Collection[int], fits: Callable[[int], bool]) -> int | None:
+    """As `find_by_usual_name`, by the last words of the names."""
+    for endings in names.ENDINGS[role]:
+        named = [
+            position
+            for position, name in _unused(table, taken)
+            if ends_with(name, endings) and not has_word(name, names.OTHER_MEANINGS)
+        ]
+        if matches := list(filter(fits, named[:MAX_INSPECTED])):
+            return _only_one(table, role, matches)
     return None
 
 
@@ -58,11 +112,7 @@ def is_given(column: Column) -> bool:
     return column is not None and column is not False
 
 
-def _by_position(table: Table, role: str) -> int | None:
-    return _HEADERLESS_ORDER.index(role) if role in _HEADERLESS_ORDER[: table.width] else None
-
-
-def _locate(table: Table, role: str, column: Column) -> int:
+def locate(table: Table, role: str, column: Column) -> int:
     if isinstance(column, bool) or not isinstance(column, str | Integral):
         raise SettingError(f"{role} must be a column's name, its position from 0, or False, not {column!r}.")
     if isinstance(column, str):
@@ -84,62 +134,110 @@ def describe_choices(table: Table, role: str) -> str:
         return f"It reads as one column: if it has more, name their separator with {option('sep')}."
     if not table.header:
         return f"It has no header: give {option(role)} a position from 0 to {table.width - 1}."
-    names = ", ".join(repr(name[:40]) for name in table.header[:30])
+    listed = ", ".join(repr(name[:40]) for name in table.header[:30])
     more = ", ..." if table.width > 30 else ""
     hint = " If that row is data, pass header=False (--no-header)." if table.is_text else ""
-    return f"Give {option(role)} one of {names}{more}, or a position from 0.{hint}"
+    return f"Give {option(role)} one of {listed}{more}, or a position from 0.{hint}"
 
 
-def check_guesses(table: Table, frame: pd.DataFrame, guessed: Mapping[str, int]) -> None:
-    """Raise or warn if a column that was `guessed` from its position alone does not look like its role."""
-    if "rating" in guessed:
-        _check_ratings(table, frame["rating"], guessed["rating"])
-    if "user" in guessed and table.is_text and table.width > 2 and _are_row_numbers(frame["user_id"]):
-        raise DataError(
-            f"{table.origin}: column 0 could be the user, or just number the rows. Say which columns are meant "
-            f"with {option('user')} and {option('item')}, as positions from 0."
-        )
+def _find_ids(table: Table, role: str, taken: Collection[int]) -> int | None:
+    """A column of IDs. An export may have two, such as GA4's, of which one is filled only for those who log in."""
+
+    def is_filled(position: int) -> bool:
+        return not filled_sample(table, position).empty
+
+    def is_mostly_filled(position: int) -> bool:
+        return is_blank(table.column(position)).mean() < 0.5
+
+    named = find_by_usual_name(table, role, taken, is_filled)
+    if named is None:
+        by_ending = find_by_ending(table, role, taken, is_filled)
+        return find_by_usual_name(table, role, taken) if by_ending is None else by_ending
+    if is_blank(table.head(named)).any() and not is_mostly_filled(named):
+        fuller = find_by_ending(table, role, [*taken, named], is_mostly_filled)
+        return named if fuller is None else _only_one(table, role, [named, fuller])
+    return named
 
 
-def warn_of_missed_header(table: Table, frame: pd.DataFrame) -> None:
-    """Warn if the first row of interactions looks like a header. A guess never costs a row, so it stays data."""
-    pairs = frame[["user_id", "item_id"]]
-    if len(frame) >= MIN_ROWS and frame.index[0] == table.cells.index[0] and is_first_row_header(pairs, are_ids=True):
-        user, item = map(str, pairs.iloc[0])
-        warnings.warn(
-            f"{table.origin}, {table.row_name(frame.index[0])} is read as data, though {user[:80]!r} and {item[:80]!r} "
-            f"occur nowhere else. If they are the names of columns, give them to {option('user')} and "
-            f"{option('item')}. If not, pass header=False (--no-header).",
-            stacklevel=1,
-        )
+def _find_by_whole_name(contents: Contents, role: str, found: Mapping[str, int]) -> int | None:
+    def fits(position: int) -> bool:
+        cells = contents.sample(position)
+        if cells.empty:
+            contents.table.column(position)  # which raises if it only looks empty, as formulas with no values do
+        return not cells.empty and not (role == "time" and are_clocks(cells))
+
+    return find_by_usual_name(contents.table, role, found.values(), fits)
 
 
-def warn_of_float_ids(table: Table, frame: pd.DataFrame, positions: Mapping[str, int]) -> None:
-    for role in ids.ID_ROLES:
-        column = frame[ROLE_COLUMNS[role]]
-        if table.medium == "text" and ids.has_points(column):
-            first = column.iloc[0]
-            warnings.warn(
-                f"{table.origin}, {table.label(positions[role])}: the IDs end in .0, as pandas saves integers with a "
-                f"gap. They stay as written, so ask for {first!r} and not {first[:-2]}, or save the column as Int64.",
-                stacklevel=1,
+def _find_by_words(contents: Contents, role: str, found: Mapping[str, int]) -> int | None:
+    """A column whose name only hints at the role, and whose cells suit it and belong to the event."""
+    table, taken = contents.table, found.values()
+
+    def fits(position: int) -> bool:
+        if role == "time":
+            return contents.holds_times(position) and not contents.describes_either(position)
+        if not contents.holds_numbers(position) or contents.describes_either(position):
+            return False
+        return role == "rating" or (contents.numbers(position) > 0).mean() > 0.5
+
+    if role == "rating" and (named := list(filter(contents.holds_numbers, _named(table, names.FEEDBACK_NAMES, taken)))):
+        return _only_one(table, role, named)
+    position = find_by_ending(table, role, taken, fits)
+    if position is not None or role != "time":
+        return position
+    other_words = names.CODE_WORDS | names.MONEY_WORDS | names.OTHER_MEANINGS
+    unnamed = [position for position, name in _unused(table, taken) if not has_word(name, other_words)]
+    matches = list(filter(fits, unnamed[:MAX_INSPECTED]))
+    return _only_one(table, role, matches) if matches else None
+
+
+def _ask_about_numbers(contents: Contents, taken: Collection[int]) -> None:
+    """Refuse to pass over numbers that may be the only feedback: a dislike would be learned as a like."""
+    table = contents.table
+    unknown = [(position, name) for position, name in _unused(table, taken) if not has_word(name, _NOT_FEEDBACK)]
+    for position, name in unknown[:MAX_INSPECTED]:
+        if not (name and contents.holds_numbers(position)) or contents.holds_times(position):
+            continue
+        if table.medium == "sheet" and set(contents.sample(position)) == {"0"}:  # formulas that were never computed
+            continue
+        is_counter = contents.count_distinct(position) > 10 and contents.rises_within_users(position)
+        if not is_counter and contents.describes_pair(position):
+            name = name[:80]
+            raise DataError(
+                f"{table.origin}: {table.label(position)} has a number for each pair of a user and an item. If it is "
+                f"an opinion, pass rating={name!r} (--rating); if an amount, weight={name!r} (--weight); if neither, "
+                "rating=False (--rating none)."
             )
 
 
-def _are_row_numbers(users: pd.Series) -> bool:
-    if len(users) < MIN_ROWS or not ids.is_integer(users):
-        return False
-    return users.iloc[0] <= 1 and bool((np.diff(users) == np.diff(users.index)).all())
-
-
-def _check_ratings(table: Table, ratings: pd.Series, position: int) -> None:
-    cells = table.cells[position]
-    if ratings.min() > _MIN_TIME:
-        problem = f"is too large for a rating. If the column holds times, pass time={position} (--time {position})."
-        raise table.bad_cell(cells, ratings > _MIN_TIME, problem)
-    if ratings.max() > _MAX_RATING:
-        problem = (
-            f"is large for a rating, but is read as one. If the column holds amounts, such as plays, pass "
-            f"weight={position} (--weight {position}). If not, pass rating={position}."
+def _refuse_lists_in_cells(contents: Contents) -> None:
+    """One row for each user, with cells such as `tea|pot` or `3 7 9`, is a file of lists."""
+    table, user, item = contents.table, contents.id_columns["user"], contents.id_columns["item"]
+    cells = contents.sample(item)
+    if (
+        len(table) < _MIN_LISTS
+        or cells.dtype.kind != "O"
+        or cells.astype(str).str.contains(r"[|;,]|\d \d").mean() < 0.5
+    ):
+        return
+    if contents.count_distinct(user) == len(table):
+        raise table.bad_cell(
+            cells,
+            cells.astype(str).str.contains(r"[|;,]|\d \d"),
+            f"looks like a list of items. {LAYOUT_REMEDY} If it is one item, name its column with {option('item')}.",
         )
-        warnings.warn(str(table.bad_cell(cells, ratings > _MAX_RATING, problem)), stacklevel=1)
+
+
+def _unused(table: Table, taken: Collection[int]) -> Iterator[tuple[int, str]]:
+    return ((position, name) for position, name in enumerate(table.header or ()) if position not in taken)
+
+
+def _named(table: Table, usual: Collection[str], taken: Collection[int]) -> list[int]:
+    return [position for position, name in _unused(table, taken) if plain_name(name) in usual]
+
+
+def _only_one(table: Table, role: str, matches: list[int]) -> int:
+    if len(matches) > 1:
+        tied = " and ".join(map(table.label, matches[:5]))
+        raise DataError(f"{table.origin}: {tied} could each be the {role}. Choose with {option(role)}.")
+    return matches[0]

@@ -2,10 +2,13 @@
 
 import csv
 import glob
+import math
 import re
+import secrets
 import tempfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from io import BufferedReader
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -25,68 +28,77 @@ from recsys_emb.io.paths import scratch_file
 
 SEPARATORS = ("::", "\t", ";", ",", "|", " ")  # of two that fit equally, the earlier is the less likely in a cell
 _LEGACY_ENCODINGS = {"cp1252": "Windows-1252", "cp932": "Shift-JIS", "euc_jp": "EUC-JP"}  # these can only be guessed
-_ENCODINGS = ["ascii", "utf_8", "utf_16", *_LEGACY_ENCODINGS]
-_TEXT_COPIES = 3  # that reading holds at once
+_UNICODE_ENCODINGS = ("ascii", "utf_8", "utf_16")
+_LOOK_ALIKES = ("gb2312", "euc_kr")  # Chinese and Korean, which would pass for EUC-JP if they were not tried too
+# The most nonsense that a reading may hold, by charset-normalizer's measure. Half-width katakana alone can reach 0.6.
+_MAX_CHAOS = {"cp1252": 0.3, "cp932": 0.7, "euc_jp": 0.7}
 _HEAD_LENGTH = 2**16  # characters, from which the separator is found
 _UNIT_SEPARATOR = "\x1f"  # stands in for a separator that is not one byte
 _QUOTED = r'(?:"[^"]*")+'
+_QUOTE_IN_TITLE = r'\t"[^"\\\t\n]+" *[^"\s]'
 _ANY_SEPARATOR = re.compile(r"::|[\t;|]|,(?! )")  # a comma with a space after it is prose
 _DECIMAL = re.compile(r"[+-]?\d+,\d+")
 
 
-def read_text(path: Path, encoding: str | None) -> tuple[str, str | None]:
+class RaggedRowsError(DataError):
+    """Raised when many rows differ in their number of cells, so that a caller may add what else the file could be."""
+
+
+def read_text(path: Path, stream: BufferedReader, encoding: str | None) -> tuple[str, str | None]:
     """The file's text, with every line ending in LF, and the name of its encoding if that is only a guess."""
-    raw = _read_bytes(path)
+    raw = limits.read_within_limits(path, _blocks_of_short_lines(path, stream))
+    chosen = _find_encoding(raw) if encoding is None else encoding
     try:
-        text, guess = _decode(raw) if encoding is None else (raw.decode(encoding), None)
+        text = raw.decode(chosen)
         if "\0" in text:
             raise UnicodeError("it holds zero bytes, as does binary data, or utf-16-le with no byte-order mark")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise DataError(
+            f"{path}, line {line}: it is not valid {chosen}. Mend that line if a character is cut off there. If the "
+            f"file has another encoding, such as cp932, gb18030, cp949 or cp1251, name it with {option('encoding')}."
+        ) from None
     except (UnicodeError, LookupError, TypeError) as error:
         raise DataError(
-            f"Cannot read {path} as text: {error}. Pass the right {option('encoding')}. If it is not text, unzip "
-            "it or give it its proper extension, such as .gz, .xlsx or .parquet."
+            f"Cannot read {path} as text: {error}. Pass the right {option('encoding')}. If it is not text, give it "
+            "its proper extension, such as .xlsx."
         ) from None
     text = text.removeprefix("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    guess = _LEGACY_ENCODINGS.get(chosen) if encoding is None else None
     return text.replace("\n\ufeff", "\n") + "\n", guess  # files that were joined keep their byte-order marks
 
 
-def _decode(raw: bytes) -> tuple[str, str | None]:
-    # Left to judge the language, the library takes a table's English words as a sign against Shift-JIS.
+def _find_encoding(raw: bytes) -> str:
+    """The encoding that reads the bytes without nonsense. If none does, UTF-8, whose error shows the place."""
+    # Left to judge the language, the library takes a table's English words as a sign against Shift-JIS. Left to apply
+    # the threshold, it may pass over valid UTF-8, and read IDs such as "Gânö" as Shift-JIS.
     matches = charset_normalizer.from_bytes(
-        raw, cp_isolation=_ENCODINGS, threshold=99, language_threshold=1, preemptive_behaviour=False
+        raw,
+        steps=20,
+        threshold=99,
+        cp_isolation=[*_UNICODE_ENCODINGS, *_LEGACY_ENCODINGS, *_LOOK_ALIKES],
+        preemptive_behaviour=False,
+        language_threshold=1,
     )
-    if not matches:
-        raise UnicodeError("it is not UTF-8, UTF-16, Windows-1252, Shift-JIS or EUC-JP")
-    # Not `matches.best()`: with any options, it garbles UTF-8 IDs such as "Gânö" by reading them as Shift-JIS.
-    match = min(matches, key=lambda match: match.encoding in _LEGACY_ENCODINGS)
-    return str(match), _LEGACY_ENCODINGS.get(match.encoding)
+    best = min(matches, key=lambda match: match.encoding not in _UNICODE_ENCODINGS, default=None)
+    if best is None or best.encoding in _UNICODE_ENCODINGS:
+        return "utf-8" if best is None else best.encoding
+    return next((name for name in best.could_be_from_charset if best.chaos < _MAX_CHAOS.get(name, 0)), "utf-8")
 
 
-def _read_bytes(path: Path) -> bytes:
-    """The unpacked bytes. They pass through a temporary file, so that one past a limit takes little memory."""
-    compression = limits.compression_of(path)
-    limits.check_size(path, path.stat().st_size)
+def _blocks_of_short_lines(path: Path, stream: BufferedReader) -> Iterator[bytes]:
     line = 1
     line_length = 0  # of the line that the last block left unfinished
-    try:
-        with path.open("rb") as file, tempfile.SpooledTemporaryFile(limits.ANY_RATIO_BYTES) as copy:
-            stream = limits.decompress(path, file, compression)
-            while block := stream.read(MAX_LINE_BYTES):
-                ends = [end for end in (*map(block.find, b"\r\n"), *map(block.rfind, b"\r\n")) if end >= 0]
-                if line_length + min(ends, default=len(block)) > MAX_LINE_BYTES:
-                    raise DataError(
-                        f"{path}, line {line}: it is longer than the limit of {MAX_LINE_BYTES:,} bytes. Put each row "
-                        "on a line of its own."
-                    )
-                line += block.count(b"\n")
-                line_length = len(block) - max(ends) - 1 if ends else line_length + len(block)
-                copy.write(block)
-                limits.check_size(path, copy.tell())
-            limits.check_memory(path, _TEXT_COPIES * copy.tell())
-            copy.seek(0)
-            return copy.read()
-    except OSError as error:
-        raise DataError(f"Cannot {'unpack' if compression else 'read'} {path}: {error}.") from None
+    while block := stream.read(MAX_LINE_BYTES):
+        ends = [end for end in (*map(block.find, b"\r\n"), *map(block.rfind, b"\r\n")) if end >= 0]
+        if line_length + min(ends, default=len(block)) > MAX_LINE_BYTES:
+            raise DataError(
+                f"{path}, line {line}: it is longer than the limit of {MAX_LINE_BYTES:,} bytes. Put each row on a "
+                "line of its own."
+            )
+        line += block.count(b"\n")
+        line_length = len(block) - max(ends) - 1 if ends else line_length + len(block)
+        yield block
 
 
 @dataclass(frozen=True)
@@ -100,13 +112,22 @@ class DelimitedText:
     @classmethod
     def split_at(cls, text: str, sep: str) -> "DelimitedText":
         # Files parted by :: have no quoting, and some parted by tabs have none: there a title may start with a quote.
-        unquoted = len(sep) > 1 or (sep == "\t" and '\n"' not in text and re.search(r'\t"[^"\t\n]+" *[^"\s]', text))
+        unquoted = len(sep) > 1 or (sep == "\t" and '\n"' not in text and re.search(_QUOTE_IN_TITLE, text))
         if sep == " " and (text.startswith(" ") or "\n " in text or "  " in text or " \n" in text):
             text = re.sub(rf"((?<![^ \n]){_QUOTED})|(?m:^ +| +$)|( ) +", r"\1\2", text)
         elif len(sep.encode()) > 1:
             text = text.replace(sep, _UNIT_SEPARATOR)
             sep = _UNIT_SEPARATOR
-        return cls(_strip_padding(text, sep, not unquoted), sep, "" if unquoted else '"')
+        content = cls(_strip_padding(text, sep, not unquoted), sep, "" if unquoted else '"')
+        if unquoted or '\\"' not in text or (bad_line := content.misquoted_line()) is None:
+            return content
+        # Some writers, such as MySQL and Spark, put a backslash before a quote in place of doubling it.
+        doubled = re.sub(r'\\(["\\])', lambda found: '""' if found[1] == '"' else "\\", text)
+        escaped = cls(_strip_padding(doubled, sep, True), sep, '"')
+        return escaped if (escaped.misquoted_line() or math.inf) > bad_line else content
+
+    def misquoted_line(self) -> int | None:
+        return next((line for line, cells in self.records(strict=True) if cells is None), None)
 
     def records(self, first_line: int = 1, strict: bool = False) -> Iterator[tuple[int, list[str] | None]]:
         """Yield the line number and cells of each row. A misquoted row has None for cells, and is the last."""
@@ -160,6 +181,14 @@ def find_separator(text: str, given_names: Collection[str], allow_space: bool) -
     return max(plausible, key=scores.__getitem__, default=",")
 
 
+def find_list_separator(text: str) -> str:
+    """The separator of rows that differ in length: the one that most lines have, or else a space."""
+    lines = text[:_HEAD_LENGTH].split("\n")
+    counts = {sep: sum(sep in line for line in lines) for sep in SEPARATORS if sep != " "}
+    sep = max(counts, key=counts.__getitem__)
+    return sep if 10 * counts[sep] >= len(lines) else " "
+
+
 def _score_separator(head: str, sep: str, given_names: Collection[str]) -> tuple[float, ...]:
     """The signs that `sep` is the separator, from the strongest to the weakest."""
     sample = DelimitedText.split_at(head, sep).sample()
@@ -190,7 +219,7 @@ def read_delimited(path: Path, content: DelimitedText, sample: list[list[str]], 
     try:
         return _parse(content, first_line, max(1, width))
     except duckdb.InvalidInputException:
-        raise _malformed_row_error(path, content, first_line, width) from None
+        raise _malformed_row_error(path, content, first_line, width, usual_width(sample)[1] < 0.8) from None
     except (OSError, duckdb.Error) as error:
         raise FileError(f"Cannot read {path}, for which a temporary copy is made: {error}") from None
 
@@ -202,9 +231,14 @@ def connect_duckdb() -> duckdb.DuckDBPyConnection:
 
 
 def _parse(content: DelimitedText, first_line: int, width: int) -> pd.DataFrame:
-    # The dialect is given in full: left to guess, DuckDB can drop rows without a word.
+    # The dialect is given in full: left to guess, DuckDB can drop rows without a word. Its threads can start inside a
+    # quoted cell, so only one reads a file with quotes. That one ends in silence at a quote that is never closed, which
+    # shows in the loss of a last row that is added here.
+    last_row = [secrets.token_hex(8), *[""] * (width - 1)]
     with scratch_file(tempfile.gettempdir(), ".csv", 0o600) as copy, connect_duckdb() as connection:
-        copy.write_bytes(content.text.split("\n", first_line - 1)[-1].encode())
+        with copy.open("wb") as file:
+            file.write(content.text.split("\n", first_line - 1)[-1].encode())
+            file.write(f"{content.sep.join(last_row)}\n".encode())
         cells = connection.read_csv(
             glob.escape(str(copy)),
             auto_detect=False,
@@ -215,22 +249,33 @@ def _parse(content: DelimitedText, first_line: int, width: int) -> pd.DataFrame:
             escapechar=content.quote,
             comment="",
             hive_partitioning=False,
+            parallel='"' not in content.text,
             max_line_size=4 * MAX_LINE_BYTES,  # a line grows as it is turned to UTF-8
         ).to_arrow_table()
-    return cells.to_pandas().set_axis(range(width), axis=1)
+    if cells[0][-1:].to_pylist() != last_row[:1]:
+        raise duckdb.InvalidInputException("a quote is not closed")
+    return cells.slice(0, len(cells) - 1).to_pandas().set_axis(range(width), axis=1)
 
 
-def _malformed_row_error(path: Path, content: DelimitedText, first_line: int, width: int) -> DataError:
+def _malformed_row_error(path: Path, content: DelimitedText, first_line: int, width: int, is_ragged: bool) -> DataError:
     """Find the row that DuckDB refused. Its own line numbers leave out line breaks inside quotes."""
+    for line, cells in strict_records(path, content, first_line):
+        if len(cells) < width or any(cells[width:]):
+            problem = f"{path}, line {line}: expected {width} cells but found {len(cells)}."
+            if is_ragged:
+                return RaggedRowsError(f"{problem} Every row needs the same number.")
+            return DataError(
+                f"{problem} Mend that line or, if the file was split at the wrong character, pass {option('sep')}."
+            )
+    return DataError(f"{path} has a row that cannot be split into {width} cells. Save it again as CSV.")
+
+
+def strict_records(path: Path, content: DelimitedText, first_line: int = 1) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number and cells of each row, however many it has. A misquoted row is an error."""
     for line, cells in content.records(first_line, strict=True):
         if cells is None:
-            return DataError(
+            raise DataError(
                 f"{path}, line {line}: a quote is not closed, or has text after it. Mend that line: a quote inside "
                 'a quoted cell is written twice, as "".'
             )
-        if len(cells) < width or any(cells[width:]):
-            return DataError(
-                f"{path}, line {line}: expected {width} cells but found {len(cells)}. "
-                f"Mend that line or, if the file was split at the wrong character, pass {option('sep')}."
-            )
-    return DataError(f"{path} has a row that cannot be split into {width} cells. Save it again as CSV.")
+        yield line, cells

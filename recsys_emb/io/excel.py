@@ -2,85 +2,122 @@
 
 import io
 import re
-import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
+from xml.etree import ElementTree
 
 import pandas as pd
 import xlsxwriter
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io import limits
-from recsys_emb.io.header import HeaderGuess, take_sample
 from recsys_emb.io.limits import MAX_COLUMNS, MAX_SHEET_CELL, SHEET_CELLS, SHEET_ROWS
 
-INEXACT = r"-?\d\.\d{16}e\+\d+"  # how `_cell_as_text` writes a number that is too large to be exact
-_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*>')  # in a sheet's XML: the column's letters, and the row
+SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+_EXACT_BELOW = 1e15  # a spreadsheet keeps 15 digits of a number
+# In a sheet's XML. A cell is named by its column's letters and its row.
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*>')
+_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>/]*)><f\b[^>]*?(?:/>|>[^<]*</f>)(?:<v>([^<]*))?')
+_MERGED_IN_ODS = re.compile(rb'number-rows-spanned="(?!1")')
 
 
-def read_sheet(path: Path, find_header: Callable[[list[list[str]]], HeaderGuess]) -> tuple[pd.DataFrame, HeaderGuess]:
-    """Read the first sheet that has a header of known names, or else the first with any cells.
+class Sheet(NamedTuple):
+    name: str
+    cells: pd.DataFrame  # the filled rows as text, labelled by their numbers on the sheet
+    uncomputed: dict[int, int]  # for each column that has formulas with no stored value, the row of one
 
-    Its rows of data are labelled by their numbers on the sheet.
-    """
+
+def read_sheets(path: Path, file: IO[bytes]) -> list[Sheet]:
+    """Read each visible sheet that has any cells."""
     try:
-        _check_archive(path)
-        sheets = dict(_visible_sheets(path))
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
+        formulas = {}
+        if zipfile.is_zipfile(file):
+            with zipfile.ZipFile(file) as archive:
+                _check_archive(path, archive, file.seek(0, io.SEEK_END))
+                formulas = dict(_uncomputed_formulas(archive))
+        file.seek(0)
+        with CalamineWorkbook.from_filelike(file) as book:
+            sheets = [
+                _read_sheet(book.get_sheet_by_name(sheet.name), formulas.get(sheet.name, {}))
+                for sheet in book.sheets_metadata
+                if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+            ]
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError, SyntaxError) as error:
         raise DataError(f"Cannot read {path} as a spreadsheet: {error}") from None
-    if not sheets:
-        raise DataError(f"{path} has no rows of data.")
-    headers = {name: find_header(take_sample(cells.to_numpy().tolist())) for name, cells in sheets.items()}
-    name = max(headers, key=lambda name: headers[name].known_names > 1)
-    header = headers.pop(name)
-    if alike := [other for other in headers if header.names and headers[other].names == header.names]:
-        warnings.warn(
-            f"{path}: only the sheet {name!r} is read, though {alike[0]!r} has the same columns. To use both, put "
-            "their rows on one sheet.",
-            stacklevel=1,
-        )
-    return sheets[name].iloc[header.data_start :], header
+    return [sheet for sheet in sheets if len(sheet.cells)]
 
 
-def _visible_sheets(path: Path) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Yield the name and filled rows of each visible sheet that has any."""
-    with CalamineWorkbook.from_path(path) as book:
-        for metadata in book.sheets_metadata:
-            if metadata.typ == SheetTypeEnum.WorkSheet and metadata.visible == SheetVisibleEnum.Visible:
-                sheet = book.get_sheet_by_name(metadata.name)
-                first_number = sheet.start[0] + 1 if sheet.start else 1
-                rows = (list(map(_cell_as_text, row)) for row in sheet.to_python())
-                if filled := {number: row for number, row in enumerate(rows, first_number) if any(row)}:
-                    yield metadata.name, pd.DataFrame(filled.values(), list(filled), dtype=object)
+def _read_sheet(sheet: CalamineSheet, uncomputed: dict[int, int]) -> Sheet:
+    top, left = sheet.start or (0, 0)
+    rows = [list(map(_cell_as_text, row)) for row in sheet.to_python()]
+    filled = {number: row for number, row in enumerate(rows, top + 1) if any(row)}
+    # Only the first of merged cells holds their value. Down a column they repeat it; along a row they are a title.
+    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        if first + 1 in filled and 0 <= column - left < sheet.width:
+            for row in filter(any, rows[first - top + 1 : last - top + 1]):
+                row[column - left] = filled[first + 1][column - left]
+    cells = pd.DataFrame(filled.values(), list(filled), dtype=object)
+    return Sheet(sheet.name, cells, {column - left: row for column, row in uncomputed.items()})
 
 
 def _cell_as_text(cell: object) -> str:
     if isinstance(cell, float | int) and not isinstance(cell, bool) and cell % 1 == 0:
-        return str(int(cell)) if abs(cell) < 2**53 else f"{cell:.16e}"
+        return str(int(cell)) if abs(cell) < _EXACT_BELOW else f"{cell:.16e}"  # which is refused as an ID
     return str(cell).strip()
 
 
-def _check_archive(path: Path) -> None:
-    """Refuse a vast sheet: calamine takes memory for its whole rectangle, and ends the process if that fails."""
-    if not zipfile.is_zipfile(path):
+def _uncomputed_formulas(archive: zipfile.ZipFile) -> Iterator[tuple[str, dict[int, int]]]:
+    """Yield each sheet's name and, for each column with formulas that were never computed, the row of one.
+
+    Libraries that write formulas leave their values out, or store zeros and ask to have all computed on opening.
+    """
+    if "xl/workbook.xml" not in archive.namelist():
         return
-    with zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        limits.check_size(path, size)
-        limits.check_compression_ratio(path, size, path.stat().st_size)
-        for member in archive.infolist():
-            with archive.open(member) as stream:
-                letters, last_row = _far_corner(stream)
-            width = sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters[:4])))
-            if width * last_row > SHEET_CELLS:
-                raise DataError(
-                    f"{path} has a sheet that reaches column {letters[:4].decode()} and row {last_row:,}: more "
-                    f"than the limit of {SHEET_CELLS:,} cells. Clear any stray cell, or save it as CSV."
-                )
+    book, links = (
+        ElementTree.parse(archive.open(f"xl/{part}")) for part in ("workbook.xml", "_rels/workbook.xml.rels")
+    )
+    members = {link.get("Id"): "xl/" + link.attrib["Target"].removeprefix("/xl/") for link in links.getroot()}
+    may_hold_zeros = book.find("{*}calcPr[@fullCalcOnLoad]") is not None
+    for sheet in book.iterfind("{*}sheets/{*}sheet"):
+        member = next((members[value] for name, value in sheet.items() if name.endswith("}id") and value), None)
+        rows_by_value = defaultdict[int, dict[bytes, int]](dict)
+        for letters, row, attributes, value in _FORMULA.findall(archive.read(member) if member else b""):
+            if value or b't="str"' not in attributes:  # the result may be empty text
+                rows_by_value[_column_number(letters) - 1][value] = int(row)
+        uncomputed = {
+            column: rows.get(b"") or rows[b"0"]
+            for column, rows in rows_by_value.items()
+            if b"" in rows or (may_hold_zeros and set(rows) == {b"0"})
+        }
+        yield sheet.attrib["name"], uncomputed
+
+
+def _check_archive(path: Path, archive: zipfile.ZipFile, packed_bytes: int) -> None:
+    """Refuse a vast sheet: calamine takes memory for its whole rectangle, and ends the process if that fails."""
+    size = sum(member.file_size for member in archive.infolist())
+    limits.check_size(path, size)
+    limits.check_compression_ratio(path, size, packed_bytes)
+    for member in archive.infolist():
+        with archive.open(member) as stream:
+            letters, last_row = _far_corner(stream)
+        if _column_number(letters) * last_row > SHEET_CELLS:
+            raise DataError(
+                f"{path} has a sheet that reaches column {letters[:4].decode()} and row {last_row:,}: more "
+                f"than the limit of {SHEET_CELLS:,} cells. Clear any stray cell, or save it as CSV."
+            )
+        if member.filename == "content.xml" and _MERGED_IN_ODS.search(archive.read(member)):
+            raise DataError(
+                f"{path} has cells merged over rows, which in an .ods file read as blanks. Save it as .xlsx."
+            )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters[:4])))
 
 
 def _far_corner(stream: IO[bytes]) -> tuple[bytes, int]:

@@ -1,11 +1,10 @@
-"""Every guess about a table's header, and the names that people give their columns.
+"""Every guess about a table's header.
 
 `find_header` looks for the header among a file's first rows. Where it finds none, `is_first_row_header` takes a
 second look with whole columns in hand. What to do when that too is unsure is left to each kind of table.
 """
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,8 @@ from statistics import mode
 
 import pandas as pd
 
+from recsys_emb.io.column_names import ALL_USUAL_NAMES, normalize_name, plain_name
+
 Row = Sequence[str]
 SAMPLE_ROWS = 200
 SAMPLE_CELLS = 50_000
@@ -21,54 +22,6 @@ MAX_PREAMBLE_ROWS = 10  # rows that look like data, but may stand above a header
 MIN_ROWS = 50  # in fewer, a pattern in a column could be chance
 _RARE = 0.01  # as a share of the rows
 _NUMBER_OR_DATE = re.compile(r"[+-]?\d[\d.,:/ TZ+年月日-]*")
-
-
-def _with_codes(*nouns: str) -> set[str]:
-    return {noun + code for noun in nouns for code in ("id", "code", "no", "number", "コード", "番号")}
-
-
-PEOPLE = (
-    *("user", "customer", "member", "client", "visitor", "reviewer", "reader", "shopper"),
-    *("ユーザー", "ユーザ", "顧客", "会員", "利用者", "お客様", "得意先", "購入者"),
-)
-_THINGS = (
-    *("item", "product", "movie", "film", "book", "article", "song", "track", "game", "anime", "video"),
-    *("アイテム", "商品", "製品", "映画", "作品", "書籍"),
-)
-_EVENTS = ("購入", "注文", "受注", "売上", "取引", "評価", "視聴", "閲覧")
-
-# For each role, its names from the surest to the least sure. Two matches that are equally sure are ambiguous.
-USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
-    "user": ({*_with_codes(*PEOPLE), "uid"}, {*PEOPLE}, {"username", "ユーザー名"}),
-    "item": (
-        {*_with_codes(*_THINGS), "iid", "stockcode", "isbn", "asin", "sku", "janコード", "品番", "品目コード"},
-        {*_THINGS, "artistid", "businessid", "contentid", "recipeid", "placeid"},
-        {"artist"},
-    ),
-    "rating": (
-        {"rating", "ratings", "stars", "bookrating", "userrating", "starrating", "評価", "評点", "評価値"},
-        {"score", "overall", "スコア", "点数"},
-    ),
-    "weight": (
-        {"quantity", "qty", "plays", "playcount", "数量", "個数", "再生回数"}
-        | {event + unit for event in ("購入", "注文", "販売", "売上") for unit in ("数", "数量")},
-        {"weight", "count", "clicks", "views", "回数", "重み"},
-        {"amount"},
-    ),
-    "time": (
-        {"timestamp", "datetime", "ts", "eventtime", "unixreviewtime", "ratedat", "タイムスタンプ", "日時"}
-        | {event + "date" for event in ("invoice", "order", "purchase", "transaction", "rating", "review")}
-        | {event + unit for event in _EVENTS for unit in ("日", "日時")},
-        {"date", "createdat", "日付", "年月日"},
-        {"time"},
-    ),
-    "name": (
-        {"title", "name", "itemname", "productname", "movietitle", "booktitle"}
-        | {"商品名", "タイトル", "名前", "名称", "作品名", "品名"},
-        {"description"},
-    ),
-}
-ALL_USUAL_NAMES = frozenset(name for tiers in USUAL_NAMES.values() for tier in tiers for name in tier)
 
 
 @dataclass(frozen=True)
@@ -201,24 +154,6 @@ class _RowProfile:
         return (is_short or _extent(row) > self.length) and not self.fits(row)
 
 
-def normalize_name(name: object) -> str:
-    """A column's name without case, width, spaces or punctuation.
-
-    >>> normalize_name("User-ID"), normalize_name("ユーザーＩＤ")
-    ('userid', 'ユーザーid')
-    """
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
-
-
-def plain_name(name: str) -> str:
-    """A column's normalized name, less any note at its end.
-
-    >>> plain_name("Rating (1-5)"), plain_name("数量【個】"), plain_name("user_id:token")
-    ('rating', '数量', 'userid')
-    """
-    return normalize_name(re.sub(r"([(\[（【][^(\[（【]*[)\]）】]|:(token|float))$", "", name.strip()))
-
-
 def take_sample(rows: Iterable[list[str]]) -> list[list[str]]:
     """The first rows; fewer if they are very wide."""
     sample = []
@@ -229,6 +164,12 @@ def take_sample(rows: Iterable[list[str]]) -> list[list[str]]:
         if len(sample) == SAMPLE_ROWS or cells > SAMPLE_CELLS:
             break
     return sample
+
+
+def are_alike(rows: Sequence[Row], others: Sequence[Row]) -> bool:
+    """Whether two samples have the same kind of cell in each column, and not only words."""
+    kinds = _RowProfile(rows).kinds
+    return kinds == _RowProfile(others).kinds and set(kinds) != {"word"}
 
 
 def usual_width(rows: Sequence[Row]) -> tuple[int, float]:

@@ -8,12 +8,13 @@ import pandas as pd
 
 from recsys_emb import ids
 from recsys_emb.errors import DataError
-from recsys_emb.io.cells import is_blank, parse_numbers
+from recsys_emb.io.cells import is_blank, is_missing_id, parse_ids, parse_numbers
+from recsys_emb.io.column_names import normalize_name
 from recsys_emb.io.columns import ROLE_COLUMNS, find_by_usual_name
+from recsys_emb.io.event_times import parse_event_times
 from recsys_emb.io.frames import is_frame
-from recsys_emb.io.header import normalize_name
-from recsys_emb.io.table import Source, Table, read_table
-from recsys_emb.io.times import parse_event_times
+from recsys_emb.io.sources import Source, read_table
+from recsys_emb.io.table import Table
 
 FittedColumns = Mapping[str, str | int]  # what the fitted interactions called each role
 KnownIds = Mapping[str, pd.Index]  # the fitted IDs of each role
@@ -32,10 +33,7 @@ def read_pairs_at_times(
     column = find_named_column(table, "time", fitted) if table.header else by_position
     if column is None or column >= table.width:
         return pairs
-    filled = table.cells[column][~is_blank(table.cells[column])]
-    if filled.empty:
-        return pairs
-    return pairs.assign(timestamp=parse_event_times(table, filled, time_format, time_style).values)
+    return pairs.assign(timestamp=parse_event_times(table, table.column(column), time_format, time_style).values)
 
 
 def read_pairs(source: Source, fitted: FittedColumns, known: KnownIds) -> pd.DataFrame:
@@ -56,7 +54,7 @@ def read_lists(source: Source) -> pd.DataFrame:
     keys = []
     for name, sign in (("rank", 1), ("score", -1)):
         if name in names and len(pairs):
-            cells = _refuse_blanks(table, table.cells[names.index(name)])
+            cells = _refuse_blanks(table, table.column(names.index(name)))
             keys.append(sign * parse_numbers(table, cells, "Mend it, or leave the row out.").to_numpy())
     return pairs.iloc[np.lexsort(keys[::-1])] if keys else pairs
 
@@ -98,8 +96,10 @@ def _read_list(source: Source, fitted: FittedColumns, known: pd.Index) -> Table:
 
 
 def _ids(table: Table, role: str, fitted: FittedColumns, known: pd.Index) -> pd.Series:
-    cells = table.cells.get(find_named_column(table, role, fitted) or 0, ids.as_column([]))
-    return ids.in_form_of(cells[~is_blank(cells)], known)
+    if not len(table):
+        return ids.as_column([])
+    cells = table.column(find_named_column(table, role, fitted) or 0)
+    return parse_ids(table, cells[~is_missing_id(cells, known)], known)
 
 
 def _pair_columns(table: Table, fitted: FittedColumns) -> dict[str, pd.Series]:
@@ -108,18 +108,21 @@ def _pair_columns(table: Table, fitted: FittedColumns) -> dict[str, pd.Series]:
         user, item = 0, 1
     if user is None or item is None:
         raise DataError(f"{table.origin} must hold (user, item) pairs. Call two columns 'user_id' and 'item_id'.")
-    return {"user_id": table.cells[user], "item_id": table.cells[item]}
+    return {"user": table.column(user), "item": table.column(item)}
 
 
 def _pairs(table: Table, fitted: FittedColumns, known: KnownIds) -> pd.DataFrame:
-    columns = _pair_columns(table, fitted).items()
-    found = {name: ids.in_form_of(cells, known[name.removesuffix("_id")]) for name, cells in columns}
-    return pd.DataFrame(found).set_axis(table.cells.index)
+    pairs = {}
+    for role, cells in _pair_columns(table, fitted).items():
+        is_missing = is_missing_id(cells, known[role])
+        found = parse_ids(table, cells[~is_missing], known[role])
+        pairs[f"{role}_id"] = found.astype(object).reindex(cells.index) if is_missing.any() else found
+    return pd.DataFrame(pairs)
 
 
 def _pairs_without_blanks(table: Table) -> pd.DataFrame:
     columns = _pair_columns(table, _PAIR_COLUMNS).items()
-    return pd.DataFrame({name: _refuse_blanks(table, cells) for name, cells in columns})
+    return pd.DataFrame({f"{role}_id": parse_ids(table, _refuse_blanks(table, cells)) for role, cells in columns})
 
 
 def _refuse_blanks(table: Table, cells: pd.Series) -> pd.Series:

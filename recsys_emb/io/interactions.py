@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -12,26 +11,23 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys_emb import checks
-from recsys_emb.display import escape_controls
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.ids import ID_ROLES
-from recsys_emb.io.cells import is_blank, parse_ids, parse_numbers
-from recsys_emb.io.columns import (
-    ROLE_COLUMNS,
-    Column,
-    check_guesses,
-    describe_choices,
-    find_by_usual_name,
-    find_columns,
-    is_given,
-    warn_of_float_ids,
-    warn_of_missed_header,
-)
-from recsys_emb.io.header import normalize_name
+from recsys_emb.io import layouts
+from recsys_emb.io.cells import NULLS, is_blank, is_gap, is_missing_id, parse_ids, parse_numbers
+from recsys_emb.io.columns import ROLE_COLUMNS, Column, find_id_columns, find_item_names, find_other_columns
+from recsys_emb.io.contents import Contents
+from recsys_emb.io.csv import RaggedRowsError
+from recsys_emb.io.event_times import fill_times, find_clock_column, find_stray_times, parse_event_times
+from recsys_emb.io.headerless import warn_of_missed_header
 from recsys_emb.io.limits import MAX_NUMBER
-from recsys_emb.io.table import Source, Table, read_table
-from recsys_emb.io.times import parse_event_times
-from recsys_emb.markup import Displayed, for_a_notebook
+from recsys_emb.io.ratings import find_stray_ratings, find_unrated, look_like_amounts, parse_opinions
+from recsys_emb.io.sources import Source, read_table
+from recsys_emb.io.summary import DataSummary, find_ranges, format_counts
+from recsys_emb.io.table import Table
+from recsys_emb.markup import for_a_notebook
+
+FAR_RATING, FAR_TIME = "rating off the scale", "time out of range"  # reasons for gaps
 
 
 class ReadOptions(TypedDict, total=False):
@@ -46,46 +42,8 @@ class ReadOptions(TypedDict, total=False):
     sep: str | None
     encoding: str | None
     header: bool | None
-
-
-@dataclass(frozen=True, repr=False)
-class DataSummary(Displayed):
-    """Which column became what, and what became of the rows: read = kept + dropped."""
-
-    columns: dict[str, str | int]
-    rows_read: int
-    rows_kept: int
-    dropped: dict[str, int]
-    guessed_encoding: str | None = field(default=None, compare=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Give the summary as plain values.
-
-        Returns:
-            `columns` (by role), `rows_read`, `rows_kept`, `dropped` (counts by reason) and `guessed_encoding`.
-
-        >>> read_interactions(pd.DataFrame({"user": [1, None], "item": 7})).summary().to_dict()["dropped"]
-        {'blank user': 1}
-        """
-        return asdict(self)
-
-    def with_dropped(self, count: int, reason: str) -> DataSummary:
-        """The summary after `count` more rows are dropped."""
-        return replace(self, rows_kept=self.rows_kept - count, dropped=self.dropped | {reason: count})
-
-    def __repr__(self) -> str:
-        columns = ", ".join(
-            f"{role} = {column}" if isinstance(column, str) else f"{role} = column {column}"
-            for role, column in self.columns.items()
-        )
-        text = f"Columns: {escape_controls(columns)}\n"
-        text += f"Rows: {self.rows_read:,} read, {self.rows_kept:,} kept, {sum(self.dropped.values()):,} dropped"
-        if self.dropped:
-            text += f" ({_format_counts(self.dropped)})"
-        if self.guessed_encoding:
-            remedy = f"If names look garbled, pass {option('encoding')}"
-            text = f"Encoding: {self.guessed_encoding}, by a guess. {remedy}\n{text}"
-        return text
+    layout: str | None
+    unrated: float | bool | None
 
 
 @dataclass(frozen=True)
@@ -96,7 +54,8 @@ class FileSchema:
     width: int
     places: dict[str, int]  # the position of each role's column
     time_style: str | None
-    given: dict[str, Any]  # `sep`, `encoding` and `header`, each None unless it was given
+    given: dict[str, Any]  # `sep`, `encoding`, `header` and `layout` where they were given; `unrated` where found too
+    item_names: int | None = None  # the position of their column
 
 
 class Interactions:
@@ -104,16 +63,20 @@ class Interactions:
 
     Attributes:
         frame: A row for each event, in file order: `user_id`, `item_id`, and any of `rating`, `weight`, `timestamp`.
+            The rating is NaN where the item was seen but not rated.
+        item_names: Where the log has them, the name of each item, indexed by ID.
 
     >>> read_interactions(pd.DataFrame({"customer": [7], "sku": ["007"]})).frame.to_dict("list")
     {'user_id': [7], 'item_id': ['007']}
     """
 
-    def __init__(self, frame: pd.DataFrame, summary: DataSummary, file_schema: FileSchema) -> None:
-        self.frame, self.file_schema, self._summary = frame, file_schema, summary
+    def __init__(
+        self, frame: pd.DataFrame, summary: DataSummary, file_schema: FileSchema, item_names: pd.Series | None
+    ) -> None:
+        self.frame, self.item_names, self.file_schema, self._summary = frame, item_names, file_schema, summary
 
     def summary(self) -> DataSummary:
-        """Say which column became what, and how many rows were read, kept and dropped.
+        """Say which column became what, how many rows were read, kept and dropped, and what they hold.
 
         Returns:
             A summary to print, or to turn into plain values with `to_dict()`.
@@ -125,7 +88,8 @@ class Interactions:
 
     def without(self, rows: np.ndarray, reason: str) -> Interactions:
         """A copy without the rows that a mask marks, which its summary counts as dropped for this reason."""
-        return Interactions(self.frame[~rows], self._summary.with_dropped(int(rows.sum()), reason), self.file_schema)
+        summary = self._summary.with_dropped(int(rows.sum()), reason)
+        return Interactions(self.frame[~rows], summary, self.file_schema, self.item_names)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -149,22 +113,29 @@ def read_interactions(
     sep: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
+    layout: str = "rows",
+    unrated: float | bool | None = None,
 ) -> Interactions:
     """Read who did what, as one clean row for each event.
 
     A column is given by name or by position from 0, and `False` ignores one. Left out, it is found by its
-    usual names or, with no header, by position: user, item, rating, time.
+    name and its cells or, with no header, by position: user, item, rating or amount, time.
 
     Args:
-        source: A path; a pandas, Polars or Arrow table; or a SciPy sparse matrix of users by items.
+        source: A file, folder, pattern or list of files; a pandas, Polars or Arrow table; or a SciPy sparse matrix.
         user, item: The columns of IDs.
         rating, weight, time: The columns of opinions such as stars, of amounts such as plays, and of times.
         time_format: How the times are written, as in `"%d/%m/%Y"`. By default it is found.
         sep, encoding: A text file's separator and encoding. By default they are found.
         header: Whether a text file or spreadsheet has a header. By default that is found.
+        layout: What a row holds: one event (`rows`), items (`baskets`), a user and then items (`lists`), or a user's
+            value for every item (`wide`).
+        unrated: The rating that means "seen, but not rated", or False if none does. By default it is a -1 or 0 that
+            stands apart from the scale. In a `wide` matrix it is the value of an empty cell.
 
     Returns:
-        The rows, less those with a blank cell in use or a weight of zero or less, which its summary counts.
+        The rows, less those with no user, no item or a weight of zero or less. A rating, weight or time that is blank
+        or far from all the others is a gap, and its row is kept. The summary counts both.
 
     Raises:
         DataError: The table is malformed, ambiguous, empty or past a limit.
@@ -180,45 +151,30 @@ def read_interactions(
     Rows: 3 read, 1 kept, 2 dropped (blank user: 1, weight of zero or less: 1)
     """
     given = {"user": user, "item": item, "rating": rating, "weight": weight, "time": time}
-    options: dict[str, Any] = {"sep": sep, "encoding": encoding, "header": header}
-    table = read_table(source, [column for column in given.values() if isinstance(column, str)], **options)
-    if len(table.cells) == 0:
+    options: dict[str, Any] = {"sep": sep, "encoding": encoding, "header": header, "layout": layout, "unrated": unrated}
+    table = read_events(source, [column for column in given.values() if isinstance(column, str)], options)
+    if not len(table):
         raise DataError(f"{table.origin} has no rows of data.")
-    layout = FileSchema(table.header, table.width, find_columns(table, given), None, options)
-    guessed = [role for role in layout.places if given[role] is None]
-    interactions = _parse_table(table, layout, time_format, guessed)
-    warn_of_float_ids(table, interactions.frame, layout.places)
-    del table
+    if layout == "wide" and table.width == 3 and rating is None and weight is None:
+        given["weight" if look_like_amounts(table.column(2)) else "rating"] = 2
+    places = find_id_columns(table, given)
+    table = with_one_item_to_a_row(table, places)
+    contents = Contents(table, {role: places[role] for role in ID_ROLES})
+    places = find_other_columns(contents, given, places)
+    schema = FileSchema(table.header, table.width, places, None, options, find_item_names(contents, places.values()))
+    interactions = parse_table(table, schema, time_format)
+    for role in places:
+        if interactions.frame[ROLE_COLUMNS[role]].isna().all():
+            raise DataError(f"{table.origin}: {table.label(places[role])} holds no {role}s. {_remedy(role)}")
+    del table, contents
     pa.default_memory_pool().release_unused()  # or Arrow would keep what the cells took, twice the rows' own size
     return interactions
 
 
 def as_interactions(data: Source | Interactions, columns: Mapping[str, Any]) -> Interactions:
     """Read the arguments of a `fit(data, **columns)`."""
-    _check_keywords(data, columns)
+    check_keywords(data, columns)
     return data if isinstance(data, Interactions) else read_interactions(data, **columns)
-
-
-def read_update(
-    data: Source | Interactions | None, keywords: Mapping[str, Any], fitted: FileSchema, optional: bool
-) -> Interactions | None:
-    """Read new rows for a model. They need the roles that its fit had, though they may lack times.
-
-    `keywords` say where this file differs from the `fitted` one. If the rows are `optional`, having none gives None.
-    """
-    _check_keywords(data, keywords)
-    rows = data if isinstance(data, Interactions | None) else _read_like_fitted(data, keywords, fitted, optional)
-    if rows is None:
-        return None
-    missing = [role for role in fitted.places if ROLE_COLUMNS[role] not in rows.frame]
-    for role in missing:
-        problem = f"The model was fitted with {role}s ({_fitted_label(fitted, role)}), but these rows have none."
-        if role != "time":
-            raise DataError(f"{problem} Add that column, or name it with {option(role)}.")
-        if keywords.get("time") is not False:
-            result = "They get its latest time, and would count twice if sent twice."
-            warnings.warn(f"{problem} {result} Name their column with {option('time')}.", stacklevel=4)
-    return rows
 
 
 def latest_of_pairs(frame: pd.DataFrame) -> pd.DataFrame:
@@ -228,118 +184,150 @@ def latest_of_pairs(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop_duplicates(["user_id", "item_id"], keep="last")
 
 
-def _check_keywords(data: object, keywords: Mapping[str, Any]) -> None:
+def check_keywords(data: object, keywords: Mapping[str, Any]) -> None:
     for keyword in keywords:
         checks.one_of("keyword", keyword, ReadOptions.__annotations__)
         if isinstance(data, Interactions):
             raise SettingError(f"These interactions are already read. Give {keyword}= to read_interactions.")
 
 
-def _parse_table(
-    table: Table, layout: FileSchema, time_format: str | None, guessed: Collection[str] = ()
+def read_events(source: Source, names: Collection[str], options: Mapping[str, Any], first_user: int = 0) -> Table:
+    """A table with a row for each event, whatever its layout. Rows that name no user count from `first_user`."""
+    layout = checks.one_of("layout", options.get("layout") or "rows", layouts.LAYOUTS)
+    unrated, header = options.get("unrated"), options["header"]
+    if unrated is not None and unrated is not False:
+        checks.finite_number("unrated", unrated)
+    is_ragged = layout in ("baskets", "lists")
+    try:
+        table = read_table(
+            source, names, sep=options["sep"], encoding=options["encoding"], header=header, ragged=is_ragged
+        )
+    except RaggedRowsError as error:
+        raise DataError(f"{error} {layouts.LAYOUT_REMEDY}") from None
+    if layout == "rows" or not len(table):
+        return table
+    if is_ragged:
+        return layouts.from_lists(table, layout == "lists", header, first_user)
+    return layouts.from_wide(table, header, unrated, first_user)
+
+
+def with_one_item_to_a_row(table: Table, places: Mapping[str, int]) -> Table:
+    """An order in JSON or Parquet may hold its items as a list."""
+    if not table.is_text and layouts.holds_lists(table.column(places["item"])):
+        return layouts.explode_lists(table, places["item"])
+    return table
+
+
+def parse_table(
+    table: Table, schema: FileSchema, time_format: str | None, known: Mapping[str, pd.Index] | None = None
 ) -> Interactions:
-    """Drop the unusable rows, and parse the rest. `guessed` are the roles whose columns the user did not name."""
-    positions = layout.places
-    rows = pd.DataFrame({role: table.cells[position] for role, position in positions.items()}, copy=False)
+    """Drop the unusable rows, and parse the rest. `known` are a model's IDs, by role."""
+    places = {role: schema.places[role] for role in ROLE_COLUMNS if role in schema.places}
+    rows = pd.DataFrame({role: table.column(position) for role, position in places.items()}, copy=False)
     dropped: dict[str, int] = {}
+    gaps: dict[str, int] = {}
+
+    def cells(role: str) -> pd.Series:
+        return rows[role].rename(places[role])
 
     def drop(unusable: pd.Series, role: str, reason: str) -> pd.DataFrame:
         if not unusable.any():
             return rows
-        dropped[reason] = int(unusable.sum())
+        dropped[reason] = dropped.get(reason, 0) + int(unusable.sum())
         if unusable.all():
-            raise DataError(f"{table.origin} has no usable rows ({_format_counts(dropped)}). {_remedy(role)}")
+            raise DataError(f"{table.origin} has no usable rows ({format_counts(dropped)}). {_remedy(role)}")
         return rows[~unusable]
 
-    def cells(role: str) -> pd.Series:
-        return rows[role].rename(positions[role])
-
-    for role in positions:
+    # Marks are judged after blanks, so that a row of totals, which has no item, does not pass for a user.
+    for role in ID_ROLES:
         rows = drop(is_blank(rows[role]), role, f"blank {role}")
-    if "weight" in positions:
-        rows = rows.assign(weight=_parse_column(table, "weight", cells("weight")))
+    for role in ID_ROLES:
+        rows = drop(is_missing_id(rows[role], known[role] if known else None), role, f"blank {role}")
+    if "weight" in places:
+        rows = rows.assign(weight=_parse_feedback(table, "weight", cells("weight")))
         rows = drop(rows["weight"] <= 0, "weight", "weight of zero or less")
-    columns = {ROLE_COLUMNS[role]: _parse_column(table, role, cells(role)) for role in positions if role != "time"}
-    if "time" in positions:
-        columns["timestamp"], style = parse_event_times(table, cells("time"), time_format, layout.time_style)
-        layout = replace(layout, time_style=style)
+    columns = {ROLE_COLUMNS[role]: parse_ids(table, cells(role)) for role in ID_ROLES}
+    if "rating" in places:
+        columns["rating"], schema = _read_ratings(table, cells("rating"), schema, gaps)
+    if "weight" in places:
+        gaps["blank weight"] = int(rows["weight"].isna().sum())
+        columns["weight"] = rows["weight"].fillna(rows["weight"].median()) if gaps["blank weight"] else rows["weight"]
+    if "time" in places:
+        times, style = parse_event_times(table, cells("time"), time_format, schema.time_style)
+        is_stray = find_stray_times(times)
+        gaps |= {"blank or unreadable time": int(times.isna().sum()), FAR_TIME: int(is_stray.sum())}
+        columns["timestamp"] = fill_times(times.mask(is_stray), columns["user_id"])
+        schema = replace(schema, time_style=style)
     frame = pd.DataFrame(columns, copy=False)
+    if table.header is None and table.is_text and schema.given["header"] is None:
+        warn_of_missed_header(table, frame)
+    names = None if schema.item_names is None else _commonest_names(table.column(schema.item_names), frame["item_id"])
+    return Interactions(frame.reset_index(drop=True), _summarize(table, schema, frame, dropped, gaps), schema, names)
+
+
+def _parse_feedback(table: Table, role: str, cells: pd.Series) -> pd.Series:
+    """Ratings or amounts, with NaN for a gap."""
+    filled = cells[~is_gap(cells)]
+    remedy = _remedy(role)
     if table.header is None:
-        check_guesses(table, frame, {role: positions[role] for role in guessed})
-        if table.is_text and layout.given["header"] is None:
-            warn_of_missed_header(table, frame)
-    names = {role: table.header[position] if table.header else position for role, position in positions.items()}
-    summary = DataSummary(names, len(table.cells), len(frame), dropped, table.guessed_encoding)
-    return Interactions(frame.reset_index(drop=True), summary, layout)
-
-
-def _parse_column(table: Table, role: str, cells: pd.Series) -> pd.Series:
-    if role in ID_ROLES:
-        return parse_ids(table, cells)
-    hint = f" If it holds times, pass time={cells.name} (--time {cells.name})." if table.header is None else ""
-    numbers = parse_numbers(table, cells, _remedy(role) + hint)
+        remedy += f" If it holds times, pass time={cells.name} (--time {cells.name}). {layouts.LAYOUT_REMEDY}"
+    numbers = parse_opinions(filled) if role == "rating" else None
+    if numbers is None:
+        numbers = parse_numbers(table, filled, remedy)
+    elif numbers.isna().any():
+        raise table.bad_cell(filled, numbers.isna(), f"is neither a like nor a dislike. {remedy}")
     too_large = numbers.abs() > MAX_NUMBER
     if too_large.any():
-        raise table.bad_cell(cells, too_large, f"is past the limit of {MAX_NUMBER:g}. {_remedy(role)}")
-    return numbers
+        raise table.bad_cell(filled, too_large, f"is past the limit of {MAX_NUMBER:g}. {_remedy(role)}")
+    return numbers.reindex(cells.index)
+
+
+def _read_ratings(
+    table: Table, cells: pd.Series, schema: FileSchema, gaps: dict[str, int]
+) -> tuple[pd.Series, FileSchema]:
+    """The ratings, with NaN where there is none, and the schema with the mark for that. This counts the `gaps`."""
+    ratings, unrated = _parse_feedback(table, "rating", cells), schema.given.get("unrated")
+    gaps["blank rating"] = int(ratings.isna().sum())
+    if unrated is False:
+        return ratings, schema
+    is_stray = find_stray_ratings(ratings.mask(ratings == unrated))
+    gaps[FAR_RATING] = int(is_stray.sum())
+    ratings = ratings.mask(is_stray)
+    unrated = find_unrated(ratings) if unrated is None else float(unrated)
+    if unrated is None:
+        return ratings, schema
+    gaps[f"rating of {unrated:g}, taken as not rated"] = int((ratings == unrated).sum())
+    return ratings.mask(ratings == unrated), replace(schema, given=schema.given | {"unrated": unrated})
+
+
+def _commonest_names(cells: pd.Series, items: pd.Series) -> pd.Series:
+    cells = cells[items.index]
+    named = pd.DataFrame({"item": items, "name": cells.astype(str).str.strip()})[~is_blank(cells, NULLS)]
+    counts = named.groupby(["item", "name"], sort=False).size().sort_values(ascending=False, kind="stable")
+    return counts.reset_index().drop_duplicates("item").set_index("item")["name"].rename_axis("item_id")
+
+
+def _summarize(
+    table: Table, schema: FileSchema, frame: pd.DataFrame, dropped: dict[str, int], gaps: dict[str, int]
+) -> DataSummary:
+    def name(position: int) -> str | int:
+        return table.header[position] if table.header else position
+
+    clock = find_clock_column(table, schema.places["time"]) if "time" in schema.places else None
+    used = {*schema.places.values(), schema.item_names, clock}
+    return DataSummary(
+        columns={role: name(schema.places[role]) for role in ROLE_COLUMNS if role in schema.places},
+        rows_read=len(table),
+        rows_kept=len(frame),
+        dropped=dropped,
+        guessed_encoding=table.guessed_encoding,
+        gaps={reason: count for reason, count in gaps.items() if count},
+        ranges=find_ranges(frame),
+        item_names=None if schema.item_names is None else name(schema.item_names),
+        unused=[name(position) or position for position in range(table.width) if position not in used],
+    )
 
 
 def _remedy(role: str) -> str:
     or_none = "" if role in ID_ROLES else f", or use none: {role}=False (--{role} none)"
     return f"Mend it, or choose another column with {option(role)}{or_none}."
-
-
-def _format_counts(dropped: dict[str, int]) -> str:
-    return ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
-
-
-def _read_like_fitted(
-    source: Source, keywords: Mapping[str, Any], fitted: FileSchema, optional: bool
-) -> Interactions | None:
-    given = {role: keywords.get(role) for role in ROLE_COLUMNS}
-    for role, column in given.items():
-        if is_given(column) and role not in fitted.places:
-            raise SettingError(f"The model was fitted without {role}s. Leave out {option(role)}, or fit it again.")
-    names = [column for column in (*given.values(), *_fitted_names(fitted).values()) if isinstance(column, str)]
-    options = fitted.given | {name: keywords[name] for name in fitted.given if keywords.get(name) is not None}
-    table = read_table(source, names, **options)
-    if len(table.cells) == 0:
-        if optional:
-            return None
-        raise DataError(f"{table.origin} has no rows of data.")
-    given = {role: _match_column(table, role, fitted) if column is None else column for role, column in given.items()}
-    for role in ID_ROLES:
-        if given[role] is False:
-            remedy = describe_choices(table, role)
-            raise DataError(f"{table.origin} lacks the {role}s' column ({_fitted_label(fitted, role)}). {remedy}")
-    layout = replace(fitted, places=find_columns(table, given), given=options)
-    return _parse_table(table, layout, keywords.get("time_format"))
-
-
-def _match_column(table: Table, role: str, fitted: FileSchema) -> Column:
-    """Find a role by the fit's name for it, or else by a usual name that the fit did not pass over, or by position."""
-    if role not in fitted.places:
-        return False
-    if table.header is not None:
-        names = [normalize_name(name) for name in table.header]
-        fitted_name = _fitted_names(fitted).get(role, "")
-        if fitted_name and (fitted_name in table.header or normalize_name(fitted_name) in filter(None, names)):
-            return fitted_name
-        seen = set(map(normalize_name, fitted.header or ()))
-        usual = find_by_usual_name(table, role, {position for position, name in enumerate(names) if name in seen})
-        if usual is not None:
-            return usual
-        if fitted.header and all(fitted.header):
-            return False
-    position = fitted.places[role]
-    # With fewer or more columns than the fit had, only the first two are sure.
-    is_sure = table.width == fitted.width or (role in ID_ROLES and position < 2 <= table.width)
-    return position if is_sure else False
-
-
-def _fitted_names(fitted: FileSchema) -> dict[str, str]:
-    return {role: fitted.header[position] for role, position in fitted.places.items() if fitted.header}
-
-
-def _fitted_label(fitted: FileSchema, role: str) -> str:
-    return repr(_fitted_names(fitted)[role]) if fitted.header else f"column {fitted.places[role]}"

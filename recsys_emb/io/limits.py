@@ -1,11 +1,7 @@
 """How large a file may be. Each limit is far above real use, and is checked before the memory is taken."""
 
-from io import BufferedReader, RawIOBase
-from pathlib import Path
-from typing import Any
-
-import fsspec.compression
-import fsspec.utils
+import tempfile
+from collections.abc import Iterable
 
 from recsys_emb import memory
 from recsys_emb.errors import DataError
@@ -17,6 +13,7 @@ MAX_FILE_BYTES = 8 * 10**9  # unpacked
 MAX_COMPRESSION_RATIO = 200  # real tables pack by 3 to 30
 ANY_RATIO_BYTES = 2**26  # up to this unpacked size, any compression ratio is accepted
 MAX_COLUMNS = 16_384  # of any table, as of a spreadsheet
+COPIES = 3  # of a file, that reading holds at once
 SHEET_CELLS = 50_000_000  # of a sheet that is read, from A1 to the farthest that is filled
 SHEET_ROWS = 1_048_575  # of a sheet that is written, below its header
 MAX_SHEET_CELL = 32_767  # characters
@@ -48,35 +45,12 @@ def check_memory(origin: object, least_bytes: int) -> None:
     memory.require(least_bytes, f"Reading {origin}", "Use fewer rows or columns.")
 
 
-def compression_of(path: Path) -> str | None:
-    """fsspec's name for the compression that the extension shows, if it is one of those that we read."""
-    name = fsspec.utils.infer_compression(path.name)
-    return name if name in ("gzip", "bz2", "xz") else None  # of a .zip, fsspec would read the first file and no other
-
-
-def decompress(path: Path, file: BufferedReader, compression: str | None) -> BufferedReader:
-    """The unpacked bytes of an open file. Reading them raises `OSError` if the file is damaged."""
-    return BufferedReader(_Decompressor(path, file, compression)) if compression else file
-
-
-class _Decompressor(RawIOBase):
-    """One of fsspec's codecs, with a limit on the compression ratio, which `fsspec.open` lacks.
-
-    The ratio is that of the bytes read so far, so a file that would unpack to terabytes is refused at its start.
-    """
-
-    def __init__(self, path: Path, file: BufferedReader, compression: str) -> None:
-        self._path, self._file = path, file
-        self._stream = fsspec.compression.compr[compression](file, mode="rb")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            count = self._stream.readinto(buffer)
-        except Exception as error:  # each codec has error types of its own
-            raise OSError(error) from error
-        if self._file.seekable():
-            check_compression_ratio(self._path, self._stream.tell(), self._file.tell())
-        return count
+def read_within_limits(origin: object, blocks: Iterable[bytes]) -> bytes:
+    """Join a file's blocks. They pass through a temporary file, so that a packed one past a limit takes no memory."""
+    with tempfile.SpooledTemporaryFile(ANY_RATIO_BYTES) as copy:
+        for block in blocks:
+            copy.write(block)
+            check_size(origin, copy.tell())
+        check_memory(origin, COPIES * copy.tell())
+        copy.seek(0)
+        return copy.read()

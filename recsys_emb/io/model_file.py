@@ -20,7 +20,7 @@ from recsys_emb.errors import MissingExtraError, ModelFileError, TooLargeError
 from recsys_emb.io.paths import PathLike, atomic_write, readable, replaceable, writable
 
 State = dict[str, Any]  # nested mappings of arrays, indexes of text, and values that JSON can hold
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA_KEY = "recsys_emb"
 _REMEDY = "Copy it again, or fit the model again."
 _DIGEST_LENGTH = 32  # hexadecimal digits in the name of a checkpoint

@@ -1,6 +1,7 @@
 """Opening inputs with clear errors, and writing outputs whole or not at all."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
@@ -14,7 +15,12 @@ _unfinished: set[Path] = set()  # the scratch files that exist at this moment
 
 
 def readable(path: PathLike) -> Path:
-    file = _as_path(path)
+    file = as_path(path)
+    if re.match(r"[a-z][a-z\d+]+:/", os.fspath(path)) and not os.path.lexists(file):  # a `Path` keeps one slash of two
+        raise FileError(
+            f"Cannot read {os.fspath(path)}: it is a URL, and only local files are opened. Download it, or read it "
+            "with pandas, as with pd.read_parquet(url), and pass the DataFrame."
+        )
     with _as_file_errors("read", file):
         if not file.is_fifo():  # opening a pipe would use it up
             file.open("rb").close()
@@ -22,7 +28,7 @@ def readable(path: PathLike) -> Path:
 
 
 def writable(path: PathLike) -> Path:
-    file = _as_path(path)
+    file = as_path(path)
     with _as_file_errors("write", file):
         if not file.parent.is_dir():
             raise MissingFileError(f"Cannot write {file}: there is no folder {file.parent}. Create it first.")
@@ -47,7 +53,7 @@ def page_path(path: PathLike) -> Path:
 
 
 def make_folder(path: PathLike) -> Path:
-    folder = _as_path(path)
+    folder = as_path(path)
     with _as_file_errors("write", folder):
         if folder.is_file():
             raise FileError(f"Cannot write into {folder}: it is a file. Give the name of a folder.")
@@ -87,7 +93,7 @@ def remove_unfinished() -> None:
         file.unlink(missing_ok=True)
 
 
-def _as_path(path: PathLike) -> Path:
+def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise SettingError(f"Expected the path of a file, not {type(path).__name__}.")
     return Path(path).expanduser()

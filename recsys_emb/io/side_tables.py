@@ -1,33 +1,40 @@
 """Tables of features: one row for each item or user, or the table that `embed` is given."""
 
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from recsys_emb import ids
-from recsys_emb.errors import DataError
-from recsys_emb.io.cells import NUMBER, factorize_text, is_blank, parse_ids, parse_numbers
-from recsys_emb.io.columns import find_by_usual_name
-from recsys_emb.io.header import USUAL_NAMES, is_first_row_header, normalize_name
+from recsys_emb.errors import DataError, option
+from recsys_emb.io.cells import (
+    CODE,
+    NUMBER,
+    factorize_text,
+    infer_plain_numbers,
+    is_blank,
+    is_gap,
+    is_missing_id,
+    is_rare,
+    parse_ids,
+    parse_numbers,
+    with_minus_signs,
+)
+from recsys_emb.io.column_names import ENDINGS, USUAL_NAMES, ends_with, normalize_name, plain_name
+from recsys_emb.io.columns import find_by_ending, find_by_usual_name
+from recsys_emb.io.header import is_first_row_header
 from recsys_emb.io.id_lists import FittedColumns, find_named_column
-from recsys_emb.io.table import Source, Table, read_table
-from recsys_emb.io.times import parse_times
+from recsys_emb.io.sources import Source, read_table
+from recsys_emb.io.summary import DataSummary
+from recsys_emb.io.table import Table
+from recsys_emb.io.times import WRITTEN_DATE, parse_times
 
 _BARE_ID_NAMES = ("id", "code", "コード")  # in a table of items or users, the ID needs no noun
-_DATE = (
-    r"(\d{4}[-/.年] ?\d\d?[-/.月] ?\d\d?日?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}|[A-Za-z]{3,9} \d\d?, \d{4}"
-    r"|\d\d?/\d\d?/\d\d)([ T]?\d\d?[:時].*)?"
-)
 _WITH_UNIT = rf"^(?P<before>[$¥€£\\]?) ?(?P<number>{NUMBER}) ?(?P<after>[^\d\s|]{{0,4}})$"  # \ is Shift-JIS's ¥
-# These count only among numbers: as text, NA may be Namibia.
-_GAPS = ("na", "n/a", "nan", "null", "none", "-", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?")
 _INFINITIES = {name: float(name) for name in ("inf", "-inf", "infinity", "-infinity")}
-_CODE = r"0\d+|\d{16,}"  # a number would lose its zeros, or its last digits
-_NEARLY_ALL = 0.9  # if this share of a column's values are numbers, the rest get a warning
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class SideTable:
         column = find_by_usual_name(self.table, "name", {self.id_column}) if self.table.header else 1
         if column is None or column >= self.table.width:
             return None
-        cells = self.table.cells[column]
+        cells = self.table.column(column)
         return pd.Series(cells.astype(str).mask(is_blank(cells), "").to_numpy(), self.ids)
 
     def features(self) -> pd.DataFrame:
@@ -76,42 +83,40 @@ class SideTable:
         return pd.DataFrame(columns, table.cells.index).set_axis(self.ids)
 
 
-def read_side_table(
-    source: Source, role: str, fitted: FittedColumns, is_known: Callable[[pd.Series], np.ndarray]
-) -> SideTable:
-    """Read the table of a `role`, `item` or `user`. `is_known` says which IDs occur in the interactions."""
+def read_side_table(source: Source, role: str, data: DataSummary, known: pd.Index) -> SideTable:
+    """Read the table of a `role`, `item` or `user`. `data` and `known` are the interactions' summary and IDs."""
     id_names = set(_BARE_ID_NAMES).union(*USUAL_NAMES[role])
-    if isinstance(fitted[role], str):
-        id_names.add(normalize_name(fitted[role]))
-    if isinstance(source, pd.DataFrame):
-        index_name = normalize_name(source.index.name)
-        if index_name in id_names and index_name not in map(normalize_name, source):
-            source = source.reset_index()
+    if isinstance(data.columns[role], str):
+        id_names.add(normalize_name(data.columns[role]))
     table = read_table(source, id_names)
-    if table.cells.empty:
+    if not len(table) or not table.width:
         raise DataError(f"{table.origin} has no rows.")
     if table.header is None and table.is_text:
-        first = table.cells[0].iloc[:1].fillna("")
-        has_header = is_first_row_header(table.cells[[0]], are_ids=True, known_ids=first[is_known(first)].tolist())
+        first = table.first_row()[0]
+        known_ids = [first] if _count_known(pd.Index([first]), known) else []
+        has_header = is_first_row_header(table.cells[[0]], are_ids=True, known_ids=known_ids)
         if has_header is None:  # a header of unusual names must not become an item that could be recommended
             raise DataError(
-                f"{table.origin}, {table.row_name(first.index[0])}: {first.iloc[0][:80]!r} could be a column's name or "
-                f"a new {role}. Give the table a header that calls its first column '{role}_id'."
+                f"{table.origin}, {table.row_name(0)}: {first[:80]!r} could be a column's name or a new {role}. Give "
+                f"the table a header that calls its first column '{role}_id'."
             )
         if has_header:
             table = table.promote_first_row()
-    column = _find_id_column(table, role, fitted, id_names)
-    blank = is_blank(table.cells[column])
-    if blank.any():
-        lacks_id = blank & ~table.cells.apply(is_blank).all(axis=1)
+    column = _find_id_column(table, role, data.columns, id_names)
+    if column is None:
+        table, column = _first_column_or_index(table, role, known)
+    _check_same_id(table, column, role, data, known)
+    is_missing = is_missing_id(table.column(column), known)
+    if is_missing.any():
+        lacks_id = is_missing & ~table.cells.apply(is_gap).all(axis=1)
         if lacks_id.any():
             problem = f"is blank. Give the {role} its ID, or leave the row out."
-            raise table.bad_cell(table.cells[column], lacks_id, problem)
-        table = replace(table, cells=table.cells[~blank])
-    found = parse_ids(table, table.cells[column])
+            raise table.bad_cell(table.column(column), lacks_id, problem)
+        table = table.take(np.flatnonzero(~is_missing))
+    found = parse_ids(table, table.column(column), known)
     if found.duplicated().any():
         problem = f"is listed twice. Keep one row for each {role}; a cell can hold a list, as in a|b|c."
-        raise table.bad_cell(table.cells[column], found.duplicated(), problem)
+        raise table.bad_cell(table.column(column), found.duplicated(), problem)
     return SideTable(table, column, pd.Index(found))
 
 
@@ -121,10 +126,10 @@ def read_features(source: Source, names: Collection[str], codes: Collection[str]
     Columns that are among `names` get that spelling, and those among `codes` stay text whatever they hold.
     """
     table = read_table(source, names, **options)
-    if table.header is None and len(table.cells):
+    if table.header is None and len(table):
         if is_first_row_header(table.cells, are_ids=False, given_names=names) is False:
             raise DataError(
-                f"{table.origin}, {table.row_name(table.cells.index[0])}: this looks like data, not a header. Put a "
+                f"{table.origin}, {table.row_name(0)}: this looks like data, not a header. Put a "
                 "row of column names above it or, if it is one, pass --header."
             )
         table = table.promote_first_row()
@@ -138,17 +143,54 @@ def read_features(source: Source, names: Collection[str], codes: Collection[str]
         name: table.cells[position] if name in codes else _infer_numbers(table, table.cells[position])
         for position, name in enumerate(columns)
     }
-    return pd.DataFrame(cells).reset_index(drop=True)
+    return pd.DataFrame(cells)
 
 
-def _find_id_column(table: Table, role: str, fitted: FittedColumns, id_names: set[str]) -> int:
-    names = [normalize_name(name) for name in table.header or ()]
-    if not names or (names[0] in id_names and normalize_name(fitted[role]) not in names):
+def _find_id_column(table: Table, role: str, fitted: FittedColumns, id_names: set[str]) -> int | None:
+    names = [plain_name(name) for name in table.header or ()]
+    if not names:
+        return None
+    if names[0] in id_names and normalize_name(fitted[role]) not in names:
         return 0
     named = find_named_column(table, role, fitted)
-    if named is not None:
-        return named
-    return next((position for position, name in enumerate(names) if name in id_names), 0)
+    if named is None:
+        named = next((position for position, name in enumerate(names) if name in id_names), None)
+    return find_by_ending(table, role, (), lambda at: table.column(at).is_unique) if named is None else named
+
+
+def _first_column_or_index(table: Table, role: str, known: pd.Index) -> tuple[Table, int]:
+    """Where no name shows the IDs, they are in the first column, unless pandas' index has more of the known ones."""
+    if table.labels is None:
+        return table, 0
+    first = table.column(0)
+    in_first = 0 if first.astype(str).duplicated().any() else _count_known(pd.Index(first.astype(str)), known)
+    in_index = _count_known(table.labels.astype(str), known)
+    if not in_index or in_first > in_index or first.astype(str).tolist() == table.labels.astype(str).tolist():
+        return table, 0
+    if in_first:
+        raise DataError(
+            f"{table.origin}: its index and {table.label(0)} could each hold the IDs. Call the right one '{role}_id'."
+        )
+    if table.header and table.labels.name in table.header:  # Parquet holds it as a column
+        return table, table.header.index(table.labels.name)
+    return table.with_column(f"{role}_id", table.labels), table.width
+
+
+def _count_known(text: pd.Index, known: pd.Index) -> int:
+    found = ids.match_zeros(ids.normalize(text.dropna()), known)
+    return int(found.astype(str).isin(known.astype(str)).sum())
+
+
+def _check_same_id(table: Table, column: int, role: str, data: DataSummary, known: pd.Index) -> None:
+    """Refuse a table whose IDs are those of another column of the log, as Amazon's `parent_asin` is beside `asin`."""
+    name = table.header[column] if table.header else ""
+    if name not in data.unused or not ends_with(name, ENDINGS[role][0]):
+        return
+    if _count_known(pd.Index(table.column(column).astype(str)), known) < min(len(table), len(known)):
+        raise DataError(
+            f"{table.origin} goes by {name!r}, but the {role}s in the data are its {data.columns[role]!r}. To join "
+            f"them by {name!r}, which both have, fit with {option(role)} set to that."
+        )
 
 
 def _check_distinct(table: Table, names: pd.Index) -> None:
@@ -157,21 +199,23 @@ def _check_distinct(table: Table, names: pd.Index) -> None:
 
 
 def _infer_numbers(table: Table, cells: pd.Series) -> pd.Series:
-    """A text file's column as numbers, if that is what it holds."""
+    """A column of text as numbers, if that is what it holds apart from gaps. A rare word among them is one."""
     if not table.is_text:
-        return cells
+        return infer_plain_numbers(cells)
     filled = cells.dropna()
     codes, text = factorize_text(filled)
-    is_number = text.str.fullmatch(NUMBER)
-    if text.str.fullmatch(_CODE).any() or (len(text) and not is_number.any()):
+    is_number = with_minus_signs(text).str.fullmatch(NUMBER)
+    if text.str.fullmatch(CODE).any() or (len(text) and not is_number.any()):
         return cells
     lowered = text.str.lower()
-    is_text = ~is_number & ~lowered.isin([*_GAPS, *_INFINITIES])
-    if is_text.any():
-        if is_number.mean() > _NEARLY_ALL:
-            stray = pd.Series(is_text.to_numpy(bool)[codes], filled.index)
-            warnings.warn(str(table.bad_cell(filled, stray, "is not a number, so the column is text.")), stacklevel=1)
-        return cells
+    is_text = ~is_number & ~is_gap(text) & ~lowered.isin(list(_INFINITIES))
+    strays = pd.Series(is_text.to_numpy(bool)[codes], filled.index)
+    if strays.any():
+        are_codes = text[is_number].str.isdigit().all() and text[is_text].str.fullmatch(r"[A-Z\d-]*\d[A-Z\d-]*").all()
+        if are_codes or not is_rare(strays):
+            return cells
+        problem = f"is not a number like the others. Such cells are read as gaps: {strays.sum():,} in all."
+        warnings.warn(str(table.bad_cell(filled, strays, problem)), stacklevel=1)
     infinities = pd.Series(lowered.map(_INFINITIES).to_numpy(float)[codes], filled.index).dropna()
     numbers = parse_numbers(table, filled[is_number.to_numpy(bool)[codes]], "Mend it, or leave it blank.")
     numbers = numbers.reindex(cells.index).fillna(infinities)
@@ -180,13 +224,13 @@ def _infer_numbers(table: Table, cells: pd.Series) -> pd.Series:
 
 
 def _infer_measures(table: Table, cells: pd.Series) -> pd.Series:
-    """A column of text as dates if every filled cell is one, or as numbers if all have the same unit."""
-    if pd.api.types.infer_dtype(cells) != "string" or is_blank(cells).all():
+    """A column of text as dates if every cell but the gaps is one, or as numbers if all have the same unit."""
+    if pd.api.types.infer_dtype(cells) != "string" or is_gap(cells).all():
         return cells
-    filled = cells[~is_blank(cells)]
+    filled = cells[~is_gap(cells)]
     codes, text = factorize_text(filled)
     try:
-        if text.str.fullmatch(_DATE).all():
+        if text.str.fullmatch(WRITTEN_DATE).all():
             return parse_times(table, filled, None).values.reindex(cells.index)
         if text.str.fullmatch(_WITH_UNIT).all():
             pieces = text.str.extract(_WITH_UNIT).fillna("")

@@ -1,60 +1,88 @@
-"""The one reader: any file, or table in memory, as a header and cells."""
+"""A table as the readers see it, whatever it came from: a header, and columns that are read when they are asked for."""
 
-import os
-from collections.abc import Callable, Collection, Container
-from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Literal, TypeAlias
 
+import numpy as np
 import pandas as pd
 
-from recsys_emb import checks
 from recsys_emb.errors import DataError
-from recsys_emb.io.csv import DelimitedText, check_separator, find_separator, read_delimited, read_text
-from recsys_emb.io.excel import read_sheet
-from recsys_emb.io.frames import is_frame, read_json_lines, read_parquet, to_frame
-from recsys_emb.io.header import ALL_USUAL_NAMES, HeaderGuess, find_header, normalize_name
-from recsys_emb.io.limits import check_width, compression_of
-from recsys_emb.io.paths import PathLike, readable
+from recsys_emb.io.column_names import normalize_name
+from recsys_emb.io.frames import ColumnReader
 
-
-class ArrowTable(Protocol):
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
-
-
-class SparseMatrix(Protocol):
-    def tocoo(self) -> Any: ...
-
-
-Source: TypeAlias = PathLike | pd.DataFrame | ArrowTable | SparseMatrix
 Medium: TypeAlias = Literal["text", "sheet", "typed file", "memory"]
+HEAD_ROWS = 1000  # enough to tell what a column holds
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     """A header and cells, with what is needed to point at one of them in an error message."""
 
     origin: str  # the file's path, or words such as "The DataFrame"
     medium: Medium
     header: list[str] | None
-    cells: pd.DataFrame  # columns by position; no two rows have the same label
-    row_name: Callable[[int], str]  # from a row's label to words such as "line 7"
+    width: int
+    length: int
+    read: ColumnReader
+    row_name: Callable[[int], str]  # from a row's position to words such as "line 7"
     sep: str | None = None
     guessed_encoding: str | None = None
+    labels: pd.Index | None = None  # of the rows, where pandas had an index that is more than their positions
+    _columns: dict[int, pd.Series] = field(default_factory=dict, init=False)
 
-    @property
-    def width(self) -> int:
-        return self.cells.shape[1]
+    def __len__(self) -> int:
+        return self.length
 
     @property
     def is_text(self) -> bool:
         """Whether the cells had no types of their own."""
         return self.medium in ("text", "sheet")
 
+    def column(self, position: int) -> pd.Series:
+        """A column's cells, named by its position and indexed by theirs."""
+        if position not in self._columns:
+            self._columns[position] = self.read([position], None)[0].rename(position)
+        return self._columns[position]
+
+    def head(self, position: int) -> pd.Series:
+        """The first cells of a column, without reading the others."""
+        return self.read([position], HEAD_ROWS)[0].rename(position)
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """Every column, by position."""
+        return pd.DataFrame(dict(enumerate(self.read(range(self.width), None))), range(self.length))
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The table with only the rows at these positions."""
+
+        def read(positions: Sequence[int], count: int | None) -> list[pd.Series]:
+            kept = rows[:count]
+            needed = None if count is None else int(kept.max(initial=0)) + 1
+            return [cells.iloc[kept].reset_index(drop=True) for cells in self.read(positions, needed)]
+
+        labels = None if self.labels is None else self.labels[rows]
+        return replace(self, length=len(rows), read=read, row_name=lambda row: self.row_name(rows[row]), labels=labels)
+
+    def with_column(self, name: str, values: pd.Index) -> "Table":
+        """The table with one more column at its end, so that no other moves."""
+
+        def read(positions: Sequence[int], count: int | None) -> list[pd.Series]:
+            own = iter(self.read([position for position in positions if position < self.width], count))
+            return [next(own) if position < self.width else pd.Series(values[:count]) for position in positions]
+
+        return replace(self, header=self.header and [*self.header, name], width=self.width + 1, read=read)
+
+    def first_row(self) -> list[str]:
+        return ["" if cells.isna().all() else str(cells.iloc[0]) for cells in self.read(range(self.width), 1)]
+
     def promote_first_row(self) -> "Table":
         """The table with its first row as its header."""
-        return replace(self, header=self.cells.iloc[0].fillna("").astype(str).tolist(), cells=self.cells.iloc[1:])
+        return replace(self.take(np.arange(1, self.length)), header=self.first_row())
 
     def label(self, column: int) -> str:
         """A column as a message names it."""
@@ -67,98 +95,72 @@ class Table:
         return DataError(f"{self.origin}, {self.row_name(row)}, {self.label(cells.name)}: {cell} {problem}")
 
 
-def read_table(
-    source: Source,
-    given_names: Collection[str] = (),
-    *,
-    sep: str | None = None,
-    encoding: str | None = None,
-    header: bool | None = None,
-    allow_space: bool = True,
-    known_ids: Container[str] = (),
-) -> Table:
-    """Read a table in the format that its type or extension shows.
+def concat_tables(origin: str, parts: dict[str, Table]) -> Table:
+    """The rows of several files or sheets, given by name, as one table.
 
-    `given_names` are columns that the caller expects: with the usual names, they mark the header. `known_ids` are never
-    the header of a list. `allow_space` says whether a space may be found to be the separator.
+    Columns are matched by name, and a part may lack some that another has. Parts with no header must have one width.
     """
-    header = None if header is None else checks.flag("header", header)
-    if is_frame(source):
-        frame = _with_index(to_frame(source), given_names)
-        origin = "The matrix" if hasattr(type(source), "tocoo") else "The DataFrame"
-        return _from_frame(frame, origin, "memory", lambda row: f"row {frame.index[row]}")
-    if not isinstance(source, str | os.PathLike):
+    parts = {name: table for name, table in parts.items() if len(table)} or dict([next(iter(parts.items()))])
+    names, tables = list(parts), list(parts.values())
+    if len(tables) == 1:
+        return tables[0]
+    widest = max(tables, key=lambda table: table.width)
+    places = [match_columns(table, widest) for table in tables]
+    if None in places:
+        odd = places.index(None)
         raise DataError(
-            f"Expected a path, a pandas, Polars or Arrow table, or a SciPy sparse matrix, not {type(source).__name__}."
+            f"{origin}: {names[odd]} has {_describe_columns(tables[odd])}, but {names[tables.index(widest)]} has "
+            f"{_describe_columns(widest)}. Name only files with the same columns, as with a pattern such as sales*.csv."
         )
-    path = readable(source)
-    header_in = partial(find_header, given_names=given_names, has_header=header, known_ids=known_ids)
-    suffix = (path.with_suffix("") if compression_of(path) else path).suffix.lower()
-    if suffix in (".parquet", ".pq"):
-        return _from_frame(read_parquet(path), str(path), "typed file", lambda row: f"row {row + 1}")
-    if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-        return _from_text(*read_sheet(path, header_in), path, "sheet", lambda row: f"row {row}")
-    text, guessed_encoding = read_text(path, encoding)
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        frame = read_json_lines(path, text)
-        table = _from_frame(frame, str(path), "typed file", lambda row: f"line {frame.index[row]}")
-        return replace(table, guessed_encoding=guessed_encoding)
-    sep = find_separator(text, given_names, allow_space) if sep is None else check_separator(sep)
-    content = DelimitedText.split_at(text, sep)
-    sample = content.sample()
-    guess = header_in(sample)
-    cells = read_delimited(path, content, sample, guess)
-    table = _from_text(cells, guess, path, "text", lambda row: f"line {content.line_of(guess.data_start + row)}")
-    return replace(table, sep=content.sep, guessed_encoding=guessed_encoding)
+    starts = [0, *accumulate(map(len, tables))]
+
+    def read(positions: Sequence[int], count: int | None) -> list[pd.Series]:
+        pieces: dict[int, list[pd.Series]] = {position: [] for position in positions}
+        for table, own, start in zip(tables, places, starts, strict=False):
+            if own is not None and (count is None or start < count):
+                present = [position for position in positions if position in own]
+                for position, cells in zip(present, table.read([own[at] for at in present], count), strict=True):
+                    pieces[position].append(cells.set_axis(cells.index + start))
+        return [_concat_cells(pieces[position], min(starts[-1], count or starts[-1])) for position in positions]
+
+    def row_name(row: int) -> str:
+        part = bisect_right(starts, row) - 1
+        return f"{names[part]}, {tables[part].row_name(row - starts[part])}"
+
+    is_text = all(table.is_text for table in tables)
+    has_labels = all(table.labels is not None for table in tables)
+    return replace(
+        widest,
+        origin=origin,
+        medium=widest.medium if is_text else "typed file",
+        length=starts[-1],
+        read=read,
+        row_name=row_name,
+        guessed_encoding=next(filter(None, (table.guessed_encoding for table in tables)), None),
+        labels=pd.Index(np.concatenate([table.labels for table in tables])) if has_labels else None,
+    )
 
 
-def is_table(value: object) -> bool:
-    """Whether an argument that may also be IDs is a table. There a `str` is one ID, and never a path."""
-    return isinstance(value, os.PathLike) or is_frame(value)
+def match_columns(table: Table, widest: Table) -> dict[int, int] | None:
+    """From a position in the `widest` table to that in this one. None if they are not tables of the same thing."""
+    if table.header == widest.header:
+        return {position: position for position in range(table.width)} if table.width == widest.width else None
+    if table.header is None or widest.header is None:
+        return None
+    positions = {normalize_name(name): position for position, name in enumerate(widest.header)}
+    own = {positions.get(normalize_name(name), -1): position for position, name in enumerate(table.header)}
+    return own if -1 not in own and len(own) == table.width > 1 else None
 
 
-def _with_index(frame: pd.DataFrame, given_names: Collection[str]) -> pd.DataFrame:
-    """Add index levels that have known names, as `groupby` leaves them, as last columns, so that no other moves."""
-    if _is_unnamed(frame):
-        return frame
-    known = ALL_USUAL_NAMES.union(map(normalize_name, given_names)).difference(map(normalize_name, frame.columns))
-    levels = [name for name in frame.index.names if isinstance(name, str) and normalize_name(name) in known]
-    return frame.assign(**{name: frame.index.get_level_values(name) for name in levels}) if levels else frame
+def _describe_columns(table: Table) -> str:
+    if table.header is None:
+        return f"{table.width} columns and no header"
+    return "the columns " + ", ".join(repr(name[:40]) for name in table.header[:10]) + ", ..." * (table.width > 10)
 
 
-def _is_unnamed(frame: pd.DataFrame) -> bool:
-    return frame.shape[1] > 0 and list(frame.columns) == list(range(frame.shape[1]))
-
-
-def _from_frame(frame: pd.DataFrame, origin: str, medium: Medium, row_name: Callable[[int], str]) -> Table:
-    check_width(origin, frame.shape[1])
-    header = None if _is_unnamed(frame) else [str(name) for name in frame.columns]
-    cells = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True)
-    return Table(origin, medium, header, cells, row_name)
-
-
-def _from_text(
-    cells: pd.DataFrame, guess: HeaderGuess, path: Path, medium: Medium, row_name: Callable[[int], str]
-) -> Table:
-    columns = {position: _strip(cells[position]) for position in cells}
-    names = dict(enumerate(guess.names or ()))
-    while len(columns) > 1 and not names.get(len(columns) - 1) and columns[len(columns) - 1].isna().all():
-        columns.popitem()  # from trailing separators
-    rows = pd.DataFrame(columns, index=cells.index).dropna(how="all")
-    header = None if guess.names is None else guess.names[: len(columns)]
-    return Table(str(path), medium, header, _drop_repeated_headers(rows, header) if header else rows, row_name)
-
-
-def _strip(cells: pd.Series) -> pd.Series:
-    text = cells.astype("string[pyarrow]").str.strip()
-    return text.mask(text == "")
-
-
-def _drop_repeated_headers(rows: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """Drop the copies of the header that are left where files were joined, or printed in pages."""
-    repeats = rows
-    for position, name in enumerate(header):
-        repeats = repeats[repeats[position].fillna("") == name]
-        if repeats.empty:
-            return rows
-    return rows.drop(repeats.index)
+def _concat_cells(pieces: list[pd.Series], length: int) -> pd.Series:
+    pieces = [cells for cells in pieces if cells.notna().any()] or [pd.Series([], dtype="string")]
+    if len({cells.dtype for cells in pieces}) > 1 or sum(map(len, pieces)) < length:
+        # Left to find a common type, pandas would round long integers that stand beside a float or a gap.
+        pieces = [cells if cells.dtype == "string" else cells.astype(object) for cells in pieces]
+    return pd.concat(pieces).reindex(range(length))

@@ -9,11 +9,14 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys_emb.errors import DataError, SettingError, option
-from recsys_emb.io.cells import factorize_text, parse_numbers
+from recsys_emb.io.cells import factorize_text, is_rare, parse_numbers
 from recsys_emb.io.csv import connect_duckdb
-from recsys_emb.io.header import plain_name
 from recsys_emb.io.table import Table
 
+WRITTEN_DATE = (
+    r"((\d{4}|(令和|平成|昭和)(\d+|元))[-/.年] ?\d\d?[-/.月] ?\d\d?日?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}"
+    r"|[A-Za-z]{3,9} \d\d?, \d{4}|\d\d?/\d\d?/\d\d)( ?\(.\))?([ T]?(午[前後] ?)?\d\d?[:時].*)?"
+)
 _DTYPE = "datetime64[us]"
 _REMEDY = f"Mend it, describe the column with {option('time_format')}, or ignore it with time=False (--time none)."
 _CLOCK_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -39,6 +42,7 @@ _RESPELLINGS: dict[str, Any] = {
     r" ([+-]\d\d:?\d\d)$": r"\1",
 }
 _MIN_EPOCH = 1e8  # seconds, or 1973. Smaller numbers may be a spreadsheet's days
+_MAX_SECONDS = 3e11  # just past the year 9999. Larger numbers are in a finer unit
 _DAY_1970, _DAY_2100 = 25569, 73050  # as a spreadsheet counts days
 
 
@@ -52,7 +56,8 @@ class Times(NamedTuple):
 def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: str | None = None) -> Times:
     """Parse cells, none of them blank, as times without a zone: in UTC where they had one.
 
-    `style` is that of an earlier file, and holds wherever it fits.
+    A few cells that are no times give NaT, as does one placeholder that is repeated. More are an error. `style` is that
+    of an earlier file, and holds wherever it fits.
     """
     if pd.api.types.is_datetime64_any_dtype(cells):
         return Times(_to_time(cells))
@@ -60,37 +65,36 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: 
         with suppress(DataError):
             return parse_times(table, cells, style)
     if time_format is None and _are_numbers(cells):
-        return _from_numbers(parse_numbers(table, cells, _REMEDY), style)
-    codes, text = factorize_text(cells)
-    distinct = _candidate_times(text) if time_format is None else [Times(_to_time(text, time_format), time_format)]
-    candidates = [Times(pd.Series(times.values.to_numpy()[codes], cells.index), times.style) for times in distinct]
-    complete = [times for times in candidates if times.values.notna().all()]
-    if not complete:
-        closest = max((times.values for times in candidates), key=pd.Series.count)
-        raise table.bad_cell(cells, closest.isna(), f"is not a time like the others. {_REMEDY}")
-    first, *others = [times for times in complete if times.style == style] or complete
+        candidates = [_from_numbers(parse_numbers(table, cells, _REMEDY), style)]
+    else:
+        codes, text = factorize_text(cells)
+        found = _candidate_times(text) if time_format is None else [Times(_to_time(text, time_format), time_format)]
+        candidates = [Times(pd.Series(times.values.to_numpy()[codes], cells.index), times.style) for times in found]
+    most = max(times.values.count() for times in candidates)
+    best = [times for times in candidates if times.values.count() == most]
+    first, *others = [times for times in best if times.style == style] or best
+    wrong = first.values.isna()
+    is_placeholder = 2 * most > len(cells) and cells[wrong].astype(str).nunique() == 1
+    if wrong.any() and not (is_rare(wrong) or is_placeholder):
+        raise table.bad_cell(cells, wrong, f"is not a time like the others. {_REMEDY}")
     for other in others:
-        differs = other.values != first.values
+        differs = (other.values != first.values) & ~wrong
         if differs.any():
             problem = f"could be day first or month first. Say which with {option('time_format')}, as in %d/%m/%Y."
             raise table.bad_cell(cells, differs, problem)
     return Times(first.values) if others else first
 
 
-def parse_event_times(table: Table, cells: pd.Series, time_format: str | None, style: str | None) -> Times:
-    """As `parse_times`, for a log, which may keep the time of day in a column of its own."""
-    return parse_times(table, cells if time_format else _join_clocks(table, cells), time_format, style)
-
-
-def _join_clocks(table: Table, dates: pd.Series) -> pd.Series:
-    """Join the `dates` to the next column if that holds their times of day."""
-    if not table.is_text or dates.name + 1 == table.width or ":" in dates.iloc[0] or dates.iloc[0].isdigit():
-        return dates
-    clocks = table.cells[dates.name + 1][dates.index]
-    is_named = not table.header or plain_name(table.header[dates.name + 1]).endswith(("time", "時刻", "時間"))
-    if is_named and clocks.str.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d)?( [AP]M)?").fillna(False).all():
-        return (dates + " " + clocks).rename(dates.name)
-    return dates
+def look_like_times(cells: pd.Series) -> bool:
+    """Whether most of these cells, none of them blank, are written dates, or numbers that make dates of our time."""
+    if cells.empty or pd.api.types.is_datetime64_any_dtype(cells):
+        return not cells.empty
+    codes, text = factorize_text(cells)
+    numbers = pd.to_numeric(text, errors="coerce").dropna().astype(np.float64)
+    is_time = text.str.fullmatch(WRITTEN_DATE).astype(bool)
+    if len(numbers):
+        is_time[numbers.index] = _from_numbers(numbers, None).values.dt.year.between(1990, 2050)
+    return is_time.to_numpy()[codes].mean() > 0.9
 
 
 def _are_numbers(cells: pd.Series) -> bool:
@@ -129,25 +133,33 @@ def _parse_year_first(text: pd.Series) -> pd.Series:
 
 
 def _from_numbers(numbers: pd.Series, style: str | None) -> Times:
-    """Parse dates such as 20240304, a spreadsheet's days, or an epoch in the unit that its size suggests."""
+    """Parse dates such as 20240304, a spreadsheet's days, or an epoch, whichever most of the numbers are."""
+    sample = numbers.iloc[:: len(numbers) // 10_000 + 1]
+    sample = sample[sample > 0] if (sample > 0).any() else sample  # a zero is the usual placeholder
     for digits, form in _COMPACT_FORMATS.items():
-        if (numbers / 10 ** (digits - 4)).between(1900, 2101).all() and (numbers % 1 == 0).all():
-            dates = _to_time(numbers.astype(np.int64).astype(str), form)
-            if dates.notna().all():
-                return Times(dates)
-    if numbers.abs().max() >= _MIN_EPOCH:
+        if _compact_dates(sample, digits, form).notna().mean() > 0.5:
+            return Times(_compact_dates(numbers, digits, form))
+    is_epoch = sample.abs().median() >= _MIN_EPOCH
+    if is_epoch:
         style = None
     elif style not in ("days", "seconds"):  # as seconds, such days would all fall on one day of 1970
-        style = "days" if numbers.between(_DAY_1970, _DAY_2100).all() else "seconds"
+        style = "days" if sample.between(_DAY_1970, _DAY_2100).mean() > 0.9 else "seconds"
     if style == "days":
         numbers = ((numbers - _DAY_1970) * 86400).round(3)
-    # Two sources may have written the column, one in seconds and one in a finer unit.
-    if not numbers.between(5e9, 5e11).any() and numbers.max() > 5e11:
-        numbers = numbers.mask(numbers.between(5e8, 5e9), numbers * 1000 ** int(np.log10(numbers.max() / 5e8) // 3))
-    microseconds = numbers.clip(-1e30, 1e30) * 1e6
-    while microseconds.abs().max() > 1e17:  # past the year 5000, so the unit is a finer one
-        microseconds /= 1000
-    return Times(pd.Series(microseconds.round().to_numpy(np.int64).view(_DTYPE), numbers.index), style)
+    if is_epoch:  # its size shows the unit of each, since two sources may have written the column
+        numbers = numbers / 1000 ** np.ceil(np.log10(numbers.abs().clip(lower=1) / _MAX_SECONDS) / 3).clip(0, 3)
+    microseconds = (numbers * 1e6).round()
+    is_time = numbers.abs() < _MAX_SECONDS
+    times = microseconds.where(is_time, 0).to_numpy(np.int64).view(_DTYPE)
+    return Times(pd.Series(times, numbers.index).where(is_time), style)
+
+
+def _compact_dates(numbers: pd.Series, digits: int, form: str) -> pd.Series:
+    years = numbers // 10 ** (digits - 4)
+    fits = (years.between(1900, 2100) | (years == 9999)) & (numbers % 1 == 0)
+    codes, distinct = pd.factorize(numbers[fits].astype(np.int64))
+    dates = _to_time(pd.Series(distinct.astype(str)), form).to_numpy()
+    return pd.Series(dates[codes], numbers.index[fits]).reindex(numbers.index)
 
 
 def _to_time(cells: pd.Series, time_format: str | None = None) -> pd.Series:

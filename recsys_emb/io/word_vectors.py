@@ -1,4 +1,4 @@
-"""Files of word vectors: GloVe, word2vec text and binary, and fastText's .vec, gzipped or not.
+"""Files of word vectors: GloVe, word2vec text and binary, and fastText's .vec, packed or not.
 
 They are read as a stream of bytes, so that only the wanted words take memory and one broken token spoils no other.
 """
@@ -19,12 +19,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_emb.errors import DataError, SettingError
-from recsys_emb.io.limits import MAX_LINE_BYTES, decompress
+from recsys_emb.io.files import open_unpacked
+from recsys_emb.io.limits import MAX_LINE_BYTES
 from recsys_emb.io.paths import PathLike, atomic_write, readable, replaceable
 
 Record = tuple[int, bytes, bytes | None]  # a line's or vector's number, its token, and its float32 values if wanted
 CHUNK_VECTORS = 4096  # that are formatted for writing
-_GZIP_MAGIC = b"\x1f\x8b"
+# By their first bytes, the files that are published beside word vectors, and what to do with them.
+_OTHER_FORMATS = {
+    rb"\xba\x16\x4f\x2f": "a fastText model. Load the .vec file that is published with it",
+    rb"\x80[\x02-\x05]|\x93NUMPY": "one of gensim's own files, which can run code as they open. Load the text edition "
+    "or, if you trust it, convert it: gensim.models.KeyedVectors.load(path).save_word2vec_format('words.vec')",
+}
 _SPACES = " \t\n\r\v\f"
 
 
@@ -43,13 +49,8 @@ def read_vectors(
         b" ".decode(encoding, "replace")
     except LookupError:
         raise SettingError(f"Unknown encoding {encoding!r}. Name one such as 'utf-8' or 'cp932'.") from None
-    try:
-        with file.open("rb") as raw:
-            # By content, not by extension: such files often have none.
-            stream = decompress(file, raw, "gzip" if raw.peek(2).startswith(_GZIP_MAGIC) else None)
-            return _collect(_Reader(file, stream, wanted, spare), limit, encoding)
-    except OSError as error:
-        raise DataError(f"Cannot read {file}: {error}.") from None
+    with open_unpacked(file, _OTHER_FORMATS) as (_, stream):
+        return _collect(_Reader(file, stream, wanted, spare), limit, encoding)
 
 
 class _Reader:
@@ -75,7 +76,7 @@ class _Reader:
         if not 0 < self.dim <= MAX_LINE_BYTES // 16:
             raise DataError(
                 f"{file} is not in a format of word vectors: GloVe, word2vec text or binary, or fastText's .vec. "
-                "A row must be a word and then numbers, with spaces between. Unpack a .zip first."
+                "A row must be a word and then numbers, with spaces between."
             )
 
     def records(self) -> Iterator[Record]:

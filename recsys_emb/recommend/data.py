@@ -13,9 +13,10 @@ from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags, group_by_key
 from recsys_emb.errors import DataError, option
 from recsys_emb.validation.metrics import pair_keys
+from recsys_emb.validation.splits import carry_ratings
 
 DAY = 86_400_000_000  # microseconds
-STRONGEST_LIKE = 1.5
+STRONGEST_LIKE, UNRATED = 1.5, 1.0
 WEAKEST_AMOUNT, STRONGEST_AMOUNT = 0.3, 3.0
 RECENT_SHARES = (0.3, 0.1, 0.03, 0.01)  # of all events; the ages that hold them are the half-lives to try
 AGE_SAMPLE = 2**20  # events, which are enough to find those ages to two digits
@@ -127,7 +128,15 @@ class Feedback:
     amount_power: float = 1.0
 
     def rating_strengths(self, ratings: np.ndarray, liked: float) -> np.ndarray:
-        """Likes rise from 1 with their percentile. Other ratings fall away as a square, to nothing at zero."""
+        """Likes rise from 1 with their percentile. Other ratings fall away as a square, to nothing at zero.
+
+        NaN is an item that was seen but not rated.
+        """
+        is_rated = ~np.isnan(ratings)
+        if not is_rated.all():
+            strengths = np.full(len(ratings), UNRATED)
+            strengths[is_rated] = self.rating_strengths(ratings[is_rated], liked)
+            return strengths
         codes, levels = pd.factorize(ratings, sort=True)
         counts = np.bincount(codes)
         below = np.cumsum(counts) - counts
@@ -156,7 +165,7 @@ class EventLog:
     liked: float | None  # the least rating that is a like
     users: np.ndarray
     items: np.ndarray
-    ratings: np.ndarray | None
+    ratings: np.ndarray | None  # NaN where the item was seen but not rated
     amounts: np.ndarray | None
     times: np.ndarray | None  # in microseconds
 
@@ -222,7 +231,8 @@ class EventLog:
         has_repeats = len(rows) < len(order)
         strengths = np.ones(len(rows), np.float32)
         if self.ratings is not None and self.liked is not None:
-            strengths *= feedback.rating_strengths(self.ratings[rows], self.liked)
+            ratings = carry_ratings(self.users, self.items, self.ratings, order) if has_repeats else self.ratings
+            strengths *= feedback.rating_strengths(ratings[rows], self.liked)
         if len(rows) and self.amounts is not None and feedback.use_amounts:
             strengths *= feedback.amount_strengths(totals, amounts)
         elif self.ratings is None and has_repeats:
@@ -261,8 +271,8 @@ def like_threshold(frame: pd.DataFrame, liked: float | None) -> float | None:
     """The least rating that is a like: `liked`, or else the mean, but never zero or less. None without ratings."""
     if "rating" not in frame:
         return None
-    ratings = frame["rating"].to_numpy("float64")
-    highest = float(ratings.max())
+    ratings = frame["rating"].dropna().to_numpy("float64")
+    highest = float(ratings.max(initial=-np.inf))
     if liked is None and highest > 0:
         mean = min(float(ratings.mean()), highest)  # rounding can lift the mean of equal ratings above them
         return mean if mean > 0 else float(ratings[ratings > 0].min())

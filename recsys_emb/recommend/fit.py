@@ -8,11 +8,11 @@ import torch
 
 from recsys_emb import checks, memory
 from recsys_emb.core.devices import free_memory
-from recsys_emb.core.encoder import RESERVED, CategoryEncoder
+from recsys_emb.core.encoder import RESERVED, CategoryEncoder, IdEncoder
 from recsys_emb.core.pretrained import KeyedVectors, PretrainedTable
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.io.interactions import Interactions
-from recsys_emb.io.table import Source
+from recsys_emb.io.sources import Source
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import METHODS_WITH_FEATURES, METHODS_WITH_VECTORS, Config
 from recsys_emb.recommend.data import EventLog, Feedback, like_threshold
@@ -21,7 +21,7 @@ from recsys_emb.recommend.scorers.als import ALS
 from recsys_emb.recommend.scorers.base import VectorScorer
 from recsys_emb.recommend.scorers.context import FitContext, TrainContext
 from recsys_emb.recommend.search.search import run_search
-from recsys_emb.recommend.side_features import FeatureBags, SideFeatures, StoredFeatures
+from recsys_emb.recommend.side_features import FeatureBags, SideFeatures, StoredFeatures, merge_names
 
 # For the least memory that a fit takes, which is a little under the measured peak.
 BYTES_PER_EVENT, USUAL_DIM = 64, 128
@@ -39,7 +39,7 @@ def fit_model(
 ) -> Model:
     """`tables` are the side tables of `item` and of `user`, where they are given."""
     # Items go commonest first, so that a tie, which the lower row wins, goes to the more popular.
-    encoders = {"user": CategoryEncoder(), "item": CategoryEncoder(by_frequency=True)}
+    encoders: dict[str, CategoryEncoder] = {"user": IdEncoder(), "item": IdEncoder(by_frequency=True)}
     log = _encode(data, encoders["user"], encoders["item"], config)
     sides = {role: _read_side(source, role, data, encoders[role], config) for role, source in tables.items()}
     context = FitContext(
@@ -66,7 +66,7 @@ def fit_model(
     model = Model(
         users=encoders["user"],
         items=encoders["item"],
-        names=sides["item"].names() if "item" in sides else None,
+        names=merge_names(encoders["item"], data.item_names, sides["item"].table.names() if "item" in sides else None),
         pretrained_count=pretrained.coverage.found if pretrained else None,
         features={
             role: StoredFeatures.from_table(side, features[role].scales if features else None)
@@ -106,7 +106,7 @@ def _read_side(source: Source, role: str, data: Interactions, encoder: CategoryE
     as_features = config.main_scorer.takes_features
     if role == "user" and not as_features:
         raise SettingError(f"The method {config.method!r} cannot use {option('users')}. Fit {METHODS_WITH_FEATURES}.")
-    side = SideFeatures.read(source, role, data.summary().columns, encoder, as_features)
+    side = SideFeatures.read(source, role, data.summary(), encoder, as_features)
     if not as_features and side.table.names() is None:
         raise DataError(
             f"The items table has no column of item names, which is all that {config.method!r} can use. "

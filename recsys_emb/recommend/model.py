@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from recsys_emb.core.encoder import RESERVED, CategoryEncoder
+from recsys_emb.core.encoder import RESERVED, CategoryEncoder, IdEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import item_singular_vectors
 from recsys_emb.core.ranking import unit_rows
 from recsys_emb.errors import TrainingError
-from recsys_emb.io.interactions import DataSummary, FileSchema
+from recsys_emb.io.interactions import FileSchema
 from recsys_emb.io.model_file import State
+from recsys_emb.io.summary import DataSummary
 from recsys_emb.recommend.blend import Blend, BlendComponent, find_vector_component
 from recsys_emb.recommend.data import EventLog, Feedback, Histories
 from recsys_emb.recommend.scorers.base import ItemToItemScorer, VectorScorer, require_valid, validate_bags
@@ -154,7 +155,7 @@ class Model:
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
-        users, items = CategoryEncoder.from_categories(state["users"]), CategoryEncoder.from_categories(state["items"])
+        users, items = IdEncoder.from_categories(state["users"]), IdEncoder.from_categories(state["items"])
         log, feedback = EventLog(**state["log"]), Feedback(**state["feedback"])
         _validate_log(log, len(users), len(items))
         # Strengths go by the percentiles of all rows, so worked out afresh they would shift when someone is forgotten.
@@ -191,4 +192,6 @@ def _validate_log(log: EventLog, user_count: int, item_count: int) -> None:
     for rows, count in ((log.users, log.user_count), (log.items, log.item_count)):
         require_valid(rows.dtype == np.int64 and ((rows >= RESERVED) & (rows < count)).all(), "the events")
     for column in (log.users, log.items, log.ratings, log.amounts, log.times):
-        require_valid(column is None or (column.shape == (len(log),) and np.isfinite(column).all()), "the events")
+        if column is not None:
+            is_sound = ~np.isinf(column) if column is log.ratings else np.isfinite(column)  # NaN is "not rated"
+            require_valid(column.shape == (len(log),) and is_sound.all(), "the events")

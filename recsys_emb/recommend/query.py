@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 
 from recsys_emb import checks, ids
-from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
+from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder, IdEncoder
 from recsys_emb.core.ops.bags import Bags, offsets_from_lengths
 from recsys_emb.core.ranking import TopK, nearest_by_cosine, nearest_by_weight
 from recsys_emb.display import progress_bar
 from recsys_emb.errors import DataError, SettingError, UnknownIdError
 from recsys_emb.io.id_lists import read_ids, read_items_or_pairs
 from recsys_emb.io.paths import PathLike
-from recsys_emb.io.table import Source, is_table
+from recsys_emb.io.sources import Source, is_table
 from recsys_emb.io.write import write_chunks
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.data import Histories
@@ -302,9 +302,7 @@ def _read_filters(model: Model, only: Any, exclude: Any, users: IdLookup | None 
         if users is None:
             raise SettingError("No user is being asked about, so exclude must be a list of items, not of pairs.")
         # By the IDs asked rather than the model's, so that an unknown user's exclusions hold too.
-        owners = torch.from_numpy(
-            CategoryEncoder.from_categories(users.labels).transform(exclude["user_id"]) - RESERVED
-        )
+        owners = torch.from_numpy(IdEncoder.from_categories(users.labels).transform(exclude["user_id"]) - RESERVED)
         items = torch.from_numpy(model.items.transform(exclude["item_id"]))
         excluded = Bags.from_pairs(owners[owners >= 0], items[owners >= 0], len(users.rows)).to(model.device)
     elif exclude is not None:

@@ -21,10 +21,11 @@ from recsys_emb.display import format_count
 from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import SettingError, option
 from recsys_emb.io.id_lists import read_ids, read_pairs
-from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions, read_update
+from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions
 from recsys_emb.io.model_file import State, open_model, round_trip, write_model
 from recsys_emb.io.paths import PathLike, make_folder
-from recsys_emb.io.table import Source, is_table
+from recsys_emb.io.sources import Source, is_table
+from recsys_emb.io.updates import FittedRows, read_update
 from recsys_emb.io.write import part_path, write_export
 from recsys_emb.markup import for_a_notebook
 from recsys_emb.pickling import SavedStateMixin
@@ -103,9 +104,9 @@ class Recommender(SavedStateMixin):
         """Search for the best model on held-out rows, and then fit it on all of them.
 
         Args:
-            data: A path, a pandas, Polars or Arrow table, a sparse matrix or `Interactions`, with a row for each event.
+            data: `Interactions`, or what `read_interactions` takes: files, a table in memory or a sparse matrix.
             items, users: Tables of IDs and features, through which those with no events are served too. If `items`
-                has names, results gain a `name` column.
+                or the data has names, results gain a `name` column.
             item_vectors: Pretrained vectors to start from, as a DataFrame indexed by item ID.
             freeze: Whether those stand still: True, False, or for a number of epochs. `auto` leaves it to the search.
             checkpoint: A folder in which training keeps its latest epoch, so that the same fit can resume.
@@ -157,7 +158,7 @@ class Recommender(SavedStateMixin):
             Itself.
 
         Raises:
-            DataError: The rows are malformed, or lack a column that the fit had.
+            DataError: The rows are malformed, lack a column that the fit had, or are rated on another scale.
             SettingError: Nothing is given, or something is that the model was fitted without.
             FileError: A file cannot be opened.
 
@@ -170,7 +171,8 @@ class Recommender(SavedStateMixin):
             raise SettingError(
                 f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}."
             )
-        rows = read_update(data, columns, model.file_schema, optional=bool(tables))
+        fitted = FittedRows(model.file_schema, model.known_ids, model.log.ratings, model.log.amounts, model.log.times)
+        rows = read_update(data, columns, fitted, optional=bool(tables))
         self._fitted = update_model(model, rows, tables, self._config, self._progress)
         return self
 
@@ -191,9 +193,8 @@ class Recommender(SavedStateMixin):
         <Recommender 'auto', 1 user, 2 items>
         """
         model = self._model
-        if is_table(users):
-            users = read_ids(users, "user", model.data.columns, model.users.categories)
-        lookup = IdLookup.find(ids.in_form_of(users, model.users.categories), model.users)
+        listed = read_ids(users, "user", model.data.columns, model.users.categories) if is_table(users) else users
+        lookup = IdLookup.find(listed, model.users)  # type: ignore[arg-type]
         if message := lookup.unknown_message("user"):
             warnings.warn(message, stacklevel=2)
         self._fitted = forget_users(model, lookup.rows[lookup.rows != UNKNOWN])

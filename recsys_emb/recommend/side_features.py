@@ -23,10 +23,10 @@ from recsys_emb.display import format_count
 from recsys_emb.errors import DataError
 from recsys_emb.features.column_bags import ColumnBags, StoredColumn, column_bags, concat_columns
 from recsys_emb.io.cells import is_blank
-from recsys_emb.io.id_lists import FittedColumns
 from recsys_emb.io.model_file import State
 from recsys_emb.io.side_tables import SideTable, read_side_table
-from recsys_emb.io.table import Source
+from recsys_emb.io.sources import Source
+from recsys_emb.io.summary import DataSummary
 
 # Screening asks whether a column predicts the interactions' singular vectors, by cross-validated ridge regression.
 SVD_RANK, RIDGE_PENALTY, RIDGE_STEPS, FOLDS, MAX_ROWS = 32, 2.0, 6, 4, 20_000
@@ -46,22 +46,18 @@ class SideFeatures:
         cls,
         source: Source,
         role: str,
-        fitted: FittedColumns,
+        data: DataSummary,
         encoder: CategoryEncoder,
         as_features: bool,
         may_be_new: bool = False,
     ) -> Self:
         """A table that is not taken `as_features` gives only names, and adds no IDs."""
-
-        def is_known(values: pd.Index | pd.Series) -> np.ndarray:
-            return encoder.transform(values) != UNKNOWN
-
-        table = read_side_table(source, role, fitted, is_known)
-        if not may_be_new and not is_known(table.ids).any():
+        table = read_side_table(source, role, data, encoder.categories)
+        if not may_be_new and (encoder.transform(table.ids) == UNKNOWN).all():
             raise DataError(
                 f"No ID in the {role}s table (such as {table.ids[:3].tolist()}) is among the {role}s in the data "
-                f"(such as {encoder.categories[:3].tolist()}). Put the {role} ID in its first column, and check any "
-                "leading zeros."
+                f"(such as {encoder.categories[:3].tolist()}). Put the {role} ID in its first column, or call its "
+                f"column '{role}_id'."
             )
         if as_features:
             has_features = ~table.table.cells.drop(columns=table.id_column).apply(is_blank).all(axis=1).to_numpy(bool)
@@ -69,16 +65,6 @@ class SideFeatures:
                 raise DataError(f"{table.table.origin} holds nothing but IDs. Add columns that describe the {role}s.")
             encoder = extend_encoder(encoder, table.ids[has_features], role, f"The {role}s table")
         return cls(table, encoder)
-
-    def names(self, earlier: pd.Index | None = None) -> pd.Index | None:
-        """The name of each encoder row, or "". The table's take the place of any `earlier` ones."""
-        names = self.table.names()
-        if names is None:
-            return earlier
-        by_row = np.full(len(self.encoder), "", object) if earlier is None else earlier.to_numpy(object, copy=True)
-        by_row[self.encoder.transform(names.index)] = names.to_numpy()
-        by_row[:RESERVED] = ""
-        return pd.Index(by_row, dtype=str)
 
     @cached_property
     def matches(self) -> tuple[np.ndarray, np.ndarray]:
@@ -207,6 +193,18 @@ class StoredFeatures:
     def from_state(cls, state: State) -> Self:
         scales = None if state["verdicts"] is None else dict(state["verdicts"])
         return cls(state["listed"], scales, [StoredColumn(**column) for column in state["columns"].values()])
+
+
+def merge_names(encoder: CategoryEncoder, *sources: pd.Series | None) -> pd.Index | None:
+    """The name of each encoder row, or "". Each source is indexed by ID, and a later one's names stand."""
+    given = [names[names != ""] for names in sources if names is not None]
+    if not given:
+        return None
+    by_row = np.full(len(encoder), "", object)
+    for names in given:
+        by_row[encoder.transform(names.index)] = names.to_numpy()
+    by_row[:RESERVED] = ""
+    return pd.Index(by_row, dtype=str)
 
 
 def describe_tables(tables: Mapping[str, Any]) -> Iterator[str]:

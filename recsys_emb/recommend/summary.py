@@ -7,7 +7,7 @@ from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
 from recsys_emb.display import escape_controls, format_count
-from recsys_emb.io.interactions import DataSummary
+from recsys_emb.io.summary import DataSummary
 from recsys_emb.markup import Displayed, render
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.model import Model
@@ -121,7 +121,7 @@ def describe_updates(facts: Facts) -> Iterator[str]:
         added = format_count(facts["rows_added"], "row")
         yield f"Updates: {facts['updates']:,} since the fit, which added {added}. The last:"
         if last["rows_read"]:
-            rows = DataSummary(*(last[field.name] for field in fields(DataSummary)))
+            rows = DataSummary(**{field.name: last[field.name] for field in fields(DataSummary) if field.name in last})
             yield textwrap.indent(str(rows), "  ")
         yield f"  New: {format_count(last['new_users'], 'user')}, {format_count(last['new_items'], 'item')}"
     if facts["forgotten_users"]:

@@ -1,6 +1,5 @@
 """From a model to a new one at the same settings: with later rows, or without some users."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -8,17 +7,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from recsys_emb import ids
-from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
+from recsys_emb.core.encoder import RESERVED, CategoryEncoder, IdEncoder
 from recsys_emb.errors import DataError, SettingError, option
-from recsys_emb.io.interactions import DataSummary, Interactions
-from recsys_emb.io.table import Source
+from recsys_emb.io.interactions import Interactions
+from recsys_emb.io.sources import Source
+from recsys_emb.io.summary import DataSummary
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import METHODS_WITH_FEATURES, Config
 from recsys_emb.recommend.data import EventLog
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
-from recsys_emb.recommend.side_features import SideFeatures, StoredFeatures, extend_encoder
+from recsys_emb.recommend.side_features import SideFeatures, StoredFeatures, extend_encoder, merge_names
 
 
 def update_model(
@@ -30,7 +29,7 @@ def update_model(
     if rows is not None:
         codes = {}
         for role, encoder in encoders.items():
-            values = _match_id_form(rows.frame[f"{role}_id"], encoder, role)
+            values = rows.frame[f"{role}_id"]
             encoders[role] = extend_encoder(encoder, values, role, "The update")
             codes[role] = encoders[role].transform(values)
         events = EventLog.from_frame(rows.frame, codes["user"], codes["item"], model.log.liked)
@@ -51,9 +50,10 @@ def update_model(
     features = {role: StoredFeatures(np.zeros(0, bool)) for role in sides} | dict(model.features)
     features = {role: stored.pad(len(encoders[role])) for role, stored in features.items()}
     features |= {role: features[role].merge(side) for role, side in sides.items()}
-    names = None if model.names is None else model.names.append(pd.Index([""] * new_items, dtype=str))
-    if "item" in sides:
-        names = sides["item"].names(names)
+    # The log names only the items that have no name yet, in a model that has names.
+    stored = None if model.names is None else pd.Series(model.names[RESERVED:], model.items.categories)
+    in_log = None if rows is None or stored is None else rows.item_names
+    names = merge_names(encoders["item"], in_log, stored, sides["item"].table.names() if "item" in sides else None)
     model = replace(
         model, users=encoders["user"], items=encoders["item"], names=names, features=features, update_stats=stats
     )
@@ -67,37 +67,18 @@ def forget_users(model: Model, rows: np.ndarray) -> Model:
     components = [
         replace(component, scorer=component.scorer.keep_users(kept_rows)) for component in model.blend.components
     ]
+    stats = replace(model.update_stats, forgotten_users=model.update_stats.forgotten_users + len(rows))
     return replace(
         model,
-        users=CategoryEncoder.from_categories(model.users.categories[kept[RESERVED:]]),
+        # The first or the last time in a summary may be theirs.
+        data=replace(model.data, ranges={}),
+        users=IdEncoder.from_categories(model.users.categories[kept[RESERVED:]]),
         features={role: stored.take(kept) if role == "user" else stored for role, stored in model.features.items()},
         log=model.log.keep_users(kept),
         histories=model.histories.take(kept_rows),
         blend=Blend(components),
-        update_stats=replace(model.update_stats, forgotten_users=model.update_stats.forgotten_users + len(rows)),
+        update_stats=replace(stats, last_update=stats.last_update and stats.last_update | {"ranges": {}}),
     )
-
-
-def _match_id_form(values: pd.Series, encoder: CategoryEncoder, role: str) -> pd.Series:
-    """A day's file may be saved otherwise than the fit's, and that must not make everyone new."""
-    known = encoder.categories
-    values = ids.in_form_of(values, known)
-    if ids.is_integer(known):
-        return values
-    padded = known[known.str.fullmatch(r"0\d+")]
-    if padded.empty:
-        return values
-    stripped = padded.str.lstrip("0")
-    lost_zeros = (CategoryEncoder().fit(values).transform(stripped) != UNKNOWN) & (
-        encoder.transform(stripped) == UNKNOWN
-    )
-    if lost_zeros.any():
-        warnings.warn(
-            f"The {role} {stripped[lost_zeros][0]!r} is taken as new, though {padded[lost_zeros][0]!r} is known. If "
-            "the file has lost its leading zeros, go back to the model as it was, and save that column as text.",
-            stacklevel=2,
-        )
-    return values
 
 
 def _drop_known_rows(events: EventLog, summary: DataSummary, log: EventLog) -> tuple[EventLog, DataSummary]:
@@ -116,7 +97,7 @@ def _read_side(source: Source, role: str, encoder: CategoryEncoder, model: Model
     as_features = role in model.features and model.features[role].scales is not None
     if role == "user" and not as_features:
         raise SettingError(f"The model was fitted without a users table. Fit it again, with {option('users')}.")
-    side = SideFeatures.read(source, role, model.data.columns, encoder, as_features, may_be_new=True)
+    side = SideFeatures.read(source, role, model.data, encoder, as_features, may_be_new=True)
     if not as_features and side.table.names() is None:
         raise DataError(
             "The items table has no column of item names, which is all that a model fitted without features can use. "

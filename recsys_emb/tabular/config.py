@@ -17,6 +17,7 @@ from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.estimators import seed_from, whole_number_or_auto
 from recsys_emb.features.cells import measure_of
+from recsys_emb.io.cells import infer_plain_numbers
 from recsys_emb.io.frames import to_frame
 
 TableLike: TypeAlias = pd.DataFrame | ArrayLike  # or a Polars or Arrow table
@@ -107,7 +108,7 @@ def format_names(names: Iterable[str]) -> str:
 def _categorical_columns(frame: pd.DataFrame, columns: object, configured: set[str]) -> set[str]:
     """The columns to embed. The `configured` ones were given vectors or a width, so they are meant, integers or not."""
     if columns is None:
-        return {name for name in frame if measure_of(frame[name]) is None} | configured
+        return {name for name in frame if measure_of(infer_plain_numbers(frame[name])) is None} | configured
     if isinstance(columns, str) or not isinstance(columns, Iterable):
         columns = [columns]
     chosen = {find_column(column, list(frame), "columns") for column in columns}

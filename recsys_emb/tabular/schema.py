@@ -21,6 +21,7 @@ from recsys_emb.errors import SettingError
 from recsys_emb.features.category_tower import CategoryCells
 from recsys_emb.features.cells import as_numbers, as_values, in_column, measure_of
 from recsys_emb.features.fields import CategoryField, NumberField
+from recsys_emb.io.cells import infer_plain_numbers
 from recsys_emb.io.model_file import State
 from recsys_emb.tabular.config import TableConfig
 
@@ -55,7 +56,7 @@ class Schema:
                     cells[name] = as_values(column)
                     categories[name] = CategoryField.fit(*cells[name], config.vectors.get(name))
                     widths[name] = _choose_width(name, categories[name], config.dims[name], outputs, min_width)
-                elif measure_of(column) or pd.api.types.is_bool_dtype(column):
+                elif measure_of(infer_plain_numbers(column)) or pd.api.types.is_bool_dtype(column):
                     measures[name] = measure_of(column) or "number"
                     numbers[name] = NumberField.fit(as_numbers(column, measures[name]))
         vector_entries = sum(len(values) * widths[name] for name, (values, _) in cells.items())

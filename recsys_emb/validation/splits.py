@@ -55,19 +55,29 @@ def hold_out(events: Events, split: str, share: float, repeats: bool, seed: int)
 def relevant_rows(events: Events, held: np.ndarray, liked: float | None, repeats: bool) -> np.ndarray:
     """The positions of the `held` rows that count as relevant, oldest first.
 
-    Only a pair's latest held-out row counts. It must be rated at least `liked`, if that is given, and unless
+    Only a pair's latest held-out row counts. It must not be rated below `liked`, if that is given, and unless
     `repeats` its pair must be in no training row.
     """
     rows = np.flatnonzero(held)
     if events.times is not None:
         rows = rows[events.times[rows].argsort(kind="stable")]
-    rows = rows[~pd.Index(pair_keys(events.users[rows], events.items[rows])).duplicated(keep="last")]
+    is_wanted = ~pd.Index(pair_keys(events.users[rows], events.items[rows])).duplicated(keep="last")
     if events.ratings is not None and liked is not None:
-        rows = rows[events.ratings[rows] >= liked]
+        is_wanted &= ~(carry_ratings(events.users, events.items, events.ratings, rows)[rows] < liked)
+    rows = rows[is_wanted]
     if repeats:
         return rows
     seen = PairSet(events.users[~held], events.items[~held])
     return rows[~seen.contains(events.users[rows], events.items[rows])]
+
+
+def carry_ratings(users: np.ndarray, items: np.ndarray, ratings: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Give each unrated row the rating that its pair had last, in the `order` of time: a view undoes no rating."""
+    if not np.isnan(ratings).any():
+        return ratings
+    carried = ratings.copy()
+    carried[order] = pd.Series(ratings[order]).groupby(pair_keys(users[order], items[order])).ffill()
+    return carried
 
 
 def hold_out_after(times: np.ndarray, share: float) -> np.ndarray:

@@ -95,7 +95,7 @@ def test_evaluate_takes_every_flag_of_fit():
     ("line", "message"),
     [
         ("fit absent.csv -o b.model", "absent.csv: there is no such file"),
-        ("fit . -o b.model", "Cannot read ."),
+        ("fit absent/*.csv -o b.model", "no such file"),
         ("fit empty.csv -o b.model", "no rows"),
         ("fit a.model -o b.model", "a.model"),
         ("fit clubs.csv -o b.model --user who", "no column 'who'"),

@@ -85,9 +85,9 @@ def test_a_column_is_numbers_only_if_nothing_is_lost_by_it(run, write, cells, ex
 
 
 @pytest.mark.filterwarnings("default")
-def test_stray_text_among_numbers_is_pointed_out(run, write):
-    write("kind,x\n" + "".join(f"a,{row}\n" for row in range(20)) + "b,不明\n")
-    assert "line 22" in (err := run("data.csv").err) and "不明" in err
+def test_a_stray_word_among_numbers_is_a_gap_and_is_pointed_out(run, write):
+    write("kind,x\n" + "".join(f"a,{row}\n" for row in range(60)) + "b,要問合せ\nb,?\n")
+    assert "line 62" in (err := run("data.csv").err) and "要問合せ" in err and "Embedded: 'kind' in 2." in err
 
 
 @pytest.mark.parametrize(

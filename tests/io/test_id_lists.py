@@ -12,7 +12,7 @@ COLUMNS = {"user": "user_id", "item": "item_id"}
     "text", ["7\n8\n", "In stock\n\nStockCode\n7\n8\n", "sep=,\n商品ID\n7\n8\n", "sku\n7.0\n\n8.0\n"]
 )
 def test_a_list_as_people_save_it(write, text):
-    assert read_ids(write(text), "item", COLUMNS, pd.Index([7, 8])).tolist() == ["7", "8"]
+    assert read_ids(write(text), "item", COLUMNS, pd.Index([7, 8])).tolist() == [7, 8]
 
 
 def test_a_list_of_words_loses_none_that_is_also_a_usual_name(write):

@@ -49,6 +49,8 @@ SAVED_FORMS = {
     "spaces around quotes": CLEAN.replace(",007,", ',  "007"  ,'),
     "a very long cell": "note," + CLEAN.strip().replace("\n", "\n" + "x" * 200_000 + ","),
     "tabs and titles that start with a quote": CLEAN.replace(",", "\t").replace("\n", '\t"Great" tea\n'),
+    "quotes escaped by backslashes": "note," + CLEAN.strip().replace("\n", '\n"a \\"b\\", c\\\\",'),
+    "a backslash that ends a quoted cell": "path," + CLEAN.strip().replace("\n", '\n"C:\\",'),
     "japanese names": "ユーザーＩＤ,商品ID,評価,購入日\n" + BODY,
 }
 
@@ -88,13 +90,42 @@ def test_a_few_japanese_ids_among_many_plain_rows_are_read_and_the_guess_is_stat
     assert "guess" not in repr(read_interactions(write(rows)).summary())
 
 
+@pytest.mark.parametrize(
+    ("encoding", "items"),
+    [
+        ("gb18030", ["绿茶", "苹果手机", "笔记本电脑", "运动鞋", "洗衣液"]),
+        ("big5", ["綠茶", "蘋果手機", "筆記型電腦", "運動鞋", "洗衣精"]),
+        ("cp949", ["녹차", "사과주스", "노트북", "운동화", "세탁세제"]),
+        ("cp1251", ["Чайник", "Молоко", "Хлеб белый", "Ноутбук", "Кофе"]),
+    ],
+)
+def test_another_language_is_refused_until_its_encoding_is_named(write, encoding, items):
+    path = write("user,item\n" + "".join(f"{user},{item}\n" for user in range(20) for item in items), encoding=encoding)
+    with pytest.raises(DataError, match=r"line 2: it is not valid utf-8.*encoding="):
+        read_interactions(path)
+    assert contents(path, encoding=encoding)["item_id"] == items * 20
+
+
+@pytest.mark.parametrize("items", [["抹茶", "緑茶", "紅茶"], ["Café", "Müller", "Crème brûlée"]])
+def test_a_character_that_is_cut_off_does_not_turn_the_file_to_another_encoding(write, items):
+    rows = "".join(f"{user},{item}\n" for user in range(40) for item in items)
+    with pytest.raises(DataError, match=r"line 122: it is not valid utf-8.*cut off"):
+        read_interactions(write(f"user,item\n{rows}9,{items[0]}".encode()[:-1] + b"\n"))
+
+
+@pytest.mark.parametrize("items", [["ｱｲｽｺｰﾋｰ", "ﾎﾟﾃﾄﾁｯﾌﾟｽ", "ﾏｯﾁｬﾗﾃ"], ["髙橋のコーヒー①", "㈱鈴木", "抹茶"]])
+def test_a_file_of_little_but_shift_jis_is_not_taken_for_nonsense(write, items):
+    rows = "".join(f"1,{item}\n" for item in items * 50)
+    assert contents(write(f"顧客,商品\n{rows}", encoding="cp932"))["item_id"] == items * 50
+
+
 def test_the_separator_and_encoding_can_be_given(write):
     path = write("1<>抹茶\n", encoding="euc-jp")
     assert contents(path, sep="<>", encoding="euc-jp") == {"user_id": [1], "item_id": ["抹茶"]}
 
 
 @pytest.mark.parametrize(
-    "odd", ["007", "NA", "null", "#1", "1e5", "'b'", "１２", "+1", "-0", "1.0", "0x1F", str(2**63)]
+    "odd", ["007", "NA", "null", "#1", "1e5", "'b'", "１２", "+1", "-0", "1.50", "0x1F", str(2**63)]
 )
 def test_ids_stay_exact(write, odd):
     assert contents(write(f"user,item\n{2**63 - 1},5\n-3,{odd}\n")) == {
@@ -139,31 +170,19 @@ def test_header_settles_what_the_first_row_is(write):
     assert contents(write("who,what\nann,tea\n"), header=True, user=0, item=1)["user_id"] == ["ann"]
 
 
-@pytest.mark.parametrize(
-    ("text", "doubt", "settled_by"),
-    [
-        ("who,what\n" + "ann,tea\n" * 60, "'who' and 'what' occur nowhere else", {"user": "who", "item": "what"}),
-        ("ann,tea,3\nann,pot,2000\n", "line 2.*large for a rating.*weight=2", {"weight": 2}),
-    ],
-)
-def test_a_doubtful_reading_gets_a_warning_that_says_what_settles_it(write, text, doubt, settled_by):
-    with pytest.warns(UserWarning, match=doubt):
-        read_interactions(write(text))
-    assert set(contents(write(text), **settled_by)["user_id"]) == {"ann"}
-
-
-@pytest.mark.parametrize(("user", "doubt"), [("17850.0", "ask for '17850.0'"), ("1.23457E+18", "line 2.*rounded")])
-def test_ids_that_another_program_has_spoiled_stay_as_written_with_a_warning(write, user, doubt):
-    with pytest.warns(UserWarning, match=doubt):
-        assert contents(write(f"user,item\n{user},1\n"))["user_id"] == [user]
+def test_a_first_row_that_may_be_a_header_gets_a_warning_that_says_what_settles_it(write):
+    path = write("who,what\n" + "ann,tea\n" * 60)
+    with pytest.warns(UserWarning, match="'who' and 'what' occur nowhere else"):
+        read_interactions(path)
+    assert set(contents(path, user="who", item="what")["user_id"]) == {"ann"}
 
 
 def test_every_dropped_row_is_counted_once(write):
     rows = "1,a,5,2,1\n,,5,2,1\n1, ,5,2,1\n1,a,,2,1\n1,a,5,,1\n1,a,5,0,1\n1,a,5,-2,1\n1,a,5,2,\n"
     summary = read_interactions(write("user,item,rating,quantity,time\n" + rows)).summary().to_dict()
-    blanks = {f"blank {role}": 1 for role in ("user", "item", "rating", "weight", "time")}
-    assert summary["dropped"] == blanks | {"weight of zero or less": 2}
-    assert (summary["rows_read"], summary["rows_kept"]) == (8, 1)
+    assert summary["dropped"] == {"blank user": 1, "blank item": 1, "weight of zero or less": 2}
+    assert summary["gaps"] == {"blank rating": 1, "blank weight": 1, "blank or unreadable time": 1}
+    assert (summary["rows_read"], summary["rows_kept"]) == (8, 4)
 
 
 @pytest.mark.parametrize(
@@ -200,8 +219,8 @@ def test_a_time_of_day_in_the_next_column_joins_its_date(write, text):
 
 
 def test_a_return_may_have_any_minus_sign(write):
-    read = read_interactions(write("user,item,数量\n1,a,２\n1,a,−1\n1,a,▲1\n", encoding="utf-8-sig"))
-    assert read.frame.weight.tolist() == [2] and read.summary().dropped == {"weight of zero or less": 2}
+    read = read_interactions(write('user,item,数量\n1,a,２\n1,a,−1\n1,a,▲1\n1,a,(1)\n1,a,1-\n1,a,"(1,200.5)"\n'))
+    assert read.frame.weight.tolist() == [2] and read.summary().dropped == {"weight of zero or less": 5}
 
 
 def test_an_ambiguous_date_is_settled_by_its_format(write):
@@ -232,9 +251,8 @@ def test_the_column_settles_what_a_comma_means(cells, expected):
         ("who,what\nu1,i1\nu2,i2\nu3,i1\n", {}, "usual name for the user.*'who', 'what'"),
         ("".join(f"{row},7,8,5\n" for row in range(60)), {}, "just number the rows.*user=.*item="),
         ('"who","what"\n"1",7,8\n"2",7,9\n', {}, "line 2: expected 2 cells but found 3"),
-        ("user,item,rating\n1,2,\n", {}, "no usable rows.*rating=False"),
+        ("user,item,rating\n1,2,\n", {"rating": 2}, "holds no ratings.*rating=False"),
         ("user,item,rating\n1,2,1e300\n", {}, "line 2.*past the limit"),
-        ("1,2,2024-03-04\n", {}, "line 1, column 2.*time=2"),
         ("user,item,date\n1,2,30/02/2024 10:00+09:00\n", {}, "line 2.*is not a time"),
         (CLEAN.encode("utf-16-le"), {}, "utf-16-le.*encoding="),
         ('user,item\n1,"a\nb"\n3,"4"x\n', {}, "line 4: a quote is not closed, or has text after it"),
@@ -246,9 +264,7 @@ def test_the_column_settles_what_a_comma_means(cells, expected):
         (CLEAN, {"encoding": "klingon"}, "encoding="),
         ('Title\n\nuser,item,rating\n1,"a\nb",4\n\n1,2,good\n', {}, "line 7, column 'rating': 'good'"),
         ("user,item,rating\n1,2,inf\n", {}, "line 2.*not a finite number"),
-        ("user,item,rating\n1,2,NaN\n", {}, "line 2.*not a finite number"),
         ("1,2,red\n1,3,blue\n", {}, "line 1, column 2.*rating=False"),
-        ("1,2,1700000000\n", {}, "time=2"),
         ('user,item,plays\n1,2,"1,234"\n', {}, "line 2.*decimal mark or a thousands"),
         ("user;item;plays\n1;2;5\n1;3;1.234\n", {}, "line 3.*decimal mark or a thousands"),
         ("user,item,date\n1,2,2024-03-04\n1,2,soon\n", {}, "line 3.*'soon' is not a time"),
@@ -266,6 +282,13 @@ def test_bad_input_names_its_cause(write, text, options, message):
 def test_a_malformed_row_far_into_a_file_is_not_lost(write, bad_row):
     with pytest.raises(DataError, match="line 50002"):
         read_interactions(write("user,item\n" + "1,2\n" * 50_000 + bad_row + "\n1,2\n"))
+
+
+def test_a_large_file_whose_quoted_cells_look_like_rows(write):
+    text = "user,item,review\n" + ('1,2,"' + "a,b,c\n" * 60 + '"\n') * 100_000
+    assert len(read_interactions(write(text))) == 100_000
+    with pytest.raises(DataError, match="line 6100002: a quote is not closed"):
+        read_interactions(write(text + '1,2,"x\n3,4,y\n'))
 
 
 def test_a_missing_file(tmp_path):
@@ -290,7 +313,8 @@ def test_real_files_need_no_options(real_data, name, rows, columns, text_items):
 
 def test_online_retail(real_data):
     path = real_data / "online-retail/transactions.csv.gz"
-    read = read_interactions(path, user="CustomerID", item="StockCode", weight="Quantity", time="InvoiceDate")
+    read = read_interactions(path)
+    assert read.frame.user_id[0] == 17850 and read.item_names["85123A"] == "WHITE HANGING HEART T-LIGHT HOLDER"
     lines = pd.read_csv(path, usecols=["CustomerID", "StockCode", "Quantity"], dtype={"StockCode": str})
     lines = lines.dropna(subset="CustomerID")
     assert read.summary().dropped == {

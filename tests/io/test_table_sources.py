@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import threading
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -15,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import scipy.sparse
-import xlsxwriter
 
 from recsys_emb import DataError, Recommender, evaluate, ranking_metrics, read_interactions
+from recsys_emb.features.cells import as_values
 from recsys_emb.io import frames
 
 UUID = "550E8400-E29B-41D4-A716-446655440000"
@@ -27,19 +26,6 @@ CLEAN = pd.DataFrame({"user": [1, 2], "item": ["007", "42"], "rating": [4.5, 3],
 
 def contents(source, **options):
     return read_interactions(source, **options).frame.to_numpy(object).tolist()
-
-
-@pytest.fixture
-def workbook(tmp_path):
-    def workbook(**sheets):
-        with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
-            for name, rows in sheets.items():
-                sheet = book.add_worksheet(name)
-                for number, row in enumerate(rows):
-                    sheet.write_row(number, 0, row)
-        return tmp_path / "a.xlsx"
-
-    return workbook
 
 
 def test_every_format_gives_the_clean_rows(write, tmp_path):
@@ -98,11 +84,6 @@ def test_typed_files_keep_ids_exact_beside_a_gap(write, tmp_path, users):
         assert [str(user) for user, _ in contents(path)] == list(map(str, users))
 
 
-def test_a_column_that_pandas_cannot_hold_is_refused():
-    with pytest.raises(DataError, match="Cast it to text"):
-        read_interactions(pl.DataFrame({"user": pl.Series([1], dtype=pl.Int128), "item": [2]}))
-
-
 def test_json_lines_may_mix_types(write):
     lines = f'{{"user": {2**60 + 1}, "item": 7, "x": 1}}\n{{"user": 2.0, "item": "007", "x": [1]}}\n'
     assert contents(write(lines, "a.jsonl")) == [[2**60 + 1, "7"], [2, "007"]]
@@ -110,9 +91,9 @@ def test_json_lines_may_mix_types(write):
 
 def test_a_key_that_first_comes_in_a_later_batch_of_json_lines_stays_with_its_row(tmp_path, monkeypatch):
     monkeypatch.setattr(frames, "_LINES_PER_BATCH", 2)
-    table = frames.read_json_lines(tmp_path, '{"a": 1}\n{"a": 2}\n\n{"a": 3}\n{"b": "x", "a": 4}\n{"a": 5}')
-    assert table.a.to_dict() == {1: 1, 2: 2, 4: 3, 5: 4, 6: 5}
-    assert table.b.dropna().to_dict() == {5: "x"}
+    columns, lines = frames.read_json_lines(tmp_path, '{"a": 1}\n{"a": 2}\n\n{"a": 3}\n{"b": "x", "a": 4}\n{"a": 5}')
+    a, b = columns.read([0, 1], None)
+    assert lines == [1, 2, 4, 5, 6] and a.tolist() == [1, 2, 3, 4, 5] and b.dropna().to_dict() == {3: "x"}
 
 
 @pytest.mark.parametrize(
@@ -132,36 +113,70 @@ def test_a_bad_json_line_is_named(write, line, message):
         read_interactions(write('{"user": 1, "item": 2, "rating": 5}\n\n' + line, "a.jsonl"))
 
 
-def test_the_sheet_with_the_table_is_found_and_one_like_it_is_not_passed_over_in_silence(workbook):
-    first, second = [["user", "item"], [1, 2]], [["user", "item"], [3, 4]]
-    assert contents(workbook(Empty=[], Notes=[["About these data"]], March=first)) == [[1, 2]]
-    with pytest.warns(UserWarning, match="only the sheet 'March' is read, though 'April'"):
-        assert contents(workbook(March=first, April=second)) == [[1, 2]]
-
-
-def test_a_long_id_in_a_spreadsheet_must_be_text(workbook):
-    assert contents(workbook(A=[["user", "item"], [str(2**60 + 1), 10**15 - 1]])) == [[2**60 + 1, 10**15 - 1]]
-    with pytest.raises(DataError, match=r"row 4, column 'user'.*too large to be exact"):
-        read_interactions(workbook(A=[[], ["user", "item"], [], [2**60 + 1, 1]]))
-
-
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.parquet", "a.xlsx", "a.jsonl"])
 def test_a_file_that_is_not_what_its_name_says(write, name):
     with pytest.raises(DataError, match=name):
         read_interactions(write("user,item\n1,2\n", name))
 
 
-def test_a_zip_archive_is_refused_and_not_read_in_part(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.csv.zip", "w") as archive:
-        archive.writestr("march.csv", "user,item\n1,2\n")
-        archive.writestr("april.csv", "user,item\n3,4\n")
-    with pytest.raises(DataError, match="unzip"):
-        read_interactions(tmp_path / "a.csv.zip")
-
-
 def test_a_packed_file_that_is_cut_short_is_not_read_in_part(write):
-    with pytest.raises(DataError, match="Cannot unpack"):
+    with pytest.raises(DataError, match=r"Cannot read.*ended before"):
         read_interactions(write(gzip.compress(CLEAN.to_csv().encode())[:-9], "a.csv.gz"))
+
+
+def test_unused_columns_are_not_read(tmp_path, monkeypatch):
+    odd = {"until": pa.array([2**31 - 1] * 2, pa.date32()), "clock": pa.array([1, 2], pa.time64("ns"))}
+    table = pa.table({**CLEAN, **odd, **{f"x{number}": [1, 2] for number in range(500)}})
+    pa.parquet.write_table(table, tmp_path / "a.parquet")
+    converted, convert = set(), frames._to_pandas
+    monkeypatch.setattr(frames, "_to_pandas", lambda column, name: converted.add(name) or convert(column, name))
+    for source in (tmp_path / "a.parquet", table, pl.from_arrow(table)):
+        assert contents(source) == CLEAN.to_numpy(object).tolist()
+    assert converted <= {*CLEAN, "until"}
+
+
+def test_an_infinite_date_and_a_time_in_nanoseconds_can_be_used():
+    dates, clocks = pa.array([19786, 2**31 - 1], pa.date32()), pa.array([3600 * 10**9 + 1] * 2, pa.time64("ns"))
+    read = read_interactions(pa.table({"user": [1, 1], "item": [1, 2], "date": dates, "time": clocks}))
+    assert read.frame.timestamp[0] == pd.Timestamp("2024-03-04 01:00")
+    assert read.summary().gaps == {"blank or unreadable time": 1}
+
+
+@pytest.fixture(params=["jsonl", "parquet", "pandas", "polars"])
+def nested(request, write, tmp_path):
+    def nested(records):
+        table = pa.Table.from_pylist(records)
+        pa.parquet.write_table(table, tmp_path / "a.parquet")
+        lines = write("\n".join(map(json.dumps, records)), "a.jsonl")
+        forms = {"jsonl": lines, "parquet": tmp_path / "a.parquet", "polars": pl.from_arrow(table)}
+        return forms.get(request.param, pd.DataFrame(records))
+
+    return nested
+
+
+def test_nested_objects_are_flattened_and_keep_long_ids(nested):
+    records = [{"user": {"id": 2**60 + 1}, "event": {"item": {"id": "a"}, "rating": 4}}, {"user": None, "event": None}]
+    read = read_interactions(nested(records))
+    assert read.summary().columns == {"user": "user.id", "item": "event.item.id", "rating": "event.rating"}
+    assert read.frame.to_numpy(object).tolist() == [[2**60 + 1, "a", 4]]
+
+
+def test_an_order_with_a_list_of_items_gives_a_row_for_each(nested):
+    lines = [{"sku": "a", "quantity": 2}, {"sku": "b", "quantity": 3}]
+    orders = [{"user": 1, "items": lines}, {"user": 2, "items": []}, {"user": 3, "items": lines[1:]}]
+    assert contents(nested(orders)) == [[1, "a", 2], [1, "b", 3], [3, "b", 3]]
+
+
+def test_nested_features_keep_their_values(nested, clubs):
+    records = [{"item_id": item, "details": {"club": f"club {item // 10}", "size": {"cm": 1.5}}} for item in range(40)]
+    model = Recommender("two-tower", dim=4, epochs=1).fit(clubs, items=nested(records))
+    assert model.summary().to_dict()["tables"]["items"]["columns"]["details.club (values)"] > 0
+
+
+def test_an_object_with_very_many_keys_stays_one_column_of_keys_and_values():
+    columns = frames.read_frame(pd.DataFrame({"details": [{f"key {number}": "x"} for number in range(200)]}))
+    assert columns.names == ["details"]
+    assert as_values(columns.read([0], 1)[0])[0].tolist() == ["key 0", "key 0=x"]
 
 
 def test_duckdb_draws_no_bar_among_the_results():

@@ -1,5 +1,10 @@
+import bz2
 import gzip
+import lzma
+import pickle
 import struct
+import tarfile
+import zipfile
 from contextlib import nullcontext
 
 import numpy as np
@@ -79,6 +84,18 @@ def test_another_encoding_may_be_named(write):
         WordVectors.load(path, encoding="martian")
 
 
+def test_vectors_load_as_they_are_published(write, tmp_path):
+    with tarfile.open(tmp_path / "chive.tar.gz", "w:gz") as archive:
+        for name, text in {"LICENSE": "Terms", "README.md": "Notes", "chive.txt": TEXT}.items():
+            archive.add(write(text, name), f"chive/{name}")
+    with zipfile.ZipFile(tmp_path / "a.vec.zip", "w") as archive:
+        archive.writestr("a.vec", TEXT)
+    packed = write(bz2.compress(TEXT.encode()), "a.txt.bz2"), write(lzma.compress(TEXT.encode()), "a.xz")
+    for path in (tmp_path / "chive.tar.gz", tmp_path / "a.vec.zip", *packed):
+        assert as_dict(WordVectors.load(path)) == ROWS
+        assert len(WordVectors.load(path, limit=2)) == 2
+
+
 def test_a_repeated_word_keeps_its_first_vector(write):
     with pytest.warns(UserWarning, match="line 6.*'the' is there twice"):
         assert as_dict(WordVectors.load(write(f"{TEXT}the 9 9\n"))) == ROWS
@@ -91,6 +108,8 @@ def test_a_repeated_word_keeps_its_first_vector(write):
         (b"user,item\n1,2\n", "not in a format"),
         (b"just some words\nand more\n", "not in a format"),
         (b"PK\x03\x04" + bytes(range(256)), "not in a format"),
+        ((793712314).to_bytes(4, "little") + bytes(99), r"a fastText model.*\.vec file"),
+        (pickle.dumps(ROWS), "gensim's own.*save_word2vec_format"),
         (b"2 99999999999\n", "not in a format"),
         (TEXT.encode("utf-16"), "UTF-16"),
         (TEXT.replace("\n", "\r").encode(), "not CR"),

@@ -47,8 +47,8 @@ def test_a_blank_rating_is_counted_and_a_bad_one_names_its_line(step, write):
     header, model = "user,item,rating\n", Recommender("popular")
     learn = getattr(model.fit(write(header + "1,a,5\n")), step)
     facts = learn(write(header + "1,b,4\n2,b,\n")).summary().to_dict()
-    assert facts["data" if step == "fit" else "last_update"]["dropped"] == {"blank rating": 1}
-    for cell in ("inf", "NaN", "good"):
+    assert facts["data" if step == "fit" else "last_update"]["gaps"] == {"blank rating": 1}
+    for cell in ("inf", "good"):
         with pytest.raises(DataError, match=f"line 3, column 'rating': '{cell}'"):
             learn(write(f"{header}1,b,4\n2,b,{cell}\n"))
     with pytest.raises(DataError, match="no rows"):

@@ -36,11 +36,11 @@ def test_nothing_of_them_is_left_in_the_file(shop, saved, tmp_path, monkeypatch)
     monkeypatch.setattr(search, "FIXED_WEIGHTS", {"similar-users": 0.5, "two-tower": 0.5})
     monkeypatch.setattr(search.ValidationSet, "from_log", lambda *_: None)
     data = shop.data.assign(user_id=shop.data.user_id.astype(str).replace("7", "山田"), timestamp=1_700_000_000)
-    data.loc[data.user_id == "山田", "timestamp"] = 1_712_345_678
+    data.loc[data.user_id == "山田", "timestamp"] = 1_700_345_678
     users = shop.users.assign(user_id=shop.users.user_id.astype(str).replace("7", "山田"))
     users.loc[7, "hobby"] = "garden|falconry"
     model = Recommender(dim=8, effort="quick").fit(data, users=users)
-    traces = ["山田".encode(), b"falconry", np.int64(1_712_345_678 * 10**6).tobytes()]
+    traces = ["山田".encode(), b"falconry", np.int64(1_700_345_678 * 10**6).tobytes(), b"2023-11-18 22:14:38"]
     assert all(trace in saved(model) for trace in traces)
     others = model.recommend(["8", "320"], k=3)
     model.forget("山田")

@@ -107,9 +107,8 @@ def test_a_file_sent_twice_is_skipped_and_counted(fitted, method, timed_clubs):
     facts = twice.summary().to_dict()
     assert (facts["updates"], facts["rows_added"]) == (2, 31)
     assert (facts["last_update"]["rows_kept"], facts["last_update"]["dropped"]) == (0, {"already in the model": 31})
-    assert "871 read, 31 kept, 840 dropped (already in the model: 840)\n  New: 1 user, 1 item" in str(
-        overlapping.summary()
-    )
+    printed = str(overlapping.summary())
+    assert "871 read, 31 kept, 840 dropped (already in the model: 840)" in printed and "New: 1 user, 1 item" in printed
 
 
 def test_a_row_is_the_same_only_if_every_column_is():
@@ -143,7 +142,7 @@ def test_a_failed_update_leaves_the_model_as_it_was(fitted, method, saved, monke
         raise TrainingError("Diverged.")
 
     with pytest.raises(DataError, match="'soon'"):
-        model.update(pd.concat([TODAY, rows([(1, 2)], "soon")]))
+        model.update(rows([(1, 2)], "soon"))
     with pytest.raises(DataError, match="twice"):
         model.update(TODAY, items=pd.DataFrame({"item_id": [77, 77], "name": "x"}))
     monkeypatch.setattr(Scorer, "update", diverge_last)

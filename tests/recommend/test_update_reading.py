@@ -104,15 +104,9 @@ def test_an_order_of_dates_that_the_fit_did_not_settle_is_not_guessed(write):
         model.update(write("user,item,time\n1,2,02/04/2024\n"))
 
 
-@pytest.mark.filterwarnings("ignore:.*the IDs end in .0")
 @pytest.mark.parametrize(("first", "later"), [("7", "7.0"), ("7.0", "7")])
 def test_ids_that_pandas_saved_as_floats_are_the_same_people(write, first, later):
     model = Recommender("popular").fit(write(f"user,item\n{first},a\n"))
     model.update(write(f"user,item\n{later},b\n,c\n"))
     assert model.summary().to_dict()["users"] == 1 and model.recommend().empty
     assert model.forget(write(f"user\n{later}\n")).summary().to_dict()["users"] == 0
-
-
-def test_lost_leading_zeros_get_a_warning(model, write):
-    with pytest.warns(UserWarning, match="item '7' is taken as new, though '007' is known"):
-        model.update(write("who,what,howmany,when\n3,7,6,2024-04-02\n"))

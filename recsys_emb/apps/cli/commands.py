@@ -61,6 +61,8 @@ def fit(
     sep: flags.Sep = None,
     encoding: flags.Encoding = None,
     header: flags.Header = None,
+    layout: flags.Layout = None,
+    unrated: flags.Unrated = None,
     penalty: flags.Penalty = None,
     confidence: flags.Confidence = None,
     epochs: flags.Epochs = None,
@@ -71,7 +73,7 @@ def fit(
     """Learn from a file and save the model."""
     is_first = torchrun_env().rank == 0
     if is_first:
-        check_model_output(output, data, items, users)
+        check_model_output(output, *data, items, users)
     if checkpoint is not None and checkpoint.resolve() == output.resolve():
         raise SettingError(f"--checkpoint and -o are both {output}. Give each a name of its own.")
     if checkpoint is None and torchrun_env().processes > 1:
@@ -118,6 +120,8 @@ def evaluate(
     sep: flags.Sep = None,
     encoding: flags.Encoding = None,
     header: flags.Header = None,
+    layout: flags.Layout = None,
+    unrated: flags.Unrated = None,
     penalty: flags.Penalty = None,
     confidence: flags.Confidence = None,
     epochs: flags.Epochs = None,
@@ -126,7 +130,7 @@ def evaluate(
 ) -> None:
     """Fit on some rows, and compare the lists or predicted ratings with simple rules on the others."""
     if report is not None:
-        check_output(page_path(report), data, items, users)
+        check_output(page_path(report), *data, items, users)
     model: recsys_emb.Recommender | recsys_emb.RatingModel
     if stars:
         model = recsys_emb.RatingModel(**flags.rating_model_keywords(context))
@@ -137,7 +141,7 @@ def evaluate(
         data, model=model, k=k, split=split, holdout=holdout, items=items, users=users, seed=seed, **reading
     )
     if report is not None:
-        recsys_emb.write_report(result, report, title=f"Evaluation of {data.name}")
+        recsys_emb.write_report(result, report, title=f"Evaluation of {', '.join(path.name for path in data[:3])}")
         note(f"Wrote {report}")
     print_summary(result, as_json)
 
@@ -229,7 +233,9 @@ def info(model: flags.ModelPath, as_json: flags.AsJson = False) -> None:
 def update(
     context: Context,
     model: flags.ModelPath,
-    data: Annotated[Path | None, Argument(metavar="[DATA]", help="Later rows, in the columns of the fit.")] = None,
+    data: Annotated[
+        list[Path] | None, Argument(metavar="[DATA]...", help="Later rows, in the columns of the fit.")
+    ] = None,
     output: flags.NewModel = None,
     items: flags.Items = None,
     users: flags.Users = None,
@@ -243,14 +249,16 @@ def update(
     sep: flags.Sep = None,
     encoding: flags.Encoding = None,
     header: flags.Header = None,
+    layout: flags.Layout = None,
+    unrated: flags.Unrated = None,
 ) -> None:
     """Teach a model later rows, with no new search."""
     from recsys_emb.recommend.summary import describe_updates
 
     output = output or model
-    check_model_output(output, data, items, users)
+    check_model_output(output, *data or (), items, users)
     recommender = recsys_emb.Recommender.load(model, device=device)
-    recommender.update(data, items=items, users=users, **flags.reading_keywords(context)).save(output)
+    recommender.update(data or None, items=items, users=users, **flags.reading_keywords(context)).save(output)
     note("\n".join([*describe_updates(recommender.summary().to_dict()), f"Saved {output}"]))
 
 

@@ -35,7 +35,7 @@ Checkpoint = Annotated[
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 AsJson = Annotated[bool, Option("--json", help="The same facts, as JSON.")]
 
-Data = Annotated[Path, Argument(metavar="DATA", help="Ratings, purchases or plays, one to a row.")]
+Data = Annotated[list[Path], Argument(metavar="DATA...", help="Ratings, purchases or plays: files, or a folder.")]
 Method = Annotated[str, Option(help="auto, two-tower, sequence, als, neighbours or popular.")]
 Effort = Annotated[str, Option(help="How much the search tries: quick, normal or thorough.")]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A table of item IDs, names and features.")]
@@ -55,6 +55,8 @@ TimeFormat = Annotated[str | None, _reading_option("Such as %d/%m/%Y.", "FORMAT"
 Sep = Annotated[str | None, _reading_option("The text between cells.", "TEXT")]
 Encoding = Annotated[str | None, _reading_option("Such as euc-jp.", "NAME")]
 Header = Annotated[bool | None, _reading_option("Whether the table has a row of names; by default, it is found.")]
+Layout = Annotated[str | None, _reading_option("rows (one event to each), baskets, lists or wide.", "NAME")]
+Unrated = Annotated[str | None, _reading_option("The rating that means 'seen, but not rated', or none.", "NUMBER")]
 
 Penalty = Annotated[float | None, _setting_option("als, neighbours.")]
 Confidence = Annotated[float | None, _setting_option("als.")]
@@ -83,7 +85,18 @@ def rating_model_keywords(context: Context) -> dict[str, Any]:
 def reading_keywords(context: Context) -> dict[str, Any]:
     """The arguments of `read_interactions`, from a command's flags."""
     columns = {role: _parse_column(context.params[role]) for role in ("user", "item", "rating", "weight", "time")}
-    return columns | {name: context.params[name] for name in ("time_format", "sep", "encoding", "header")}
+    others = {name: context.params[name] for name in ("time_format", "sep", "encoding", "header", "layout")}
+    keywords = columns | others | {"unrated": _parse_unrated(context.params["unrated"])}
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _parse_unrated(text: str | None) -> float | None:
+    if text is None or text.lower() in ("none", "false"):
+        return None if text is None else False
+    try:
+        return float(text)
+    except ValueError:
+        raise SettingError(f"--unrated must be a number, or none, not {text!r}.") from None
 
 
 def _parse_column(text: str | None) -> str | int | None:

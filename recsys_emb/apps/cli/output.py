@@ -24,10 +24,11 @@ TERMINAL_ROWS = 1000  # the most that a terminal is shown
 
 def check_output(output: Path, *inputs: Path | None) -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
-    from recsys_emb.io.paths import readable, writable
+    from recsys_emb.io.files import list_files
+    from recsys_emb.io.paths import writable
 
     target = writable(output)
-    if target.exists() and any(path and target.samefile(readable(path)) for path in inputs):
+    if target.exists() and any(map(target.samefile, list_files(list(filter(None, inputs))))):
         raise SettingError(f"{output} is also an input, and would be lost. Give the output another name.")
 
 

@@ -75,7 +75,7 @@ def describe_data(rows: Rows) -> DataStatistics:
         first, last = frame["timestamp"].agg(["min", "max"]).to_numpy("datetime64[D]")
         lines.append(f"Period: {first} to {last}")
     if "rating" in frame:
-        charts["Ratings"] = _rating_bars(frame["rating"])
+        charts["Ratings"] = _rating_bars(frame["rating"].dropna())
     return DataStatistics(lines, charts)
 
 
@@ -114,7 +114,7 @@ def _sample_user(result: Evaluation, user: Id, labels: pd.Series) -> SampleUser:
     if "timestamp" in history:
         history = history.sort_values("timestamp", kind="stable")
     last_rows = history[::-1][:SAMPLE_ITEMS].to_dict("records")
-    latest = [(labels[str(row["item_id"])], row.get("rating")) for row in last_rows]
+    latest = [(labels[str(row["item_id"])], None if pd.isna(row.get("rating")) else row["rating"]) for row in last_rows]
     relevant = judged["item_id"][judged["user_id"] == user].astype(str).tolist()
     lists = result.model.recommend([user], min(result.k, SAMPLE_ITEMS), explain=True)
     recommended = []

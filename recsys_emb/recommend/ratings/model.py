@@ -14,15 +14,16 @@ from torch import Tensor
 
 from recsys_emb import checks, memory
 from recsys_emb.core.devices import free_memory, resolve_device
-from recsys_emb.core.encoder import CategoryEncoder
+from recsys_emb.core.encoder import CategoryEncoder, IdEncoder
 from recsys_emb.display import escape_controls, format_count
 from recsys_emb.errors import DataError, TrainingError, option
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.id_lists import read_pairs_at_times
-from recsys_emb.io.interactions import DataSummary, Interactions, ReadOptions, as_interactions, latest_of_pairs
+from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions, latest_of_pairs
 from recsys_emb.io.model_file import State, open_model, write_model
 from recsys_emb.io.paths import PathLike
-from recsys_emb.io.table import Source
+from recsys_emb.io.sources import Source
+from recsys_emb.io.summary import DataSummary
 from recsys_emb.markup import Displayed, for_a_notebook
 from recsys_emb.pickling import SavedStateMixin
 from recsys_emb.recommend.ratings.bpmf import BPMFSampler, Entities, PeriodBiases, predict_pairs
@@ -252,10 +253,10 @@ class FittedBPMF:
         progress: bool | None,
     ) -> Self:
         frame = latest_ratings(data.frame)
-        encoders = {role: CategoryEncoder() for role in ID_ROLES}
+        encoders: dict[str, CategoryEncoder] = {role: IdEncoder() for role in ID_ROLES}
         rows = {role: encoders[role].fit_transform(frame[f"{role}_id"]) for role in ID_ROLES}
         sides = {
-            role: SideFeatures.read(source, role, data.summary().columns, encoders[role], as_features=True)
+            role: SideFeatures.read(source, role, data.summary(), encoders[role], as_features=True)
             for role, source in sources.items()
             if source is not None
         }
@@ -317,7 +318,7 @@ class FittedBPMF:
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
         return cls(
-            {role: CategoryEncoder.from_categories(known) for role, known in state["ids"].items()},
+            {role: IdEncoder.from_categories(known) for role, known in state["ids"].items()},
             {role: torch.from_numpy(table).to(device) for role, table in state["tables"].items()},
             [PeriodBiases(**periods) for periods in state["periods"].values()],
             state["facts"],
@@ -334,10 +335,10 @@ class FittedBPMF:
 
 
 def latest_ratings(frame: pd.DataFrame) -> pd.DataFrame:
-    """One row for each pair, since its latest rating stands."""
+    """One row for each pair, since its latest rating stands. Rows that were not rated have nothing to teach."""
     if "rating" not in frame:
         raise DataError(f"There are no ratings to predict. Name their column with {option('rating')}.")
-    return latest_of_pairs(frame)
+    return latest_of_pairs(frame.dropna(subset="rating"))
 
 
 def _microseconds(frame: pd.DataFrame) -> np.ndarray:

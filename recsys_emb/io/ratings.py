@@ -1,0 +1,106 @@
+"""A column of ratings: words of approval, the mark for "not rated", strays, and whether it is ratings at all."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from recsys_emb.errors import DataError, option
+from recsys_emb.io.cells import factorize_text
+from recsys_emb.io.header import MIN_ROWS
+
+_LIKES = (
+    *("true", "t", "yes", "y", "like", "liked", "up", "thumbsup", "upvote", "positive", "good", "recommended"),
+    *("はい", "いいね", "好き", "高評価", "良い", "○", "〇", "👍"),
+)
+_DISLIKES = (
+    *("false", "f", "no", "n", "dislike", "disliked", "down", "thumbsdown", "downvote", "negative", "bad"),
+    *("notrecommended", "いいえ", "嫌い", "低評価", "悪い", "×", "👎"),
+)
+_OPINIONS = dict.fromkeys(_LIKES, 1.0) | dict.fromkeys(_DISLIKES, 0.0) | {"1": 1.0, "0": 0.0}
+_MAX_RATING = 100  # no scale goes higher
+_MAX_LEVELS = 21  # of a scale of stars or points, as against a measure such as the share watched
+_NINES = [sign * (10**digits - 1) for digits in range(2, 10) for sign in (1, -1)]  # as surveys mark "no answer"
+_MIN_RATINGS = 10  # fewer show no scale
+
+
+def parse_opinions(cells: pd.Series) -> pd.Series | None:
+    """Cells, none of them blank, as 1 for a like, 0 for a dislike and NaN for others. None unless most are words."""
+    if cells.dtype.kind in "iufcmM" or not re.search(r"[^\d\s.,+-]", "".join(map(str, cells.iloc[:100]))):
+        return None
+    codes, text = factorize_text(cells)
+    values = text.str.lower().str.replace(r"[ _-]", "", regex=True).map(_OPINIONS).to_numpy(np.float64)[codes]
+    is_word = np.isfinite(values) & ~text.str.isdigit().to_numpy(bool)[codes]
+    return pd.Series(values, cells.index) if is_word.mean() > 0.5 else None
+
+
+def find_unrated(ratings: pd.Series) -> float | None:
+    """The -1 or 0 that means "seen, but not rated", where it clearly stands apart from the scale.
+
+    >>> find_unrated(pd.Series([-1, 3, 4, 5])), find_unrated(pd.Series([-1, 0, 1]))
+    (-1.0, None)
+    >>> find_unrated(pd.Series([0] * 9 + [1, 3, 4, 5])), find_unrated(pd.Series([0, 1, 2, 3, 4, 5] * 9))
+    (0.0, None)
+    """
+    counts = ratings.value_counts().sort_index()
+    if len(counts) < 4 or counts.index[-1] < 3:
+        return None
+    lowest, scale = counts.index[0], counts.iloc[1:]
+    if lowest == -1 and scale.index[0] >= 0:
+        return -1.0
+    if lowest != 0 or len(scale) > _MAX_LEVELS or counts.iloc[0] < 5:
+        return None
+    # A zero that is the worst rating is about as common as the next, or heads a scale whose counts fall all the way.
+    mean = np.average(scale.index, weights=scale)
+    is_spike = counts.iloc[0] > 2 * scale.iloc[:2].mean() and counts.iloc[0] > counts.sum() / 10
+    return 0.0 if is_spike and mean > 0.45 * scale.index[-1] else None
+
+
+def find_stray_ratings(ratings: pd.Series) -> pd.Series:
+    """Which ratings lie far outside the scale of the others: a few slips, or any number of marks such as 99.
+
+    >>> find_stray_ratings(pd.Series([1, 3, 5] * 4 + [99, 99, 99999])).sum().item()
+    3
+    """
+    sizes = ratings.abs().astype(np.float64)
+    counts = sizes.value_counts().sort_index()
+    levels, total = counts.index.to_numpy(), counts.sum()
+    at_or_above = total - counts.cumsum().to_numpy() + counts.to_numpy()
+    are_marks = np.isin(levels, _NINES)
+    slips = (counts.to_numpy() * ~are_marks)[::-1].cumsum()[::-1]  # at or above each level
+    jumps = levels / np.append(np.inf, np.where(levels > 0, levels, np.inf)[:-1])
+    is_far = jumps > np.where(at_or_above == 1, 2 if total >= MIN_ROWS else 10, np.where(slips == 0, 5, 10))
+    starts = levels[is_far & (slips <= max(1, total // 100)) & (total - at_or_above >= _MIN_RATINGS)]
+    return sizes >= starts.min(initial=np.inf)
+
+
+def look_like_amounts(numbers: pd.Series) -> bool:
+    """Whether numbers are amounts and not ratings: they pass every scale, or are counts that crowd at the low end."""
+    numbers = numbers[~find_stray_ratings(numbers)].dropna()
+    positive = numbers[numbers > 0]
+    if len(positive) < 0.9 * len(numbers) or positive.empty:
+        return False
+    if positive.max() > _MAX_RATING:
+        return True
+    are_counts = len(positive) >= MIN_ROWS and positive.nunique() > 3 and (positive % 1 == 0).all()
+    return bool(are_counts and positive.mean() - positive.min() <= np.ptp(positive) / 4)
+
+
+def find_off_scale(ratings: pd.Series, fitted: np.ndarray) -> pd.Series:
+    """Which of an update's ratings lie outside the scale of the `fitted` ones. More than a few are an error."""
+    new, fitted = ratings.dropna(), fitted[~np.isnan(fitted)]
+    if new.empty or len(fitted) < _MIN_RATINGS:
+        return pd.Series(False, ratings.index)
+    lowest, highest = fitted.min(), fitted.max()
+    # The fit may not have seen both ends of its scale: a few rows less so, and a file of likes only its top.
+    reach = np.abs(fitted).max() * (1.15 if len(fitted) >= MIN_ROWS else 2)
+    is_off = (ratings.abs() > reach) | ((ratings < 0) & (lowest >= 0) & (highest > 2))
+    is_few = is_off.sum() <= max(1, len(new) // 20) and 2 * is_off.sum() < len(new)
+    shows_scale = len(new) >= 2 * _MIN_RATINGS and (new.nunique() > 2 or new.min() < lowest)
+    is_smaller = shows_scale and new.max() in (1, 5, 10) and highest >= 2 * new.max() and new.nunique() > 1
+    if is_smaller or (is_off.any() and not is_few):
+        raise DataError(
+            f"The new ratings run from {new.min():g} to {new.max():g}, but the model's from {lowest:g} to {highest:g}. "
+            f"Put them on its scale, or fit again. If one value means 'not rated', name it with {option('unrated')}."
+        )
+    return is_off

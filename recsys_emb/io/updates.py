@@ -1,0 +1,166 @@
+"""Later rows for a model: read as the fit's file was, and held to the IDs, ratings and times that the model has."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from recsys_emb import ids
+from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.io.column_names import normalize_name
+from recsys_emb.io.columns import ROLE_COLUMNS, Column, describe_choices, find_by_usual_name, find_id_columns, is_given
+from recsys_emb.io.event_times import fill_times, find_stray_times
+from recsys_emb.io.interactions import (
+    FAR_RATING,
+    FAR_TIME,
+    FileSchema,
+    Interactions,
+    check_keywords,
+    parse_table,
+    read_events,
+    with_one_item_to_a_row,
+)
+from recsys_emb.io.ratings import find_off_scale
+from recsys_emb.io.sources import Source
+from recsys_emb.io.summary import find_ranges
+from recsys_emb.io.table import Table
+
+
+class FittedRows(NamedTuple):
+    """What a model has of its rows. Times are in microseconds."""
+
+    schema: FileSchema
+    ids: Mapping[str, pd.Index]  # by role
+    ratings: np.ndarray | None
+    amounts: np.ndarray | None
+    times: np.ndarray | None
+
+
+def read_update(
+    data: Source | Interactions | None, keywords: Mapping[str, Any], fitted: FittedRows, optional: bool
+) -> Interactions | None:
+    """Read new rows for a model. They need the roles that its fit had, though they may lack times.
+
+    `keywords` say where this file differs from the fitted one. If the rows are `optional`, having none gives None.
+    """
+    check_keywords(data, keywords)
+    rows = data if isinstance(data, Interactions | None) else _read_like_fitted(data, keywords, fitted, optional)
+    if rows is None:
+        return None
+    missing = [role for role in fitted.schema.places if ROLE_COLUMNS[role] not in rows.frame]
+    for role in missing:
+        problem = f"The model was fitted with {role}s ({_fitted_label(fitted.schema, role)}), but these rows have none."
+        if role != "time":
+            raise DataError(f"{problem} Add that column, or name it with {option(role)}.")
+        if keywords.get("time") is not False:
+            result = "They get its latest time, and would count twice if sent twice."
+            warnings.warn(f"{problem} {result} Name their column with {option('time')}.", stacklevel=4)
+    return _match_values(_match_ids(rows, fitted.ids), fitted)
+
+
+def _match_ids(rows: Interactions, known: Mapping[str, pd.Index]) -> Interactions:
+    """A day's file may have been through a spreadsheet, and the loss of its zeros must not make everyone new."""
+    columns, names = {}, rows.item_names
+    for role in ids.ID_ROLES:
+        codes, distinct = ids.factorize(rows.frame[f"{role}_id"])
+        matched = ids.match_zeros(distinct, known[role], f"The update's {role}s")
+        columns[f"{role}_id"] = matched.take(codes)
+        if role == "item" and names is not None:
+            names = names.reindex(distinct, fill_value="").set_axis(matched)
+    return Interactions(rows.frame.assign(**columns), rows.summary(), rows.file_schema, names)
+
+
+def _match_values(rows: Interactions, fitted: FittedRows) -> Interactions:
+    """A few rows show no scale and no pace of their own, so the model's say which of their cells are strays."""
+    frame, gaps = rows.frame.copy(), Counter(rows.summary().gaps)
+    if fitted.ratings is not None:
+        is_off = find_off_scale(frame["rating"], fitted.ratings)
+        frame["rating"] = frame["rating"].mask(is_off)
+        gaps[FAR_RATING] += int(is_off.sum())
+    if fitted.amounts is not None and frame["weight"].isna().any():
+        frame["weight"] = np.median(fitted.amounts) if len(fitted.amounts) else 1.0
+    if fitted.times is not None and "timestamp" in frame:
+        is_stray = find_stray_times(frame["timestamp"], fitted.times)
+        frame["timestamp"] = fill_times(frame["timestamp"].mask(is_stray), frame["user_id"])
+        gaps[FAR_TIME] += int(is_stray.sum())
+    if "timestamp" in frame and frame["timestamp"].isna().all():
+        frame = frame.drop(columns="timestamp")
+    summary = replace(rows.summary(), gaps=dict(+gaps), ranges=find_ranges(frame))
+    return Interactions(frame, summary, rows.file_schema, rows.item_names)
+
+
+def _read_like_fitted(
+    source: Source, keywords: Mapping[str, Any], fitted: FittedRows, optional: bool
+) -> Interactions | None:
+    schema, given = fitted.schema, {role: keywords.get(role) for role in ROLE_COLUMNS}
+    for role, column in given.items():
+        if is_given(column) and role not in schema.places:
+            raise SettingError(f"The model was fitted without {role}s. Leave out {option(role)}, or fit it again.")
+    names = [column for column in (*given.values(), *_fitted_names(schema).values()) if isinstance(column, str)]
+    changed = {name: keywords[name] for name in ("sep", "encoding", "header", "layout", "unrated") if name in keywords}
+    options = schema.given | {name: value for name, value in changed.items() if value is not None}
+    users = fitted.ids["user"]
+    first_user = int(users.max()) + 1 if ids.is_integer(users) and len(users) else len(users)
+    table = read_events(source, names, options, first_user)
+    if not len(table):
+        if optional:
+            return None
+        raise DataError(f"{table.origin} has no rows of data.")
+    given = {role: _match_column(table, role, schema) if column is None else column for role, column in given.items()}
+    for role in ids.ID_ROLES:
+        if given[role] is False:
+            remedy = describe_choices(table, role)
+            raise DataError(f"{table.origin} lacks the {role}s' column ({_fitted_label(schema, role)}). {remedy}")
+    places = find_id_columns(table, given)
+    if options.get("unrated") is None:
+        options["unrated"] = _unrated_beside(fitted.ratings)
+    schema = replace(schema, places=places, given=options, item_names=_match_item_names(table, schema))
+    return parse_table(with_one_item_to_a_row(table, places), schema, keywords.get("time_format"), fitted.ids)
+
+
+def _unrated_beside(ratings: np.ndarray | None) -> float | bool:
+    """The mark for "not rated" where the fit had none: -1, if that stands apart from the fitted scale."""
+    rated = np.zeros(0) if ratings is None else ratings[~np.isnan(ratings)]
+    return -1.0 if len(rated) and rated.min() >= 0 and rated.max() >= 3 else False
+
+
+def _match_column(table: Table, role: str, fitted: FileSchema) -> Column:
+    """Find a role by the fit's name for it, or else by a usual name that the fit did not pass over, or by position."""
+    if role not in fitted.places:
+        return False
+    if table.header is not None:
+        names = [normalize_name(name) for name in table.header]
+        fitted_name = _fitted_names(fitted).get(role, "")
+        if fitted_name and (fitted_name in table.header or normalize_name(fitted_name) in filter(None, names)):
+            return fitted_name
+        seen = set(map(normalize_name, fitted.header or ()))
+        usual = find_by_usual_name(table, role, {position for position, name in enumerate(names) if name in seen})
+        if usual is not None:
+            return usual
+        if fitted.header and all(fitted.header):
+            return False
+    position = fitted.places[role]
+    # With fewer or more columns than the fit had, only the first two are sure.
+    is_sure = table.width == fitted.width or (role in ids.ID_ROLES and position < 2 <= table.width)
+    return position if is_sure else False
+
+
+def _match_item_names(table: Table, fitted: FileSchema) -> int | None:
+    if fitted.item_names is None:
+        return None
+    if fitted.header and table.header:
+        name = fitted.header[fitted.item_names]
+        return table.header.index(name) if name in table.header else None
+    return fitted.item_names if table.width == fitted.width else None
+
+
+def _fitted_names(fitted: FileSchema) -> dict[str, str]:
+    return {role: fitted.header[position] for role, position in fitted.places.items() if fitted.header}
+
+
+def _fitted_label(fitted: FileSchema, role: str) -> str:
+    return repr(_fitted_names(fitted)[role]) if fitted.header else f"column {fitted.places[role]}"
