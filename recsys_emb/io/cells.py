@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,11 @@ def is_blank(cells: pd.Series, marks: Iterable[str] = ()) -> pd.Series:
     if kind in "biufcmM":
         return blank
     empty = {"", *marks}
-    if cells.dtype == object:  # it may hold arrays, which are slow to print
+    if cells.dtype == object:
+        with suppress(TypeError):  # arrays cannot be hashed
+            return blank | cells.isin(
+                [cell for cell in cells.unique() if isinstance(cell, str) and cell.strip() in empty]
+            )
         return blank | cells.map(lambda cell: isinstance(cell, str) and cell.strip() in empty).astype(bool)
     return blank | cells.astype(str).str.strip().isin(empty)
 

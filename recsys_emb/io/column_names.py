@@ -3,6 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
+
+from recsys_emb.io.limits import MAX_COLUMNS
 
 
 def _join(firsts: Iterable[str], *lasts: str) -> set[str]:
@@ -154,6 +157,7 @@ def normalize_name(name: object) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
+@lru_cache(MAX_COLUMNS)  # each role asks for every name
 def plain_name(name: str) -> str:
     """A column's normalized name, less any note at its end.
 

@@ -83,6 +83,10 @@ def _find_encoding(raw: bytes) -> str:
     best = min(matches, key=lambda match: match.encoding not in _UNICODE_ENCODINGS, default=None)
     if best is None or best.encoding in _UNICODE_ENCODINGS:
         return "utf-8" if best is None else best.encoding
+    # Letters with accents in UTF-8 make sound half-width katakana, so no measure of nonsense sees a file that is cut.
+    valid_bytes, ascii_bytes = (len(raw.decode(name, "ignore").encode()) for name in ("utf-8", "ascii"))
+    if valid_bytes - ascii_bytes > 0.9 * (len(raw) - ascii_bytes):
+        return "utf-8"
     return next((name for name in best.could_be_from_charset if best.chaos < _MAX_CHAOS.get(name, 0)), "utf-8")
 
 

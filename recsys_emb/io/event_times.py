@@ -43,7 +43,7 @@ def find_clock_column(table: Table, dates: int) -> int | None:
 
 def are_clocks(cells: pd.Series) -> bool:
     filled = cells[~is_gap(cells)]
-    return len(filled) > 0 and _parse_clocks(filled).notna().mean() > 0.5
+    return ":" in "".join(map(str, filled.iloc[:10])) and _parse_clocks(filled).notna().mean() > 0.5
 
 
 def _parse_clocks(cells: pd.Series) -> pd.Series:

@@ -151,6 +151,7 @@ def read_interactions(
     Rows: 3 read, 1 kept, 2 dropped (blank user: 1, weight of zero or less: 1)
     """
     given = {"user": user, "item": item, "rating": rating, "weight": weight, "time": time}
+    unrated = check_unrated(unrated)
     options: dict[str, Any] = {"sep": sep, "encoding": encoding, "header": header, "layout": layout, "unrated": unrated}
     table = read_events(source, [column for column in given.values() if isinstance(column, str)], options)
     if not len(table):
@@ -191,12 +192,14 @@ def check_keywords(data: object, keywords: Mapping[str, Any]) -> None:
             raise SettingError(f"These interactions are already read. Give {keyword}= to read_interactions.")
 
 
+def check_unrated(unrated: float | None) -> float | None:
+    return unrated if unrated is None or unrated is False else float(checks.finite_number("unrated", unrated))
+
+
 def read_events(source: Source, names: Collection[str], options: Mapping[str, Any], first_user: int = 0) -> Table:
     """A table with a row for each event, whatever its layout. Rows that name no user count from `first_user`."""
     layout = checks.one_of("layout", options.get("layout") or "rows", layouts.LAYOUTS)
-    unrated, header = options.get("unrated"), options["header"]
-    if unrated is not None and unrated is not False:
-        checks.finite_number("unrated", unrated)
+    header = options["header"]
     is_ragged = layout in ("baskets", "lists")
     try:
         table = read_table(
@@ -208,7 +211,7 @@ def read_events(source: Source, names: Collection[str], options: Mapping[str, An
         return table
     if is_ragged:
         return layouts.from_lists(table, layout == "lists", header, first_user)
-    return layouts.from_wide(table, header, unrated, first_user)
+    return layouts.from_wide(table, header, options.get("unrated"), first_user)
 
 
 def with_one_item_to_a_row(table: Table, places: Mapping[str, int]) -> Table:
@@ -239,9 +242,10 @@ def parse_table(
         return rows[~unusable]
 
     # Marks are judged after blanks, so that a row of totals, which has no item, does not pass for a user.
-    for role in ID_ROLES:
+    with_gaps = [role for role in ID_ROLES if is_gap(rows[role]).any()]
+    for role in with_gaps:
         rows = drop(is_blank(rows[role]), role, f"blank {role}")
-    for role in ID_ROLES:
+    for role in with_gaps:
         rows = drop(is_missing_id(rows[role], known[role] if known else None), role, f"blank {role}")
     if "weight" in places:
         rows = rows.assign(weight=_parse_feedback(table, "weight", cells("weight")))
@@ -288,13 +292,11 @@ def _read_ratings(
     """The ratings, with NaN where there is none, and the schema with the mark for that. This counts the `gaps`."""
     ratings, unrated = _parse_feedback(table, "rating", cells), schema.given.get("unrated")
     gaps["blank rating"] = int(ratings.isna().sum())
-    if unrated is False:
-        return ratings, schema
-    is_stray = find_stray_ratings(ratings.mask(ratings == unrated))
+    is_stray = find_stray_ratings(ratings if unrated is None or unrated is False else ratings.mask(ratings == unrated))
     gaps[FAR_RATING] = int(is_stray.sum())
     ratings = ratings.mask(is_stray)
-    unrated = find_unrated(ratings) if unrated is None else float(unrated)
-    if unrated is None:
+    unrated = find_unrated(ratings) if unrated is None else unrated
+    if unrated is None or unrated is False:
         return ratings, schema
     gaps[f"rating of {unrated:g}, taken as not rated"] = int((ratings == unrated).sum())
     return ratings.mask(ratings == unrated), replace(schema, given=schema.given | {"unrated": unrated})

@@ -134,7 +134,7 @@ def from_wide(table: Table, header: bool | None, unrated: float | None, first_us
     if table.medium == "memory" and table.header:  # the names of columns have lost their type
         items = pd.Series(ids.as_integers_if_plain(pd.Index(items)))
     events = {"user": users[values.index], "item": items[places]}
-    if values.nunique() > 1:
+    if (values != 1).any():
         events["value"] = values
     return _from_events(table, values.index.to_numpy(), events)
 

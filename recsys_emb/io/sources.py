@@ -219,13 +219,18 @@ def _from_text(
     cells: pd.DataFrame, guess: HeaderGuess, origin: str, medium: Medium, row_name: Callable[[int], str]
 ) -> Table:
     """The table, less empty rows and the copies of the header that are left where files were joined, or paged."""
-    read_raw, width, names = reader_of(cells), cells.shape[1], guess.names or []
+    width, names = cells.shape[1], guess.names or []
     while width > 1 and not any(names[width - 1 : width]) and _strip(cells.iloc[:, width - 1]).isna().all():
         width -= 1  # from trailing separators
     header = None if guess.names is None else names[:width]
+    columns = [column.reset_index(drop=True) for _, column in cells.items()]
 
     def read(positions: Sequence[int], count: int | None) -> list[pd.Series]:
-        return [_strip(column) for column in read_raw(positions, count)]
+        if count is not None:
+            return [_strip(columns[position].iloc[:count]) for position in positions]
+        for position in positions:
+            columns[position] = _strip(columns[position])  # in place of the raw cells, which take as much memory
+        return [columns[position] for position in positions]
 
     table = Table(origin, medium, header, width, len(cells), read, row_name)
     dropped = np.concatenate([_rows_equal_to(cells, row) for row in ([""] * width, header) if row] or [np.arange(0)])
@@ -234,7 +239,8 @@ def _from_text(
 
 def _strip(cells: pd.Series) -> pd.Series:
     text = cells.astype("string[pyarrow]").str.strip()
-    return text.mask(text == "")
+    is_empty = (text == "").fillna(False)
+    return text.mask(is_empty) if is_empty.any() else text
 
 
 def _rows_equal_to(cells: pd.DataFrame, row: list[str]) -> np.ndarray:

@@ -137,7 +137,7 @@ def _from_numbers(numbers: pd.Series, style: str | None) -> Times:
     sample = numbers.iloc[:: len(numbers) // 10_000 + 1]
     sample = sample[sample > 0] if (sample > 0).any() else sample  # a zero is the usual placeholder
     for digits, form in _COMPACT_FORMATS.items():
-        if _compact_dates(sample, digits, form).notna().mean() > 0.5:
+        if len(f"{sample.median():.0f}") == digits and _compact_dates(sample, digits, form).notna().mean() > 0.5:
             return Times(_compact_dates(numbers, digits, form))
     is_epoch = sample.abs().median() >= _MIN_EPOCH
     if is_epoch:
@@ -146,12 +146,14 @@ def _from_numbers(numbers: pd.Series, style: str | None) -> Times:
         style = "days" if sample.between(_DAY_1970, _DAY_2100).mean() > 0.9 else "seconds"
     if style == "days":
         numbers = ((numbers - _DAY_1970) * 86400).round(3)
-    if is_epoch:  # its size shows the unit of each, since two sources may have written the column
-        numbers = numbers / 1000 ** np.ceil(np.log10(numbers.abs().clip(lower=1) / _MAX_SECONDS) / 3).clip(0, 3)
-    microseconds = (numbers * 1e6).round()
-    is_time = numbers.abs() < _MAX_SECONDS
-    times = microseconds.where(is_time, 0).to_numpy(np.int64).view(_DTYPE)
-    return Times(pd.Series(times, numbers.index).where(is_time), style)
+    seconds = numbers.to_numpy()
+    for _ in range(3 if is_epoch else 0):  # its size shows the unit of each, since two sources may have written them
+        if seconds.max() >= _MAX_SECONDS:
+            seconds = np.where(seconds < _MAX_SECONDS, seconds, seconds / 1000)
+    is_time = np.abs(seconds) < _MAX_SECONDS
+    times = (np.where(is_time, seconds, 0) * 1e6).round().astype(np.int64).view(_DTYPE)
+    times[~is_time] = np.datetime64("NaT")
+    return Times(pd.Series(times, numbers.index, copy=False), style)
 
 
 def _compact_dates(numbers: pd.Series, digits: int, form: str) -> pd.Series:

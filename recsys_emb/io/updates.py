@@ -20,6 +20,7 @@ from recsys_emb.io.interactions import (
     FileSchema,
     Interactions,
     check_keywords,
+    check_unrated,
     parse_table,
     read_events,
     with_one_item_to_a_row,
@@ -101,7 +102,8 @@ def _read_like_fitted(
         if is_given(column) and role not in schema.places:
             raise SettingError(f"The model was fitted without {role}s. Leave out {option(role)}, or fit it again.")
     names = [column for column in (*given.values(), *_fitted_names(schema).values()) if isinstance(column, str)]
-    changed = {name: keywords[name] for name in ("sep", "encoding", "header", "layout", "unrated") if name in keywords}
+    changed = {name: keywords[name] for name in ("sep", "encoding", "header", "layout") if name in keywords}
+    changed["unrated"] = check_unrated(keywords.get("unrated"))
     options = schema.given | {name: value for name, value in changed.items() if value is not None}
     users = fitted.ids["user"]
     first_user = int(users.max()) + 1 if ids.is_integer(users) and len(users) else len(users)
