@@ -33,10 +33,11 @@ def find_id_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]
             guess = _find_ids(table, role, found.values()) if table.header else place
             if guess is not None and guess < table.width and guess not in found.values():
                 found[role] = guess
+    for role in ID_ROLES:
         if role not in found:
             if table.width == 1 and table.is_text and table.head(0).str.contains(r"[ \t,;|]").mean() > 0.5:
                 raise DataError(f"{table.origin} has rows of many lengths. {LAYOUT_REMEDY}")
-            remedy = f"{describe_choices(table, role)} {LAYOUT_REMEDY}"
+            remedy = describe_choices(table, role) + ("" if "item" in found else f" {LAYOUT_REMEDY}")
             raise DataError(f"{table.origin} has no column with a usual name for the {role}. {remedy}")
     return found
 

@@ -23,6 +23,7 @@ LAYOUT_REMEDY = (
 _USER_NAMES = set[str]().union(*USUAL_NAMES["user"])
 _ID_NAMES = {"", "id", "index", "name", "unnamed0"}  # of a first column
 _LIST_NAMES = ALL_USUAL_NAMES | {"id", "basket", "order", "transaction", "history", "sequence", "session"}
+_TOTAL_NAMES = {"total", "grandtotal", "sum", "all", "合計", "総計", "計"}  # of a pivot table's last row and column
 _INNER_SEPARATORS = ("|", ";", ",", "、", " ")
 
 
@@ -54,7 +55,7 @@ def _lengths(cells: pd.Series) -> pd.Series:
 def from_lists(table: Table, has_users: bool, header: bool | None, first_user: int) -> Table:
     """The (user, item) pairs of baskets, or of lists that start with their user. Others count from `first_user`."""
     if table.is_text:
-        table = _without_header(table, header)
+        table = _without_header(_without_notes(table), header)
     named = _find_named_user(table)
     users = None if named is None else table.column(named)
     if users is None and has_users and table.labels is not None and table.labels.name:
@@ -79,6 +80,12 @@ def from_lists(table: Table, has_users: bool, header: bool | None, first_user: i
 def _find_named_user(table: Table) -> int | None:
     names = [plain_name(name) for name in table.header or ()]
     return next((at for at, name in enumerate(names) if name in _USER_NAMES or (at == 0 and name in _ID_NAMES)), None)
+
+
+def _without_notes(table: Table) -> Table:
+    """Drop comments and Excel's `sep=` from the top. A title cannot be told from a basket of one item."""
+    is_note = table.column(0).map(lambda row: row[0].startswith(("# ", "sep="))).to_numpy(bool)
+    return table.take(np.flatnonzero(~np.logical_and.accumulate(is_note)))
 
 
 def _without_header(table: Table, header: bool | None) -> Table:
@@ -119,6 +126,11 @@ def from_wide(table: Table, header: bool | None, unrated: float | None, first_us
     user = _find_user_column(table)
     if user is not None:
         positions.remove(user)
+    if table.header and positions and plain_name(table.header[positions[-1]]) in _TOTAL_NAMES:
+        positions.pop()
+    row_names = table.labels if user is None else table.column(user).array
+    if row_names is not None and len(table) and plain_name(str(row_names[-1])) in _TOTAL_NAMES:
+        table = table.take(np.arange(len(table) - 1))
     if not positions or not len(table):
         raise DataError(f"{table.origin} has no cells of users by items.")
     columns = [_parse_values(table, table.cells[position]) for position in positions]

@@ -30,8 +30,9 @@ def codes(items):
         lines(lambda _, items: ";".join(items + [""] * (4 - len(items)))),
         "Item 1,Item 2,Item 3,Item 4\n" + lines(lambda _, items: ",".join(items + [""] * (4 - len(items)))),
         lines(lambda _, items: "\t".join([str(len(items)), *items])),
+        "sep=,\n# Exported: 2024-03-04\n" + lines(lambda _, items: ",".join(items)),
     ],
-    ids=["ragged", "padded", "header", "counts first"],
+    ids=["ragged", "padded", "header", "counts first", "notes"],
 )
 def test_baskets(write, text):
     with pytest.raises(DataError, match="layout="):
@@ -127,3 +128,10 @@ def test_the_command_takes_a_layout(command, write):
 def test_an_unknown_layout_is_refused(write):
     with pytest.raises(SettingError, match="baskets"):
         read_interactions(write("1,2\n"), layout="basket")
+
+
+@pytest.mark.parametrize("name", ["All", "Grand Total", "総計"])
+def test_totals_of_a_pivot_table_are_no_user_and_no_item(write, name):
+    pivot = RATINGS.pivot_table("rating", "user_id", "item_id", "sum", margins=True, margins_name=name)
+    assert contents(pivot, layout="wide") == contents(WIDE, layout="wide")
+    assert contents(write(pivot.to_csv()), layout="wide") == contents(WIDE, layout="wide")
