@@ -83,14 +83,14 @@ def as_integers_if_plain(text: pd.Index) -> pd.Index:
 
 
 def normalize(ids: pd.Index) -> pd.Index:
-    """IDs of users or items, less what programs add to them: outer spaces, and the decimals of a whole number.
+    """IDs of users or items, less what programs add to them: outer spaces, a whole number's decimals, and `="..."`.
 
-    >>> normalize(pd.Index([" tea ", "17850.0", "1.000000000", "1e+05", "1.50", "007"])).tolist()
+    >>> normalize(pd.Index([" tea ", "17850.0", "1.000000000", "1e+05", "1.50", '="007"'])).tolist()
     ['tea', '17850', '1', '100000', '1.50', '007']
     """
     if is_integer(ids):
         return ids
-    text = ids.str.strip().str.replace(r"^(-?[0-9]+)\.0+$", r"\1", regex=True)
+    text = ids.str.strip().str.replace(r'^(?:(-?[0-9]+)\.0+|="([0-9]+)")$', r"\1\2", regex=True)
     is_round = text.str.fullmatch(ROUND_IN_R)
     if not is_round.any():
         return text
@@ -110,8 +110,10 @@ def match_zeros(ids: pd.Index, known: pd.Index, origin: str = "") -> pd.Index:
     ['7', '042']
     """
     padded, known_padded = _padded(ids), _padded(known)
-    if padded.empty == known_padded.empty:
+    if padded.empty and known_padded.empty:
         return ids
+    if not (padded.empty or known_padded.empty):
+        return _to_known_width(ids, padded, known) if len(known_padded) >= _MIN_PADDED else ids
     ids, known = ids.astype(str), known.astype(str)
     if known_padded.empty:
         is_rule = _one_width(ids) and _without_zeros(padded).isin(known).sum() > 1
@@ -131,6 +133,33 @@ def match_zeros(ids: pd.Index, known: pd.Index, origin: str = "") -> pd.Index:
         )
     positions = stripped.drop_duplicates().get_indexer(ids)
     return ids.where(positions < 0, known_padded[~stripped.duplicated()][positions])
+
+
+def _to_known_width(ids: pd.Index, padded: pd.Index, known: pd.Index) -> pd.Index:
+    """Pad IDs like the `known` ones if most are found only so, as when a row was typed in later or a system changed."""
+    if not (width := _one_width(known)):
+        return ids
+    matched = ids.where(~ids.str.fullmatch("[0-9]+"), _without_zeros(ids).str.zfill(width))
+    gained = (matched.isin(known) & ~ids.isin(known)).sum()
+    return matched if gained > max(2, padded.isin(known).sum()) else ids
+
+
+def match_zeros_across(parts: np.ndarray, codes: np.ndarray, ids: pd.Index, origin: str) -> tuple[np.ndarray, pd.Index]:
+    """Give the files or sheets that have lost their leading zeros those of the others.
+
+    Each row has the number of its part, and the code of its ID among `ids`. The result is new codes and IDs.
+    """
+    is_padded = ids.isin(_padded(ids))[codes]
+    has_zeros = np.isin(parts, np.unique(parts[is_padded]))
+    if has_zeros.all() or not has_zeros.any():
+        return codes, ids
+    kept_codes, kept = pd.factorize(codes[has_zeros])
+    lost_codes, lost = pd.factorize(codes[~has_zeros])
+    codes = np.empty_like(codes)
+    codes[has_zeros], codes[~has_zeros] = kept_codes, lost_codes + len(kept)
+    known = ids[kept]
+    merged, ids = pd.factorize(known.append(match_zeros(ids[lost], known.unique(), origin)))
+    return merged[codes], ids
 
 
 def _padded(ids: pd.Index) -> pd.Index:

@@ -20,9 +20,11 @@ NULLS = ("NULL", "\\N", "nan", "NaN", "<NA>", "#N/A", "(not set)")
 _MARKS = (
     *("na", "n/a", "n.a.", "null", "none", "nil", "nan", "NaT", "undefined", "unknown", "missing", "不明", "なし"),
     *("?", "？", "-", "--", "–", "—", "―", "−", "－", "ー", ".", "0000-00-00", "0000-00-00 00:00:00"),
+    *("unrated", "not rated", "未評価"),
     *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
 GAP_MARKS = [*NULLS, *{spelling for mark in _MARKS for spelling in (mark, mark.upper(), mark.title())}]
+_GUESTS = ("guest", "Guest", "GUEST", "anonymous", "Anonymous", "ゲスト", "非会員")  # many people, and so no ID
 # How a spreadsheet saves a long integer, and how pandas saves one that a float cannot hold.
 _ROUNDED = r"-?(\d([.,]\d+)?[eE]\+\d\d?|9\d{15}\.0)"
 _WITH_POINT = r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"  # 1,234.5
@@ -52,17 +54,21 @@ def is_gap(cells: pd.Series) -> pd.Series:
     return is_blank(cells, GAP_MARKS)
 
 
+def may_be_missing_id(cells: pd.Series) -> pd.Series:
+    return is_blank(cells, [*GAP_MARKS, *_GUESTS])
+
+
 def is_missing_id(cells: pd.Series, known: pd.Index | None = None) -> pd.Series:
     """Whether each cell is blank, or has a mark that is unlike the other IDs. No `known` ID is a mark."""
-    gaps = is_gap(cells)
+    gaps = may_be_missing_id(cells)
     if not gaps.any() or gaps.equals(blank := is_blank(cells)):
         return gaps
     others = ids.normalize(pd.Index(cells[~gaps].astype(str).unique()))
     shows_integers = len(others) > 2 or (known is not None and ids.is_integer(known))
     if shows_integers and others.str.fullmatch(r"-?\d+").all():
-        marks = GAP_MARKS
+        marks = [*GAP_MARKS, *_GUESTS]
     elif others.str.contains(r"[\d@]").all():
-        marks = list(NULLS)
+        marks = [*NULLS, *_GUESTS]
     else:
         marks = ["\\N"]
     return blank | is_blank(cells, [mark for mark in marks if known is None or mark not in known])
@@ -82,9 +88,11 @@ def parse_ids(table: Table, cells: pd.Series, known: pd.Index | None = None) -> 
     except DataError as error:
         raise DataError(f"{table.origin}, {table.label(cells.name)}: {error}") from None
     _check_ids(table, cells, codes, distinct)
-    distinct = ids.normalize(distinct)
+    distinct, origin = ids.normalize(distinct), f"{table.origin}, {table.label(cells.name)}"
+    if table.parts is not None:
+        codes, distinct = ids.match_zeros_across(table.parts[cells.index], codes, distinct, origin)
     if known is not None:
-        distinct = ids.match_zeros(distinct, known, f"{table.origin}, {table.label(cells.name)}")
+        distinct = ids.match_zeros(distinct, known, origin)
     if table.medium != "memory" and not ids.is_integer(distinct):
         distinct = ids.as_integers_if_plain(distinct)
     return pd.Series(distinct.take(codes), cells.index)
@@ -104,6 +112,8 @@ def _check_ids(table: Table, cells: pd.Series, codes: np.ndarray, distinct: pd.I
         refuse(distinct.str.len() > MAX_ID_LENGTH, too_long)
         is_exact = distinct.str.fullmatch(ids.ROUND_IN_R)
         refuse(distinct.str.strip().str.fullmatch(_ROUNDED) & ~is_exact, rounded)
+        if cells.dtype.kind == "f":  # such as GA4's 1234567890.1700000001
+            refuse(distinct.str.len() > 16, rounded)
     elif cells.dtype.kind == "f":  # pandas reads 4.90123E+12 as a float, whose digits after the sixth are zeros
         long = distinct[distinct >= 1e11].astype(str)
         if len(long) > 2 and long.str.fullmatch(r"\d{6}0+").all():

@@ -36,13 +36,14 @@ _CODES = ("id", "code", "no", "number", "コード", "番号")
 _OTHER_CODES = ("cd", "key", "uuid", "idx")
 _EVENTS = ("invoice", "order", "purchase", "transaction", "rating", "review")
 _JAPANESE_EVENTS = ("購入", "注文", "受注", "売上", "取引", "評価", "視聴", "閲覧")
+_SALES = ("購入", "注文", "受注", "販売", "売上", "買上")
 _BARCODES = ("stockcode", "isbn", "asin", "sku", "janコード", "品番", "品目コード")
 _QUANTITIES = ("quantity", "qty", "plays", "playcount", "数量", "個数", "再生回数")
 
 # For each role, its whole names from the surest to the least sure. Two matches that are equally sure are ambiguous.
 USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
     "user": (
-        _join(PEOPLE, *_CODES) | {"uid"},
+        _join(PEOPLE, *_CODES, "uniqueid") | {"uid"},
         {*PEOPLE},
         {"username", "ユーザー名"},
         _join(PEOPLE, *_OTHER_CODES) | _join(_OTHER_PEOPLE, *_CODES, *_OTHER_CODES),
@@ -58,8 +59,8 @@ USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
         {"score", "overall", "スコア", "点数"},
     ),
     "weight": (
-        {*_QUANTITIES} | _join(("購入", "注文", "販売", "売上"), "数", "数量"),
-        {"weight", "count", "clicks", "views", "回数", "重み"},
+        {*_QUANTITIES, "quantitypurchased", "quantityordered"} | _join(_SALES, "数", "数量", "点数"),
+        {"weight", "count", "clicks", "views", "回数", "重み", "点数"},
         {"amount"},
     ),
     "time": (
@@ -165,6 +166,16 @@ def plain_name(name: str) -> str:
     ('rating', '数量', 'movietitle')
     """
     return normalize_name(_without_note(name))
+
+
+def usual_roles(header: Iterable[str] | None) -> set[str]:
+    """The roles for which a header has a usual name.
+
+    >>> sorted(usual_roles(["顧客ID", "sku", "note"]))
+    ['item', 'user']
+    """
+    names = set(map(plain_name, header or ()))
+    return {role for role, tiers in USUAL_NAMES.items() if any(names & tier for tier in tiers)}
 
 
 def has_word(name: str, words: set[str]) -> bool:

@@ -10,7 +10,7 @@ from recsys_emb.io.cells import is_blank
 from recsys_emb.io.column_names import ends_with, has_word, normalize_name, plain_name
 from recsys_emb.io.contents import Contents, filled_sample
 from recsys_emb.io.event_times import are_clocks
-from recsys_emb.io.headerless import check_row_numbers, find_by_position, is_about_item
+from recsys_emb.io.headerless import check_first_columns, find_by_position, is_about_item
 from recsys_emb.io.layouts import LAYOUT_REMEDY
 from recsys_emb.io.table import Table
 
@@ -48,9 +48,8 @@ def find_other_columns(contents: Contents, given: Mapping[str, Column], found: d
     if given["item"] is None:
         _refuse_lists_in_cells(contents)
     if table.header is None:
+        check_first_columns(contents, given)
         found |= find_by_position(contents, given, found)
-        if given["user"] is None:
-            check_row_numbers(contents)
     else:
         wanted = [role for role in given if given[role] is None and role not in found]
         for find in (_find_by_whole_name, _find_by_words):
@@ -161,11 +160,16 @@ def _find_ids(table: Table, role: str, taken: Collection[int]) -> int | None:
 
 
 def _find_by_whole_name(contents: Contents, role: str, found: Mapping[str, int]) -> int | None:
+    header = contents.table.header or []
+
     def fits(position: int) -> bool:
         cells = contents.sample(position)
         if cells.empty:
             contents.table.column(position)  # which raises if it only looks empty, as formulas with no values do
-        return not cells.empty and not (role == "time" and are_clocks(cells))
+            return False
+        if plain_name(header[position]) == "点数":  # a score, but on a receipt the number of units
+            return (role == "weight") == (contents.numbers(position).mode() == 1).any()
+        return not (role == "time" and are_clocks(cells))
 
     return find_by_usual_name(contents.table, role, found.values(), fits)
 

@@ -56,7 +56,8 @@ def read_text(path: Path, stream: BufferedReader, encoding: str | None) -> tuple
         line = raw.count(b"\n", 0, error.start) + 1
         raise DataError(
             f"{path}, line {line}: it is not valid {chosen}. Mend that line if a character is cut off there. If the "
-            f"file has another encoding, such as cp932, gb18030, cp949 or cp1251, name it with {option('encoding')}."
+            f"file has another encoding, such as utf-8, cp932, gb18030, cp949 or cp1251, name it with "
+            f"{option('encoding')}."
         ) from None
     except (UnicodeError, LookupError, TypeError) as error:
         raise DataError(

@@ -48,7 +48,7 @@ def read_sheets(path: Path, file: IO[bytes]) -> list[Sheet]:
                 if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
             ]
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError, SyntaxError) as error:
-        raise DataError(f"Cannot read {path} as a spreadsheet: {error}") from None
+        raise DataError(f"Cannot read {path} as a spreadsheet: {error}. If it is text, name it .csv.") from None
     return [sheet for sheet in sheets if len(sheet.cells)]
 
 

@@ -60,7 +60,10 @@ def read_frame(table: Any) -> Columns:
         table = pd.DataFrame(dict(enumerate((entries.row, entries.col, entries.data))))
     if isinstance(table, pd.DataFrame):
         check_width("The DataFrame", table.shape[1])
-        columns = Columns(list(table.columns), len(table), reader_of(table), table.index)
+        names = table.columns
+        while names.nlevels > 1 and names.get_level_values(0).nunique() == 1:  # as `pivot_table` names its values
+            names = names.droplevel(0)
+        columns = Columns(list(names), len(table), reader_of(table), table.index)
         is_object = (table.dtypes == "object").tolist()
         fields = [_keys_in(table.iloc[:, at].dropna()) if is_object[at] else [()] for at in range(table.shape[1])]
         return _flatten(columns, fields)
@@ -270,7 +273,8 @@ def _parse_record(path: Path, number: int, line: str) -> dict[str, object]:
             return record
         fault = f"it is a {type(record).__name__}"
     raise DataError(
-        f'{path}, line {number}: expected one JSON object to a line, such as {{"user_id": 1, "item_id": 2}} ({fault}).'
+        f'{path}, line {number}: expected one JSON object to a line, such as {{"user_id": 1, "item_id": 2}} ({fault}). '
+        "If the file is one array, pass pd.read_json(path, dtype=False)."
     )
 
 

@@ -10,7 +10,7 @@ from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.contents import Contents
 from recsys_emb.io.header import MIN_ROWS, is_first_row_header
 from recsys_emb.io.layouts import LAYOUT_REMEDY
-from recsys_emb.io.ratings import look_like_amounts
+from recsys_emb.io.ratings import MAX_LEVELS, look_like_amounts
 from recsys_emb.io.table import Table
 
 _MAX_COLUMNS = 12  # that are looked at
@@ -25,6 +25,7 @@ def find_by_position(contents: Contents, given: Mapping[str, object], found: Map
     rest = [position for position in range(2, min(table.width, _MAX_COLUMNS)) if position not in placed]
     rest = [position for position in rest if position in found.values() or len(contents.sample(position))]
     times = [position for position in rest if position not in found.values() and contents.holds_times(position)]
+    times += [position for position in (0, 1) if position not in found.values() and _holds_dates(contents, position)]
     if times and given["time"] is None:
         guessed["time"] = times[0]
     elif "time" not in found and not times and all(given[role] is None for role in given):
@@ -71,16 +72,37 @@ def _refuse_other_layouts(contents: Contents) -> None:
         )
 
 
-def check_row_numbers(contents: Contents) -> None:
-    """Refuse to take a first column that counts the rows for the users."""
+def check_first_columns(contents: Contents, given: Mapping[str, object]) -> None:
+    """Refuse to take dates, or a key that numbers the rows, for the users or the items."""
+    for role, position in contents.id_columns.items():
+        if given[role] is None and _holds_dates(contents, position):
+            doubt = f"column {position} holds dates, which are no {role}s"
+        elif given[role] is None and position == 0 and _numbers_rows(contents):
+            doubt = "column 0 could be the user, or just number the rows"
+        else:
+            continue
+        raise DataError(
+            f"{contents.table.origin}: {doubt}. Say which columns are meant with {option('user')} and "
+            f"{option('item')}, as positions from 0. {LAYOUT_REMEDY}"
+        )
+
+
+def _holds_dates(contents: Contents, position: int) -> bool:
+    """Whether a column has times that cannot be IDs, as epochs and a spreadsheet's days can."""
+    are_numbers = contents.holds_numbers(position) and not 1.9e7 < contents.numbers(position).median() < 2.1e7
+    return not are_numbers and contents.holds_times(position)
+
+
+def _numbers_rows(contents: Contents) -> bool:
+    """Whether the first column rises one by one or, where rows were deleted, rises before two more of IDs."""
     table = contents.table
-    if table.is_text and table.width > 2 and len(table) >= MIN_ROWS and contents.count_distinct(0) == len(table):
-        numbers = contents.numbers(0)
-        if len(numbers) == len(table) and numbers.iloc[0] <= 1 and (numbers.diff().iloc[1:] == 1).all():
-            raise DataError(
-                f"{table.origin}: column 0 could be the user, or just number the rows. Say which columns are meant "
-                f"with {option('user')} and {option('item')}, as positions from 0. {LAYOUT_REMEDY}"
-            )
+    if not table.is_text or table.width < 3 or len(table) < MIN_ROWS or contents.count_distinct(0) < len(table):
+        return False
+    numbers = contents.numbers(0)
+    if len(numbers) < len(table) or not numbers.is_monotonic_increasing:
+        return False
+    has_third_id = contents.count_distinct(2) > MAX_LEVELS and not contents.holds_times(2)
+    return has_third_id or (numbers.iloc[0] <= 1 and numbers.iloc[-1] - numbers.iloc[0] == len(table) - 1)
 
 
 def warn_of_missed_header(table: Table, frame: pd.DataFrame) -> None:

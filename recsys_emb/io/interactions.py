@@ -14,20 +14,26 @@ from recsys_emb import checks
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io import layouts
-from recsys_emb.io.cells import NULLS, is_blank, is_gap, is_missing_id, parse_ids, parse_numbers
+from recsys_emb.io.cells import NULLS, is_blank, is_gap, is_missing_id, may_be_missing_id, parse_ids, parse_numbers
 from recsys_emb.io.columns import ROLE_COLUMNS, Column, find_id_columns, find_item_names, find_other_columns
 from recsys_emb.io.contents import Contents
 from recsys_emb.io.csv import RaggedRowsError
 from recsys_emb.io.event_times import fill_times, find_clock_column, find_stray_times, parse_event_times
 from recsys_emb.io.headerless import warn_of_missed_header
 from recsys_emb.io.limits import MAX_NUMBER
-from recsys_emb.io.ratings import find_stray_ratings, find_unrated, look_like_amounts, parse_opinions
+from recsys_emb.io.ratings import (
+    find_stray_ratings,
+    find_stray_weights,
+    find_unrated,
+    look_like_amounts,
+    parse_opinions,
+)
 from recsys_emb.io.sources import Source, read_table
 from recsys_emb.io.summary import DataSummary, find_ranges, format_counts
 from recsys_emb.io.table import Table
 from recsys_emb.markup import for_a_notebook
 
-FAR_RATING, FAR_TIME = "rating off the scale", "time out of range"  # reasons for gaps
+FAR_RATING, FAR_WEIGHT, FAR_TIME = "rating off the scale", "weight out of range", "time out of range"  # of gaps
 
 
 class ReadOptions(TypedDict, total=False):
@@ -203,7 +209,13 @@ def read_events(source: Source, names: Collection[str], options: Mapping[str, An
     is_ragged = layout in ("baskets", "lists")
     try:
         table = read_table(
-            source, names, sep=options["sep"], encoding=options["encoding"], header=header, ragged=is_ragged
+            source,
+            names,
+            sep=options["sep"],
+            encoding=options["encoding"],
+            header=header,
+            ragged=is_ragged,
+            is_log=True,
         )
     except RaggedRowsError as error:
         raise DataError(f"{error} {layouts.LAYOUT_REMEDY}") from None
@@ -242,7 +254,7 @@ def parse_table(
         return rows[~unusable]
 
     # Marks are judged after blanks, so that a row of totals, which has no item, does not pass for a user.
-    with_gaps = [role for role in ID_ROLES if is_gap(rows[role]).any()]
+    with_gaps = [role for role in ID_ROLES if may_be_missing_id(rows[role]).any()]
     for role in with_gaps:
         rows = drop(is_blank(rows[role]), role, f"blank {role}")
     for role in with_gaps:
@@ -254,8 +266,10 @@ def parse_table(
     if "rating" in places:
         columns["rating"], schema = _read_ratings(table, cells("rating"), schema, gaps)
     if "weight" in places:
-        gaps["blank weight"] = int(rows["weight"].isna().sum())
-        columns["weight"] = rows["weight"].fillna(rows["weight"].median()) if gaps["blank weight"] else rows["weight"]
+        is_stray = find_stray_weights(rows["weight"])
+        gaps |= {"blank weight": int(rows["weight"].isna().sum()), FAR_WEIGHT: int(is_stray.sum())}
+        weights = rows["weight"].mask(is_stray)
+        columns["weight"] = weights.fillna(weights.median()) if weights.count() < len(weights) else weights
     if "time" in places:
         times, style = parse_event_times(table, cells("time"), time_format, schema.time_style)
         is_stray = find_stray_times(times)
@@ -327,6 +341,7 @@ def _summarize(
         ranges=find_ranges(frame),
         item_names=None if schema.item_names is None else name(schema.item_names),
         unused=[name(position) or position for position in range(table.width) if position not in used],
+        sheets=table.sheets,
     )
 
 

@@ -21,7 +21,7 @@ LAYOUT_REMEDY = (
     "items, or 'wide' for a matrix of users by items."
 )
 _USER_NAMES = set[str]().union(*USUAL_NAMES["user"])
-_ID_NAMES = {"", "id", "index", "name", "unnamed0"}  # of a first column
+_ID_NAMES = {"", "id", "index", "name", "unnamed0", "rowlabels", "行ラベル"}  # of a first column
 _LIST_NAMES = ALL_USUAL_NAMES | {"id", "basket", "order", "transaction", "history", "sequence", "session"}
 _TOTAL_NAMES = {"total", "grandtotal", "sum", "all", "合計", "総計", "計"}  # of a pivot table's last row and column
 _INNER_SEPARATORS = ("|", ";", ",", "、", " ")
@@ -122,12 +122,15 @@ def from_wide(table: Table, header: bool | None, unrated: float | None, first_us
     """The user, item and value of each cell of a matrix that is not empty."""
     if table.header is None and table.is_text and header is None and _are_item_ids(table.first_row()):
         table = table.promote_first_row()
+    while table.is_text and table.header and table.width > 2 and len(table) and len({*table.header[1:], ""}) <= 2:
+        table = table.promote_first_row()  # a pivot table names its values above the row of items
     positions = list(range(table.width))
     user = _find_user_column(table)
     if user is not None:
         positions.remove(user)
-    if table.header and positions and plain_name(table.header[positions[-1]]) in _TOTAL_NAMES:
-        positions.pop()
+    for end in {*positions[:1], *positions[-1:]}:
+        if table.header and plain_name(table.header[end]) in _TOTAL_NAMES:
+            positions.remove(end)
     row_names = table.labels if user is None else table.column(user).array
     if row_names is not None and len(table) and plain_name(str(row_names[-1])) in _TOTAL_NAMES:
         table = table.take(np.arange(len(table) - 1))
@@ -178,17 +181,18 @@ def _parse_values(table: Table, cells: pd.Series) -> np.ndarray:
 def _filled_cells(matrix: np.ndarray, unrated: float | None) -> tuple[pd.Series, np.ndarray]:
     """The values that are events, indexed by row, and their columns.
 
-    A matrix with no blanks must mark its empty cells: with a number such as 99 or -1, or else with zeros.
+    Empty cells are blank, or more often marked: with a number such as 99 or -1, or else with zeros.
     """
     is_filled = ~np.isnan(matrix)
     if unrated is not None and unrated is not False:
         is_filled &= matrix != unrated
-    elif unrated is None and is_filled.all():
-        values = pd.Series(matrix.ravel())
+    elif unrated is None and is_filled.mean() > 0.5:
+        values = pd.Series(matrix[is_filled])
         is_empty = find_stray_ratings(values) & values.duplicated(keep=False)
         if not is_empty.any():
             is_empty = values == (0 if values.min() >= 0 else find_unrated(values))
-        is_filled = ~is_empty.to_numpy().reshape(matrix.shape)
+        if is_empty.sum() > (~is_filled).sum():
+            is_filled[is_filled.copy()] = ~is_empty.to_numpy()
     rows, columns = is_filled.nonzero()
     return pd.Series(matrix[rows, columns], rows), columns
 

@@ -1,4 +1,4 @@
-"""A column of ratings: words of approval, the mark for "not rated", strays, and whether it is ratings at all."""
+"""A column of feedback: words of approval, the mark for "not rated", strays, and whether it is ratings or amounts."""
 
 import re
 
@@ -19,9 +19,10 @@ _DISLIKES = (
 )
 _OPINIONS = dict.fromkeys(_LIKES, 1.0) | dict.fromkeys(_DISLIKES, 0.0) | {"1": 1.0, "0": 0.0}
 _MAX_RATING = 100  # no scale goes higher
-_MAX_LEVELS = 21  # of a scale of stars or points, as against a measure such as the share watched
+MAX_LEVELS = 21  # of a scale of stars or points, as against a measure such as the share watched
 _NINES = [sign * (10**digits - 1) for digits in range(2, 10) for sign in (1, -1)]  # as surveys mark "no answer"
 _MIN_RATINGS = 10  # fewer show no scale
+_MAX_WEIGHT_JUMP = 1000  # amounts have long tails, so a stray must be far out
 
 
 def parse_opinions(cells: pd.Series) -> pd.Series | None:
@@ -48,7 +49,7 @@ def find_unrated(ratings: pd.Series) -> float | None:
     lowest, scale = counts.index[0], counts.iloc[1:]
     if lowest == -1 and scale.index[0] >= 0:
         return -1.0
-    if lowest != 0 or len(scale) > _MAX_LEVELS or counts.iloc[0] < 5:
+    if lowest != 0 or len(scale) > MAX_LEVELS or counts.iloc[0] < 5:
         return None
     # A zero that is the worst rating is about as common as the next, or heads a scale whose counts fall all the way.
     mean = np.average(scale.index, weights=scale)
@@ -69,9 +70,27 @@ def find_stray_ratings(ratings: pd.Series) -> pd.Series:
     are_marks = np.isin(levels, _NINES)
     slips = (counts.to_numpy() * ~are_marks)[::-1].cumsum()[::-1]  # at or above each level
     jumps = levels / np.append(np.inf, np.where(levels > 0, levels, np.inf)[:-1])
-    is_far = jumps > np.where(at_or_above == 1, 2 if total >= MIN_ROWS else 10, np.where(slips == 0, 5, 10))
+    if total >= MIN_ROWS:
+        is_far = jumps > np.where(at_or_above == 1, 2, 5)
+    else:
+        is_far = jumps > np.where((at_or_above > 1) & (slips == 0), 5, 10)
     starts = levels[is_far & (slips <= max(1, total // 100)) & (total - at_or_above >= _MIN_RATINGS)]
     return sizes >= starts.min(initial=np.inf)
+
+
+def find_stray_weights(weights: pd.Series, fitted: np.ndarray | None = None) -> pd.Series:
+    """Which weights are a few that dwarf the others and any `fitted` ones, as a barcode scanned for a quantity does.
+
+    >>> find_stray_weights(pd.Series([1, 2, 144] * 4 + [4901234567894])).sum().item()
+    1
+    """
+    new = weights.dropna().to_numpy(np.float64)
+    known = new if fitted is None else np.concatenate([fitted, new])
+    most = max(1, len(new) // 100)
+    if len(known) - most < _MIN_RATINGS:
+        return pd.Series(False, weights.index)
+    largest = np.sort(np.partition(known, -most - 1)[-most - 1 :])
+    return weights >= largest[1:][largest[1:] > _MAX_WEIGHT_JUMP * largest[:-1]].min(initial=np.inf)
 
 
 def look_like_amounts(numbers: pd.Series) -> bool:

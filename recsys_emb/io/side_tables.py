@@ -88,7 +88,7 @@ def read_side_table(source: Source, role: str, data: DataSummary, known: pd.Inde
     id_names = set(_BARE_ID_NAMES).union(*USUAL_NAMES[role])
     if isinstance(data.columns[role], str):
         id_names.add(normalize_name(data.columns[role]))
-    table = read_table(source, id_names)
+    table = read_table(source, id_names, is_log=False)
     if not len(table) or not table.width:
         raise DataError(f"{table.origin} has no rows.")
     if table.header is None and table.is_text:

@@ -14,7 +14,7 @@ import pandas as pd
 from recsys_emb import checks
 from recsys_emb.errors import DataError
 from recsys_emb.io import csv, excel, limits
-from recsys_emb.io.column_names import ALL_USUAL_NAMES, normalize_name, plain_name
+from recsys_emb.io.column_names import ALL_USUAL_NAMES, normalize_name, usual_roles
 from recsys_emb.io.files import Files, is_files, list_files, open_unpacked
 from recsys_emb.io.frames import Columns, is_frame, read_frame, read_json_lines, read_parquet, reader_of
 from recsys_emb.io.header import HeaderGuess, are_alike, find_header, take_sample
@@ -52,6 +52,7 @@ class _Options:
     allow_space: bool
     known_ids: Container[str]
     ragged: bool
+    is_log: bool | None
 
     def find_header(self, sample: list[list[str]]) -> HeaderGuess:
         return find_header(sample, self.given_names, self.header, self.known_ids)
@@ -67,12 +68,13 @@ def read_table(
     allow_space: bool = True,
     known_ids: Container[str] = (),
     ragged: bool = False,
+    is_log: bool | None = None,
 ) -> Table:
     """Read a table in the format that its type or extension shows.
 
     `given_names` are columns that the caller expects: with the usual names, they mark the header. `known_ids` are never
     the header of a list. `allow_space` says whether a space may be found to be the separator. If the rows are `ragged`,
-    text and sheets give one column, with a list of each row's cells.
+    text and sheets give one column, with a list of each row's cells. `is_log` chooses among a workbook's tables.
     """
     if is_frame(source):
         columns = read_frame(source)
@@ -85,7 +87,7 @@ def read_table(
             f"{type(source).__name__}."
         )
     header = None if header is None else checks.flag("header", header)
-    options = _Options(given_names, sep, encoding, header, allow_space, known_ids, ragged)
+    options = _Options(given_names, sep, encoding, header, allow_space, known_ids, ragged, is_log)
     named: Any = source if isinstance(source, list | tuple) else [source]
     origin = os.fspath(named[0]) if len(named) == 1 else "The files"
     files = list_files(named)
@@ -166,7 +168,7 @@ def _read_delimited(path: Path, text: str, options: _Options) -> Table:
 
 
 def _read_workbook(path: Path, file: Any, options: _Options) -> Table:
-    """Read the first sheet that has a header of known names, or else the first, and every sheet like it."""
+    """Read the first of the sheets whose header is most like what is wanted, and every sheet like it."""
     sheets = excel.read_sheets(path, file)
     if not sheets:
         raise DataError(f"{path} has no rows of data.")
@@ -177,21 +179,32 @@ def _read_workbook(path: Path, file: Any, options: _Options) -> Table:
     samples = [take_sample(sheet.cells.to_numpy().tolist()) for sheet in sheets]
     guesses = [options.find_header(sample) for sample in samples]
     tables = [_from_sheet(path, sheet, guess) for sheet, guess in zip(sheets, guesses, strict=True)]
-    first = max(range(len(sheets)), key=lambda number: guesses[number].known_names > 1)
+    given = set(map(normalize_name, options.given_names))
+
+    def likeness(number: int) -> tuple[int, ...]:
+        table = tables[number]
+        found = len(given.intersection(map(normalize_name, table.header or ())))
+        if not options.is_log:  # the names are alternatives, of which a log may have several
+            found = min(found, 1)
+        return found, table.names_both_ids == options.is_log, guesses[number].known_names > 1
+
+    first = max(range(len(sheets)), key=likeness)
     chosen, parts = tables[first], {}
     for sheet, sample, table in zip(sheets, samples, tables, strict=True):
         if table.header is None and table is not chosen:  # a table that outgrew its sheet may go on without a header
             if table.width == chosen.width and are_alike(sample, samples[first][guesses[first].data_start :]):
-                parts[f"sheet {sheet.name!r}"] = replace(table, header=chosen.header)
-        elif _usual_names(table) == _usual_names(chosen) and (
-            match_columns(table, chosen) or match_columns(chosen, table) or table is chosen
-        ):
-            parts[f"sheet {sheet.name!r}"] = table
-    return concat_tables(str(path), parts)
+                parts[sheet.name] = replace(table, header=chosen.header)
+        elif table is chosen or _belong_together(table, chosen):
+            parts[sheet.name] = table
+    whole = concat_tables(str(path), {f"sheet {name!r}": table for name, table in parts.items()})
+    return replace(whole, sheets={sheet.name: sheet.name in parts for sheet in sheets}) if len(sheets) > 1 else whole
 
 
-def _usual_names(table: Table) -> frozenset[str]:
-    return ALL_USUAL_NAMES.intersection(map(plain_name, table.header or ()))
+def _belong_together(table: Table, other: Table) -> bool:
+    """Sheets of one log do even if a column was renamed: that must be an error, and not cost a month's rows."""
+    if table.names_both_ids and other.names_both_ids:
+        return usual_roles(table.header) - {"name"} == usual_roles(other.header) - {"name"}
+    return table.usual_names == other.usual_names and bool(match_columns(table, other) or match_columns(other, table))
 
 
 def _from_sheet(path: Path, sheet: excel.Sheet, guess: HeaderGuess) -> Table:

@@ -9,7 +9,7 @@ from recsys_emb.display import escape_controls
 from recsys_emb.errors import option
 from recsys_emb.markup import Displayed
 
-MAX_LISTED = 20  # of the unused columns, in print
+MAX_LISTED = 20  # of columns or sheets, in print
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +25,7 @@ class DataSummary(Displayed):
     ranges: dict[str, list[Any]] = field(default_factory=dict)
     item_names: str | int | None = None
     unused: list[str | int] = field(default_factory=list)
+    sheets: dict[str, bool] = field(default_factory=dict, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Give the summary as plain values.
@@ -32,7 +33,7 @@ class DataSummary(Displayed):
         Returns:
             `columns` (by role), the column of `item_names`, the `unused` columns, `rows_read`, `rows_kept`, the counts
             by reason of rows `dropped` and of `gaps` in rows that were kept, the `ranges` of the `rating` and the
-            `time`, and `guessed_encoding`.
+            `time`, `guessed_encoding`, and whether each of a workbook's several `sheets` was read.
 
         >>> from recsys_emb import read_interactions
         >>> read_interactions(pd.DataFrame({"user": [1, None], "item": 7})).summary().to_dict()["dropped"]
@@ -58,9 +59,15 @@ class DataSummary(Displayed):
             lines.append("Rating range: {:g} to {:g}".format(*self.ranges["rating"]))
         if "time" in self.ranges:
             lines.append("Time range: {} to {}".format(*self.ranges["time"]))
-        if self.unused:
-            more = f" and {len(self.unused) - MAX_LISTED:,} more" if len(self.unused) > MAX_LISTED else ""
-            lines.append(f"Unused columns: {', '.join(map(_format_column, self.unused[:MAX_LISTED]))}{more}")
+        lists = {
+            "Unused columns": list(map(_format_column, self.unused)),
+            "Sheets": [name for name, is_read in self.sheets.items() if is_read],
+            "Unused sheets": [name for name, is_read in self.sheets.items() if not is_read],
+        }
+        for label, names in lists.items():
+            if names:
+                more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
+                lines.append(f"{label}: {', '.join(names[:MAX_LISTED])}{more}")
         return escape_controls("\n".join(lines))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb.errors import DataError
-from recsys_emb.io.column_names import normalize_name
+from recsys_emb.io.column_names import ALL_USUAL_NAMES, normalize_name, plain_name, usual_roles
 from recsys_emb.io.frames import ColumnReader
 
 Medium: TypeAlias = Literal["text", "sheet", "typed file", "memory"]
@@ -32,6 +32,8 @@ class Table:
     sep: str | None = None
     guessed_encoding: str | None = None
     labels: pd.Index | None = None  # of the rows, where pandas had an index that is more than their positions
+    parts: np.ndarray | None = None  # the number of each row's file or sheet, where there are several
+    sheets: dict[str, bool] = field(default_factory=dict)  # of a workbook with several, whether each was read
     _columns: dict[int, pd.Series] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -65,8 +67,23 @@ class Table:
             needed = None if count is None else int(kept.max(initial=0)) + 1
             return [cells.iloc[kept].reset_index(drop=True) for cells in self.read(positions, needed)]
 
-        labels = None if self.labels is None else self.labels[rows]
-        return replace(self, length=len(rows), read=read, row_name=lambda row: self.row_name(rows[row]), labels=labels)
+        return replace(
+            self,
+            length=len(rows),
+            read=read,
+            row_name=lambda row: self.row_name(rows[row]),
+            labels=None if self.labels is None else self.labels[rows],
+            parts=None if self.parts is None else self.parts[rows],
+        )
+
+    @property
+    def usual_names(self) -> frozenset[str]:
+        return ALL_USUAL_NAMES.intersection(map(plain_name, self.header or ()))
+
+    @property
+    def names_both_ids(self) -> bool:
+        """Whether its header shows it to be a log, and no table of items or of users."""
+        return usual_roles(self.header) >= {"user", "item"}
 
     def with_column(self, name: str, values: pd.Index) -> "Table":
         """The table with one more column at its end, so that no other moves."""
@@ -105,12 +122,16 @@ def concat_tables(origin: str, parts: dict[str, Table]) -> Table:
     if len(tables) == 1:
         return tables[0]
     widest = max(tables, key=lambda table: table.width)
+    widest_name = names[tables.index(widest)]
+    if widest.names_both_ids and all(table.usual_names == widest.usual_names for table in tables):
+        widest = _with_other_names(widest, tables)  # each month of a log may have notes of its own
     places = [match_columns(table, widest) for table in tables]
     if None in places:
         odd = places.index(None)
         raise DataError(
-            f"{origin}: {names[odd]} has {_describe_columns(tables[odd])}, but {names[tables.index(widest)]} has "
-            f"{_describe_columns(widest)}. Name only files with the same columns, as with a pattern such as sales*.csv."
+            f"{origin}: {names[odd]} has {_describe_columns(tables[odd])}, but {widest_name} has "
+            f"{_describe_columns(parts[widest_name])}. Give them the same names, or leave one out: hide a sheet, or "
+            "choose files with a pattern such as sales*.csv."
         )
     starts = [0, *accumulate(map(len, tables))]
 
@@ -138,7 +159,16 @@ def concat_tables(origin: str, parts: dict[str, Table]) -> Table:
         row_name=row_name,
         guessed_encoding=next(filter(None, (table.guessed_encoding for table in tables)), None),
         labels=pd.Index(np.concatenate([table.labels for table in tables])) if has_labels else None,
+        parts=np.repeat(np.arange(len(tables), dtype=np.int32), np.diff(starts)),
     )
+
+
+def _with_other_names(widest: Table, tables: list[Table]) -> Table:
+    header = list(widest.header or ())
+    own = set(map(normalize_name, header))
+    others = {normalize_name(name): name for table in tables for name in table.header or ()}
+    header += [name for key, name in others.items() if key not in own]
+    return replace(widest, header=header, width=len(header))
 
 
 def match_columns(table: Table, widest: Table) -> dict[int, int] | None:

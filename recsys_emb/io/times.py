@@ -14,7 +14,8 @@ from recsys_emb.io.csv import connect_duckdb
 from recsys_emb.io.table import Table
 
 WRITTEN_DATE = (
-    r"((\d{4}|(令和|平成|昭和)(\d+|元))[-/.年] ?\d\d?[-/.月] ?\d\d?日?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}"
+    r"((\d{4}|(令和|平成|昭和|[RHS])(\d\d?|元))[-/.年] ?\d\d?[-/.月] ?\d\d?日?"
+    r"|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}"
     r"|[A-Za-z]{3,9} \d\d?, \d{4}|\d\d?/\d\d?/\d\d)( ?\(.\))?([ T]?(午[前後] ?)?\d\d?[:時].*)?"
 )
 _DTYPE = "datetime64[us]"
@@ -25,11 +26,11 @@ _DATE_ORDERS = {"dmy": ("%d/%m/%y", "%d/%m/%Y"), "mdy": ("%m/%d/%y", "%m/%d/%Y")
 # %Y takes any number, so a year that comes out small was a day or a month.
 _STRPTIME_SQL = "SELECT CASE WHEN year(t) > 999 THEN t END FROM (SELECT try_strptime(cell, ?) AS t FROM cells)"
 _ZONED = r"^(?P<time>.*:[\d.]+)(?P<sign>[+-])(?P<hours>[01][0-9]):?(?P<minutes>[0-5][0-9])$"
-_COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by their number of digits
-_ERAS = {"令和": 2018, "平成": 1988, "昭和": 1925}  # the year before each Japanese era's first
+_COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by length
+_ERAS = {"令和": 2018, "平成": 1988, "昭和": 1925, "R": 2018, "H": 1988, "S": 1925}  # the year before an era
 # Substitutions that turn other spellings of a time into those above.
 _RESPELLINGS: dict[str, Any] = {
-    r"^(令和|平成|昭和)(\d+|元)年": lambda found: f"{_ERAS[found[1]] + int(found[2].replace('元', '1'))}年",
+    r"^(令和|平成|昭和|[RHS])(\d\d?|元)(?=[-/.年])": lambda era: str(_ERAS[era[1]] + int(era[2].replace("元", "1"))),
     r" ?\([月火水木金土日](曜日?)?\) ?|^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? ": " ",
     r"^(\d{4})年 ?(\d+)月 ?(\d+)日 ?": r"\1-\2-\3 ",
     r"(\d+)時(\d+)分(\d+)秒": r"\1:\2:\3",
@@ -50,7 +51,7 @@ class Times(NamedTuple):
     """Parsed times, and the style that the column was found to have, which a shorter column might not show."""
 
     values: pd.Series
-    style: str | None = None  # a format, a date order such as `dmy`, `days` or `seconds`
+    style: str | None = None  # a format, a date order such as `dmy`, `days`, `seconds` or `epoch`
 
 
 def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: str | None = None) -> Times:
@@ -65,7 +66,10 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: 
         with suppress(DataError):
             return parse_times(table, cells, style)
     if time_format is None and _are_numbers(cells):
-        candidates = [_from_numbers(parse_numbers(table, cells, _REMEDY), style)]
+        numbers = parse_numbers(table, cells, _REMEDY)
+        candidates = [_from_numbers(numbers, style)]
+        if style is None:
+            _refuse_other_digits(table, cells, numbers, candidates[0].values)
     else:
         codes, text = factorize_text(cells)
         found = _candidate_times(text) if time_format is None else [Times(_to_time(text, time_format), time_format)]
@@ -80,9 +84,28 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: 
     for other in others:
         differs = (other.values != first.values) & ~wrong
         if differs.any():
-            problem = f"could be day first or month first. Say which with {option('time_format')}, as in %d/%m/%Y."
+            if any(times.style == "ymd" for times in best):
+                doubt, example = "year first, day first or month first", "%y/%m/%d or %d/%m/%y"
+            else:
+                doubt, example = "day first or month first", "%d/%m/%Y"
+            problem = f"could be {doubt}. Say which with {option('time_format')}, as in {example}."
             raise table.bad_cell(cells, differs, problem)
     return Times(first.values) if others else first
+
+
+def _refuse_other_digits(table: Table, cells: pd.Series, numbers: pd.Series, times: pd.Series) -> None:
+    """Dates such as 240304 would pass for seconds of 1970, and those with thousandths or rounded for epochs of 2611."""
+    step = len(numbers) // 1000 + 1
+    sample = numbers.iloc[::step]
+    short = sample[sample.between(1e5, 1e6, "left")].astype(np.int64).astype(str)
+    are_short_dates = short.nunique() > 2 and _to_time(short, "%y%m%d").count() > 0.9 * len(sample)
+    is_far = (sample.between(1.9e13, 2.1e13) | sample.between(1.9e16, 2.1e16)) & (times.iloc[::step].dt.year > 2500)
+    if are_short_dates or is_far.mean() > 0.5:
+        problem = (
+            f"looks like a date written as digits. Describe it with {option('time_format')}, as in %y%m%d or "
+            "%Y%m%d%H%M%S%f. If a spreadsheet has rounded it, export the column again, as text."
+        )
+        raise table.bad_cell(cells, numbers > 0, problem)
 
 
 def look_like_times(cells: pd.Series) -> bool:
@@ -137,11 +160,13 @@ def _from_numbers(numbers: pd.Series, style: str | None) -> Times:
     sample = numbers.iloc[:: len(numbers) // 10_000 + 1]
     sample = sample[sample > 0] if (sample > 0).any() else sample  # a zero is the usual placeholder
     for digits, form in _COMPACT_FORMATS.items():
+        if (digits, style) in ((6, "seconds"), (10, "epoch")):  # a few of those may make dates by chance
+            continue
         if len(f"{sample.median():.0f}") == digits and _compact_dates(sample, digits, form).notna().mean() > 0.5:
             return Times(_compact_dates(numbers, digits, form))
     is_epoch = sample.abs().median() >= _MIN_EPOCH
     if is_epoch:
-        style = None
+        style = "epoch"
     elif style not in ("days", "seconds"):  # as seconds, such days would all fall on one day of 1970
         style = "days" if sample.between(_DAY_1970, _DAY_2100).mean() > 0.9 else "seconds"
     if style == "days":

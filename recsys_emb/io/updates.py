@@ -17,6 +17,7 @@ from recsys_emb.io.event_times import fill_times, find_stray_times
 from recsys_emb.io.interactions import (
     FAR_RATING,
     FAR_TIME,
+    FAR_WEIGHT,
     FileSchema,
     Interactions,
     check_keywords,
@@ -25,7 +26,7 @@ from recsys_emb.io.interactions import (
     read_events,
     with_one_item_to_a_row,
 )
-from recsys_emb.io.ratings import find_off_scale
+from recsys_emb.io.ratings import find_off_scale, find_stray_weights
 from recsys_emb.io.sources import Source
 from recsys_emb.io.summary import find_ranges
 from recsys_emb.io.table import Table
@@ -71,7 +72,7 @@ def _match_ids(rows: Interactions, known: Mapping[str, pd.Index]) -> Interaction
         matched = ids.match_zeros(distinct, known[role], f"The update's {role}s")
         columns[f"{role}_id"] = matched.take(codes)
         if role == "item" and names is not None:
-            names = names.reindex(distinct, fill_value="").set_axis(matched)
+            names = names.reindex(distinct, fill_value="").set_axis(matched)[~matched.duplicated()]
     return Interactions(rows.frame.assign(**columns), rows.summary(), rows.file_schema, names)
 
 
@@ -82,8 +83,12 @@ def _match_values(rows: Interactions, fitted: FittedRows) -> Interactions:
         is_off = find_off_scale(frame["rating"], fitted.ratings)
         frame["rating"] = frame["rating"].mask(is_off)
         gaps[FAR_RATING] += int(is_off.sum())
-    if fitted.amounts is not None and frame["weight"].isna().any():
-        frame["weight"] = np.median(fitted.amounts) if len(fitted.amounts) else 1.0
+    if fitted.amounts is not None:
+        is_stray = find_stray_weights(frame["weight"], fitted.amounts)
+        weights = frame["weight"].mask(is_stray)
+        if weights.isna().any():
+            frame["weight"] = weights.fillna(np.median(fitted.amounts) if len(fitted.amounts) else 1.0)
+        gaps[FAR_WEIGHT] += int(is_stray.sum())
     if fitted.times is not None and "timestamp" in frame:
         is_stray = find_stray_times(frame["timestamp"], fitted.times)
         frame["timestamp"] = fill_times(frame["timestamp"].mask(is_stray), frame["user_id"])

@@ -177,3 +177,31 @@ def test_a_table_that_goes_by_another_column_of_the_log_names_it():
     with pytest.raises(DataError, match=r"goes by 'parent_asin'.*item="):
         Recommender("popular").fit(log, items=items)
     assert set(Recommender("popular").fit(log, item="parent_asin", items=items).catalogue().name) == {"Tea"}
+
+
+@pytest.mark.parametrize(("values", "role"), [([1, 1, 2, 1], "weight"), ([4, 5, 4, 1], "rating")])
+def test_a_japanese_word_for_both_units_and_scores_goes_by_its_cells(values, role):
+    log = pd.DataFrame({"会員番号": [1, 1, 2, 2], "商品コード": list("abab"), "点数": values})
+    assert read_interactions(log).summary().columns == {"user": "会員番号", "item": "商品コード", role: "点数"}
+
+
+@pytest.mark.parametrize("form", ["2024-03-{:02}", "202403{:02}"])
+def test_with_no_header_dates_that_come_first_are_not_the_users(write, form):
+    path = write("".join(f"{form.format(1 + row % 9)},{30 + row % 7},{100 + row % 5}\n" for row in range(20)))
+    with pytest.raises(DataError, match=r"column 0 holds dates.*user="):
+        read_interactions(path)
+    assert read_interactions(path, user=1, item=2).summary().columns == {"user": 1, "item": 2, "time": 0}
+
+
+def test_with_no_header_a_key_with_deleted_rows_is_not_the_user(write):
+    path = write(
+        "".join(f"{500 + 3 * row},{row % 9},{row % 40},{1 + row % 5},{1700000000 + row}\n" for row in range(90))
+    )
+    with pytest.raises(DataError, match="just number the rows"):
+        read_interactions(path)
+    assert read_interactions(path, user=1, item=2).summary().columns == {"user": 1, "item": 2, "rating": 3, "time": 4}
+
+
+def test_a_customer_id_beside_a_unique_one_is_asked_about():
+    with pytest.raises(DataError, match="could each be the user"):
+        read_interactions(pd.DataFrame({"customer_id": [1, 2], "customer_unique_id": [7, 7], "sku": "a"}))

@@ -191,3 +191,43 @@ def test_a_mark_is_a_gap_in_a_table_of_items(write, as_file):
     source = write(items.to_csv(index=False)) if as_file else items
     features = read_side_table(source, "item", read_interactions(LOG).summary(), pd.Index([1, 2])).features()
     assert [dtype.kind for dtype in features.dtypes] == ["f", "f", "M"] and features.isna().sum().tolist() == [1, 1, 1]
+
+
+def test_a_barcode_among_quantities_is_a_gap_in_a_fit_and_in_an_update():
+    log = LOG[["user", "item", "quantity"]]
+    read = read_interactions(log.assign(quantity=log["quantity"].mask(log.index == 5, 4901234567894)))
+    assert read.frame["weight"][5] == 2
+    assert read.summary().gaps == {"weight out of range": 1}
+    model = Recommender("popular").fit(log)
+    model.update(pd.DataFrame({"user": [1], "item": [99], "quantity": [4901234567894]}))
+    assert "weight out of range: 1" in str(model.summary())
+    assert 99 not in model.recommend(0, k=5)["item_id"].tolist()
+
+
+def test_two_slips_of_the_finger_and_a_word_for_not_rated_are_gaps():
+    ratings = LOG["rating"].astype(object).mask(LOG.index < 2, 44).mask(LOG.index == 2, "未評価")
+    summary = read_interactions(LOG.assign(rating=ratings)).summary()
+    assert summary.gaps == {"blank rating": 1, "rating off the scale": 2}
+    assert summary.ranges["rating"] == [1, 5]
+
+
+@pytest.mark.parametrize("form", ["%y%m%d", "%Y%m%d%H%M%S%f"])
+def test_dates_as_digits_that_would_pass_for_epochs_need_their_format(form):
+    log = LOG.assign(date=TIMES.dt.strftime(form).str[:17])
+    with pytest.raises(DataError, match=f"time_format=.*{form}"):
+        read_interactions(log)
+    assert read_interactions(log, time_format=form).frame["timestamp"].tolist() == TIMES.tolist()
+
+
+@pytest.mark.parametrize(
+    ("cell", "time"),
+    [(202403, "2024-03"), (2024030409, "2024-03-04 09:00"), ("R6.03.04", "2024-03-04"), ("H31/4/30", "2019-04-30")],
+)
+def test_months_hours_and_eras(cell, time):
+    assert read_interactions(LOG.assign(date=cell)).frame["timestamp"][0] == pd.Timestamp(time)
+
+
+def test_an_epoch_in_an_update_is_no_date_by_chance():
+    model = Recommender("popular").fit(LOG.assign(date=1_900_000_000 + LOG.index))
+    model.update(LOG[:1].assign(date=1_900_010_100))
+    assert "2030-03-17 20:35:00" in str(model.summary())

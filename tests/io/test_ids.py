@@ -152,3 +152,31 @@ def test_an_index_and_a_first_column_that_could_each_be_the_ids_are_asked_about(
     items = pd.DataFrame({"shelf": [3, 2, 1], "name": [*"abc"]}, pd.RangeIndex(1, 4))
     with pytest.raises(DataError, match=r"its index and column 'shelf' could each hold the IDs.*'item_id'"):
         Recommender("popular").fit(pd.DataFrame({"user": 1, "item": [1, 2, 3]}), items=items)
+
+
+def test_a_month_that_lost_its_zeros_has_the_users_of_the_others(write):
+    paths = [write("user,item\n007,a\n008,b\n", "march.csv"), write("user,item\n7,b\n8,a\n9,a\n", "april.csv")]
+    assert read_interactions(paths).frame["user_id"].tolist() == ["007", "008", "007", "008", "009"]
+
+
+@pytest.mark.parametrize("spelled", [["00001", *map(str, range(2, 21))], [f"{user:08}" for user in range(1, 21)]])
+def test_an_update_that_is_mostly_padded_in_another_way_has_no_new_users(spelled):
+    users = [f"{user:05}" for user in range(1, 21)]
+    model = Recommender("popular").fit(pd.DataFrame({"user": users, "item": "a"}))
+    model.update(pd.DataFrame({"user": spelled, "item": "b"}))
+    assert model.recommend(users).empty
+
+
+def test_zeros_that_an_export_guards_with_a_formula(write):
+    assert read_interactions(write('user,item\n="007",a\n="042",b\n')).frame["user_id"].tolist() == ["007", "042"]
+
+
+@pytest.mark.parametrize("members", [[1, 2, 3], ["C1", "C2", "C3"]])
+def test_guests_are_not_one_customer(members):
+    read = read_interactions(pd.DataFrame({"会員番号": [*members, "非会員", "非会員"], "商品コード": "a"}))
+    assert read.frame["user_id"].astype(str).tolist() == list(map(str, members))
+
+
+def test_ids_with_a_point_that_a_float_has_rounded_are_refused():
+    with pytest.raises(DataError, match="rounded"):
+        read_interactions(pd.DataFrame({"user": [1234567890.1700123456, 1234567891.1700123457], "item": "a"}))

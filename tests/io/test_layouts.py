@@ -135,3 +135,19 @@ def test_totals_of_a_pivot_table_are_no_user_and_no_item(write, name):
     pivot = RATINGS.pivot_table("rating", "user_id", "item_id", "sum", margins=True, margins_name=name)
     assert contents(pivot, layout="wide") == contents(WIDE, layout="wide")
     assert contents(write(pivot.to_csv()), layout="wide") == contents(WIDE, layout="wide")
+
+
+def test_a_pivot_table_may_name_its_values_above_its_items(write):
+    coded = RATINGS.assign(item_id=RATINGS["item_id"].map(ITEMS.index) + 50)
+    pivot = coded.pivot_table(["rating"], "user_id", "item_id")
+    expected = coded.sort_values(["user_id", "item_id"]).to_numpy(object).tolist()
+    from_excel = "合計 / 評価,列ラベル,,,,,\n" + pivot["rating"].rename_axis("行ラベル").to_csv()
+    assert contents(write(from_excel), layout="wide") == expected
+    assert contents(write(pivot.to_csv()), layout="wide") == expected
+    assert contents(pivot, layout="wide") == expected
+
+
+def test_one_blank_does_not_make_events_of_a_matrix_of_zeros():
+    zeros = WIDE.fillna(0)
+    zeros.iloc[0, np.flatnonzero(WIDE.iloc[0].isna())[0]] = np.nan
+    assert contents(zeros, layout="wide") == contents(WIDE, layout="wide")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import xlsxwriter
 
-from recsys_emb import DataError, read_interactions
+from recsys_emb import DataError, Recommender, read_interactions
 
 HEADER = ["user", "item"]
 
@@ -93,3 +93,29 @@ def test_a_long_id_must_be_text(workbook):
 def test_baskets_on_several_sheets(workbook):
     path = workbook(A=[["tea"], ["tea", "pot", "cup"]], B=[["pot", "cup"]])
     assert contents(path, layout="baskets") == [[0, "tea"], [1, "tea"], [1, "pot"], [1, "cup"], [2, "pot"], [2, "cup"]]
+
+
+def test_sheets_of_a_log_may_differ_in_their_notes(workbook):
+    path = workbook(
+        March=[[*HEADER, "備考"], [1, 2, "x"]],
+        Items=[["item", "name"], [2, "Tea"]],
+        April=[[*HEADER, "メモ"], [3, 4, "y"]],
+    )
+    assert contents(path) == [[1, 2], [3, 4]]
+    assert "Sheets: March, April\nUnused sheets: Items" in str(read_interactions(path).summary())
+
+
+def test_a_column_renamed_on_one_sheet_costs_no_rows_in_silence(workbook):
+    path = workbook(March=[[*HEADER, "数量"], [1, 2, 1]], April=[[*HEADER, "個数"], [3, 4, 2]])
+    with pytest.raises(DataError, match=r"sheet 'April' has the columns .*'個数', but sheet 'March'"):
+        read_interactions(path)
+
+
+def test_one_workbook_gives_the_log_and_the_table_of_items(workbook):
+    path = workbook(
+        Members=[["会員番号", "名前"], [1, "Ann"]],
+        Items=[["商品コード", "商品名"], [7, "Tea"], [8, "Pot"]],
+        Sales=[["会員番号", "商品コード"], [1, 7], [2, 7], [2, 8]],
+    )
+    assert contents(path) == [[1, 7], [2, 7], [2, 8]]
+    assert Recommender("popular").fit(path, items=path).recommend(1)["name"].tolist() == ["Pot"]
