@@ -81,8 +81,8 @@ def is_rare(wrong: pd.Series) -> bool:
 
 def parse_ids(table: Table, cells: pd.Series, known: pd.Index | None = None) -> pd.Series:
     """Parse cells, none of them missing, as IDs: int64 or text. They take the leading zeros of any `known` ones."""
-    if ids.is_integer(cells) and (known is None or ids.is_integer(known)):
-        return cells
+    if pd.api.types.is_signed_integer_dtype(cells) and (known is None or ids.is_integer(known)):
+        return cells.astype(np.int64)
     try:
         codes, distinct = ids.factorize(cells)
     except DataError as error:
