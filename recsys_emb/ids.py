@@ -100,7 +100,7 @@ def normalize(ids: pd.Index) -> pd.Index:
 
 
 def match_zeros(ids: pd.Index, known: pd.Index, origin: str = "") -> pd.Index:
-    """A column's distinct IDs, with the leading zeros of the `known` ones where one side has lost all of its own.
+    """A column's distinct IDs, with the leading zeros of the `known` ones where either side has lost or changed them.
 
     >>> match_zeros(pd.Index([7, 42]), pd.Index(["007", "100"])).tolist()
     ['007', '042']
@@ -121,7 +121,7 @@ def match_zeros(ids: pd.Index, known: pd.Index, origin: str = "") -> pd.Index:
     stripped = _without_zeros(known_padded)
     has_lost_zeros = (ids.isin(stripped) & ~ids.isin(known)).any()
     if (width := _one_width(known)) and (has_lost_zeros or len(known_padded) >= _MIN_PADDED):
-        return ids.where(~ids.str.fullmatch("[0-9]+"), ids.str.zfill(width))
+        return _zero_pad(ids, width)
     if not has_lost_zeros:
         return ids
     ambiguous = ids[ids.isin(stripped[stripped.duplicated() | stripped.isin(known)])]
@@ -136,10 +136,10 @@ def match_zeros(ids: pd.Index, known: pd.Index, origin: str = "") -> pd.Index:
 
 
 def _to_known_width(ids: pd.Index, padded: pd.Index, known: pd.Index) -> pd.Index:
-    """Pad IDs like the `known` ones if most are found only so, as when a row was typed in later or a system changed."""
+    """Pad IDs to the width of the `known` ones, if that matches more of them than their own zeros did."""
     if not (width := _one_width(known)):
         return ids
-    matched = ids.where(~ids.str.fullmatch("[0-9]+"), _without_zeros(ids).str.zfill(width))
+    matched = _zero_pad(ids, width)
     gained = (matched.isin(known) & ~ids.isin(known)).sum()
     return matched if gained > max(2, padded.isin(known).sum()) else ids
 
@@ -168,6 +168,10 @@ def _padded(ids: pd.Index) -> pd.Index:
 
 def _without_zeros(text: pd.Index) -> pd.Index:
     return text.str.replace(r"^0+([0-9]+)$", r"\1", regex=True)
+
+
+def _zero_pad(text: pd.Index, width: int) -> pd.Index:
+    return text.where(~text.str.fullmatch("[0-9]+"), _without_zeros(text).str.zfill(width))
 
 
 def _one_width(text: pd.Index) -> int | None:

@@ -25,6 +25,7 @@ _MARKS = (
 )
 GAP_MARKS = [*NULLS, *{spelling for mark in _MARKS for spelling in (mark, mark.upper(), mark.title())}]
 _GUESTS = ("guest", "Guest", "GUEST", "anonymous", "Anonymous", "ゲスト", "非会員")  # many people, and so no ID
+_ID_MARKS = [*GAP_MARKS, *_GUESTS]
 # How a spreadsheet saves a long integer, and how pandas saves one that a float cannot hold.
 _ROUNDED = r"-?(\d([.,]\d+)?[eE]\+\d\d?|9\d{15}\.0)"
 _WITH_POINT = r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"  # 1,234.5
@@ -55,7 +56,7 @@ def is_gap(cells: pd.Series) -> pd.Series:
 
 
 def may_be_missing_id(cells: pd.Series) -> pd.Series:
-    return is_blank(cells, [*GAP_MARKS, *_GUESTS])
+    return is_blank(cells, _ID_MARKS)
 
 
 def is_missing_id(cells: pd.Series, known: pd.Index | None = None) -> pd.Series:
@@ -66,7 +67,7 @@ def is_missing_id(cells: pd.Series, known: pd.Index | None = None) -> pd.Series:
     others = ids.normalize(pd.Index(cells[~gaps].astype(str).unique()))
     shows_integers = len(others) > 2 or (known is not None and ids.is_integer(known))
     if shows_integers and others.str.fullmatch(r"-?\d+").all():
-        marks = [*GAP_MARKS, *_GUESTS]
+        marks = _ID_MARKS
     elif others.str.contains(r"[\d@]").all():
         marks = [*NULLS, *_GUESTS]
     else:
@@ -83,12 +84,13 @@ def parse_ids(table: Table, cells: pd.Series, known: pd.Index | None = None) -> 
     """Parse cells, none of them missing, as IDs: int64 or text. They take the leading zeros of any `known` ones."""
     if pd.api.types.is_signed_integer_dtype(cells) and (known is None or ids.is_integer(known)):
         return cells.astype(np.int64)
+    origin = f"{table.origin}, {table.label(cells.name)}"
     try:
         codes, distinct = ids.factorize(cells)
     except DataError as error:
-        raise DataError(f"{table.origin}, {table.label(cells.name)}: {error}") from None
+        raise DataError(f"{origin}: {error}") from None
     _check_ids(table, cells, codes, distinct)
-    distinct, origin = ids.normalize(distinct), f"{table.origin}, {table.label(cells.name)}"
+    distinct = ids.normalize(distinct)
     if table.parts is not None:
         codes, distinct = ids.match_zeros_across(table.parts[cells.index], codes, distinct, origin)
     if known is not None:
@@ -132,14 +134,16 @@ def infer_plain_numbers(cells: pd.Series) -> pd.Series:
     if not any(pd.api.types.is_scalar(cell) and re.fullmatch(NUMBER, str(cell).strip()) for cell in sample):
         return cells
     text = text.astype(str).str.strip()
-    gaps = is_gap(text)
-    numbers = pd.to_numeric(text.mask(gaps), errors="coerce")
-    strays = numbers.isna() & ~gaps
     if text.str.fullmatch(CODE).any():
         return cells
-    if (is_rare(strays) and (numbers % 1 > 0).any()) if strays.any() else gaps.any():
-        return pd.to_numeric(cells.mask(is_gap(cells)), errors="coerce").astype(np.float64)
-    return cells
+    gaps = is_gap(text)
+    numbers = pd.to_numeric(text.mask(gaps), errors="coerce")
+    words = numbers.isna() & ~gaps
+    if words.any() and not (is_rare(words) and (numbers % 1 > 0).any()):
+        return cells
+    if not words.any() and not gaps.any():
+        return cells
+    return pd.to_numeric(cells.mask(is_gap(cells)), errors="coerce").astype(np.float64)
 
 
 def parse_numbers(table: Table, cells: pd.Series, remedy: str) -> pd.Series:

@@ -17,16 +17,8 @@ PEOPLE = (
     *("ユーザー", "ユーザ", "顧客", "会員", "利用者", "お客様", "得意先", "購入者"),
 )
 _OTHER_PEOPLE = (
-    "household",
-    "account",
-    "buyer",
-    "cust",
-    "player",
-    "listener",
-    "subscriber",
-    "person",
-    "世帯",
-    "取引先",
+    *("household", "account", "buyer", "cust", "player", "listener", "subscriber", "person"),
+    *("世帯", "取引先"),
 )
 _THINGS = (
     *("item", "product", "movie", "film", "book", "article", "song", "track", "game", "anime", "video"),
@@ -100,21 +92,8 @@ OTHER_MEANINGS = {
     *("average", "avg", "mean", "predicted", "stock", "inventory", "return", "returned", "refund", "refunded"),
     *("cancel", "cancelled", "canceled", "birth", "birthday", "dob", "release", "released", "signup", "registered"),
     *("registration", "first", "updated", "modified", "exported", "loaded", "expiry", "expires", "ship", "shipped"),
-    *(
-        "shipping",
-        "delivery",
-        "delivered",
-        "平均",
-        "在庫",
-        "返品",
-        "生年",
-        "誕生",
-        "発売",
-        "登録",
-        "更新",
-        "出荷",
-        "配送",
-    ),
+    *("shipping", "delivery", "delivered"),
+    *("平均", "在庫", "返品", "生年", "誕生", "発売", "登録", "更新", "出荷", "配送"),
 }
 CODE_WORDS = {
     *(*_CODES, *_OTHER_CODES, *_BARCODES, "barcode", "jan", "ean", "upc", "uid", "iid", "num", "zip", "postcode"),
@@ -122,23 +101,8 @@ CODE_WORDS = {
 }
 MONEY_WORDS = {
     *("price", "cost", "sales", "revenue", "total", "subtotal", "amount", "discount", "disc", "tax", "fee", "profit"),
-    *(
-        "margin",
-        "usd",
-        "eur",
-        "jpy",
-        "yen",
-        "単価",
-        "価格",
-        "金額",
-        "売上",
-        "原価",
-        "割引",
-        "値引",
-        "税",
-        "合計",
-        "小計",
-    ),
+    *("margin", "usd", "eur", "jpy", "yen"),
+    *("単価", "価格", "金額", "売上", "原価", "割引", "値引", "税", "合計", "小計"),
 }
 # Words of numbers that say where or when an event took place, and so nothing of how much the item pleased.
 CONTEXT_WORDS = {

@@ -19,12 +19,11 @@ Column = str | int | None  # a name, a position, False for none, or None to have
 ROLE_COLUMNS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
 MAX_INSPECTED = 30  # of the columns whose names say nothing, the first so many are looked into
 _NOT_FEEDBACK = names.CODE_WORDS | names.MONEY_WORDS | names.CONTEXT_WORDS | names.OTHER_MEANINGS
-_MIN_LISTS = 10  # so many rows, each of another user, are not a log
 
 
 def find_id_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]:
     """The position of each role that is `given`, and those of the user and the item, which are required."""
-    found = {role: locate(table, role, column) for role, column in given.items() if is_given(column)}
+    found = {role: _locate(table, role, column) for role, column in given.items() if is_given(column)}
     for role, position in found.items():
         if others := [other for other in found if other != role and found[other] == position]:
             raise SettingError(f"The {table.label(position)} cannot be both the {role} and the {others[0]}.")
@@ -112,7 +111,7 @@ def is_given(column: Column) -> bool:
     return column is not None and column is not False
 
 
-def locate(table: Table, role: str, column: Column) -> int:
+def _locate(table: Table, role: str, column: Column) -> int:
     if isinstance(column, bool) or not isinstance(column, str | Integral):
         raise SettingError(f"{role} must be a column's name, its position from 0, or False, not {column!r}.")
     if isinstance(column, str):
@@ -217,20 +216,15 @@ def _ask_about_numbers(contents: Contents, taken: Collection[int]) -> None:
 
 def _refuse_lists_in_cells(contents: Contents) -> None:
     """One row for each user, with cells such as `tea|pot` or `3 7 9`, is a file of lists."""
-    table, user, item = contents.table, contents.id_columns["user"], contents.id_columns["item"]
-    cells = contents.sample(item)
-    if (
-        len(table) < _MIN_LISTS
-        or cells.dtype.kind != "O"
-        or cells.astype(str).str.contains(r"[|;,]|\d \d").mean() < 0.5
-    ):
+    cells = contents.sample(contents.id_columns["item"])
+    if cells.dtype.kind != "O" or cells.empty:
         return
-    if contents.count_distinct(user) == len(table):
-        raise table.bad_cell(
-            cells,
-            cells.astype(str).str.contains(r"[|;,]|\d \d"),
-            f"looks like a list of items. {LAYOUT_REMEDY} If it is one item, name its column with {option('item')}.",
+    is_list = cells.astype(str).str.contains(r"[|;,]|\d \d")
+    if is_list.mean() >= 0.5 and contents.has_one_row_per_user():
+        problem = (
+            f"looks like a list of items. {LAYOUT_REMEDY} If it is one item, name its column with {option('item')}."
         )
+        raise contents.table.bad_cell(cells, is_list, problem)
 
 
 def _unused(table: Table, taken: Collection[int]) -> Iterator[tuple[int, str]]:

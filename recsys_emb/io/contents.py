@@ -9,11 +9,12 @@ import pandas as pd
 
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.cells import NUMBER, factorize_text, is_blank, is_gap, with_minus_signs
-from recsys_emb.io.ratings import parse_opinions
+from recsys_emb.io.feedback import parse_opinions
 from recsys_emb.io.table import Table
 from recsys_emb.io.times import look_like_times
 
 _MIN_REPEATS = 3  # rows whose user or item came before; fewer show nothing
+_MIN_USERS = 10  # so many rows, each of another user, are not a log
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class Contents:
 
     def count_distinct(self, position: int) -> int:
         return int(_codes(self.table.column(position)).max(initial=-1)) + 1
+
+    def has_one_row_per_user(self) -> bool:
+        """Whether no user recurs, as in a file of lists or a wide matrix."""
+        return len(self.table) >= _MIN_USERS and self.count_distinct(self.id_columns["user"]) == len(self.table)
 
     def rises_within_users(self, position: int) -> bool:
         """Whether each user's numbers never fall, as steps and the numbers of rows or orders do not."""

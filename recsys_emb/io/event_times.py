@@ -15,7 +15,7 @@ _CLOCK = (
 # In a log of our time, placeholders such as 1970-01-01 and 9999-12-31 fall outside these.
 _EARLIEST, _LATEST = np.datetime64("1971", "us"), np.datetime64("2099", "us")
 _DAY = 86_400_000_000  # microseconds
-# The least pause beyond which a few times are strays. An early one does little harm, so it must be far out.
+# The least pause beyond which a few times are outliers. An early one does little harm, so it must be far out.
 _MIN_PAUSE_AFTER, _MIN_PAUSE_BEFORE = 7 * _DAY, 5 * 365 * _DAY
 _MIN_TIMES = 20  # fewer show no pace
 
@@ -57,7 +57,7 @@ def _parse_clocks(cells: pd.Series) -> pd.Series:
     return pd.Series(spans.to_numpy("timedelta64[us]")[codes], cells.dropna().index).reindex(cells.index)
 
 
-def find_stray_times(times: pd.Series, fitted: np.ndarray | None = None) -> pd.Series:
+def find_time_outliers(times: pd.Series, fitted: np.ndarray | None = None) -> pd.Series:
     """Which times cannot be right: placeholders, and a few that a long pause parts from all the others.
 
     Ages and splits are measured from the latest time, so one in the future would make all the rest old. `fitted` are
@@ -78,7 +78,7 @@ def find_stray_times(times: pd.Series, fitted: np.ndarray | None = None) -> pd.S
 
 
 def _last_before_pause(times: np.ndarray, most: int, min_pause: int) -> int:
-    """The last time before a pause that is long for the log's pace and has at `most` so many after it, or of all."""
+    """The last time before an unusually long pause with at most `most` times after it. With none, the last of all."""
     count = min(len(times), max(_MIN_TIMES, len(times) // 10) + most)
     latest = np.sort(np.partition(times, -count)[-count:])
     bulk, tail = latest[:-most], latest[-most - 1 :]

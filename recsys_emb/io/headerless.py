@@ -8,13 +8,12 @@ import pandas as pd
 from recsys_emb.errors import DataError, option
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.contents import Contents
+from recsys_emb.io.feedback import MAX_LEVELS, look_like_amounts
 from recsys_emb.io.header import MIN_ROWS, is_first_row_header
 from recsys_emb.io.layouts import LAYOUT_REMEDY
-from recsys_emb.io.ratings import MAX_LEVELS, look_like_amounts
 from recsys_emb.io.table import Table
 
 _MAX_COLUMNS = 12  # that are looked at
-_MIN_LISTS = 10  # so many rows, each of another user, are not a log
 _LARGE = 1e4  # numbers that are all above this are no ratings or counts
 
 
@@ -63,7 +62,7 @@ def _fourth_column(contents: Contents, is_feedback: bool) -> dict[str, int]:
 def _refuse_other_layouts(contents: Contents) -> None:
     """A table with no times that has many columns, or a new user in every row, is seldom a log."""
     table = contents.table
-    has_new_users = len(table) >= _MIN_LISTS and contents.count_distinct(0) == len(table)
+    has_new_users = contents.has_one_row_per_user()
     if table.width > 4 or (table.width > 2 and has_new_users and table.is_text):
         doubt = "could be the user, or just number the rows" if has_new_users else "may not be the user"
         raise DataError(
@@ -77,7 +76,7 @@ def check_first_columns(contents: Contents, given: Mapping[str, object]) -> None
     for role, position in contents.id_columns.items():
         if given[role] is None and _holds_dates(contents, position):
             doubt = f"column {position} holds dates, which are no {role}s"
-        elif given[role] is None and position == 0 and _numbers_rows(contents):
+        elif given[role] is None and position == 0 and _starts_with_row_numbers(contents):
             doubt = "column 0 could be the user, or just number the rows"
         else:
             continue
@@ -88,13 +87,14 @@ def check_first_columns(contents: Contents, given: Mapping[str, object]) -> None
 
 
 def _holds_dates(contents: Contents, position: int) -> bool:
-    """Whether a column has times that cannot be IDs, as epochs and a spreadsheet's days can."""
-    are_numbers = contents.holds_numbers(position) and not 1.9e7 < contents.numbers(position).median() < 2.1e7
-    return not are_numbers and contents.holds_times(position)
+    """Whether a column has dates that are written out, or as in 20240304. Other numbers may well be IDs."""
+    if not contents.holds_times(position):
+        return False
+    return not contents.holds_numbers(position) or 1.9e7 < contents.numbers(position).median() < 2.1e7
 
 
-def _numbers_rows(contents: Contents) -> bool:
-    """Whether the first column rises one by one or, where rows were deleted, rises before two more of IDs."""
+def _starts_with_row_numbers(contents: Contents) -> bool:
+    """Whether the first column is an auto-increment key. It may skip numbers only if the third column has IDs too."""
     table = contents.table
     if not table.is_text or table.width < 3 or len(table) < MIN_ROWS or contents.count_distinct(0) < len(table):
         return False

@@ -18,22 +18,23 @@ from recsys_emb.io.cells import NULLS, is_blank, is_gap, is_missing_id, may_be_m
 from recsys_emb.io.columns import ROLE_COLUMNS, Column, find_id_columns, find_item_names, find_other_columns
 from recsys_emb.io.contents import Contents
 from recsys_emb.io.csv import RaggedRowsError
-from recsys_emb.io.event_times import fill_times, find_clock_column, find_stray_times, parse_event_times
-from recsys_emb.io.headerless import warn_of_missed_header
-from recsys_emb.io.limits import MAX_NUMBER
-from recsys_emb.io.ratings import (
-    find_stray_ratings,
-    find_stray_weights,
+from recsys_emb.io.event_times import fill_times, find_clock_column, find_time_outliers, parse_event_times
+from recsys_emb.io.feedback import (
+    find_rating_outliers,
     find_unrated,
+    find_weight_outliers,
     look_like_amounts,
     parse_opinions,
 )
+from recsys_emb.io.headerless import warn_of_missed_header
+from recsys_emb.io.limits import MAX_NUMBER
 from recsys_emb.io.sources import Source, read_table
 from recsys_emb.io.summary import DataSummary, find_ranges, format_counts
 from recsys_emb.io.table import Table
 from recsys_emb.markup import for_a_notebook
 
-FAR_RATING, FAR_WEIGHT, FAR_TIME = "rating off the scale", "weight out of range", "time out of range"  # of gaps
+# Reasons for gaps, as the summary gives them.
+RATING_OUTLIER, WEIGHT_OUTLIER, TIME_OUTLIER = "rating off the scale", "weight out of range", "time out of range"
 
 
 class ReadOptions(TypedDict, total=False):
@@ -266,15 +267,15 @@ def parse_table(
     if "rating" in places:
         columns["rating"], schema = _read_ratings(table, cells("rating"), schema, gaps)
     if "weight" in places:
-        is_stray = find_stray_weights(rows["weight"])
-        gaps |= {"blank weight": int(rows["weight"].isna().sum()), FAR_WEIGHT: int(is_stray.sum())}
-        weights = rows["weight"].mask(is_stray)
+        is_outlier = find_weight_outliers(rows["weight"])
+        gaps |= {"blank weight": int(rows["weight"].isna().sum()), WEIGHT_OUTLIER: int(is_outlier.sum())}
+        weights = rows["weight"].mask(is_outlier)
         columns["weight"] = weights.fillna(weights.median()) if weights.count() < len(weights) else weights
     if "time" in places:
         times, style = parse_event_times(table, cells("time"), time_format, schema.time_style)
-        is_stray = find_stray_times(times)
-        gaps |= {"blank or unreadable time": int(times.isna().sum()), FAR_TIME: int(is_stray.sum())}
-        columns["timestamp"] = fill_times(times.mask(is_stray), columns["user_id"])
+        is_outlier = find_time_outliers(times)
+        gaps |= {"blank or unreadable time": int(times.isna().sum()), TIME_OUTLIER: int(is_outlier.sum())}
+        columns["timestamp"] = fill_times(times.mask(is_outlier), columns["user_id"])
         schema = replace(schema, time_style=style)
     frame = pd.DataFrame(columns, copy=False)
     if table.header is None and table.is_text and schema.given["header"] is None:
@@ -306,9 +307,11 @@ def _read_ratings(
     """The ratings, with NaN where there is none, and the schema with the mark for that. This counts the `gaps`."""
     ratings, unrated = _parse_feedback(table, "rating", cells), schema.given.get("unrated")
     gaps["blank rating"] = int(ratings.isna().sum())
-    is_stray = find_stray_ratings(ratings if unrated is None or unrated is False else ratings.mask(ratings == unrated))
-    gaps[FAR_RATING] = int(is_stray.sum())
-    ratings = ratings.mask(is_stray)
+    is_outlier = find_rating_outliers(
+        ratings if unrated is None or unrated is False else ratings.mask(ratings == unrated)
+    )
+    gaps[RATING_OUTLIER] = int(is_outlier.sum())
+    ratings = ratings.mask(is_outlier)
     unrated = find_unrated(ratings) if unrated is None else unrated
     if unrated is None or unrated is False:
         return ratings, schema

@@ -11,8 +11,8 @@ from recsys_emb import ids
 from recsys_emb.errors import DataError, option
 from recsys_emb.io.cells import is_blank, is_gap, parse_numbers
 from recsys_emb.io.column_names import ALL_USUAL_NAMES, USUAL_NAMES, plain_name
+from recsys_emb.io.feedback import find_rating_outliers, find_unrated, parse_opinions
 from recsys_emb.io.frames import reader_of
-from recsys_emb.io.ratings import find_stray_ratings, find_unrated, parse_opinions
 from recsys_emb.io.table import Medium, Table
 
 LAYOUTS = ("rows", "baskets", "lists", "wide")
@@ -188,7 +188,7 @@ def _filled_cells(matrix: np.ndarray, unrated: float | None) -> tuple[pd.Series,
         is_filled &= matrix != unrated
     elif unrated is None and is_filled.mean() > 0.5:
         values = pd.Series(matrix[is_filled])
-        is_empty = find_stray_ratings(values) & values.duplicated(keep=False)
+        is_empty = find_rating_outliers(values) & values.duplicated(keep=False)
         if not is_empty.any():
             is_empty = values == (0 if values.min() >= 0 else find_unrated(values))
         if is_empty.sum() > (~is_filled).sum():

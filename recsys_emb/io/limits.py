@@ -13,7 +13,7 @@ MAX_FILE_BYTES = 8 * 10**9  # unpacked
 MAX_COMPRESSION_RATIO = 200  # real tables pack by 3 to 30
 ANY_RATIO_BYTES = 2**26  # up to this unpacked size, any compression ratio is accepted
 MAX_COLUMNS = 16_384  # of any table, as of a spreadsheet
-COPIES = 3  # of a file, that reading holds at once
+_FILE_COPIES = 3  # of a file, that reading holds at once
 SHEET_CELLS = 50_000_000  # of a sheet that is read, from A1 to the farthest that is filled
 SHEET_ROWS = 1_048_575  # of a sheet that is written, below its header
 MAX_SHEET_CELL = 32_767  # characters
@@ -51,6 +51,6 @@ def read_within_limits(origin: object, blocks: Iterable[bytes]) -> bytes:
         for block in blocks:
             copy.write(block)
             check_size(origin, copy.tell())
-        check_memory(origin, COPIES * copy.tell())
+        check_memory(origin, _FILE_COPIES * copy.tell())
         copy.seek(0)
         return copy.read()

@@ -186,7 +186,7 @@ def _read_workbook(path: Path, file: Any, options: _Options) -> Table:
         found = len(given.intersection(map(normalize_name, table.header or ())))
         if not options.is_log:  # the names are alternatives, of which a log may have several
             found = min(found, 1)
-        return found, table.names_both_ids == options.is_log, guesses[number].known_names > 1
+        return found, table.has_user_and_item == options.is_log, guesses[number].known_names > 1
 
     first = max(range(len(sheets)), key=likeness)
     chosen, parts = tables[first], {}
@@ -201,8 +201,11 @@ def _read_workbook(path: Path, file: Any, options: _Options) -> Table:
 
 
 def _belong_together(table: Table, other: Table) -> bool:
-    """Sheets of one log do even if a column was renamed: that must be an error, and not cost a month's rows."""
-    if table.names_both_ids and other.names_both_ids:
+    """Whether two sheets are parts of one table.
+
+    Logs go by their roles and not their names, so that a renamed column is an error and no sheet is lost in silence.
+    """
+    if table.has_user_and_item and other.has_user_and_item:
         return usual_roles(table.header) - {"name"} == usual_roles(other.header) - {"name"}
     return table.usual_names == other.usual_names and bool(match_columns(table, other) or match_columns(other, table))
 
@@ -212,7 +215,8 @@ def _from_sheet(path: Path, sheet: excel.Sheet, guess: HeaderGuess) -> Table:
     table = _from_text(cells, guess, str(path), "sheet", lambda row: f"row {cells.index[row]}")
 
     def read(positions: Sequence[int], count: int | None) -> list[pd.Series]:
-        for position in sheet.uncomputed.keys() & positions if count is None else ():
+        if count is None and (uncomputed := sheet.uncomputed.keys() & positions):
+            position = min(uncomputed)
             raise DataError(
                 f"{path}, sheet {sheet.name!r}, row {sheet.uncomputed[position]}, {table.label(position)}: the formula "
                 "has no stored value. Open the file in a spreadsheet program and save it, or write values instead."

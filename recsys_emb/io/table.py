@@ -1,6 +1,5 @@
 """A table as the readers see it, whatever it came from: a header, and columns that are read when they are asked for."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -81,7 +80,7 @@ class Table:
         return ALL_USUAL_NAMES.intersection(map(plain_name, self.header or ()))
 
     @property
-    def names_both_ids(self) -> bool:
+    def has_user_and_item(self) -> bool:
         """Whether its header shows it to be a log, and no table of items or of users."""
         return usual_roles(self.header) >= {"user", "item"}
 
@@ -123,7 +122,7 @@ def concat_tables(origin: str, parts: dict[str, Table]) -> Table:
         return tables[0]
     widest = max(tables, key=lambda table: table.width)
     widest_name = names[tables.index(widest)]
-    if widest.names_both_ids and all(table.usual_names == widest.usual_names for table in tables):
+    if widest.has_user_and_item and all(table.usual_names == widest.usual_names for table in tables):
         widest = _with_other_names(widest, tables)  # each month of a log may have notes of its own
     places = [match_columns(table, widest) for table in tables]
     if None in places:
@@ -134,6 +133,7 @@ def concat_tables(origin: str, parts: dict[str, Table]) -> Table:
             "choose files with a pattern such as sales*.csv."
         )
     starts = [0, *accumulate(map(len, tables))]
+    part_of_row = np.repeat(np.arange(len(tables), dtype=np.int32), np.diff(starts))
 
     def read(positions: Sequence[int], count: int | None) -> list[pd.Series]:
         pieces: dict[int, list[pd.Series]] = {position: [] for position in positions}
@@ -145,7 +145,7 @@ def concat_tables(origin: str, parts: dict[str, Table]) -> Table:
         return [_concat_cells(pieces[position], min(starts[-1], count or starts[-1])) for position in positions]
 
     def row_name(row: int) -> str:
-        part = bisect_right(starts, row) - 1
+        part = part_of_row[row]
         return f"{names[part]}, {tables[part].row_name(row - starts[part])}"
 
     is_text = all(table.is_text for table in tables)
@@ -159,7 +159,7 @@ def concat_tables(origin: str, parts: dict[str, Table]) -> Table:
         row_name=row_name,
         guessed_encoding=next(filter(None, (table.guessed_encoding for table in tables)), None),
         labels=pd.Index(np.concatenate([table.labels for table in tables])) if has_labels else None,
-        parts=np.repeat(np.arange(len(tables), dtype=np.int32), np.diff(starts)),
+        parts=part_of_row,
     )
 
 

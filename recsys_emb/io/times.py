@@ -69,7 +69,7 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: 
         numbers = parse_numbers(table, cells, _REMEDY)
         candidates = [_from_numbers(numbers, style)]
         if style is None:
-            _refuse_other_digits(table, cells, numbers, candidates[0].values)
+            _refuse_misread_dates(table, cells, numbers, candidates[0].values)
     else:
         codes, text = factorize_text(cells)
         found = _candidate_times(text) if time_format is None else [Times(_to_time(text, time_format), time_format)]
@@ -93,8 +93,8 @@ def parse_times(table: Table, cells: pd.Series, time_format: str | None, style: 
     return Times(first.values) if others else first
 
 
-def _refuse_other_digits(table: Table, cells: pd.Series, numbers: pd.Series, times: pd.Series) -> None:
-    """Dates such as 240304 would pass for seconds of 1970, and those with thousandths or rounded for epochs of 2611."""
+def _refuse_misread_dates(table: Table, cells: pd.Series, numbers: pd.Series, times: pd.Series) -> None:
+    """Refuse dates that would pass for epochs: 240304 in 1970, and 20240304100000000 or 2.02403E+13 in 2611."""
     step = len(numbers) // 1000 + 1
     sample = numbers.iloc[::step]
     short = sample[sample.between(1e5, 1e6, "left")].astype(np.int64).astype(str)
@@ -159,11 +159,11 @@ def _from_numbers(numbers: pd.Series, style: str | None) -> Times:
     """Parse dates such as 20240304, a spreadsheet's days, or an epoch, whichever most of the numbers are."""
     sample = numbers.iloc[:: len(numbers) // 10_000 + 1]
     sample = sample[sample > 0] if (sample > 0).any() else sample  # a zero is the usual placeholder
-    for digits, form in _COMPACT_FORMATS.items():
-        if (digits, style) in ((6, "seconds"), (10, "epoch")):  # a few of those may make dates by chance
-            continue
-        if len(f"{sample.median():.0f}") == digits and _compact_dates(sample, digits, form).notna().mean() > 0.5:
-            return Times(_compact_dates(numbers, digits, form))
+    digits = len(f"{sample.median():.0f}")
+    # Where an earlier file had seconds, a few more of them may make dates by chance.
+    form = None if (digits, style) in ((6, "seconds"), (10, "epoch")) else _COMPACT_FORMATS.get(digits)
+    if form and _compact_dates(sample, digits, form).notna().mean() > 0.5:
+        return Times(_compact_dates(numbers, digits, form))
     is_epoch = sample.abs().median() >= _MIN_EPOCH
     if is_epoch:
         style = "epoch"

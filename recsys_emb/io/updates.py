@@ -13,11 +13,12 @@ from recsys_emb import ids
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.io.column_names import normalize_name
 from recsys_emb.io.columns import ROLE_COLUMNS, Column, describe_choices, find_by_usual_name, find_id_columns, is_given
-from recsys_emb.io.event_times import fill_times, find_stray_times
+from recsys_emb.io.event_times import fill_times, find_time_outliers
+from recsys_emb.io.feedback import find_off_scale, find_weight_outliers
 from recsys_emb.io.interactions import (
-    FAR_RATING,
-    FAR_TIME,
-    FAR_WEIGHT,
+    RATING_OUTLIER,
+    TIME_OUTLIER,
+    WEIGHT_OUTLIER,
     FileSchema,
     Interactions,
     check_keywords,
@@ -26,7 +27,6 @@ from recsys_emb.io.interactions import (
     read_events,
     with_one_item_to_a_row,
 )
-from recsys_emb.io.ratings import find_off_scale, find_stray_weights
 from recsys_emb.io.sources import Source
 from recsys_emb.io.summary import find_ranges
 from recsys_emb.io.table import Table
@@ -77,22 +77,22 @@ def _match_ids(rows: Interactions, known: Mapping[str, pd.Index]) -> Interaction
 
 
 def _match_values(rows: Interactions, fitted: FittedRows) -> Interactions:
-    """A few rows show no scale and no pace of their own, so the model's say which of their cells are strays."""
+    """An update may be too small to show its own outliers, so it is compared with the model's rows."""
     frame, gaps = rows.frame.copy(), Counter(rows.summary().gaps)
     if fitted.ratings is not None:
         is_off = find_off_scale(frame["rating"], fitted.ratings)
         frame["rating"] = frame["rating"].mask(is_off)
-        gaps[FAR_RATING] += int(is_off.sum())
+        gaps[RATING_OUTLIER] += int(is_off.sum())
     if fitted.amounts is not None:
-        is_stray = find_stray_weights(frame["weight"], fitted.amounts)
-        weights = frame["weight"].mask(is_stray)
+        is_outlier = find_weight_outliers(frame["weight"], fitted.amounts)
+        weights = frame["weight"].mask(is_outlier)
         if weights.isna().any():
             frame["weight"] = weights.fillna(np.median(fitted.amounts) if len(fitted.amounts) else 1.0)
-        gaps[FAR_WEIGHT] += int(is_stray.sum())
+        gaps[WEIGHT_OUTLIER] += int(is_outlier.sum())
     if fitted.times is not None and "timestamp" in frame:
-        is_stray = find_stray_times(frame["timestamp"], fitted.times)
-        frame["timestamp"] = fill_times(frame["timestamp"].mask(is_stray), frame["user_id"])
-        gaps[FAR_TIME] += int(is_stray.sum())
+        is_outlier = find_time_outliers(frame["timestamp"], fitted.times)
+        frame["timestamp"] = fill_times(frame["timestamp"].mask(is_outlier), frame["user_id"])
+        gaps[TIME_OUTLIER] += int(is_outlier.sum())
     if "timestamp" in frame and frame["timestamp"].isna().all():
         frame = frame.drop(columns="timestamp")
     summary = replace(rows.summary(), gaps=dict(+gaps), ranges=find_ranges(frame))

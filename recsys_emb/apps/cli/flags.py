@@ -58,6 +58,8 @@ Header = Annotated[bool | None, _reading_option("Whether the table has a row of 
 Layout = Annotated[str | None, _reading_option("rows (one event to each), baskets, lists or wide.", "NAME")]
 Unrated = Annotated[str | None, _reading_option("The rating that means 'seen, but not rated', or none.", "NUMBER")]
 
+_NONE_WORDS = ("none", "false")  # for a column or a mark that is not wanted
+
 Penalty = Annotated[float | None, _setting_option("als, neighbours.")]
 Confidence = Annotated[float | None, _setting_option("als.")]
 Epochs = Annotated[int | None, _setting_option("als, two-tower, sequence.")]
@@ -91,8 +93,10 @@ def reading_keywords(context: Context) -> dict[str, Any]:
 
 
 def _parse_unrated(text: str | None) -> float | None:
-    if text is None or text.lower() in ("none", "false"):
-        return None if text is None else False
+    if text is None:
+        return None
+    if text.lower() in _NONE_WORDS:
+        return False
     try:
         return float(text)
     except ValueError:
@@ -103,6 +107,6 @@ def _parse_column(text: str | None) -> str | int | None:
     """A column's name or position, False to ignore it, or None to have it found."""
     if text is None:
         return None
-    if text.lower() in ("none", "false"):
+    if text.lower() in _NONE_WORDS:
         return False
     return int(text) if text.isdecimal() else text

@@ -1,4 +1,4 @@
-"""A column of feedback: words of approval, the mark for "not rated", strays, and whether it is ratings or amounts."""
+"""A column of feedback: words of approval, the mark for "not rated", outliers, and ratings told from amounts."""
 
 import re
 
@@ -20,9 +20,9 @@ _DISLIKES = (
 _OPINIONS = dict.fromkeys(_LIKES, 1.0) | dict.fromkeys(_DISLIKES, 0.0) | {"1": 1.0, "0": 0.0}
 _MAX_RATING = 100  # no scale goes higher
 MAX_LEVELS = 21  # of a scale of stars or points, as against a measure such as the share watched
-_NINES = [sign * (10**digits - 1) for digits in range(2, 10) for sign in (1, -1)]  # as surveys mark "no answer"
+_NINES = [10**digits - 1 for digits in range(2, 10)]  # as surveys mark "no answer"
 _MIN_RATINGS = 10  # fewer show no scale
-_MAX_WEIGHT_JUMP = 1000  # amounts have long tails, so a stray must be far out
+_MAX_WEIGHT_JUMP = 1000  # amounts have long tails, so an outlier must be far out
 
 
 def parse_opinions(cells: pd.Series) -> pd.Series | None:
@@ -57,10 +57,10 @@ def find_unrated(ratings: pd.Series) -> float | None:
     return 0.0 if is_spike and mean > 0.45 * scale.index[-1] else None
 
 
-def find_stray_ratings(ratings: pd.Series) -> pd.Series:
+def find_rating_outliers(ratings: pd.Series) -> pd.Series:
     """Which ratings lie far outside the scale of the others: a few slips, or any number of marks such as 99.
 
-    >>> find_stray_ratings(pd.Series([1, 3, 5] * 4 + [99, 99, 99999])).sum().item()
+    >>> find_rating_outliers(pd.Series([1, 3, 5] * 4 + [99, 99, 99999])).sum().item()
     3
     """
     sizes = ratings.abs().astype(np.float64)
@@ -78,10 +78,10 @@ def find_stray_ratings(ratings: pd.Series) -> pd.Series:
     return sizes >= starts.min(initial=np.inf)
 
 
-def find_stray_weights(weights: pd.Series, fitted: np.ndarray | None = None) -> pd.Series:
+def find_weight_outliers(weights: pd.Series, fitted: np.ndarray | None = None) -> pd.Series:
     """Which weights are a few that dwarf the others and any `fitted` ones, as a barcode scanned for a quantity does.
 
-    >>> find_stray_weights(pd.Series([1, 2, 144] * 4 + [4901234567894])).sum().item()
+    >>> find_weight_outliers(pd.Series([1, 2, 144] * 4 + [4901234567894])).sum().item()
     1
     """
     new = weights.dropna().to_numpy(np.float64)
@@ -95,7 +95,7 @@ def find_stray_weights(weights: pd.Series, fitted: np.ndarray | None = None) -> 
 
 def look_like_amounts(numbers: pd.Series) -> bool:
     """Whether numbers are amounts and not ratings: they pass every scale, or are counts that crowd at the low end."""
-    numbers = numbers[~find_stray_ratings(numbers)].dropna()
+    numbers = numbers[~find_rating_outliers(numbers)].dropna()
     positive = numbers[numbers > 0]
     if len(positive) < 0.9 * len(numbers) or positive.empty:
         return False
