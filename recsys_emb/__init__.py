@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from recsys_emb.evaluation.metrics import ranking_metrics
     from recsys_emb.evaluation.ratings import RatingEvaluation
     from recsys_emb.evaluation.top_k import Evaluation
+    from recsys_emb.io.checkpoints import Checkpoint
     from recsys_emb.io.datasets import load_movielens
     from recsys_emb.io.interactions import Interactions, read_interactions
-    from recsys_emb.io.model_file import Checkpoint
     from recsys_emb.not_fitted import NotFittedError
     from recsys_emb.recommend.ratings.model import RatingModel
     from recsys_emb.recommend.recommender import Recommender
@@ -45,7 +45,7 @@ sys.meta_path.insert(0, OldClassImporter())
 _HOMES = {
     "CategoryEmbedder": "tabular.embedder",
     "CategoryEncoder": "core",
-    "Checkpoint": "io.model_file",
+    "Checkpoint": "io.checkpoints",
     "Evaluation": "evaluation.top_k",
     "Interactions": "io.interactions",
     "NotFittedError": "not_fitted",

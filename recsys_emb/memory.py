@@ -1,5 +1,7 @@
 """Refusing work that cannot fit in memory, before the system ends the process without a word."""
 
+import math
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,16 +25,24 @@ def require(size: float, task: str, remedy: str, free: float | None = None) -> N
         )
 
 
-def available() -> int:
-    """The free memory in bytes, within any limit on this process or its container."""
+def available() -> float:
+    """The free memory in bytes, within any limit on this process or its container. Infinite where it is not sure."""
+    if sys.platform != "linux":  # macOS and Windows compress memory and add swap as it is needed
+        return math.inf
+    try:
+        return max(0, min(_limits()))
+    except (OSError, RuntimeError, psutil.Error):  # as where /proc is hidden
+        return math.inf
+
+
+def _limits() -> list[int]:
     process = psutil.Process()
     used = process.memory_info()
     room = [psutil.virtual_memory().available + psutil.swap_memory().free]
     for limit in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             room.append(int(Path(limit).read_text()) - used.rss)
-    if hasattr(psutil, "RLIMIT_AS"):
-        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
-        if address_space != psutil.RLIM_INFINITY:
-            room.append(address_space - used.vms)
-    return max(0, min(room))
+    address_space = process.rlimit(psutil.RLIMIT_AS)[0]
+    if address_space != psutil.RLIM_INFINITY:
+        room.append(address_space - used.vms)
+    return room

@@ -34,7 +34,7 @@ def resolve_device(device: str | torch.device) -> torch.device:
     return torch.device(name)
 
 
-def free_memory(device: torch.device) -> int:
+def free_memory(device: torch.device) -> float:
     """The free bytes on a device. On a GPU, they include what torch has reserved but does not use."""
     if device.type != "cuda":
         return memory.available()
@@ -93,8 +93,16 @@ def load_network(build: Callable[[], M], saved: Mapping[str, np.ndarray]) -> M:
     if not all(np.isfinite(array).all() for array in saved.values()):
         raise ValueError("a weight is not finite")
     network = build_for_weights(build, saved)
-    network.load_state_dict({name: torch.from_numpy(array) for name, array in saved.items()})
+    load_weights(network, {name: torch.from_numpy(array) for name, array in saved.items()})
     return network
+
+
+def load_weights(module: nn.Module, weights: Mapping[str, torch.Tensor], assign: bool = False) -> None:
+    """As `load_state_dict`, but wrong shapes raise `ValueError`, so that they can be told from a device's failure."""
+    wanted = {name: tensor.shape for name, tensor in module.state_dict().items()}
+    if wanted != {name: tensor.shape for name, tensor in weights.items()}:
+        raise ValueError("the weights do not fit the network")
+    module.load_state_dict(weights, assign=assign)
 
 
 class _AllocationCounter(TorchFunctionMode):

@@ -30,9 +30,13 @@ class Coverage:
     total: int
     missing: tuple[int | str, ...]  # the values that had none, in row order
 
+    def state(self) -> dict[str, Any]:
+        """The values are an index, which a model file holds as a tensor. Its header has no room for millions."""
+        return {"total": self.total, "missing": pd.Index(self.missing)}
+
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        return cls(state["total"], tuple(state["missing"]))
+        return cls(state["total"], tuple(pd.Index(state["missing"]).tolist()))
 
     @property
     def found(self) -> int:

@@ -147,7 +147,7 @@ class CategoryField:
                 "matrix": self.pretrained.weight[RESERVED:],
                 "centre": self.centre,
                 "scale": self.scale,
-                "coverage": vars(self.pretrained.coverage),
+                "coverage": self.pretrained.coverage.state(),
             }
         return state
 

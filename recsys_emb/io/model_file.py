@@ -1,13 +1,11 @@
-"""The model file, which is safetensors with a JSON header and a checksum; and the Trainer's checkpoints."""
+"""The model file, which is safetensors with a JSON header and a checksum."""
 
 import hashlib
-import io
 import json
-import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,14 +14,22 @@ import safetensors
 import safetensors.numpy
 
 from recsys_emb import checks, memory
-from recsys_emb.errors import MissingExtraError, ModelFileError, TooLargeError
-from recsys_emb.io.paths import PathLike, atomic_write, readable, replaceable, writable
+from recsys_emb.errors import FileError, MissingExtraError, ModelFileError, TooLargeError
+from recsys_emb.io.paths import PathLike, abandoned_copies, as_path, atomic_write, locked, readable, replaceable
 
 State = dict[str, Any]  # nested mappings of arrays, indexes of text, and values that JSON can hold
 FORMAT_VERSION = 2
 _METADATA_KEY = "recsys_emb"
 _REMEDY = "Copy it again, or fit the model again."
-_DIGEST_LENGTH = 32  # hexadecimal digits in the name of a checkpoint
+# What wrong contents raise. A device's failure is a RuntimeError, and a disk's an OSError: neither is the file's fault.
+_CONTENT_ERRORS = (LookupError, ValueError, TypeError, AttributeError, AssertionError, ArithmeticError, RecursionError)
+
+
+class FileVersion(NamedTuple):
+    """A model file as it was when it was read or written."""
+
+    path: Path
+    checksum: str | None
 
 
 def round_trip(state: State) -> State:
@@ -61,13 +67,39 @@ def unpack(node: Any, tensors: dict[str, np.ndarray]) -> Any:
     return {key: unpack(value, tensors) for key, value in node.items()}
 
 
-def write_model(path: PathLike, kind: str, state: State) -> None:
-    """Save the state of a model whose class is called `kind`."""
+def write_model(path: PathLike, kind: str, state: State, loaded_from: FileVersion | None = None) -> FileVersion:
+    """Save the state of a model whose class is called `kind`, unless that would undo someone else's change."""
     tensors: dict[str, np.ndarray] = {}
     header = {"version": FORMAT_VERSION, "kind": kind, "state": pack(state, "", tensors)}
-    metadata = {_METADATA_KEY: json.dumps({**header, "checksum": _checksum(header, tensors)})}
-    with atomic_write(model_path(path)) as temporary:
-        temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
+    checksum = _checksum(header, tensors)
+    metadata = {_METADATA_KEY: json.dumps({**header, "checksum": checksum})}
+    with locked(model_path(path)):
+        now = file_version(path)
+        if loaded_from and loaded_from.path == now.path and now.checksum not in (None, loaded_from.checksum, checksum):
+            raise FileError(
+                f"{path} has changed since this model was loaded from it, and saving would undo that. Load it again "
+                "and repeat the change, or save under another name."
+            )
+        for copy in abandoned_copies(path):  # they may hold users who have been forgotten since
+            if not copy.stat().st_size or _starts_as_model(readable(copy)):
+                copy.unlink()
+        with atomic_write(path) as temporary:
+            temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
+    return FileVersion(now.path, checksum)
+
+
+def file_version(path: PathLike) -> FileVersion:
+    """It has no checksum if there is no sound model there."""
+    return FileVersion(as_path(path).resolve(), read_header(path).get("checksum"))
+
+
+def read_header(path: PathLike) -> State:
+    """The `kind`, `checksum` and other fields of a model file, unchecked. Empty if they cannot be read."""
+    try:
+        with safetensors.safe_open(as_path(path), "numpy", backend="pread") as opened:
+            return dict(json.loads(opened.metadata()[_METADATA_KEY]))
+    except (OSError, safetensors.SafetensorError, *_CONTENT_ERRORS):
+        return {}
 
 
 def model_path(path: PathLike) -> Path:
@@ -83,9 +115,11 @@ def _starts_as_model(file: Path) -> bool:
 
 @contextmanager
 def open_model(path: PathLike, kind: str) -> Iterator[State]:
-    """Yield the saved state. An error in the block, where a model is built from it, becomes a `ModelFileError`."""
+    """Yield the saved state. A model is built from it in the block, and a fault in it raises `ModelFileError`."""
     file = readable(path)
     memory.require(file.stat().st_size, f"Loading {file}", "Use a larger machine, or fit with a lower dim.")
+    if not file.is_file():
+        raise FileError(f"Cannot read {file}: a model must be an ordinary file.")
     with _as_model_file_errors(f"{file} is not a recsys_emb model, or is damaged"):
         header, tensors = _read_contents(file)
     if header["kind"] != kind:
@@ -114,9 +148,9 @@ def _read_contents(file: Path) -> tuple[State, dict[str, np.ndarray]]:
 def _as_model_file_errors(fault: str) -> Iterator[None]:
     try:
         yield
-    except (ModelFileError, MissingExtraError, TooLargeError):
+    except (ModelFileError, MissingExtraError, TooLargeError, FileError):
         raise
-    except Exception as error:
+    except (safetensors.SafetensorError, *_CONTENT_ERRORS) as error:
         raise ModelFileError(f"{fault} ({error!s:.200}). {_REMEDY}") from error
 
 
@@ -126,87 +160,3 @@ def _checksum(header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> s
         digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
-
-
-class Checkpoint:
-    """A file for `Trainer.fit`, which each epoch replaces whole. It holds tensors and numbers, and runs no code.
-
-    It is for going on with an interrupted fit under the same release. Keep a result as a model file.
-
-    Args:
-        path: The file, which need not exist yet.
-
-    Raises:
-        FileError: Its folder does not exist, or it is itself a folder.
-
-    >>> from recsys_emb import Checkpoint
-    >>> checkpoint = Checkpoint("run.checkpoint")  # for Trainer.fit(batches, checkpoint=checkpoint)
-    """
-
-    def __init__(self, path: PathLike) -> None:
-        self.path = writable(path)
-
-    def save(self, state: dict[str, Any]) -> None:
-        """Replace the file, whole or not at all. The Trainer calls this after each epoch.
-
-        Args:
-            state: Tensors, numbers and text, in any lists and dicts.
-
-        Raises:
-            FileError: The file cannot be written.
-
-        >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     Checkpoint(f"{folder}/run.checkpoint").save({"epoch": 3})
-        """
-        import torch  # slow to import, and model files do not need it
-
-        buffer = io.BytesIO()  # writing to a file, torch would hide a full disk behind an error of its own
-        torch.save(state, buffer)
-        with atomic_write(self.path) as temporary:
-            temporary.write_bytes(buffer.getbuffer())
-
-    def load(self) -> dict[str, Any] | None:
-        """Read the file. The Trainer calls this as a fit starts.
-
-        Returns:
-            What was last saved, with its tensors on the CPU; None if nothing has been saved yet.
-
-        Raises:
-            ModelFileError: The file is damaged, or is not a checkpoint.
-
-        >>> print(Checkpoint("never-saved.checkpoint").load())
-        None
-        """
-        import torch
-
-        if not self.path.exists():
-            return None
-        file = readable(self.path)
-        try:
-            with zipfile.ZipFile(file) as archive:
-                if archive.testzip() is None:  # torch does not look at the checksums that it writes
-                    return torch.load(file, "cpu", weights_only=True)
-        except Exception as error:
-            raise self._damaged_error() from error
-        raise self._damaged_error()
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-    def _damaged_error(self) -> ModelFileError:
-        return ModelFileError(
-            f"{self} is not a checkpoint, or is damaged. Give another name, or delete it to start over."
-        )
-
-
-def checkpoint_in(folder: Path, digest: str) -> Checkpoint:
-    return Checkpoint(folder / f"{digest[:_DIGEST_LENGTH]}.checkpoint")
-
-
-def remove_checkpoints(folder: Path) -> None:
-    """Remove the checkpoints that `checkpoint_in` named, and the folder if that leaves it empty."""
-    with suppress(OSError):
-        for file in folder.expanduser().glob("[0-9a-f]" * _DIGEST_LENGTH + ".checkpoint"):
-            file.unlink()
-        folder.expanduser().rmdir()

@@ -1,17 +1,20 @@
-"""Opening inputs with clear errors, and writing outputs whole or not at all."""
+"""Opening inputs with clear errors, and writing outputs whole or not at all, one writer at a time."""
 
 import os
 import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import filelock
 
 from recsys_emb.errors import FileError, MissingFileError, SettingError
 
 PathLike = str | os.PathLike[str]
-_unfinished: set[Path] = set()  # the scratch files that exist at this moment
+_unfinished: set[Path] = set()  # the scratch files and locks that this process has at this moment
+_MAX_PREFIX = 48  # characters of a file's name in that of its hidden copy, which must stay under 255 bytes
 
 
 def readable(path: PathLike) -> Path:
@@ -65,19 +68,59 @@ def make_folder(path: PathLike) -> Path:
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` only once all has been written."""
     file = writable(path).resolve()
-    with _as_file_errors("write", file), scratch_file(file.parent, file.suffix) as temporary:
+    mode = 0o600 if file.exists() else 0o666  # private, until it has the permissions of the file that it replaces
+    with _as_file_errors("write", file), scratch_file(file.parent, file.suffix, mode, _prefix(file)) as temporary:
         if file.exists():
-            shutil.copymode(file, temporary)
+            _copy_permissions(file, temporary)
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
         temporary.replace(file)
 
 
+def _copy_permissions(source: Path, target: Path) -> None:
+    if hasattr(os, "chown"):
+        stat = source.stat()
+        # One at a time: any member may set the group, but only root can give a file away.
+        for owner, group in ((-1, stat.st_gid), (stat.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(target, owner, group)
+    shutil.copymode(source, target)
+
+
 @contextmanager
-def scratch_file(folder: PathLike, suffix: str, mode: int = 0o666) -> Iterator[Path]:
+def locked(path: PathLike) -> Iterator[None]:
+    """Wait until no other process or thread is in such a block for this file. A thread may nest them."""
+    file = writable(path).resolve()
+    marker = file.with_name(f"{_prefix(file)}lock")
+    lock = filelock.FileLock(marker, mode=0o666, is_singleton=True)
+    with ExitStack() as stack:
+        with _as_file_errors("write", file):
+            stack.enter_context(lock)
+        if lock.lock_counter == 1 and os.name != "nt":  # on Windows, filelock removes it
+            # It goes while it is still held. filelock then has any waiter start again, on a new one.
+            _unfinished.add(marker)
+            stack.callback(marker.unlink, missing_ok=True)
+            stack.callback(_unfinished.discard, marker)
+        yield
+
+
+def abandoned_copies(path: PathLike) -> list[Path]:
+    """The hidden copies that killed processes left as they wrote this file. The caller must have it `locked`."""
+    file = as_path(path).resolve()
+    # Release 0.1.0 did not put the file's name in that of its copy.
+    pattern = re.compile(rf"({re.escape(_prefix(file))}|\.)[0-9a-f]{{16}}{re.escape(file.suffix)}")
+    return [other for other in file.parent.glob(".*") if pattern.fullmatch(other.name) and other != file]
+
+
+def _prefix(file: Path) -> str:
+    return f".{file.name[:_MAX_PREFIX]}."
+
+
+@contextmanager
+def scratch_file(folder: PathLike, suffix: str, mode: int = 0o666, prefix: str = ".") -> Iterator[Path]:
     """Yield a new hidden file, and remove it afterwards."""
-    file = Path(folder, f".{secrets.token_hex(8)}{suffix}")
+    file = Path(folder, f"{prefix}{secrets.token_hex(8)}{suffix}")
     _unfinished.add(file)
     try:
         file.touch(mode, exist_ok=False)

@@ -63,15 +63,15 @@ def write_chunks(chunks: Iterable[pd.DataFrame], path: PathLike, raw: bool, type
         elif suffix == ".xlsx":
             write_sheet(map(_with_lists_as_json, chunks), temporary)
         else:
-            if suffix == ".csv" and not raw:
-                chunks = map(_escape_table, map(_with_lists_as_json, chunks))
             with temporary.open("wb") as file:
-                file.writelines(as_csv(chunks) if suffix == ".csv" else _as_json_lines(chunks))
+                file.writelines(as_csv(chunks, raw) if suffix == ".csv" else _as_json_lines(chunks))
 
 
-def as_csv(chunks: Iterable[pd.DataFrame]) -> Iterator[bytes]:
-    for number, chunk in enumerate(chunks):
-        to_csv = partial(_with_lists_as_json(chunk).to_csv, index=False, header=number == 0, lineterminator="\n")
+def as_csv(chunks: Iterable[pd.DataFrame], raw: bool) -> Iterator[bytes]:
+    for number, chunk in enumerate(map(_with_lists_as_json, chunks)):
+        to_csv = partial(
+            (chunk if raw else _escape_table(chunk)).to_csv, index=False, header=number == 0, lineterminator="\n"
+        )
         text = to_csv()
         # Unless it ends the lines, a CR may be left bare, and would start a row of its own.
         yield (to_csv(quoting=csv.QUOTE_NONNUMERIC) if "\r" in text else text).encode()

@@ -50,6 +50,7 @@ def fit_model(
         device,
         progress,
         config.repeats,
+        user_settings=list(config.settings),
         training=training,
     )
     context = _add_pretrained(context, item_vectors, freeze, encoders["item"], config)

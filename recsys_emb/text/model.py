@@ -1,7 +1,7 @@
 """A text classifier's checked parameters and its fitted model: how that is made from texts, and its saved state."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Self
 
@@ -116,7 +116,7 @@ class TextModel:
             "weights": {name: tensor.cpu() for name, tensor in self.network.state_dict().items()},
             "epochs": self.epochs,
             "history": self.history,
-            "coverage": asdict(self.coverage) if self.coverage else None,
+            "coverage": self.coverage.state() if self.coverage else None,
         }
 
     @classmethod

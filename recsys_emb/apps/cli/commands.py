@@ -83,7 +83,7 @@ def fit(
     if is_first:
         model.save(output)
         if checkpoint is not None:
-            from recsys_emb.io.model_file import remove_checkpoints
+            from recsys_emb.io.checkpoints import remove_checkpoints
 
             remove_checkpoints(checkpoint)
         note(f"{model.summary()}\nSaved {output}")
@@ -100,6 +100,7 @@ def evaluate(
         Option("--stars", help="Judge predicted ratings. Flags for lists, such as -k and --effort, are then errors."),
     ] = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Also write the result as an .html page.")] = None,
+    samples: Annotated[bool, Option("--samples", help="In the report, show four users' IDs and histories.")] = False,
     as_json: flags.AsJson = False,
     method: flags.Method = "auto",
     effort: flags.Effort = "normal",
@@ -131,6 +132,8 @@ def evaluate(
     """Fit on some rows, and compare the lists or predicted ratings with simple rules on the others."""
     if report is not None:
         check_output(page_path(report), *data, items, users)
+    if samples and (stars or report is None):
+        raise SettingError("--samples is for the report of lists. Give --report FILE, and leave out --stars.")
     model: recsys_emb.Recommender | recsys_emb.RatingModel
     if stars:
         model = recsys_emb.RatingModel(**flags.rating_model_keywords(context))
@@ -141,7 +144,8 @@ def evaluate(
         data, model=model, k=k, split=split, holdout=holdout, items=items, users=users, seed=seed, **reading
     )
     if report is not None:
-        recsys_emb.write_report(result, report, title=f"Evaluation of {', '.join(path.name for path in data[:3])}")
+        title = f"Evaluation of {', '.join(path.name for path in data[:3])}"
+        recsys_emb.write_report(result, report, title=title, samples=samples)
         note(f"Wrote {report}")
     print_summary(result, as_json)
 
@@ -184,7 +188,7 @@ def recommend(
     if basket:
         write_results(record_sources(recommender.recommend_for(basket, **options)), output, raw, has_reasons=explain)
     elif output is None:
-        print_chunks(map(record_sources, recommender.iter_recommendations(**user_options)), has_reasons=explain)
+        print_chunks(map(record_sources, recommender.iter_recommendations(**user_options)), raw, explain)
     else:
         rows_by_source = recommender.write_recommendations(output, raw=raw, **user_options)
         sources.update(rows_by_source)
@@ -213,16 +217,19 @@ def serve(
     model: flags.ModelPath,
     host: Annotated[str, Option(help="The address to listen on; 0.0.0.0 for all of them.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes any that is free.")] = 8000,
+    is_open: Annotated[
+        bool, Option("--open", help="With no token, let anyone who can reach the port read users' lists.")
+    ] = False,
     device: flags.Device = "auto",
 ) -> None:
     """Answer over HTTP, and take up a new model when the file is replaced.
 
-    With RECSYS_EMB_TOKEN set, a request must have it as a bearer token.
+    With RECSYS_EMB_TOKEN set, a request must have it as a bearer token. Beyond loopback, it needs that or --open.
     """
     require_extra("serve", "Serving")
     from recsys_emb.apps.server.app import serve
 
-    serve(model, host, port, device, note)
+    serve(model, host, port, device, note, is_open)
 
 
 def info(model: flags.ModelPath, as_json: flags.AsJson = False) -> None:

@@ -28,7 +28,7 @@ Output = Annotated[
     Path | None, Option("-o", "--output", metavar="FILE", help="Write a .csv, .parquet, .jsonl or .xlsx file.")
 ]
 NewModel = Annotated[Path | None, Option("-o", "--output", metavar="MODEL", help="By default, MODEL is replaced.")]
-Raw = Annotated[bool, Option("--raw", help="In a .csv file, do not escape text that looks like a formula.")]
+Raw = Annotated[bool, Option("--raw", help="In CSV, do not escape text that looks like a formula.")]
 Checkpoint = Annotated[
     Path | None, Option(metavar="FOLDER", help="Keep each epoch here, so that the same command goes on after a crash.")
 ]

@@ -55,21 +55,21 @@ def write_results(results: "pd.DataFrame", output: Path | None, raw: bool, has_r
     from recsys_emb.io.write import write_table
 
     if output is None:
-        print_chunks([results], has_reasons)
+        print_chunks([results], raw, has_reasons)
     else:
         write_table(results, output, raw)
         note(f"Wrote {format_count(len(results), 'row')} to {output}")
 
 
-def print_chunks(chunks: "Iterable[pd.DataFrame]", has_reasons: bool) -> None:
-    """Print a table that comes in chunks. A pipe gets all of it as exact CSV, and a terminal its first rows."""
+def print_chunks(chunks: "Iterable[pd.DataFrame]", raw: bool, has_reasons: bool) -> None:
+    """Print a table that comes in chunks. A pipe gets all of it as CSV, and a terminal its first rows."""
     import pandas as pd
 
     from recsys_emb.io.write import as_csv
 
     if not sys.stdout.isatty():
         with _writing_stdout():
-            sys.stdout.buffer.writelines(as_csv(chunks))
+            sys.stdout.buffer.writelines(as_csv(chunks, raw))
         return
     first_chunks = []
     for chunk in chunks:

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 
+from recsys_emb import checks
 from recsys_emb.apps.projection import MAP_POINTS, item_labels, project_2d, unit_item_vectors
 from recsys_emb.display import format_count, format_range
-from recsys_emb.errors import SettingError
+from recsys_emb.errors import SettingError, option
 from recsys_emb.evaluation.baselines import PAIR
 from recsys_emb.evaluation.ratings import RatingEvaluation
 from recsys_emb.evaluation.result import Rows
@@ -27,16 +28,19 @@ WIDTH, HEIGHT, MARGIN = 800, 600, 20  # of the map
 MAX_REGIONS, ITEMS_PER_REGION = 8, 10  # regions are the map's coloured clusters
 
 
-def write_report(evaluation: Evaluation | RatingEvaluation, path: PathLike, *, title: str = "Evaluation") -> None:
+def write_report(
+    evaluation: Evaluation | RatingEvaluation, path: PathLike, *, title: str = "Evaluation", samples: bool = False
+) -> None:
     """Write an evaluation as one HTML page, which needs no other file and no network.
 
     Args:
-        evaluation: What `evaluate` returned. The report of a `Recommender` shows a few users' IDs and latest items.
+        evaluation: What `evaluate` returned.
         path: The file to write. Its name must end in `.html`.
         title: The page's heading.
+        samples: Whether to show four users, with their IDs, latest items and lists. Otherwise it has nothing of anyone.
 
     Raises:
-        SettingError: `evaluation` is something else, or the name has another ending.
+        SettingError: `evaluation` is something else, the name has another ending, or there are no lists to sample.
         FileError: The file cannot be written.
 
     >>> import tempfile, pandas as pd
@@ -47,10 +51,12 @@ def write_report(evaluation: Evaluation | RatingEvaluation, path: PathLike, *, t
     """
     if not isinstance(evaluation, Evaluation | RatingEvaluation):
         raise SettingError(f"A report is of what evaluate gives, not of a {type(evaluation).__name__}.")
+    if checks.flag("samples", samples) and isinstance(evaluation, RatingEvaluation):
+        raise SettingError(f"A report of predicted ratings has no lists to sample. Leave out {option('samples')}.")
     file = page_path(path)
     variables: dict[str, Any] = {"title": title, "result": evaluation, "statistics": describe_data(evaluation.tested)}
     if isinstance(evaluation, Evaluation):
-        variables |= {"map": item_map(evaluation.model), "users": sample_users(evaluation)}
+        variables |= {"map": item_map(evaluation.model), "users": sample_users(evaluation) if samples else []}
     page = render_page("apps/report/report.html", has_lists=isinstance(evaluation, Evaluation), **variables)
     with atomic_write(file) as temporary:
         temporary.write_bytes(page.encode(errors="backslashreplace"))

@@ -95,30 +95,31 @@ def _item_routes(watched: WatchedModel) -> APIRouter:
     return router
 
 
-def serve(path: Path, host: str, port: int, device: str, note: Callable[[str], None]) -> None:
+def serve(path: Path, host: str, port: int, device: str, note: Callable[[str], None], is_open: bool) -> None:
     gc.freeze()  # or a collection would now and then spend 0.2 s on the libraries' own objects
-    with open_server(path, host, port, device, note) as (server, listener):
+    with open_server(path, host, port, device, note, is_open) as (server, listener):
         server.run([listener])
 
 
 @contextmanager
 def open_server(
-    path: Path, host: str, port: int, device: str, note: Callable[[str], None]
+    path: Path, host: str, port: int, device: str, note: Callable[[str], None], is_open: bool = False
 ) -> Iterator[tuple[Server, socket.socket]]:
     """A server that is ready to run, and its socket. The model file is watched until the block ends."""
     token = _read_token()
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        watched = WatchedModel(path, device, note)
         guard: Callable[..., Any] | None = None
         if token:
             guard = guards.token_guard(token)
         elif ipaddress.ip_address(address).is_loopback:
             guard = guards.require_local_host
-        else:
-            note(
-                f"Warning: whoever can reach this port can read users' lists. Set {TOKEN_VARIABLE} to ask for a token."
+        elif not is_open:
+            raise SettingError(
+                f"On {address}, anyone who can reach the port could read users' lists. Set {TOKEN_VARIABLE} to ask "
+                "for a token, or pass --open if that is meant."
             )
+        watched = WatchedModel(path, device, note)
         app = create_app(watched, guard)
         url_host = f"[{address}]" if ":" in address else address
         note(f"Serving {path} at http://{url_host}:{port}")

@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -17,6 +18,7 @@ import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 # Sums may be reordered so that they vectorise. Infinities keep their meaning: they mark filtered items.
@@ -29,10 +31,26 @@ FLOATS_PER_CACHE_LINE = 16
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Decorator that compiles a function with numba on its first call."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # there is nowhere to write the cache
-        return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # there is nowhere to write the cache
+        compiled._cache = _OptionalCache(function)  # as `cache=True` would
+    return compiled
+
+
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """numba's cache of compiled kernels, which only saves time. So a damaged entry or a full disk is just a miss."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # a damaged pickle can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
 
 
 def use_kernel(tensor: torch.Tensor) -> bool:

@@ -62,7 +62,7 @@ class ALS(VectorScorer, LinearScorer):
         commonest = int(histories.indices.bincount(minlength=1).max())
         penalty = confidence * min(3, max(1, round(commonest**0.5)) / 2)
         dim = context.dim or int(context.effort.size * (128 if len(histories.indices) < WIDER_FROM else 256))
-        balance = 0.0 if "confidence" in given else 0.3  # a given confidence means what it does in the paper
+        balance = 0.0 if "confidence" in context.user_settings else 0.3  # so that it means what it does in the paper
         settings = {"dim": dim, "penalty": penalty, "confidence": confidence, "balance": balance, "epochs": 6}
         if pretrained := context.pretrained.get(cls.name):
             settings |= {"dim": pretrained.weight.shape[1], "freeze": context.freeze or False}

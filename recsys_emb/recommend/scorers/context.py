@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from recsys_emb.core.distributed import ProcessGroup
 from recsys_emb.core.pretrained import PretrainedTable
-from recsys_emb.io.model_file import Checkpoint, checkpoint_in
+from recsys_emb.io.checkpoints import Checkpoint, checkpoint_in
 from recsys_emb.recommend.data import Histories
 from recsys_emb.recommend.side_features import FeatureBags
 
@@ -93,6 +93,7 @@ class FitContext:
     device: torch.device
     progress: bool | None
     repeats: bool = False  # whether seen items may be recommended
+    user_settings: Collection[str] = ()  # the names of those that the user gave, and not a trial
     pretrained: Mapping[str, PretrainedTable] = field(default_factory=dict)  # item vectors, by the scorer to start
     freeze: bool | int | None = None  # of those; None leaves it to the search
     item_features: FeatureBags | None = None

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-from recsys_emb.core.devices import build_for_weights, seeded
+from recsys_emb.core.devices import build_for_weights, load_weights, seeded
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
@@ -127,7 +127,7 @@ class SASRec(TrainedScorer):
         return queries
 
     def tensor_shapes(self) -> Shapes:
-        # torch checks the network's shapes as it loads them.
+        # The network's shapes are checked as it is loaded.
         network = {name: (None,) * tensor.ndim for name, tensor in self.tensors.items() if name.startswith("tower.")}
         return super().tensor_shapes() | network
 
@@ -230,7 +230,7 @@ class _Network(nn.Module):
         for name, module in network.tower.named_children():
             if module is not table:
                 weights = {key: tensors[f"tower.{name}.{key}"].clone() for key in module.state_dict()}
-                module.load_state_dict(weights, assign=True)
+                load_weights(module, weights, assign=True)
         return network
 
     def forward(self, batch: _Batch) -> Tensor:
