@@ -17,8 +17,10 @@ from stopwatch import timed
 
 from recsys_emb import Recommender
 from recsys_emb.core.encoder import CategoryEncoder
+from recsys_emb.events.log import EventLog
 from recsys_emb.recommend import fit
-from recsys_emb.recommend.data import EventLog
+from recsys_emb.recommend.dataset import EntityTable
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.search.search import ScorerConfig, SearchResult
 
 K, DAYS, REPEATS = 10, 14, 3
@@ -39,9 +41,10 @@ def with_histories(recommender, rows):
     model, changed = recommender._model, copy.copy(recommender)
     rows = rows[rows.item_id.isin(model.items.categories)]
     users = CategoryEncoder().fit(rows.user_id)
-    log = EventLog.from_frame(rows, users.transform(rows.user_id), model.items.transform(rows.item_id), None)
+    log = EventLog.from_frame(rows, users.transform(rows.user_id), model.items.transform(rows.item_id))
     log = replace(log, item_count=len(model.items))
-    changed._fitted = replace(model, users=users, log=log, histories=log.histories(model.feedback))
+    dataset = replace(model.dataset, events=log, tables=model.dataset.tables | {"user": EntityTable(users)})
+    changed._fitted = replace(model, dataset=dataset, histories=Histories.from_events(log, model.feedback))
     return changed
 
 

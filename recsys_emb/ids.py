@@ -116,9 +116,9 @@ def match_zeros(ids: pd.Index, known: pd.Index, origin: str = "") -> pd.Index:
         return _to_known_width(ids, padded, known) if len(known_padded) >= _MIN_PADDED else ids
     ids, known = ids.astype(str), known.astype(str)
     if known_padded.empty:
-        is_rule = _one_width(ids) and _without_zeros(padded).isin(known).sum() > 1
-        return _without_zeros(ids) if is_rule else ids
-    stripped = _without_zeros(known_padded)
+        is_rule = _one_width(ids) and without_zeros(padded).isin(known).sum() > 1
+        return without_zeros(ids) if is_rule else ids
+    stripped = without_zeros(known_padded)
     has_lost_zeros = (ids.isin(stripped) & ~ids.isin(known)).any()
     if (width := _one_width(known)) and (has_lost_zeros or len(known_padded) >= _MIN_PADDED):
         return _zero_pad(ids, width)
@@ -126,7 +126,7 @@ def match_zeros(ids: pd.Index, known: pd.Index, origin: str = "") -> pd.Index:
         return ids
     ambiguous = ids[ids.isin(stripped[stripped.duplicated() | stripped.isin(known)])]
     if len(ambiguous):
-        choices = " or ".join(map(repr, known[_without_zeros(known) == ambiguous[0]]))
+        choices = " or ".join(map(repr, known[without_zeros(known) == ambiguous[0]]))
         raise DataError(
             f"{origin}: the IDs have lost their leading zeros, and {ambiguous[0]!r} could be {choices}. Export the "
             "column again, as text."
@@ -166,12 +166,12 @@ def _padded(ids: pd.Index) -> pd.Index:
     return ids[:0] if is_integer(ids) else ids[ids.str.fullmatch(_PADDED)]
 
 
-def _without_zeros(text: pd.Index) -> pd.Index:
+def without_zeros(text: pd.Index) -> pd.Index:
     return text.str.replace(r"^0+([0-9]+)$", r"\1", regex=True)
 
 
 def _zero_pad(text: pd.Index, width: int) -> pd.Index:
-    return text.where(~text.str.fullmatch("[0-9]+"), _without_zeros(text).str.zfill(width))
+    return text.where(~text.str.fullmatch("[0-9]+"), without_zeros(text).str.zfill(width))
 
 
 def _one_width(text: pd.Index) -> int | None:

@@ -20,7 +20,7 @@ from recsys_emb.display import escape_controls
 from recsys_emb.environment import require_extra
 from recsys_emb.errors import SettingError, UnknownIdError
 from recsys_emb.ids import Ids
-from recsys_emb.recommend.query import IdLookup
+from recsys_emb.recommend.lookup import IdLookup
 from recsys_emb.recommend.recommender import Recommender
 from recsys_emb.tabular.base import TableEstimator
 from recsys_emb.text.classifier import TextClassifier
@@ -221,7 +221,7 @@ def _select_points(source: Recommender | KeyedVectors, keys: Ids | None, default
     encoder, matrix = keys_and_matrix(source)
     rows = np.arange(min(default_count, len(matrix)))
     if keys is not None:
-        lookup = IdLookup.find(keys, encoder)
+        lookup = IdLookup.find(keys, encoder, "keys")
         if unknown := lookup.labels[lookup.rows == UNKNOWN].tolist():
             remedy = "Check the spelling." if names is None else "Give items by ID, not by name."
             raise UnknownIdError(f"There is no vector for {unknown[0]!r}. {remedy}")

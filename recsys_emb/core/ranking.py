@@ -60,14 +60,20 @@ class Scores:
     def device(self) -> torch.device:
         return (self.dense.queries if self.dense else self.sparse[0].table.weights).device
 
-    def top(self, k: int, allowed: Tensor, banned: Bags, floor: float = -math.inf) -> TopK:
-        """The best k of the items that are `allowed`, not `banned` for that query, and above `floor`."""
+    def top(
+        self, k: int, allowed: Tensor, banned: Bags, floor: float = -math.inf, candidates: Bags | None = None
+    ) -> TopK:
+        """The best k items that are `allowed`, above `floor`, not `banned` for the query and among any `candidates`."""
         k = min(k, self.width)
         lists = TopK.empty(len(self), k, self.device)
-        if self.dense and not self.sparse and use_tiles(self.dense.queries):
+        if self.dense and not self.sparse and candidates is None and use_tiles(self.dense.queries):
             lists.items[:], lists.scores[:] = top_k_of_product(*self.dense, k, allowed, banned, floor)
             return lists
         for start, stop, block in self.blocks():
+            if candidates is not None:
+                span = candidates.span(start, stop)
+                scores = block[span.owners, span.indices]
+                block.fill_(-math.inf)[span.owners, span.indices] = scores
             found = top_k(block, k, allowed, banned.span(start, stop), floor)
             lists.items[start:stop], lists.scores[start:stop] = found
         return lists

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from recsys_emb.evaluation.holdout import encode_events
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.recommend.recommender import Recommender
 from recsys_emb.validation.splits import hold_out_after
@@ -16,7 +17,12 @@ def baseline_lists(
     data: Interactions, users: pd.Series, k: int, repeats: bool, liked: float | None
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each baseline's name and lists. One that runs short is filled from the one before it."""
-    train = data.frame
+    events = encode_events(data.events)
+    amounts = events.net_amounts()[: len(data)]
+    # A rule gets what the model does: no credit for what was returned, and no say for a heavy user in what is recent.
+    train = data.frame.assign(weight=amounts) if len(data.returns) else data.frame
+    kept = train[amounts > 0] if amounts.any() else data.frame
+    typical = data.frame.index[events.is_typical[: len(data)]]
 
     def popular_in(rows: pd.DataFrame) -> pd.DataFrame:
         if "rating" in rows and not (rows["rating"] >= liked).any():
@@ -29,12 +35,14 @@ def baseline_lists(
     def fill(first: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
         return pd.concat([first[PAIR], rest]).drop_duplicates().groupby("user_id").head(k)
 
-    likes = train if liked is None else train[~(train["rating"] < liked)]
-    lists, sales = popular_in(train), likes
+    likes = kept if liked is None else kept[~(kept["rating"] < liked)]
+    lists, sales = popular_in(kept), likes
     yield "popular", lists
     if "timestamp" in train:
         likes = likes.sort_values("timestamp", kind="stable")
-        recent = likes[hold_out_after(likes["timestamp"].to_numpy().view("int64"), RECENT_SHARE)]
+        recent = likes[likes.index.isin(typical)]
+        if len(recent):
+            recent = recent[hold_out_after(recent["timestamp"].to_numpy().view("int64"), RECENT_SHARE)]
         if len(recent):
             lists, sales = fill(popular_in(recent), lists), recent
             yield "recent", lists

@@ -10,11 +10,16 @@ import pandas as pd
 from recsys_emb import checks
 from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.events.duplicates import find_pasted
+from recsys_emb.events.log import EventLog
+from recsys_emb.ids import ID_ROLES
+from recsys_emb.io.interactions import Interactions
 from recsys_emb.validation import splits
 
 SPLITS = ("auto", "random", "latest", "date", "last")
 DEFAULT_SHARE = 0.2
 HELD_OUT = "held out for the test"  # why rows are missing from the summary of the model under test
+PASTED = "copy of an earlier row"
 _HOURS = {"h": 1, "hour": 1, "時間": 1, "d": 24, "day": 24, "日": 24, "w": 168, "week": 168, "週間": 168}
 GivenHoldout: TypeAlias = float | str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | None
 Holdout: TypeAlias = float | pd.Timedelta | pd.Timestamp | None
@@ -22,12 +27,21 @@ Holdout: TypeAlias = float | pd.Timedelta | pd.Timestamp | None
 
 class Split(NamedTuple):
     name: str
-    held: np.ndarray  # a mask of the rows
     in_words: str
-    events: splits.Events
+    data: Interactions  # less any rows that were pasted in twice
+    events: EventLog  # its `events`
+    held: np.ndarray  # a mask of those
 
-    def relevant_rows(self, liked: float | None, repeats: bool) -> np.ndarray:
-        return splits.relevant_rows(self.events, self.held, liked, repeats)
+    @property
+    def training(self) -> Interactions:
+        return self.data.without(self.held, HELD_OUT)
+
+    @property
+    def test(self) -> pd.DataFrame:
+        return self.data.frame[self.held[: len(self.data)]]
+
+    def relevant_rows(self, liked: float | None, repeats: bool) -> pd.DataFrame:
+        return self.data.frame.iloc[splits.relevant_rows(self.events, self.held, liked, repeats)]
 
 
 def checked_holdout(split: str, holdout: GivenHoldout) -> Holdout:
@@ -54,45 +68,49 @@ def checked_holdout(split: str, holdout: GivenHoldout) -> Holdout:
 
 
 def split_rows(
-    frame: pd.DataFrame, split: str, holdout: Holdout, repeats: bool, seed: int, ordered: bool = False
+    data: Interactions, split: str, holdout: Holdout, repeats: bool, seed: int, ordered: bool = False
 ) -> Split:
     """`ordered` says that the model goes by the order of the rows, even if they have no times."""
-    users, items = CategoryEncoder().fit_transform(frame["user_id"]), CategoryEncoder().fit_transform(frame["item_id"])
-    ratings = frame["rating"].to_numpy("float64") if "rating" in frame else None
-    times = frame["timestamp"].to_numpy("datetime64[us]").view(np.int64) if "timestamp" in frame else None
-    events = splits.Events(users, items, ratings, times)
+    events = encode_events(data.events)
+    is_pasted = find_pasted(events)
+    data, events = data.without(is_pasted, PASTED), events.where(~is_pasted)
     holdout = DEFAULT_SHARE if holdout is None else holdout
     if not isinstance(holdout, float):
-        return _split_by_date(frame, events, holdout)
+        return _split_by_date(data, events, holdout)
     if split == "auto":
         split = splits.choose_split(events, holdout, ordered)
     if split == "date":
-        return _split_by_date(frame, events, holdout)
-    order = ", in file order" if times is None else ""
+        return _split_by_date(data, events, holdout)
+    order = ", in file order" if events.times is None else ""
     in_words = {
         "random": f"a random {holdout:.0%} of each user's rows",
         "latest": f"the latest {holdout:.0%} of each user's rows{order}",
         "last": f"each user's last row{order}",
     }
-    return Split(split, splits.hold_out(events, split, holdout, repeats, seed), in_words[split], events)
+    return Split(split, in_words[split], data, events, splits.hold_out(events, split, holdout, repeats, seed))
 
 
-def _split_by_date(frame: pd.DataFrame, events: splits.Events, holdout: Holdout) -> Split:
+def encode_events(frame: pd.DataFrame) -> EventLog:
+    return EventLog.from_frame(frame, *(CategoryEncoder().fit_transform(frame[f"{role}_id"]) for role in ID_ROLES))
+
+
+def _split_by_date(data: Interactions, events: EventLog, holdout: Holdout) -> Split:
     if events.times is None:
         raise DataError(f"A split by date needs times. Name their column with {option('time')}.")
-    times = frame["timestamp"]
+    times, bought = data.events["timestamp"], data.frame["timestamp"]
     if isinstance(holdout, float):
-        held = splits.hold_out_after(events.times, holdout)
+        held = splits.hold_out_after(events.times, holdout, events.is_typical)
     elif isinstance(holdout, pd.Timedelta):
-        held = (times.max() - times < holdout).to_numpy()
+        held = (bought.max() - times < holdout).to_numpy()
     else:
         held = (times >= holdout).to_numpy()
-    if held.all() or not held.any():
+    tested = bought[held[: len(bought)]]
+    if len(tested) in (0, len(bought)):
         raise DataError(
-            f"The holdout {holdout} takes {'all' if held.any() else 'none'} of the rows, which run from "
-            f"{times.min()} to {times.max()}. Choose another with {option('holdout')}."
+            f"The holdout {holdout} takes {'all' if len(tested) else 'none'} of the rows, which run from "
+            f"{bought.min()} to {bought.max()}. Choose another with {option('holdout')}."
         )
-    return Split("date", held, f"the rows from {times[held].min():%Y-%m-%d %H:%M} on", events)
+    return Split("date", f"the rows from {tested.min():%Y-%m-%d %H:%M} on", data, events, held)
 
 
 def _period_or_date(holdout: object) -> pd.Timedelta | pd.Timestamp:

@@ -8,9 +8,10 @@ import pandas as pd
 from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED, IdEncoder
 from recsys_emb.errors import DataError
+from recsys_emb.events.log import pair_keys
 from recsys_emb.io.id_lists import read_lists, read_truth
 from recsys_emb.io.sources import Source
-from recsys_emb.validation.metrics import PairSet, all_metrics, pair_keys
+from recsys_emb.validation.metrics import PairSet, all_metrics
 
 
 def ranking_metrics(recommendations: Source, truth: Source, k: int = 10) -> dict[str, float]:

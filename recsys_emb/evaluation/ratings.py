@@ -13,10 +13,10 @@ from recsys_emb.core.ops.solvers import Ridge
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import PAIR
-from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
+from recsys_emb.evaluation.holdout import Holdout, split_rows
 from recsys_emb.evaluation.result import Metric, Result, Rows, bootstrap_gain, breakdown, mean_intervals
 from recsys_emb.io.interactions import Interactions
-from recsys_emb.recommend.ratings.model import RatingModel, latest_ratings
+from recsys_emb.recommend.ratings.model import RatingModel, rated_rows
 
 BIAS_PENALTY, BIAS_STEPS = 5.0, 30
 
@@ -60,11 +60,9 @@ def evaluate_ratings(
     data: Interactions, model: RatingModel, fit_keywords: dict[str, Any], split: str, holdout: Holdout, seed: int
 ) -> RatingEvaluation:
     """This fits `model`, with the keywords in `fit_keywords`."""
-    if "rating" in data.frame and data.frame["rating"].isna().any():
-        data = data.without(data.frame["rating"].isna().to_numpy(), "not rated")
-    chosen = split_rows(data.frame, split, holdout, False, seed)
-    training = data.without(chosen.held, HELD_OUT)
-    train, test = latest_ratings(training.frame), data.frame.iloc[chosen.relevant_rows(liked=None, repeats=False)]
+    chosen = split_rows(rated_rows(data), split, holdout, False, seed)
+    training, test = chosen.training, chosen.relevant_rows(liked=None, repeats=False)
+    train = chosen.data.frame.iloc[chosen.events.latest_of_pairs(np.flatnonzero(~chosen.held))]
     if test.empty:
         raise DataError(
             f"There is nothing to judge: of {chosen.in_words}, none rates an item that is new to its user. "
@@ -72,7 +70,7 @@ def evaluate_ratings(
         )
     model.fit(training, **fit_keywords)
     predicted = {
-        "model": model.predict(test[[column for column in (*PAIR, "timestamp") if column in test]]),
+        "model": model._model.predict(test),
         "mean": train["rating"].mean(),
         "biases": _predict_by_biases(train, test),
     }
@@ -95,10 +93,10 @@ def evaluate_ratings(
         split=chosen.name,
         baseline=best,
         gain=bootstrap_gain(sums, gain, seed),
-        data=data.summary(),
+        data=chosen.data.summary(),
         held_out=chosen.in_words,
         model=model,
-        tested=Rows(training.frame, data.frame[chosen.held], test),
+        tested=Rows(training.frame, chosen.test, test),
         users=len(sums),
     )
 

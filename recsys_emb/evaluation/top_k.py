@@ -9,12 +9,12 @@ from recsys_emb.core.encoder import UNKNOWN, CategoryEncoder
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import PAIR, baseline_lists
-from recsys_emb.evaluation.holdout import HELD_OUT, Holdout, split_rows
+from recsys_emb.evaluation.holdout import Holdout, split_rows
 from recsys_emb.evaluation.metrics import is_listed, mean_metrics, metrics_by_user
 from recsys_emb.evaluation.result import Metric, Result, Rows, breakdown, mean_intervals, paired_gain
 from recsys_emb.io.interactions import Interactions
-from recsys_emb.recommend.data import like_threshold
 from recsys_emb.recommend.recommender import Recommender
+from recsys_emb.recommend.strengths import like_threshold
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -87,10 +87,10 @@ def evaluate_lists(
 ) -> Evaluation:
     """This fits `model`, with the keywords in `fit_keywords`."""
     config = model._config
-    chosen = split_rows(data.frame, split, holdout, config.repeats, seed, config.main_scorer.needs_order)
-    training, test = data.without(chosen.held, HELD_OUT), data.frame[chosen.held]
-    train, liked = training.frame, like_threshold(training.frame, config.liked)
-    relevant = data.frame[PAIR].iloc[chosen.relevant_rows(liked, config.repeats)]
+    chosen = split_rows(data, split, holdout, config.repeats, seed, config.main_scorer.needs_order)
+    training, test = chosen.training, chosen.test
+    train, liked = training.frame, like_threshold(chosen.events.where(~chosen.held), config.liked)
+    relevant = chosen.relevant_rows(liked, config.repeats)[PAIR]
     is_known = relevant["user_id"].isin(train["user_id"])
     truth = relevant[is_known]
     if truth.empty:
@@ -118,7 +118,7 @@ def evaluate_lists(
         split=chosen.name,
         baseline=best,
         gain=paired_gain(ndcg["model"].to_numpy(), ndcg[best].to_numpy(), seed),
-        data=data.summary(),
+        data=chosen.data.summary(),
         held_out=chosen.in_words,
         model=model,
         tested=Rows(train, test, truth),

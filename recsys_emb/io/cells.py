@@ -100,6 +100,15 @@ def parse_ids(table: Table, cells: pd.Series, known: pd.Index | None = None) -> 
     return pd.Series(distinct.take(codes), cells.index)
 
 
+def hash_codes(cells: pd.Series) -> np.ndarray:
+    """A 64-bit hash of each cell, however a number is written and whatever its leading zeros; 0 for a gap."""
+    is_filled, hashes = ~is_gap(cells).to_numpy(bool), np.zeros(len(cells), np.int64)
+    codes, text = factorize_text(cells[is_filled])
+    spellings = ids.without_zeros(ids.normalize(pd.Index(text, dtype=str))).to_numpy(object)
+    hashes[is_filled] = pd.util.hash_array(spellings, categorize=False).view(np.int64)[codes]
+    return hashes
+
+
 def _check_ids(table: Table, cells: pd.Series, codes: np.ndarray, distinct: pd.Index) -> None:
     def refuse(wrong: np.ndarray, problem: str) -> None:
         if wrong.any():

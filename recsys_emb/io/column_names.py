@@ -73,6 +73,13 @@ USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
 ALL_USUAL_NAMES = frozenset(name for tiers in USUAL_NAMES.values() for tier in tiers for name in tier)
 ITEM_NAMES = USUAL_NAMES["name"][1] | {"品名"}  # those that cannot be a customer's name or a review's title
 
+# The ID of an order or a visit, which tells a second purchase from a copy of the first.
+_SESSIONS = (
+    *("order", "invoice", "receipt", "basket", "transaction", "purchase", "session", "visit"),
+    *("注文", "受注", "伝票", "レシート", "取引", "セッション"),
+)
+SESSION_NAMES = _join(_SESSIONS, *_CODES) | {"invoice"}
+
 # Names that are ratings only over cells that can be: `Feedback` may be prose, and `label` a record company.
 FEEDBACK_NAMES = {
     *("label", "feedback", "eventvalue", "liked", "like", "isliked", "likedislike", "thumbs", "thumbsup", "vote"),

@@ -78,6 +78,10 @@ def find_item_names(contents: Contents, taken: Collection[int]) -> int | None:
     return next((at for tier in tiers for at in _named(table, tier, taken) if names_items(at)), None)
 
 
+def find_session_column(table: Table, taken: Collection[int]) -> int | None:
+    return next(iter(_named(table, names.SESSION_NAMES, taken)), None)
+
+
 def find_by_usual_name(
     table: Table, role: str, taken: Collection[int], fits: Callable[[int], bool] = lambda position: True
 ) -> int | None:

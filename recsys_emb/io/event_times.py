@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from recsys_emb.events.log import DAY
 from recsys_emb.io.cells import factorize_text, is_gap
 from recsys_emb.io.column_names import plain_name
 from recsys_emb.io.table import Table
@@ -14,9 +15,8 @@ _CLOCK = (
 )
 # In a log of our time, placeholders such as 1970-01-01 and 9999-12-31 fall outside these.
 _EARLIEST, _LATEST = np.datetime64("1971", "us"), np.datetime64("2099", "us")
-_DAY = 86_400_000_000  # microseconds
 # The least pause beyond which a few times are outliers. An early one does little harm, so it must be far out.
-_MIN_PAUSE_AFTER, _MIN_PAUSE_BEFORE = 7 * _DAY, 5 * 365 * _DAY
+_MIN_PAUSE_AFTER, _MIN_PAUSE_BEFORE = 7 * DAY, 5 * 365 * DAY
 _MIN_TIMES = 20  # fewer show no pace
 
 

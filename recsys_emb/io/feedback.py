@@ -111,9 +111,7 @@ def find_off_scale(ratings: pd.Series, fitted: np.ndarray) -> pd.Series:
     if new.empty or len(fitted) < _MIN_RATINGS:
         return pd.Series(False, ratings.index)
     lowest, highest = fitted.min(), fitted.max()
-    # The fit may not have seen both ends of its scale: a few rows less so, and a file of likes only its top.
-    reach = np.abs(fitted).max() * (1.15 if len(fitted) >= MIN_ROWS else 2)
-    is_off = (ratings.abs() > reach) | ((ratings < 0) & (lowest >= 0) & (highest > 2))
+    is_off = pd.Series(is_off_scale(ratings.to_numpy(np.float64), fitted, len(fitted)), ratings.index)
     is_few = is_off.sum() <= max(1, len(new) // 20) and 2 * is_off.sum() < len(new)
     shows_scale = len(new) >= 2 * _MIN_RATINGS and (new.nunique() > 2 or new.min() < lowest)
     is_smaller = shows_scale and new.max() in (1, 5, 10) and highest >= 2 * new.max() and new.nunique() > 1
@@ -123,3 +121,10 @@ def find_off_scale(ratings: pd.Series, fitted: np.ndarray) -> pd.Series:
             f"Put them on its scale, or fit again. If one value means 'not rated', name it with {option('unrated')}."
         )
     return is_off
+
+
+def is_off_scale(ratings: np.ndarray, levels: np.ndarray, count: int) -> np.ndarray:
+    """Which ratings lie outside a scale, whose `levels` were seen in so many rows."""
+    # The fit may not have seen both ends of its scale: a few rows less so, and a file of likes only its top.
+    reach = np.abs(levels).max() * (1.15 if count >= MIN_ROWS else 2)
+    return (np.abs(ratings) > reach) | ((ratings < 0) & (levels.min() >= 0) & (levels.max() > 2))

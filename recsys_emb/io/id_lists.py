@@ -1,16 +1,15 @@
 """Lists of items or users, and of (user, item) pairs, ranked or not."""
 
 from collections.abc import Container, Mapping
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from recsys_emb import ids
 from recsys_emb.errors import DataError
-from recsys_emb.io.cells import is_blank, is_missing_id, parse_ids, parse_numbers
+from recsys_emb.io.cells import factorize_text, is_blank, is_missing_id, parse_ids, parse_numbers
 from recsys_emb.io.column_names import normalize_name
-from recsys_emb.io.columns import ROLE_COLUMNS, find_by_usual_name
+from recsys_emb.io.columns import MAX_INSPECTED, ROLE_COLUMNS, find_by_usual_name
 from recsys_emb.io.event_times import parse_event_times
 from recsys_emb.io.frames import is_frame
 from recsys_emb.io.sources import Source, read_table
@@ -18,6 +17,7 @@ from recsys_emb.io.table import Table
 
 FittedColumns = Mapping[str, str | int]  # what the fitted interactions called each role
 KnownIds = Mapping[str, pd.Index]  # the fitted IDs of each role
+MIN_SWAPPED = 10  # distinct users, and items
 _PAIR_COLUMNS = {role: ROLE_COLUMNS[role] for role in ids.ID_ROLES}
 
 
@@ -59,21 +59,55 @@ def read_lists(source: Source) -> pd.DataFrame:
     return pairs.iloc[np.lexsort(keys[::-1])] if keys else pairs
 
 
-def read_ids(source: Source, role: str, fitted: FittedColumns, known: pd.Index) -> pd.Series:
-    """Read the `item` or `user` column of a table, or else its first. `known` are the fitted IDs of that role."""
-    table = _read_list(source, fitted, known)
-    if role == "user" and table.header and table.width > 1 and find_named_column(table, role, fitted) is None:
+def read_ids_or_pairs(
+    source: Source, role: str, fitted: FittedColumns, known: KnownIds, prefers_pairs: bool = False
+) -> pd.Series | pd.DataFrame:
+    """Read a list of the `item`s or `user`s of a table or, if it has both, its pairs.
+
+    Columns without names go by which IDs they hold. If those could be either, that is an error unless `prefers_pairs`.
+    """
+    table, other = _read_list(source, fitted, known[role]), "user" if role == "item" else "item"
+    if not len(table):
+        return ids.as_column([])
+    own, paired = (find_named_column(table, name, fitted) for name in (role, other))
+    if table.width == 1 and paired is not None:
+        raise DataError(f"{table.origin} lists {other}s, where {role}s or (user, item) pairs are needed.")
+    if table.width == 1:
+        return _ids(table, 0, known[role])
+    if paired is not None:
+        return _pairs(table, fitted, known)
+    if own is None and table.header and role == "user":
         raise DataError(f"{table.origin} has no column that is plainly of users. Call it 'user_id'.")
-    return _ids(table, role, fitted, known)
+    if own is None and _holds(table, 0, known["user"]) and _holds(table, 1, known["item"]):
+        is_sure = table.column(0).duplicated().any() or not (
+            _holds(table, 0, known["item"]) if role == "item" else ids.is_integer(known["item"])
+        )
+        if is_sure or prefers_pairs:
+            return _pairs(table, fitted, known)
+        raise _list_or_pairs_error(table, role)
+    if own is None and role == "item" and not _holds(table, 0, known["item"]):
+        if prefers_pairs and _holds(table, 1, known["item"]):  # of users who may be unknown
+            return _pairs(table, fitted, known)
+        if _known_share(table.column(0), known["item"]) == 0:
+            raise DataError(f"{table.origin} has no column that is plainly of items. Call it 'item_id'.")
+    # Small integers, such as a count in stock, pass for IDs. But then no row of the list comes twice.
+    if own is not None and (table.column(own).dropna().duplicated().any() or not ids.is_integer(known[other])):
+        others = (position for position in range(min(table.width, MAX_INSPECTED)) if position != own)
+        if any(_holds(table, position, known[other]) for position in others):
+            raise _list_or_pairs_error(table, role)
+    return _ids(table, own or 0, known[role])
 
 
-def read_items_or_pairs(source: Source, fitted: FittedColumns, known: KnownIds) -> pd.Series | pd.DataFrame:
-    """Read items, if the table has one column, or starts with its item column and names no user; else pairs."""
-    table = _read_list(source, fitted, known["item"])
-    column_of = partial(find_named_column, table, fitted=fitted)
-    if table.width < 2 or (column_of("item") == 0 and column_of("user") is None):
-        return _ids(table, "item", fitted, known["item"])
-    return _pairs(table, fitted, known)
+def check_not_swapped(pairs: pd.DataFrame, known: KnownIds, origin: str, is_named: bool) -> None:
+    """Refuse pairs whose users are the model's items, and whose items are its users."""
+    users, items = pairs["user_id"], pairs["item_id"]
+    # Integers may be both by chance, so there it takes many of them, and columns that are found only by position.
+    are_integers = all(map(ids.is_integer, known.values()))
+    if pairs.empty or (are_integers and (is_named or min(users.nunique(), items.nunique()) < MIN_SWAPPED)):
+        return
+    as_given = min(_known_share(users, known["user"]), _known_share(items, known["item"]))
+    if as_given < 0.5 and min(_known_share(users, known["item"]), _known_share(items, known["user"])) > 0.9:
+        raise DataError(f"{origin} has the model's items for its users, and its users for its items. Swap the columns.")
 
 
 def find_named_column(table: Table, role: str, fitted: FittedColumns) -> int | None:
@@ -95,11 +129,26 @@ def _read_list(source: Source, fitted: FittedColumns, known: pd.Index) -> Table:
     return _read(source, fitted, allow_space, known)
 
 
-def _ids(table: Table, role: str, fitted: FittedColumns, known: pd.Index) -> pd.Series:
-    if not len(table):
-        return ids.as_column([])
-    cells = table.column(find_named_column(table, role, fitted) or 0)
+def _ids(table: Table, position: int, known: pd.Index) -> pd.Series:
+    cells = table.column(position)
     return parse_ids(table, cells[~is_missing_id(cells, known)], known)
+
+
+def _holds(table: Table, position: int, known: pd.Index) -> bool:
+    return _known_share(table.head(position), known) >= 0.5
+
+
+def _known_share(cells: pd.Series, known: pd.Index) -> float:
+    """The share of the distinct cells that are among these IDs, whatever their leading zeros."""
+    text = ids.without_zeros(ids.normalize(pd.Index(factorize_text(cells.dropna())[1], dtype=str)))
+    return float(text.isin(ids.without_zeros(known.astype(str))).mean()) if len(text) else 0.0
+
+
+def _list_or_pairs_error(table: Table, role: str) -> DataError:
+    return DataError(
+        f"{table.origin} could list {role}s, or (user, item) pairs. For pairs, call two columns 'user_id' and "
+        f"'item_id'. For a list, keep only the column of {role}s."
+    )
 
 
 def _pair_columns(table: Table, fitted: FittedColumns) -> dict[str, pd.Series]:
@@ -117,7 +166,9 @@ def _pairs(table: Table, fitted: FittedColumns, known: KnownIds) -> pd.DataFrame
         is_missing = is_missing_id(cells, known[role])
         found = parse_ids(table, cells[~is_missing], known[role])
         pairs[f"{role}_id"] = found.astype(object).reindex(cells.index) if is_missing.any() else found
-    return pd.DataFrame(pairs)
+    frame = pd.DataFrame(pairs)
+    check_not_swapped(frame, known, table.origin, is_named=find_named_column(table, "user", fitted) is not None)
+    return frame
 
 
 def _pairs_without_blanks(table: Table) -> pd.DataFrame:

@@ -14,8 +14,24 @@ from recsys_emb import checks
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io import layouts
-from recsys_emb.io.cells import NULLS, is_blank, is_gap, is_missing_id, may_be_missing_id, parse_ids, parse_numbers
-from recsys_emb.io.columns import ROLE_COLUMNS, Column, find_id_columns, find_item_names, find_other_columns
+from recsys_emb.io.cells import (
+    NULLS,
+    hash_codes,
+    is_blank,
+    is_gap,
+    is_missing_id,
+    may_be_missing_id,
+    parse_ids,
+    parse_numbers,
+)
+from recsys_emb.io.columns import (
+    ROLE_COLUMNS,
+    Column,
+    find_id_columns,
+    find_item_names,
+    find_other_columns,
+    find_session_column,
+)
 from recsys_emb.io.contents import Contents
 from recsys_emb.io.csv import RaggedRowsError
 from recsys_emb.io.event_times import fill_times, find_clock_column, find_time_outliers, parse_event_times
@@ -33,6 +49,7 @@ from recsys_emb.io.summary import DataSummary, find_ranges, format_counts
 from recsys_emb.io.table import Table
 from recsys_emb.markup import for_a_notebook
 
+NO_WEIGHT = "weight of zero or less"
 # Reasons for gaps, as the summary gives them.
 RATING_OUTLIER, WEIGHT_OUTLIER, TIME_OUTLIER = "rating off the scale", "weight out of range", "time out of range"
 
@@ -63,6 +80,7 @@ class FileSchema:
     time_style: str | None
     given: dict[str, Any]  # `sep`, `encoding`, `header` and `layout` where they were given; `unrated` where found too
     item_names: int | None = None  # the position of their column
+    session: int | None = None  # likewise
 
 
 class Interactions:
@@ -71,6 +89,7 @@ class Interactions:
     Attributes:
         frame: A row for each event, in file order: `user_id`, `item_id`, and any of `rating`, `weight`, `timestamp`.
             The rating is NaN where the item was seen but not rated.
+        returns: The rows with a negative `weight`, in the same columns. They are taken off earlier purchases.
         item_names: Where the log has them, the name of each item, indexed by ID.
 
     >>> read_interactions(pd.DataFrame({"customer": [7], "sku": ["007"]})).frame.to_dict("list")
@@ -78,9 +97,21 @@ class Interactions:
     """
 
     def __init__(
-        self, frame: pd.DataFrame, summary: DataSummary, file_schema: FileSchema, item_names: pd.Series | None
+        self, events: pd.DataFrame, summary: DataSummary, file_schema: FileSchema, item_names: pd.Series | None
     ) -> None:
-        self.frame, self.item_names, self.file_schema, self._summary = frame, item_names, file_schema, summary
+        """`events` has the returns too, last, and any `session`."""
+        self.item_names, self.file_schema, self._summary = item_names, file_schema, summary
+        self._sessions = events.get("session")
+        rows = events if self._sessions is None else events.drop(columns="session")
+        count = len(rows) - int((rows["weight"] < 0).sum()) if "weight" in rows else len(rows)
+        # One return with an ID that is text must not turn the others' integers into objects.
+        self.frame, self.returns = rows.iloc[:count].infer_objects(), rows.iloc[count:]
+
+    @property
+    def events(self) -> pd.DataFrame:
+        """All that a model takes: `frame` and then `returns`, with a hash of any `session`."""
+        rows = pd.concat([self.frame, self.returns]) if len(self.returns) else self.frame
+        return rows if self._sessions is None else rows.assign(session=self._sessions.reindex(rows.index, fill_value=0))
 
     def summary(self) -> DataSummary:
         """Say which column became what, how many rows were read, kept and dropped, and what they hold.
@@ -94,9 +125,12 @@ class Interactions:
         return self._summary
 
     def without(self, rows: np.ndarray, reason: str) -> Interactions:
-        """A copy without the rows that a mask marks, which its summary counts as dropped for this reason."""
-        summary = self._summary.with_dropped(int(rows.sum()), reason)
-        return Interactions(self.frame[~rows], summary, self.file_schema, self.item_names)
+        """A copy without the `events` that a mask marks, which its summary counts as dropped for this reason."""
+        if not rows.any():
+            return self
+        summary = self._summary.with_dropped(int(rows[: len(self)].sum()), reason)
+        summary = replace(summary, returns=summary.returns - int(rows[len(self) :].sum()))
+        return Interactions(self.events[~rows], summary, self.file_schema, self.item_names)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -141,8 +175,9 @@ def read_interactions(
             stands apart from the scale. In a `wide` matrix it is the value of an empty cell.
 
     Returns:
-        The rows, less those with no user, no item or a weight of zero or less. A rating, weight or time that is blank
-        or far from all the others is a gap, and its row is kept. The summary counts both.
+        The rows, less those with no user, no item or a weight of zero or less; a negative one is a return, and
+        is set apart. A rating, weight or time that is blank or far from all the others is a gap, and its row is kept.
+        The summary counts them all.
 
     Raises:
         DataError: The table is malformed, ambiguous, empty or past a limit.
@@ -156,6 +191,7 @@ def read_interactions(
     >>> read_interactions(sales).summary()
     Columns: user = 顧客ID, item = 商品ID, weight = 数量
     Rows: 3 read, 1 kept, 2 dropped (blank user: 1, weight of zero or less: 1)
+    Returns: 1 of the dropped rows, each taken off any earlier purchase
     """
     given = {"user": user, "item": item, "rating": rating, "weight": weight, "time": time}
     unrated = check_unrated(unrated)
@@ -169,7 +205,8 @@ def read_interactions(
     table = with_one_item_to_a_row(table, places)
     contents = Contents(table, {role: places[role] for role in ID_ROLES})
     places = find_other_columns(contents, given, places)
-    schema = FileSchema(table.header, table.width, places, None, options, find_item_names(contents, places.values()))
+    names, session = find_item_names(contents, places.values()), find_session_column(table, places.values())
+    schema = FileSchema(table.header, table.width, places, None, options, names, session)
     interactions = parse_table(table, schema, time_format)
     for role in places:
         if interactions.frame[ROLE_COLUMNS[role]].isna().all():
@@ -183,13 +220,6 @@ def as_interactions(data: Source | Interactions, columns: Mapping[str, Any]) -> 
     """Read the arguments of a `fit(data, **columns)`."""
     check_keywords(data, columns)
     return data if isinstance(data, Interactions) else read_interactions(data, **columns)
-
-
-def latest_of_pairs(frame: pd.DataFrame) -> pd.DataFrame:
-    """The latest row for each pair of a user and an item."""
-    if "timestamp" in frame:
-        frame = frame.sort_values("timestamp", kind="stable")
-    return frame.drop_duplicates(["user_id", "item_id"], keep="last")
 
 
 def check_keywords(data: object, keywords: Mapping[str, Any]) -> None:
@@ -242,6 +272,7 @@ def parse_table(
     rows = pd.DataFrame({role: table.column(position) for role, position in places.items()}, copy=False)
     dropped: dict[str, int] = {}
     gaps: dict[str, int] = {}
+    returns = rows[:0]
 
     def cells(role: str) -> pd.Series:
         return rows[role].rename(places[role])
@@ -262,7 +293,10 @@ def parse_table(
         rows = drop(is_missing_id(rows[role], known[role] if known else None), role, f"blank {role}")
     if "weight" in places:
         rows = rows.assign(weight=_parse_feedback(table, "weight", cells("weight")))
-        rows = drop(rows["weight"] <= 0, "weight", "weight of zero or less")
+        returns = rows[rows["weight"] < 0]
+        if known and len(returns) and (rows["weight"] <= 0).all():  # a day may bring nothing but returns
+            dropped[NO_WEIGHT], rows = len(rows), rows[:0]
+        rows = drop(rows["weight"] <= 0, "weight", NO_WEIGHT)
     columns = {ROLE_COLUMNS[role]: parse_ids(table, cells(role)) for role in ID_ROLES}
     if "rating" in places:
         columns["rating"], schema = _read_ratings(table, cells("rating"), schema, gaps)
@@ -272,16 +306,39 @@ def parse_table(
         weights = rows["weight"].mask(is_outlier)
         columns["weight"] = weights.fillna(weights.median()) if weights.count() < len(weights) else weights
     if "time" in places:
-        times, style = parse_event_times(table, cells("time"), time_format, schema.time_style)
-        is_outlier = find_time_outliers(times)
-        gaps |= {"blank or unreadable time": int(times.isna().sum()), TIME_OUTLIER: int(is_outlier.sum())}
-        columns["timestamp"] = fill_times(times.mask(is_outlier), columns["user_id"])
+        all_cells = pd.concat([rows["time"], returns["time"]]).sort_index() if len(returns) else rows["time"]
+        all_times, style = parse_event_times(table, all_cells.rename(places["time"]), time_format, schema.time_style)
+        is_outlier, kept = find_time_outliers(all_times), rows.index if len(returns) else slice(None)
+        gaps["blank or unreadable time"] = int(all_times.loc[kept].isna().sum())
+        gaps[TIME_OUTLIER] = int(is_outlier.loc[kept].sum())
+        times = all_times.mask(is_outlier)
+        columns["timestamp"] = fill_times(times.loc[kept], columns["user_id"])
+        returns = returns.assign(time=times.loc[returns.index])
         schema = replace(schema, time_style=style)
     frame = pd.DataFrame(columns, copy=False)
     if table.header is None and table.is_text and schema.given["header"] is None:
         warn_of_missed_header(table, frame)
     names = None if schema.item_names is None else _commonest_names(table.column(schema.item_names), frame["item_id"])
-    return Interactions(frame.reset_index(drop=True), _summarize(table, schema, frame, dropped, gaps), schema, names)
+    summary = replace(_summarize(table, schema, frame, dropped, gaps), returns=len(returns))
+    if len(returns):
+        frame = pd.concat([frame, _parse_returns(table, places, returns, frame)])
+    if schema.session is not None:
+        frame["session"] = hash_codes(table.column(schema.session))[frame.index]
+    return Interactions(frame.reset_index(drop=True), summary, schema, names)
+
+
+def _parse_returns(
+    table: Table, places: Mapping[str, int], returns: pd.DataFrame, bought: pd.DataFrame
+) -> pd.DataFrame:
+    """The rows with a negative weight, in the columns of those `bought`. Their weights and times are parsed already."""
+    columns = {"weight": returns["weight"]}
+    for role in ID_ROLES:
+        known = pd.Index(bought[f"{role}_id"].unique())
+        columns[f"{role}_id"] = parse_ids(table, returns[role].rename(places[role]), known if len(known) else None)
+    if "time" in places:  # with no time, a return may undo any purchase so far
+        latest = pd.concat([bought["timestamp"], returns["time"]]).max()
+        columns["timestamp"] = returns["time"].fillna(latest)
+    return pd.DataFrame(columns).reindex(columns=bought.columns)
 
 
 def _parse_feedback(table: Table, role: str, cells: pd.Series) -> pd.Series:
@@ -333,7 +390,7 @@ def _summarize(
         return table.header[position] if table.header else position
 
     clock = find_clock_column(table, schema.places["time"]) if "time" in schema.places else None
-    used = {*schema.places.values(), schema.item_names, clock}
+    used = {*schema.places.values(), schema.item_names, schema.session, clock}
     return DataSummary(
         columns={role: name(schema.places[role]) for role in ROLE_COLUMNS if role in schema.places},
         rows_read=len(table),
@@ -345,6 +402,7 @@ def _summarize(
         item_names=None if schema.item_names is None else name(schema.item_names),
         unused=[name(position) or position for position in range(table.width) if position not in used],
         sheets=table.sheets,
+        session=None if schema.session is None else str(name(schema.session)),
     )
 
 

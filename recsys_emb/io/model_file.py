@@ -160,3 +160,9 @@ def _checksum(header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> s
         digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def require_valid(condition: object, what: str) -> None:
+    """`open_model` reports the error as a damaged file."""
+    if not condition:
+        raise ValueError(f"{what} are invalid")

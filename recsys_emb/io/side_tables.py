@@ -45,6 +45,9 @@ class SideTable:
     id_column: int
     ids: pd.Index
 
+    def where(self, keep: np.ndarray) -> "SideTable":
+        return self if keep.all() else SideTable(self.table.take(np.flatnonzero(keep)), self.id_column, self.ids[keep])
+
     def names(self) -> pd.Series | None:
         """The column of names, if there is one, indexed by ID. A blank name is empty text."""
         column = find_by_usual_name(self.table, "name", {self.id_column}) if self.table.header else 1

@@ -26,14 +26,17 @@ class DataSummary(Displayed):
     item_names: str | int | None = None
     unused: list[str | int] = field(default_factory=list)
     sheets: dict[str, bool] = field(default_factory=dict, compare=False)
+    returns: int = 0  # of the dropped rows
+    session: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Give the summary as plain values.
 
         Returns:
-            `columns` (by role), the column of `item_names`, the `unused` columns, `rows_read`, `rows_kept`, the counts
-            by reason of rows `dropped` and of `gaps` in rows that were kept, the `ranges` of the `rating` and the
-            `time`, `guessed_encoding`, and whether each of a workbook's several `sheets` was read.
+            `columns` (by role), the columns of `item_names` and of the `session`, the `unused` columns, `rows_read`,
+            `rows_kept`, the counts by reason of rows `dropped` and of `gaps` in rows that were kept, the `returns`
+            among the dropped, the `ranges` of the `rating` and the `time`, `guessed_encoding`, and whether each of a
+            workbook's several `sheets` was read.
 
         >>> from recsys_emb import read_interactions
         >>> read_interactions(pd.DataFrame({"user": [1, None], "item": 7})).summary().to_dict()["dropped"]
@@ -43,16 +46,20 @@ class DataSummary(Displayed):
 
     def with_dropped(self, count: int, reason: str) -> Self:
         """The summary after `count` more rows are dropped."""
-        return replace(self, rows_kept=self.rows_kept - count, dropped=self.dropped | {reason: count})
+        dropped = self.dropped | {reason: self.dropped.get(reason, 0) + count}
+        return replace(self, rows_kept=self.rows_kept - count, dropped=dropped) if count else self
 
     def __repr__(self) -> str:
-        columns = self.columns | ({} if self.item_names is None else {"item name": self.item_names})
+        others = {"item name": self.item_names, "session": self.session}
+        columns = self.columns | {role: column for role, column in others.items() if column is not None}
         lines = ["Columns: " + ", ".join(f"{role} = {_format_column(column)}" for role, column in columns.items())]
         if self.guessed_encoding:
             remedy = f"If names look garbled, pass {option('encoding')}"
             lines.insert(0, f"Encoding: {self.guessed_encoding}, by a guess. {remedy}")
         rows = f"Rows: {self.rows_read:,} read, {self.rows_kept:,} kept, {sum(self.dropped.values()):,} dropped"
         lines.append(f"{rows} ({format_counts(self.dropped)})" if self.dropped else rows)
+        if self.returns:
+            lines.append(f"Returns: {self.returns:,} of the dropped rows, each taken off any earlier purchase")
         if self.gaps:
             lines.append(f"Neutral values: {format_counts(self.gaps)}")
         if "rating" in self.ranges:

@@ -1,6 +1,5 @@
 """Later rows for a model: read as the fit's file was, and held to the IDs, ratings and times that the model has."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,10 +10,22 @@ import pandas as pd
 
 from recsys_emb import ids
 from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.events.log import EventLog
 from recsys_emb.io.column_names import normalize_name
-from recsys_emb.io.columns import ROLE_COLUMNS, Column, describe_choices, find_by_usual_name, find_id_columns, is_given
+from recsys_emb.io.columns import (
+    MAX_INSPECTED,
+    ROLE_COLUMNS,
+    Column,
+    describe_choices,
+    find_by_usual_name,
+    find_id_columns,
+    find_session_column,
+    is_given,
+)
+from recsys_emb.io.contents import filled_sample
 from recsys_emb.io.event_times import fill_times, find_time_outliers
 from recsys_emb.io.feedback import find_off_scale, find_weight_outliers
+from recsys_emb.io.id_lists import check_not_swapped
 from recsys_emb.io.interactions import (
     RATING_OUTLIER,
     TIME_OUTLIER,
@@ -28,18 +39,18 @@ from recsys_emb.io.interactions import (
     with_one_item_to_a_row,
 )
 from recsys_emb.io.sources import Source
-from recsys_emb.io.summary import find_ranges
 from recsys_emb.io.table import Table
+from recsys_emb.io.times import look_like_times
+
+NO_TIME = "no time, so the model's latest"  # a reason for gaps
 
 
 class FittedRows(NamedTuple):
-    """What a model has of its rows. Times are in microseconds."""
+    """What a model has of its rows."""
 
     schema: FileSchema
     ids: Mapping[str, pd.Index]  # by role
-    ratings: np.ndarray | None
-    amounts: np.ndarray | None
-    times: np.ndarray | None
+    events: EventLog
 
 
 def read_update(
@@ -53,50 +64,53 @@ def read_update(
     rows = data if isinstance(data, Interactions | None) else _read_like_fitted(data, keywords, fitted, optional)
     if rows is None:
         return None
-    missing = [role for role in fitted.schema.places if ROLE_COLUMNS[role] not in rows.frame]
-    for role in missing:
-        problem = f"The model was fitted with {role}s ({_fitted_label(fitted.schema, role)}), but these rows have none."
-        if role != "time":
-            raise DataError(f"{problem} Add that column, or name it with {option(role)}.")
-        if keywords.get("time") is not False:
-            result = "They get its latest time, and would count twice if sent twice."
-            warnings.warn(f"{problem} {result} Name their column with {option('time')}.", stacklevel=4)
-    return _match_values(_match_ids(rows, fitted.ids), fitted)
+    for role in fitted.schema.places:
+        if ROLE_COLUMNS[role] not in rows.frame and role != "time":
+            raise DataError(
+                f"The model was fitted with {role}s ({_fitted_label(fitted.schema, role)}), but these rows have none. "
+                f"Add that column, or name it with {option(role)}."
+            )
+    rows = _match_values(_match_ids(rows, fitted.ids), fitted.events)
+    check_not_swapped(rows.frame, fitted.ids, "The update", is_named=rows.file_schema.header is not None)
+    return rows
 
 
 def _match_ids(rows: Interactions, known: Mapping[str, pd.Index]) -> Interactions:
     """A day's file may have been through a spreadsheet, and the loss of its zeros must not make everyone new."""
-    columns, names = {}, rows.item_names
+    events, columns, names = rows.events, {}, rows.item_names
     for role in ids.ID_ROLES:
-        codes, distinct = ids.factorize(rows.frame[f"{role}_id"])
+        codes, distinct = ids.factorize(events[f"{role}_id"])
         matched = ids.match_zeros(distinct, known[role], f"The update's {role}s")
         columns[f"{role}_id"] = matched.take(codes)
         if role == "item" and names is not None:
             names = names.reindex(distinct, fill_value="").set_axis(matched)[~matched.duplicated()]
-    return Interactions(rows.frame.assign(**columns), rows.summary(), rows.file_schema, names)
+    return Interactions(events.assign(**columns), rows.summary(), rows.file_schema, names)
 
 
-def _match_values(rows: Interactions, fitted: FittedRows) -> Interactions:
+def _match_values(rows: Interactions, fitted: EventLog) -> Interactions:
     """An update may be too small to show its own outliers, so it is compared with the model's rows."""
-    frame, gaps = rows.frame.copy(), Counter(rows.summary().gaps)
+    kept = {"rating": fitted.ratings, "weight": fitted.amounts, "timestamp": fitted.times}
+    frame = rows.events.drop(columns=[name for name, column in kept.items() if column is None], errors="ignore")
+    gaps = Counter(rows.summary().gaps)
     if fitted.ratings is not None:
         is_off = find_off_scale(frame["rating"], fitted.ratings)
         frame["rating"] = frame["rating"].mask(is_off)
         gaps[RATING_OUTLIER] += int(is_off.sum())
     if fitted.amounts is not None:
-        is_outlier = find_weight_outliers(frame["weight"], fitted.amounts)
+        is_outlier = find_weight_outliers(frame["weight"], fitted.amounts[fitted.amounts > 0])
         weights = frame["weight"].mask(is_outlier)
         if weights.isna().any():
-            frame["weight"] = weights.fillna(np.median(fitted.amounts) if len(fitted.amounts) else 1.0)
+            frame["weight"] = weights.fillna(np.median(fitted.typical_amounts))
         gaps[WEIGHT_OUTLIER] += int(is_outlier.sum())
-    if fitted.times is not None and "timestamp" in frame:
+    if fitted.times is not None and "timestamp" not in frame:
+        gaps[NO_TIME] += len(rows)
+    elif fitted.times is not None:
         is_outlier = find_time_outliers(frame["timestamp"], fitted.times)
         frame["timestamp"] = fill_times(frame["timestamp"].mask(is_outlier), frame["user_id"])
         gaps[TIME_OUTLIER] += int(is_outlier.sum())
-    if "timestamp" in frame and frame["timestamp"].isna().all():
-        frame = frame.drop(columns="timestamp")
-    summary = replace(rows.summary(), gaps=dict(+gaps), ranges=find_ranges(frame))
-    return Interactions(frame, summary, rows.file_schema, rows.item_names)
+        if frame["timestamp"].isna().all():
+            frame = frame.drop(columns="timestamp")
+    return Interactions(frame, replace(rows.summary(), gaps=dict(+gaps)), rows.file_schema, rows.item_names)
 
 
 def _read_like_fitted(
@@ -123,10 +137,23 @@ def _read_like_fitted(
             remedy = describe_choices(table, role)
             raise DataError(f"{table.origin} lacks the {role}s' column ({_fitted_label(schema, role)}). {remedy}")
     places = find_id_columns(table, given)
+    if "time" in schema.places and "time" not in places and keywords.get("time") is not False:
+        _refuse_unnamed_times(table, places, schema)
     if options.get("unrated") is None:
-        options["unrated"] = _unrated_beside(fitted.ratings)
-    schema = replace(schema, places=places, given=options, item_names=_match_item_names(table, schema))
+        options["unrated"] = _unrated_beside(fitted.events.ratings)
+    session = None if schema.session is None else find_session_column(table, places.values())
+    schema = replace(schema, places=places, given=options, item_names=_match_item_names(table, schema), session=session)
     return parse_table(with_one_item_to_a_row(table, places), schema, keywords.get("time_format"), fitted.ids)
+
+
+def _refuse_unnamed_times(table: Table, places: Mapping[str, int], fitted: FileSchema) -> None:
+    """Rows with no times get the model's latest, which would be wrong for those whose times only have another name."""
+    for position in range(min(table.width, MAX_INSPECTED)):
+        if position not in places.values() and look_like_times(filled_sample(table, position)):
+            raise DataError(
+                f"{table.origin} lacks the times' column ({_fitted_label(fitted, 'time')}), but its "
+                f"{table.label(position)} holds times. Name it with {option('time')}, or pass time=False (--time none)."
+            )
 
 
 def _unrated_beside(ratings: np.ndarray | None) -> float | bool:

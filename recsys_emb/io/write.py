@@ -3,7 +3,8 @@
 import csv
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
@@ -14,10 +15,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from recsys_emb.errors import SettingError
+from recsys_emb.errors import DataError, SettingError
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.excel import write_sheet
-from recsys_emb.io.paths import PathLike, atomic_write, make_folder, writable
+from recsys_emb.io.files import list_files
+from recsys_emb.io.limits import MAX_LINE_BYTES
+from recsys_emb.io.paths import PathLike, atomic_write, make_folder, replaceable, writable
+from recsys_emb.io.sources import read_table
 from recsys_emb.io.word_vectors import CHUNK_VECTORS, format_vectors
 
 FORMATS = (".csv", ".parquet", ".jsonl", ".xlsx")
@@ -36,6 +40,29 @@ def output_path(path: PathLike) -> Path:
     if file.suffix.lower() not in FORMATS:
         raise SettingError(f"Cannot tell what format {file} should have. End it with one of: {', '.join(FORMATS)}.")
     return file
+
+
+def check_not_an_input(path: PathLike, inputs: Sequence[PathLike]) -> None:
+    target = writable(path)
+    if target.exists() and any(map(target.samefile, list_files(inputs))):
+        raise SettingError(f"{path} is also an input, and would be lost. Give the output another name.")
+
+
+def lists_path(path: PathLike, inputs: Sequence[PathLike]) -> Path:
+    """Check where lists are to be written. They may replace earlier lists, but no other table, such as the fit's."""
+    check_not_an_input(output_path(path), inputs)
+    return replaceable(path, "lists", _holds_no_other_table)
+
+
+def _holds_no_other_table(file: Path) -> bool:
+    if file.suffix.lower() in (".csv", ".jsonl"):
+        with file.open("rb") as opened:  # only the start, since last night's lists may be large
+            lines = opened.read(MAX_LINE_BYTES).strip().splitlines()
+        return len(lines) < 2 or {b"item_id", b"rank", b"score"} <= set(re.findall(rb"\w+", lines[0]))
+    try:
+        return {"item_id", "rank", "score"} <= set(read_table(file, ["rank"]).header or ())
+    except DataError:
+        return False
 
 
 def part_path(folder: PathLike, number: int, count: int) -> Path:

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
-from recsys_emb.io.model_file import State
-from recsys_emb.recommend.data import Histories
+from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.recommend.feature_towers import FeatureTowers
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.reweighting import Reweighting
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import (
@@ -24,7 +24,6 @@ from recsys_emb.recommend.scorers.base import (
     SparseScorer,
     VectorScorer,
     pad_rows,
-    require_valid,
 )
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
@@ -123,7 +122,9 @@ class BlendComponent(Generic[S]):
 
     def update(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
         scorer = self.scorer
-        if info.share or scorer.knows_cold:  # with no new rows, only features have changed
+        if info.kept_items is not None:
+            scorer = scorer.forget(histories, info, context)
+        elif info.share or scorer.knows_cold:  # with no new rows, only features have changed
             scorer = scorer.update(histories, info, context)
         reweighting = Reweighting.fit(histories, self.reweighting.settings, scorer, context.cold)
         component = replace(self, scorer=scorer, reweighting=reweighting)

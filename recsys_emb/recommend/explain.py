@@ -6,7 +6,7 @@ from torch import Tensor
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.blend import Blend, BlendComponent
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import LinearScorer, SparseScorer
 
 MAX_REASONS = 3

@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.ops.solvers import Ridge
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Settings, pad_rows
 from recsys_emb.recommend.scorers.content import FEATURE_PENALTY
 from recsys_emb.recommend.scorers.context import FitContext

@@ -8,20 +8,23 @@ import torch
 
 from recsys_emb import checks, memory
 from recsys_emb.core.devices import free_memory
-from recsys_emb.core.encoder import RESERVED, CategoryEncoder, IdEncoder
+from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.pretrained import KeyedVectors, PretrainedTable
 from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.events.log import EventLog
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.io.sources import Source
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import METHODS_WITH_FEATURES, METHODS_WITH_VECTORS, Config
-from recsys_emb.recommend.data import EventLog, Feedback, like_threshold
+from recsys_emb.recommend.dataset import Dataset, EntityTable
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.scorers.als import ALS
 from recsys_emb.recommend.scorers.base import VectorScorer
 from recsys_emb.recommend.scorers.context import FitContext, TrainContext
 from recsys_emb.recommend.search.search import run_search
 from recsys_emb.recommend.side_features import FeatureBags, SideFeatures, StoredFeatures, merge_names
+from recsys_emb.recommend.strengths import Feedback, like_threshold
 
 # For the least memory that a fit takes, which is a little under the measured peak.
 BYTES_PER_EVENT, USUAL_DIM = 64, 128
@@ -38,9 +41,8 @@ def fit_model(
     training: TrainContext,
 ) -> Model:
     """`tables` are the side tables of `item` and of `user`, where they are given."""
-    # Items go commonest first, so that a tie, which the lower row wins, goes to the more popular.
-    encoders: dict[str, CategoryEncoder] = {"user": IdEncoder(), "item": IdEncoder(by_frequency=True)}
-    log = _encode(data, encoders["user"], encoders["item"], config)
+    dataset = _encode(data, config)
+    log, encoders = dataset.events, {role: table.encoder for role, table in dataset.tables.items()}
     sides = {role: _read_side(source, role, data, encoders[role], config) for role, source in tables.items()}
     context = FitContext(
         log.item_count,
@@ -63,44 +65,41 @@ def fit_model(
     context = replace(context, item_features=features.get("item"), user_features=features.get("user"), cold=cold)
 
     result = run_search(log, config, context)
-    histories = log.histories(result.feedback).to(device)
+    histories = Histories.from_events(log, result.feedback).to(device)
+    stored = {
+        role: StoredFeatures.from_table(side, features[role].scales if features else None)
+        for role, side in sides.items()
+    }
+    names = merge_names(encoders["item"], data.item_names, sides["item"].table.names() if "item" in sides else None)
+    entities = {
+        "user": EntityTable(encoders["user"], stored.get("user")),
+        "item": EntityTable(encoders["item"], stored.get("item"), names),
+    }
     model = Model(
-        users=encoders["user"],
-        items=encoders["item"],
-        names=merge_names(encoders["item"], data.item_names, sides["item"].table.names() if "item" in sides else None),
+        dataset=replace(dataset, tables=entities),
         pretrained_count=pretrained.coverage.found if pretrained else None,
-        features={
-            role: StoredFeatures.from_table(side, features[role].scales if features else None)
-            for role, side in sides.items()
-        },
-        log=log,
         feedback=result.feedback,
         histories=context.add_user_features(histories),
         blend=Blend([scorer.fit(histories, context) for scorer in result.scorers]),
         fallback=Blend([result.fallback.fit(histories, context)]),
         fallback_weight=result.fallback_weight,
-        data=data.summary(),
-        file_schema=data.file_schema,
         validation=result.validation,
     )
     model.check_finite()
     return model
 
 
-def _encode(data: Interactions, users: CategoryEncoder, items: CategoryEncoder, config: Config) -> EventLog:
-    """This fits the two encoders."""
-    frame = data.frame
-    liked = like_threshold(frame, config.liked)
-    log = EventLog.from_frame(
-        frame, users.fit_transform(frame["user_id"]), items.fit_transform(frame["item_id"]), liked
-    )
+def _encode(data: Interactions, config: Config) -> Dataset:
+    # Items go commonest first, so that a tie, which the lower row wins, goes to the more popular.
+    dataset = Dataset.from_interactions(data, by_frequency=True)
+    log = replace(dataset.events, liked=like_threshold(dataset.events, config.liked))
     if config.main_scorer.needs_order and not log.is_timed:
         warnings.warn(
             "There are no times to go by, so file order is used: each user's rows are taken to run from oldest to "
             f"newest. If a column has the times, name it with {option('time')}.",
             stacklevel=4,
         )
-    return log
+    return replace(dataset, events=log)
 
 
 def _read_side(source: Source, role: str, data: Interactions, encoder: CategoryEncoder, config: Config) -> SideFeatures:
@@ -148,6 +147,6 @@ def _check_memory(log: EventLog, config: Config, dim: int | None, device: torch.
 
 
 def _screen(sides: Mapping[str, SideFeatures], log: EventLog, context: FitContext) -> dict[str, FeatureBags]:
-    by_user = log.histories(Feedback()).positives().to(context.device)
+    by_user = Histories.from_events(log, Feedback()).positives().to(context.device)
     events = {"user": (by_user, log.item_count), "item": (by_user.transpose(log.item_count), log.user_count)}
     return {role: FeatureBags.screen(side, *events[role], context.seed) for role, side in sides.items()}

@@ -1,11 +1,10 @@
 """From a request in raw IDs to a table of results: look up, filter, score, take the top k, re-rank and explain."""
 
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
-from typing import Any, Self, TypeAlias, TypedDict
+from itertools import pairwise
+from typing import Any, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -14,26 +13,24 @@ import torch
 from torch import Tensor
 
 from recsys_emb import checks, ids
-from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder, IdEncoder
-from recsys_emb.core.ops.bags import Bags, offsets_from_lengths
+from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import TopK, nearest_by_cosine, nearest_by_weight
 from recsys_emb.display import progress_bar
-from recsys_emb.errors import DataError, SettingError, UnknownIdError
-from recsys_emb.io.id_lists import read_ids, read_items_or_pairs
+from recsys_emb.errors import SettingError
 from recsys_emb.io.paths import PathLike
-from recsys_emb.io.sources import Source, is_table
 from recsys_emb.io.write import write_chunks
+from recsys_emb.recommend.baskets import basket_histories
 from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.data import Histories
 from recsys_emb.recommend.explain import MAX_REASONS, explain
+from recsys_emb.recommend.filters import Filter, Filters
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.lookup import IdLookup
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.rerank import MAX_MMR_LIST, mmr, mmr_candidate_count
 
-Filter: TypeAlias = ids.Ids | Source | None  # a `str` is an ID here, never a path
-Baskets: TypeAlias = Iterable[Iterable[ids.Id]] | Mapping[Any, Iterable[ids.Id]]
 Columns = dict[str, object]
 
-FEW_IDS = 100  # up to this many are looked up one by one, which is faster
 CHUNK_HISTORIES = 2**16  # that are scored together
 CHUNK_USERS, CHUNK_RESULTS = 2**12, 2**18  # in one chunk of a stream
 _SOURCES = pd.Index(["popular", "personal"])
@@ -48,53 +45,6 @@ class RecommendOptions(TypedDict, total=False):
     diversity: float
     explain: bool
     unknown: str
-
-
-@dataclass(frozen=True)
-class IdLookup:
-    """The IDs that a request is about, once each and in the order asked, with their table rows."""
-
-    labels: pd.Index  # known IDs in their fitted form, unknown ones as given
-    rows: np.ndarray
-
-    @classmethod
-    def all_known(cls, encoder: CategoryEncoder) -> Self:
-        return cls(encoder.categories, np.arange(RESERVED, len(encoder)))
-
-    @classmethod
-    def find(cls, values: ids.Ids, encoder: CategoryEncoder) -> Self:
-        few: list[Any] = values if isinstance(values, list) else [values]
-        if 0 < len(few) <= FEW_IDS and all(isinstance(value, str | int | np.integer) for value in few):
-            rows = np.array(list(dict.fromkeys(map(encoder.row, few))))  # the usual request, so it is quick
-            if UNKNOWN not in rows:
-                return cls(encoder.categories.take(rows - RESERVED), rows)
-        column = ids.as_column(values)
-        codes, distinct = ids.factorize(column)
-        if (codes < 0).any():
-            raise DataError(f"The ID at position {codes.argmin()} is missing. Leave it out.")
-        rows = encoder.transform(distinct)
-        known = rows != UNKNOWN
-        if known.all():
-            return cls(encoder.categories.take(rows - RESERVED), rows)
-        labels = column.to_numpy(object)[np.unique(codes, return_index=True)[1]]
-        labels[known] = encoder.inverse_transform(rows[known])
-        has_one_type = pd.api.types.infer_dtype(labels) in ("integer", "string")
-        return cls(pd.Index(labels.tolist(), dtype=None if has_one_type else object), rows)
-
-    def require_known(self, role: str) -> Self:
-        if message := self.unknown_message(role):
-            raise UnknownIdError(message)
-        return self
-
-    def unknown_message(self, role: str) -> str | None:
-        unknown = self.labels[self.rows == UNKNOWN].tolist()
-        if not unknown:
-            return None
-        more = f" and {len(unknown) - 3:,} more" if len(unknown) > 3 else ""
-        return (
-            f"Unknown {role} {', '.join(map(repr, unknown[:3]))}{more}: not in the data that the model was fitted on. "
-            "IDs are matched as text, so check the spelling and any leading zeros."
-        )
 
 
 @dataclass(frozen=True)
@@ -120,8 +70,7 @@ class Request:
     model: Model
     users: IdLookup
     options: ListOptions
-    allowed: Tensor  # by item
-    excluded: Bags | None  # for each of `users`
+    filters: Filters
     repeats: bool
     positions: range  # of those among `users` that it answers for
 
@@ -144,12 +93,11 @@ class Request:
         for name in others:
             checks.one_of("option", name, RecommendOptions.__annotations__)
         options = ListOptions.checked(k, diversity, explain, model)
-        lookup = IdLookup.all_known(model.users) if users is None else IdLookup.find(users, model.users)
+        lookup = IdLookup.all_known(model.users) if users is None else IdLookup.find(users, model.users, "users")
         if checks.one_of("unknown", unknown, ("popular", "raise")) == "raise":
             lookup.require_known("user")
         repeats = fitted_repeats if repeats is None else checks.flag("repeats", repeats)
-        allowed, excluded = _read_filters(model, only, exclude, lookup)
-        return cls(model, lookup, options, allowed, excluded, repeats, range(len(lookup.rows)))
+        return cls(model, lookup, options, Filters.read(model, only, exclude, lookup), repeats, range(len(lookup.rows)))
 
     def shard(self, number: int, count: int) -> Self:
         """The request for one of `count` stretches of its users, as equal as can be."""
@@ -163,10 +111,9 @@ class Request:
             histories = model.histories.span(int(rows[0]), int(rows[0]) + 1)
         else:
             histories = model.histories.take(torch.from_numpy(rows).to(model.device))
-        banned = Bags.empty(len(histories), model.device) if self.repeats else histories
-        if self.excluded is not None:
-            banned = banned.joined(self.excluded.span(start, stop))
-        owners, columns = recommend_for_histories(model, histories, self.options, self.allowed, banned)
+        owners, columns = recommend_for_histories(
+            model, histories, self.options, self.filters.span(start, stop), self.repeats
+        )
         return pd.DataFrame({"user_id": self.users.labels.take(start + owners), **columns}, copy=False)
 
     def chunks(self, progress: bool | None) -> Iterator[pd.DataFrame]:
@@ -196,16 +143,21 @@ class Request:
 
 
 def recommend_for_histories(
-    model: Model, histories: Histories, options: ListOptions, allowed: Tensor, banned: Bags
+    model: Model, histories: Histories, options: ListOptions, filters: Filters, repeats: bool
 ) -> tuple[np.ndarray, Columns]:
     """Score, filter, re-rank and explain. Returns the history that each result row is for, and the columns."""
     count, k, device = len(histories), options.k, model.device
+    banned = Bags.empty(count, device) if repeats else histories
+    if filters.banned is not None:
+        banned = banned.joined(filters.banned)
     lists = TopK.empty(count, k, device)
     is_personal = torch.zeros(count, dtype=torch.int64, device=device)
     reasons = torch.full((count if options.explain else 0, k, MAX_REASONS), -1, device=device)
     for rows, blend in _assign_blends(model, histories):
         chunk, chunk_banned = (histories, banned) if len(rows) == count else (histories.take(rows), banned.take(rows))
-        top = blend.scores(chunk).top(mmr_candidate_count(k) if options.diversity else k, allowed, chunk_banned)
+        candidates = None if filters.candidates is None else filters.candidates.take(rows)
+        length = mmr_candidate_count(k) if options.diversity else k
+        top = blend.scores(chunk).top(length, filters.allowed, chunk_banned, candidates=candidates)
         if options.diversity:
             top = mmr(top, model.similarity_vectors, k, options.diversity)
         lists.items[rows], lists.scores[rows] = top
@@ -223,38 +175,14 @@ def recommend_for_histories(
 def recommend_for_baskets(
     model: Model, baskets: Sequence[Any], options: ListOptions, only: Filter, exclude: Filter
 ) -> tuple[np.ndarray, Columns]:
-    baskets = [basket if isinstance(basket, list) else ids.as_column(basket).array for basket in baskets]
-    items = list(chain.from_iterable(baskets))
-    if items and isinstance(items[0], list):
-        raise DataError(
-            "A basket is a list of item IDs, and this holds lists. For many baskets, use recommend_for_each."
-        )
-    rows = torch.from_numpy(model.items.transform(items))
-    offsets = offsets_from_lengths(torch.tensor(list(map(len, baskets)), dtype=torch.int64))
-    known = Bags(offsets, rows, torch.ones(len(rows))).where(rows != UNKNOWN)
-    histories = Histories.from_baskets(known).to(model.device)
-    allowed, _ = _read_filters(model, only, exclude)
-    return recommend_for_histories(model, histories, options, allowed, banned=histories)
-
-
-def split_baskets(baskets: Baskets) -> tuple[pd.Index, list[Any]]:
-    """The baskets' keys, or else their positions; and the baskets."""
-    if not pd.api.types.is_list_like(baskets) or isinstance(baskets, pd.DataFrame):
-        raise DataError(
-            f"Expected a list, dict or Series of baskets, not a {type(baskets).__name__}. From a table of rows, "
-            "pass rows.groupby('order')['item'].agg(list)."
-        )
-    pairs = list(baskets.items() if isinstance(baskets, Mapping | pd.Series) else enumerate(baskets))
-    for key, basket in pairs:
-        if not pd.api.types.is_list_like(basket):
-            raise DataError(f"The basket {key!r} is {basket!r:.60}, not a list of items. For one, use recommend_for.")
-    return pd.Index([key for key, _ in pairs], tupleize_cols=False), [basket for _, basket in pairs]
+    histories = basket_histories(model, baskets)
+    return recommend_for_histories(model, histories, options, Filters.read(model, only, exclude), repeats=False)
 
 
 def similar_items(model: Model, items: ids.Ids, k: int, only: Filter, exclude: Filter) -> pd.DataFrame:
-    lookup = IdLookup.find(items, model.items).require_known("item")
+    lookup = IdLookup.find(items, model.items, "items").require_known("item")
     rows, scorer = torch.from_numpy(lookup.rows).to(model.device), model.blend.components[0].scorer
-    allowed, _ = _read_filters(model, only, exclude)
+    allowed = Filters.read(model, only, exclude).allowed
     if model.has_item_weights:
         lists = nearest_by_weight(scorer.table, rows, k, allowed)
     else:
@@ -264,7 +192,7 @@ def similar_items(model: Model, items: ids.Ids, k: int, only: Filter, exclude: F
 
 
 def similar_users(model: Model, users: ids.Ids, k: int) -> pd.DataFrame:
-    lookup = IdLookup.find(users, model.users).require_known("user")
+    lookup = IdLookup.find(users, model.users, "users").require_known("user")
     allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
     lists = nearest_by_cosine(model.unit_user_vectors, torch.from_numpy(lookup.rows).to(model.device), k, allowed)
     owners, columns = _list_columns(lists, "similar_id", model.users.categories)
@@ -283,32 +211,6 @@ def score_pairs(model: Model, users: np.ndarray, items: np.ndarray) -> np.ndarra
         chunk = pairs.take(rows)
         scores[chunk.indices] = blend.scores(histories.take(rows)).at(replace(chunk, indices=item_rows[chunk.indices]))
     return scores.cpu().numpy()
-
-
-def _read_filters(model: Model, only: Any, exclude: Any, users: IdLookup | None = None) -> tuple[Tensor, Bags | None]:
-    """A mask of the items allowed to all and, if `exclude` is a table of pairs, those excluded for each user."""
-    for name, value in (("only", only), ("exclude", exclude)):
-        # `Path.is_file` would raise for an ID that is too long to be a name.
-        if isinstance(value, str) and model.items.row(value) == UNKNOWN and os.path.isfile(value):  # noqa: PTH113
-            raise SettingError(f"{name}={value!r} is taken as one item ID. To read that file, pass Path({value!r}).")
-    allowed, excluded = np.full(len(model.items), only is None), None
-    if is_table(only):
-        only = read_ids(only, "item", model.data.columns, model.items.categories)
-    if only is not None:
-        allowed[model.items.transform(only)] = True
-    if is_table(exclude):
-        exclude = read_items_or_pairs(exclude, model.data.columns, model.known_ids)
-    if isinstance(exclude, pd.DataFrame):
-        if users is None:
-            raise SettingError("No user is being asked about, so exclude must be a list of items, not of pairs.")
-        # By the IDs asked rather than the model's, so that an unknown user's exclusions hold too.
-        owners = torch.from_numpy(IdEncoder.from_categories(users.labels).transform(exclude["user_id"]) - RESERVED)
-        items = torch.from_numpy(model.items.transform(exclude["item_id"]))
-        excluded = Bags.from_pairs(owners[owners >= 0], items[owners >= 0], len(users.rows)).to(model.device)
-    elif exclude is not None:
-        allowed[model.items.transform(exclude)] = False
-    allowed[:RESERVED] = False
-    return torch.from_numpy(allowed).to(model.device), excluded
 
 
 def _list_columns(lists: TopK, id_column: str, known: pd.Index) -> tuple[np.ndarray, Columns]:

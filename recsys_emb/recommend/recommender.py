@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import warnings
+import os
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Self, Unpack
@@ -15,34 +15,36 @@ import torch
 from recsys_emb import checks, ids
 from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.distributed import join_process_group
-from recsys_emb.core.encoder import RESERVED, UNKNOWN
+from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.display import format_count
 from recsys_emb.environment import torchrun_env
-from recsys_emb.errors import SettingError, option
-from recsys_emb.io.id_lists import read_ids, read_pairs
+from recsys_emb.errors import SettingError
+from recsys_emb.io.id_lists import read_pairs
 from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions
-from recsys_emb.io.model_file import State, open_model, round_trip, write_model
+from recsys_emb.io.model_file import State, round_trip
 from recsys_emb.io.paths import PathLike, make_folder
-from recsys_emb.io.sources import Source, is_table
-from recsys_emb.io.updates import FittedRows, read_update
-from recsys_emb.io.write import part_path, write_export
+from recsys_emb.io.sources import Source
+from recsys_emb.io.write import lists_path, part_path, write_export
 from recsys_emb.markup import for_a_notebook
-from recsys_emb.pickling import SavedStateMixin
 from recsys_emb.recommend import query
+from recsys_emb.recommend.baskets import Basket, Baskets, split_baskets
 from recsys_emb.recommend.config import METHODS_WITH_VECTORS, Config
+from recsys_emb.recommend.filters import Filter
 from recsys_emb.recommend.fit import fit_model
+from recsys_emb.recommend.forget import erase, read_request
+from recsys_emb.recommend.lookup import IdLookup
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.query import Baskets, Filter, IdLookup, ListOptions, RecommendOptions, Request
+from recsys_emb.recommend.query import ListOptions, RecommendOptions, Request
+from recsys_emb.recommend.relearn import learn_addition, learn_erasure
 from recsys_emb.recommend.scorers.context import TrainContext
 from recsys_emb.recommend.scorers.training import join_training_runs
 from recsys_emb.recommend.summary import ModelSummary
-from recsys_emb.recommend.update import forget_users, update_model
+from recsys_emb.recommend.updatable import UpdatableModel, side_tables
+from recsys_emb.recommend.update import add, read_rows
 
-_KIND = "Recommender"
 
-
-class Recommender(SavedStateMixin):
+class Recommender(UpdatableModel):
     """Top-k lists from ratings, purchases or plays. Before `fit`, its other calls raise `NotFittedError`.
 
     Args:
@@ -68,7 +70,8 @@ class Recommender(SavedStateMixin):
     0        3     pot     1  personal
     """
 
-    _state_attributes = ("_config", "_fitted")
+    _kind = "Recommender"
+    _state_attributes = ("_config", *UpdatableModel._state_attributes)
 
     def __init__(
         self,
@@ -125,18 +128,19 @@ class Recommender(SavedStateMixin):
         >>> Recommender().fit(sales, user="who", item="what")
         <Recommender 'auto', 2 users, 2 items>
         """
-        group = join_process_group(self._distributed)
-        if not group.is_main:
-            self._fitted = Model.from_state(join_training_runs(group, self._device), self._device)
-            return self
-        interactions, tables = as_interactions(data, columns), _side_tables(items, users)
-        training = TrainContext(group, None if checkpoint is None else make_folder(checkpoint))
-        model = fit_model(
-            interactions, tables, item_vectors, freeze, self._config, self._device, self._progress, training
-        )
-        if group.size > 1:
-            group.broadcast(round_trip(model.state()), self._device)
-        self._fitted = model
+        with self._lock:
+            group = join_process_group(self._distributed)
+            if group.is_main:
+                interactions, tables = as_interactions(data, columns), side_tables(items, users)
+                training = TrainContext(group, None if checkpoint is None else make_folder(checkpoint))
+                model = fit_model(
+                    interactions, tables, item_vectors, freeze, self._config, self._device, self._progress, training
+                )
+                if group.size > 1:
+                    group.broadcast(round_trip(model.state()), self._device)
+            else:
+                model = Model.from_state(join_training_runs(group, self._device), self._device)
+            self._fitted, self._loaded_from = model, None
         return self
 
     def update(
@@ -150,7 +154,8 @@ class Recommender(SavedStateMixin):
         """Learn from later rows, with the settings of the fit and no search. If this raises, the model is as it was.
 
         Args:
-            data: Rows in the columns of the fit. IDs may be new. Timed rows that the model has already are skipped.
+            data: Rows in the columns of the fit. IDs may be new, and a negative amount is a return. Rows that are
+                sent again, or were forgotten, are dropped and counted.
             items, users: Tables that add rows to the fit's, or change theirs.
             **columns: The keywords of `read_interactions`, where this file differs from the fit's.
 
@@ -166,38 +171,37 @@ class Recommender(SavedStateMixin):
         >>> Recommender().fit(bought).update(pd.DataFrame({"user": [4], "item": ["cup"]}))
         <Recommender 'auto', 4 users, 3 items>
         """
-        model, tables = self._model, _side_tables(items, users)
-        if data is None and not tables:
-            raise SettingError(
-                f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}."
-            )
-        fitted = FittedRows(model.file_schema, model.known_ids, model.log.ratings, model.log.amounts, model.log.times)
-        rows = read_update(data, columns, fitted, optional=bool(tables))
-        self._fitted = update_model(model, rows, tables, self._config, self._progress)
+        with self._lock:
+            model, tables = self._model, side_tables(items, users)
+            addition = add(model.dataset, read_rows(model.dataset, data, columns, tables), tables)
+            self._fitted = learn_addition(model, addition, self._config, self._progress)
         return self
 
-    def forget(self, users: ids.Ids | Source) -> Self:
-        """Remove users' IDs, histories and features. What they taught the item tables stays until a new fit.
+    def forget(self, users: ids.Ids | Source, *, unknown: str = "raise") -> Self:
+        """Remove users, or some of their items, and learn without those rows. No later update brings them back.
+
+        Items that only they had go too. If this raises, the model is as it was.
 
         Args:
-            users: One ID, many, or a table or `pathlib.Path` that lists them. An unknown one gets a warning.
+            users: One ID, many, or a table or `pathlib.Path` of users. Of (user, item) pairs, just those are removed.
+            unknown: A user or pair that the model never had is an error, unless this is `ignore`.
 
         Returns:
             Itself.
 
         Raises:
-            DataError, FileError: The list of users cannot be read.
+            UnknownIdError: A user or pair is unknown.
+            DataError, FileError: The table cannot be read.
+            SettingError: An argument cannot be used.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
         >>> Recommender().fit(bought).forget([1, 2])
-        <Recommender 'auto', 1 user, 2 items>
+        <Recommender 'auto', 1 user, 1 item>
         """
-        model = self._model
-        listed = read_ids(users, "user", model.data.columns, model.users.categories) if is_table(users) else users
-        lookup = IdLookup.find(listed, model.users)  # type: ignore[arg-type]
-        if message := lookup.unknown_message("user"):
-            warnings.warn(message, stacklevel=2)
-        self._fitted = forget_users(model, lookup.rows[lookup.rows != UNKNOWN])
+        with self._lock:
+            dataset = self._model.dataset
+            erasure = erase(dataset, read_request(dataset, users), unknown)
+            self._fitted = learn_erasure(self._model, erasure, self._config, self._progress)
         return self
 
     def recommend(
@@ -217,8 +221,9 @@ class Recommender(SavedStateMixin):
         Args:
             users: One ID, many, or by default all.
             k: The length of a list. It is shorter where candidates run out.
-            only: The items to choose from: IDs, or a table or `pathlib.Path` that lists them.
-            exclude: Items to leave out, given likewise, or a table of (user, item) pairs.
+            only: The items to choose from: IDs, or a table or `pathlib.Path` that lists them. A table of (user, item)
+                pairs gives each user their own, and a user who is not in it gets none.
+            exclude: Items or pairs to leave out, given likewise.
             repeats: Whether seen items may be recommended; by default, as fitted.
             diversity: From 0 to 1, how hard to re-rank against near-duplicates.
             explain: Whether to add `because`: up to three items of the history, those that did most for the score.
@@ -284,7 +289,7 @@ class Recommender(SavedStateMixin):
 
         Raises:
             FileError: The file cannot be written.
-            SettingError: The path has none of those extensions.
+            SettingError: The path has none of those extensions, is a filter, or holds a table other than lists.
 
         >>> import tempfile
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
@@ -294,15 +299,16 @@ class Recommender(SavedStateMixin):
         {'personal': 1}
         """
         request, progress = Request.checked(self._model, self._config.repeats, users, k, **options), self._progress
+        inputs = [value for value in options.values() if isinstance(value, os.PathLike)]
         env = torchrun_env()
         if self._distributed and env.processes > 1:
             path, request = part_path(path, env.rank, env.processes), request.shard(env.rank, env.processes)
             progress = False if env.rank else progress
-        return request.write(path, checks.flag("raw", raw), progress)
+        return request.write(lists_path(path, inputs), checks.flag("raw", raw), progress)
 
     def recommend_for(
         self,
-        items: ids.Ids,
+        items: Basket,
         k: int = 10,
         *,
         only: Filter = None,
@@ -313,8 +319,9 @@ class Recommender(SavedStateMixin):
         """The top-k items for an anonymous basket. Its own items never come back.
 
         Args:
-            items: The basket, oldest item first. Unknown ones are ignored.
-            k, only, exclude, diversity, explain: As for `recommend`, but `exclude` takes no pairs.
+            items: The basket, oldest item first: a list, or a dict or Series from item to rating. Unknown items in it
+                are ignored.
+            k, only, exclude, diversity, explain: As for `recommend`, but the filters take no pairs.
 
         Returns:
             The columns of `recommend`, less `user_id`.
@@ -346,7 +353,7 @@ class Recommender(SavedStateMixin):
         """As `recommend_for`, for many baskets, and far sooner than one by one.
 
         Args:
-            baskets: A list, dict or Series of lists of items.
+            baskets: A list, dict or Series of baskets, each as for `recommend_for`.
             k, only, exclude, diversity, explain: As for `recommend_for`, whose errors it raises.
 
         Returns:
@@ -362,7 +369,7 @@ class Recommender(SavedStateMixin):
         1      B     tea
         """
         model = self._model
-        keys, lists = query.split_baskets(baskets)
+        keys, lists = split_baskets(baskets)
         options = ListOptions.checked(k, diversity, explain, model)
         owners, columns = query.recommend_for_baskets(model, lists, options, only, exclude)
         return pd.DataFrame({"basket": keys.take(owners), **columns}, copy=False)
@@ -428,8 +435,8 @@ class Recommender(SavedStateMixin):
         (2,)
         """
         model = self._model
-        table = read_pairs(pairs, model.data.columns, model.known_ids)
-        IdLookup.find(table["item_id"], model.items).require_known("item")
+        table = read_pairs(pairs, model.dataset.summary.columns, model.dataset.known_ids)
+        IdLookup.find(table["item_id"], model.items, "pairs").require_known("item")
         return query.score_pairs(
             model, model.users.transform(table["user_id"]), model.items.transform(table["item_id"])
         )
@@ -445,7 +452,8 @@ class Recommender(SavedStateMixin):
         {'tea': 3, 'pot': 2}
         """
         model = self._model
-        users = model.histories.indices.bincount(minlength=len(model.items))[RESERVED:].cpu().numpy()
+        kept = model.histories.indices[model.histories.counts > 0]
+        users = kept.bincount(minlength=len(model.items))[RESERVED:].cpu().numpy()
         items = pd.DataFrame({"users": users}, model.items.categories.rename("item_id"))
         if model.names is not None:
             items["name"] = model.names[RESERVED:]
@@ -525,7 +533,7 @@ class Recommender(SavedStateMixin):
             path: It is replaced only once the new file is whole.
 
         Raises:
-            FileError: The file cannot be written.
+            FileError: The file cannot be written, or this model was loaded from it and it has changed since.
             SettingError: The file exists, and is not a model.
 
         >>> import tempfile
@@ -534,8 +542,7 @@ class Recommender(SavedStateMixin):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     model.save(f"{folder}/shop.model")
         """
-        checks.fitted(self, self._fitted)
-        write_model(path, _KIND, self._state())
+        self._save(path)
 
     @classmethod
     def load(
@@ -566,7 +573,7 @@ class Recommender(SavedStateMixin):
         <Recommender 'auto', 2 users, 2 items>
         """
         recommender = cls(device=device, progress=progress, distributed=distributed)
-        with open_model(path, _KIND) as state:
+        with recommender._open(path) as state:
             recommender._restore(state)
             # What is wrong in a setting shows now, and not at some later request.
             users = recommender._model.users.categories
@@ -588,7 +595,7 @@ class Recommender(SavedStateMixin):
 
     def _restore(self, state: State) -> None:
         self._config = Config.checked(**state["options"])
-        self._fitted = Model.from_state(state, self._device) if "log" in state else None
+        self._fitted = Model.from_state(state, self._device) if "parts" in state else None
 
     @property
     def _model(self) -> Model:
@@ -599,10 +606,6 @@ class Recommender(SavedStateMixin):
         if model.vector_component is None:
             raise SettingError(f"The method {self._config.method!r} has no {purpose}. Fit {METHODS_WITH_VECTORS}.")
         return model
-
-
-def _side_tables(items: Source | None, users: Source | None) -> dict[str, Source]:
-    return {role: table for role, table in (("item", items), ("user", users)) if table is not None}
 
 
 def _as_frame(table: torch.Tensor, index: pd.Index) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import Self
 
 from torch import Tensor
 
-from recsys_emb.recommend.data import Histories, round_to_two_digits
+from recsys_emb.recommend.histories import Histories, round_to_two_digits
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings
 
 NEUTRAL: Settings = {

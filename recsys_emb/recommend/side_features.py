@@ -42,24 +42,21 @@ class SideFeatures:
     encoder: CategoryEncoder
 
     @classmethod
-    def read(
-        cls,
-        source: Source,
-        role: str,
-        data: DataSummary,
-        encoder: CategoryEncoder,
-        as_features: bool,
-        may_be_new: bool = False,
-    ) -> Self:
-        """A table that is not taken `as_features` gives only names, and adds no IDs."""
+    def read(cls, source: Source, role: str, data: DataSummary, encoder: CategoryEncoder, as_features: bool) -> Self:
+        """Read the table of a fit, which must match some of its IDs."""
         table = read_side_table(source, role, data, encoder.categories)
-        if not may_be_new and (encoder.transform(table.ids) == UNKNOWN).all():
+        if (encoder.transform(table.ids) == UNKNOWN).all():
             raise DataError(
                 f"No ID in the {role}s table (such as {table.ids[:3].tolist()}) is among the {role}s in the data "
                 f"(such as {encoder.categories[:3].tolist()}). Put the {role} ID in its first column, or call its "
                 f"column '{role}_id'."
             )
-        if as_features:
+        return cls.from_table(table, role, encoder, as_features)
+
+    @classmethod
+    def from_table(cls, table: SideTable, role: str, encoder: CategoryEncoder, as_features: bool) -> Self:
+        """A table that is not taken `as_features` gives only names, and adds no IDs."""
+        if as_features and len(table.ids):
             has_features = ~table.table.cells.drop(columns=table.id_column).apply(is_blank).all(axis=1).to_numpy(bool)
             if not has_features.any():
                 raise DataError(f"{table.table.origin} holds nothing but IDs. Add columns that describe the {role}s.")
@@ -153,6 +150,8 @@ class StoredFeatures:
     def merge(self, side: SideFeatures) -> Self:
         """Take a later table's cells in place of the stored ones. There must be a row for each of its IDs already."""
         lines, rows = side.matches
+        if not len(rows):
+            return self
         columns = []
         for column in self.columns:
             frame = side.table.columns(column.sources, as_text=column.measure == "text")
@@ -175,9 +174,8 @@ class StoredFeatures:
         columns, scales = [column for column, _ in readings], [scale for _, scale in readings]
         return FeatureBags.from_columns(columns, scales, len(self.listed), device)
 
-    def summary(self, events: np.ndarray) -> dict[str, Any]:
-        """`events` has the row of each event's item, or user."""
-        warm = np.bincount(events, minlength=len(self.listed)) > 0
+    def summary(self, warm: np.ndarray) -> dict[str, Any]:
+        """`warm` is a mask of the rows that have events."""
         in_data, matched = int(warm.sum()), int((self.listed & warm).sum())
         cold = 0 if self.scales is None else int((self.listed & ~warm).sum())
         share = matched / max(1, in_data)

@@ -27,23 +27,23 @@ class ModelSummary(Displayed):
     """Print it, or take the same facts from `to_dict()`."""
 
     def __init__(self, model: Model, config: Config) -> None:
-        self._data, self._searched = model.data, config.searches
-        events = {"user": model.log.users, "item": model.log.items}
+        dataset = model.dataset
+        self._data, self._searched = dataset.summary, config.searches
         self._facts: Facts = {
             "method": config.method,
             "effort": config.effort,
             "repeats": config.repeats,
             "seed": config.seed,
-            "data": model.data.to_dict(),
-            **asdict(model.update_stats),
+            "data": dataset.summary.to_dict(),
+            **asdict(dataset.stats),
             "users": len(model.users.categories),
             "items": len(model.items.categories),
             "pairs": len(model.histories.indices),
             "named_items": None if model.names is None else int((model.names != "").sum()),
             "given_vectors": model.pretrained_count,
-            "tables": {f"{role}s": stored.summary(events[role]) for role, stored in model.features.items()},
-            "liked": model.log.liked,
-            "file_order": config.main_scorer.needs_order and not model.log.is_timed,
+            "tables": dataset.side_table_facts(),
+            "liked": dataset.events.liked,
+            "file_order": config.main_scorer.needs_order and not dataset.events.is_timed,
             "feedback": asdict(model.feedback),
             "parts": {
                 component.scorer.name: {
@@ -124,8 +124,11 @@ def describe_updates(facts: Facts) -> Iterator[str]:
             rows = DataSummary(**{field.name: last[field.name] for field in fields(DataSummary) if field.name in last})
             yield textwrap.indent(str(rows), "  ")
         yield f"  New: {format_count(last['new_users'], 'user')}, {format_count(last['new_items'], 'item')}"
-    if facts["forgotten_users"]:
-        yield f"Forgotten: {format_count(facts['forgotten_users'], 'user')}"
+        if count := last.get("forgotten_in_table"):
+            yield f"  Left out of the users table: {format_count(count, 'forgotten user')}"
+    counts = {noun: facts[f"forgotten_{noun}s"] for noun in ("user", "pair")}
+    if any(counts.values()):
+        yield "Forgotten: " + ", ".join(format_count(count, noun) for noun, count in counts.items() if count)
 
 
 def _describe_feedback(facts: Facts) -> Iterator[str]:

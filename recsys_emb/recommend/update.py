@@ -1,139 +1,135 @@
-"""From a model to a new one at the same settings: with later rows, or without some users."""
+"""From a dataset to one with later rows and side tables, less those that it has already or has forgotten."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 
-from recsys_emb.core.encoder import RESERVED, CategoryEncoder, IdEncoder
+from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.events.duplicates import find_sent_again
+from recsys_emb.events.log import EventLog
+from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.interactions import Interactions
+from recsys_emb.io.side_tables import read_side_table
 from recsys_emb.io.sources import Source
-from recsys_emb.io.summary import DataSummary
-from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.config import METHODS_WITH_FEATURES, Config
-from recsys_emb.recommend.data import EventLog
-from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
+from recsys_emb.io.summary import DataSummary, find_ranges
+from recsys_emb.io.updates import FittedRows, read_update
+from recsys_emb.recommend.config import METHODS_WITH_FEATURES
+from recsys_emb.recommend.dataset import Dataset, EntityTable
 from recsys_emb.recommend.side_features import SideFeatures, StoredFeatures, extend_encoder, merge_names
 
+# Reasons for dropping a row, as the summary gives them.
+SENT_AGAIN, FORGOTTEN = "already in the model", "forgotten"
 
-def update_model(
-    model: Model, rows: Interactions | None, tables: Mapping[str, Source], config: Config, progress: bool | None
-) -> Model:
-    """`tables` are the side tables of `item` and of `user`, where they are given."""
-    encoders = {"user": model.users, "item": model.items}
-    events, summary = model.log.where(np.arange(0)), DataSummary({}, 0, 0, {})
+
+class Addition(NamedTuple):
+    """A dataset after an update, and what that brought."""
+
+    dataset: Dataset
+    events: EventLog
+    has_tables: bool
+
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.events) and not self.has_tables
+
+
+def read_rows(
+    dataset: Dataset, data: Source | Interactions | None, keywords: Mapping[str, Any], tables: Mapping[str, Source]
+) -> Interactions | None:
+    """Read the arguments of an `update`."""
+    if data is None and not tables:
+        raise SettingError(f"There is nothing to update with. Give new rows, {option('items')} or {option('users')}.")
+    return read_update(data, keywords, FittedRows(dataset.schema, dataset.known_ids, dataset.events), bool(tables))
+
+
+def add(dataset: Dataset, rows: Interactions | None, sources: Mapping[str, Source]) -> Addition:
+    """`sources` are the side tables of `item` and of `user`, where they are given."""
+    encoders = {role: table.encoder for role, table in dataset.tables.items()}
+    events, summary = dataset.events.where(np.zeros(len(dataset.events), bool)), DataSummary({}, 0, 0, {})
     if rows is not None:
-        codes = {}
-        for role, encoder in encoders.items():
-            values = rows.frame[f"{role}_id"]
-            encoders[role] = extend_encoder(encoder, values, role, "The update")
-            codes[role] = encoders[role].transform(values)
-        events = EventLog.from_frame(rows.frame, codes["user"], codes["item"], model.log.liked)
-        events, summary = _drop_known_rows(events, rows.summary(), model.log)
-    sides = {role: _read_side(source, role, encoders[role], model) for role, source in tables.items()}
-    encoders |= {role: side.encoder for role, side in sides.items()}
-
-    new_users, new_items = len(encoders["user"]) - len(model.users), len(encoders["item"]) - len(model.items)
+        rows = _drop_unwanted(rows, dataset)
+        for role in ID_ROLES:
+            encoders[role] = extend_encoder(encoders[role], rows.frame[f"{role}_id"], role, "The update")
+        events, summary = _encode(rows.events, encoders), replace(rows.summary(), ranges=find_ranges(rows.frame))
+        if events.times is None and dataset.events.times is not None:
+            latest = dataset.events.times.max() if len(dataset.events) else 0
+            events = replace(events, times=np.full(len(events), latest))
+    sides, suppressed = {}, 0
+    for role, source in sources.items():
+        sides[role], count = _read_side(source, role, encoders[role], dataset)
+        encoders[role], suppressed = sides[role].encoder, suppressed + count
+    tables = {role: _extend(dataset.tables[role], encoders[role], sides.get(role)) for role in ID_ROLES}
+    tables["item"] = replace(tables["item"], names=_merge_names(dataset, encoders["item"], rows, sides.get("item")))
+    counts = {f"new_{role}s": len(tables[role]) - len(dataset.tables[role]) for role in ID_ROLES}
     stats = replace(
-        model.update_stats,
-        updates=model.update_stats.updates + 1,
-        rows_added=model.update_stats.rows_added + len(events),
-        last_update=summary.to_dict() | {"new_users": new_users, "new_items": new_items},
+        dataset.stats,
+        updates=dataset.stats.updates + 1,
+        rows_added=dataset.stats.rows_added + len(events),
+        last_update=summary.to_dict() | counts | {"forgotten_in_table": suppressed},
     )
-    if not len(events) and not sides:
-        return replace(model, update_stats=stats)
-
-    features = {role: StoredFeatures(np.zeros(0, bool)) for role in sides} | dict(model.features)
-    features = {role: stored.pad(len(encoders[role])) for role, stored in features.items()}
-    features |= {role: features[role].merge(side) for role, side in sides.items()}
-    # The log names only the items that have no name yet, in a model that has names.
-    stored = None if model.names is None else pd.Series(model.names[RESERVED:], model.items.categories)
-    in_log = None if rows is None or stored is None else rows.item_names
-    names = merge_names(encoders["item"], in_log, stored, sides["item"].table.names() if "item" in sides else None)
-    model = replace(
-        model, users=encoders["user"], items=encoders["item"], names=names, features=features, update_stats=stats
-    )
-    return _update_scorers(model, events, config, progress)
+    grown = replace(dataset, events=dataset.events.append(events), tables=tables, stats=stats)
+    return Addition(grown, events, bool(sides))
 
 
-def forget_users(model: Model, rows: np.ndarray) -> Model:
-    """Their IDs, events and features go, and so do their rows in any scorer. Tables by item stay as they are."""
-    kept = ~np.isin(np.arange(len(model.users)), rows)
-    kept_rows = torch.from_numpy(np.flatnonzero(kept)).to(model.device)
-    components = [
-        replace(component, scorer=component.scorer.keep_users(kept_rows)) for component in model.blend.components
-    ]
-    stats = replace(model.update_stats, forgotten_users=model.update_stats.forgotten_users + len(rows))
-    return replace(
-        model,
-        # The first or the last time in a summary may be theirs.
-        data=replace(model.data, ranges={}),
-        users=IdEncoder.from_categories(model.users.categories[kept[RESERVED:]]),
-        features={role: stored.take(kept) if role == "user" else stored for role, stored in model.features.items()},
-        log=model.log.keep_users(kept),
-        histories=model.histories.take(kept_rows),
-        blend=Blend(components),
-        update_stats=replace(stats, last_update=stats.last_update and stats.last_update | {"ranges": {}}),
-    )
+def _encode(frame: pd.DataFrame, encoders: Mapping[str, CategoryEncoder]) -> EventLog:
+    return EventLog.from_frame(frame, *(encoders[role].transform(frame[f"{role}_id"]) for role in ID_ROLES))
 
 
-def _drop_known_rows(events: EventLog, summary: DataSummary, log: EventLog) -> tuple[EventLog, DataSummary]:
-    """Only timed rows can be told to be in the `log` already. Rows that lack the log's times get its latest."""
-    if log.times is None:
-        return events, summary
-    if events.times is None:
-        return replace(events, times=np.full(len(events), log.times.max() if len(log) else 0)), summary
-    is_known = log.contains(events)
-    if not is_known.any():
-        return events, summary
-    return events.where(~is_known), summary.with_dropped(int(is_known.sum()), "already in the model")
+def _drop_unwanted(rows: Interactions, dataset: Dataset) -> Interactions:
+    """Drop the rows that were forgotten or are in the model already, and returns of what nobody bought."""
+    frame, stored, forgotten = rows.events, dataset.events, dataset.forgotten
+    encoders = {role: copy.copy(dataset.tables[role].encoder).extend(frame[f"{role}_id"]) for role in ID_ROLES}
+    events = _encode(frame, encoders)
+    is_copy, is_erased = find_sent_again(events, stored), np.zeros(len(events), bool)
+    entries = forgotten.find_users(frame["user_id"]), forgotten.find_pairs(frame["user_id"], frame["item_id"])
+    is_other = (entries[0] < 0) & (entries[1] < 0)
+    if not is_other.all():
+        others = events.where(is_other)
+        is_copy[is_other] |= find_sent_again(others, stored)  # the forgotten rows among them may have hidden a run
+        is_old_file = bool(is_copy.any() or (len(others) and np.isin(others.pairs, stored.pairs).all()))
+        times = None if stored.times is None else events.times
+        for found in entries:
+            is_erased |= forgotten.is_earlier(found, times, is_old_file) & ~is_copy
+    is_kept = ~is_copy & ~is_erased
+    is_stray = events.where(is_kept).is_stray_return(stored)
+    return rows.without(is_erased, FORGOTTEN).without(is_copy[~is_erased], SENT_AGAIN).without(is_stray, "")
 
 
-def _read_side(source: Source, role: str, encoder: CategoryEncoder, model: Model) -> SideFeatures:
-    as_features = role in model.features and model.features[role].scales is not None
+def _read_side(source: Source, role: str, encoder: CategoryEncoder, dataset: Dataset) -> tuple[SideFeatures, int]:
+    """The table without the users who were forgotten and have not come back, and the number of those."""
+    as_features = dataset.tables[role].has_features
     if role == "user" and not as_features:
         raise SettingError(f"The model was fitted without a users table. Fit it again, with {option('users')}.")
-    side = SideFeatures.read(source, role, model.data, encoder, as_features, may_be_new=True)
-    if not as_features and side.table.names() is None:
+    table = read_side_table(source, role, dataset.summary, encoder.categories)
+    if not as_features and table.names() is None:
         raise DataError(
             "The items table has no column of item names, which is all that a model fitted without features can use. "
             f"Call one 'name' or 'title', or fit {METHODS_WITH_FEATURES} with {option('items')}."
         )
-    return side
+    is_erased = np.zeros(len(table.ids), bool)
+    if role == "user":
+        is_erased = (dataset.forgotten.find_users(table.ids) >= 0) & (encoder.transform(table.ids) == UNKNOWN)
+    return SideFeatures.from_table(table.where(~is_erased), role, encoder, as_features), int(is_erased.sum())
 
 
-def _update_scorers(model: Model, events: EventLog, config: Config, progress: bool | None) -> Model:
-    """`model` has its new IDs and features already."""
-    log, device = model.log.append(events), model.device
-    features = {role: stored.bags(device) for role, stored in model.features.items()}
-    cold = np.bincount(log.items, minlength=len(model.items)) == 0
-    cold[:RESERVED] = False
-    context = FitContext(
-        log.item_count,
-        config.dim,
-        config.search_effort,
-        config.seed ^ len(log),
-        device,
-        progress,
-        item_features=features.get("item"),
-        user_features=features.get("user"),
-        cold=None if features.get("item") is None else torch.from_numpy(cold).to(device),
-    )
-    histories = log.histories(model.feedback).to(device)
-    had_positives = model.histories.positives().indices.bincount(minlength=log.item_count) > 0
-    new_items = (histories.positives().indices.bincount(minlength=log.item_count) > 0) & ~had_positives
-    new_items[model.log.item_count :] = True
-    info = UpdateInfo(torch.from_numpy(np.unique(events.users)).to(device), new_items, len(events) / max(1, len(log)))
-    model = replace(
-        model,
-        log=log,
-        histories=context.add_user_features(histories),
-        blend=Blend([component.update(histories, info, context) for component in model.blend.components]),
-        fallback=Blend([component.update(histories, info, context) for component in model.fallback.components]),
-    )
-    model.check_finite()
-    return model
+def _extend(table: EntityTable, encoder: CategoryEncoder, side: SideFeatures | None) -> EntityTable:
+    """Give the table the rows of this encoder, and the cells of a later side table."""
+    features = table.features
+    if side is not None:
+        features = (features or StoredFeatures(np.zeros(0, bool))).pad(len(encoder)).merge(side)
+    return EntityTable(encoder, None if features is None else features.pad(len(encoder)))
+
+
+def _merge_names(
+    dataset: Dataset, encoder: CategoryEncoder, rows: Interactions | None, side: SideFeatures | None
+) -> pd.Index | None:
+    """The log names only the items that have no name yet, in a model that has names."""
+    items = dataset.tables["item"]
+    stored = None if items.names is None else pd.Series(items.names[RESERVED:], items.encoder.categories)
+    in_log = None if rows is None or stored is None else rows.item_names
+    return merge_names(encoder, in_log, stored, None if side is None else side.table.names())

@@ -6,6 +6,8 @@ relevant items, at least 1. There are k positions, or fewer if no list is that l
 
 import numpy as np
 
+from recsys_emb.events.log import pair_keys
+
 
 class PairSet:
     """A set of (user, item) pairs, as integer codes. Looking lists up among the relevant pairs gives their hits.
@@ -22,11 +24,6 @@ class PairSet:
         """The two are broadcast together. The item -1, a list's empty position, is never found."""
         keys = pair_keys(users, items)
         return self._keys[self._keys.searchsorted(keys)] == keys
-
-
-def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """One integer for each pair, which sorts by user and then by item."""
-    return (users << 32) + items
 
 
 def ndcg(hits: np.ndarray, relevant: np.ndarray, k: int) -> np.ndarray:

@@ -1,35 +1,27 @@
 """Which rows to hold out, and which of those a good list should find. The search and `evaluate` both go by these."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
-from recsys_emb.validation.metrics import PairSet, pair_keys
+from recsys_emb.events.duplicates import row_hashes
+from recsys_emb.events.log import EventLog, pair_keys
+from recsys_emb.validation.metrics import PairSet
 
 # A log is running if returning users give this share of its last rows, and are this share of all its users.
 RETURNING_ROWS, RETURNING_USERS = 0.5, 0.1
 SLOWDOWN = 3  # how many times more slowly the last rows of a running log may come than the others
 
 
-class Events(NamedTuple):
-    """The columns of a table of interactions. Users and items are integer codes, and times are integers."""
-
-    users: np.ndarray
-    items: np.ndarray
-    ratings: np.ndarray | None
-    times: np.ndarray | None
-
-
-def choose_split(events: Events, share: float, ordered: bool = False) -> str:
+def choose_split(events: EventLog, share: float, ordered: bool = False) -> str:
     """The split whose held-out rows are most like the future: `random`, `latest` or `date`.
 
     A date suits a running log, such as a shop's: its last rows come mostly from people who were there before,
     and from a fair part of them. Ratings are not one, since people rate their past in a few sittings. Nor are times
     that count from each user's start, which tail off into a few long histories. `ordered` rows need no times.
     """
-    users, times = events.users, events.times
-    if times is None or times.min() == times.max():
+    typical = events.where(events.is_typical)
+    users, times = typical.users, typical.times
+    if times is None or not typical.is_timed:
         return "latest" if ordered else "random"
     late = hold_out_after(times, share)
     returning = users[late][np.isin(users[late], users[~late])]
@@ -40,49 +32,48 @@ def choose_split(events: Events, share: float, ordered: bool = False) -> str:
     return "date" if many_rows and many_users and events.ratings is None and not tails_off else "latest"
 
 
-def hold_out(events: Events, split: str, share: float, repeats: bool, seed: int) -> np.ndarray:
+def hold_out(events: EventLog, split: str, share: float, repeats: bool, seed: int) -> np.ndarray:
     """A mask of the rows that `split` holds out. Where there are no times, the order of the rows stands in."""
-    if split == "random":
-        return hold_out_random(events.users, share, seed, None if repeats else events.items)
-    times = np.arange(len(events.users)) if events.times is None else events.times
+    times = np.arange(len(events)) if events.times is None else events.times
     if split == "date":
-        return hold_out_after(times, share)
-    if split == "last":
-        return hold_out_last(events.users, times)
-    return hold_out_latest(events.users, times, share, seed)
+        return hold_out_after(times, share, events.is_typical)
+    held, rows = np.zeros(len(events), bool), ~events.is_return
+    if split == "random":
+        held[rows] = hold_out_random(events.users[rows], share, seed, None if repeats else events.items[rows])
+    elif split == "last":
+        held[rows] = hold_out_last(events.users[rows], times[rows])
+    else:
+        held[rows] = hold_out_latest(events.users[rows], times[rows], share, seed)
+    if not rows.all():  # a return goes with the purchase before it
+        order = events.rows_of_returned_pairs()
+        sides = pd.Series(np.where(rows[order], held[order], np.nan))
+        held[order] = sides.groupby(events.pairs[order]).ffill() == 1
+    return held
 
 
-def relevant_rows(events: Events, held: np.ndarray, liked: float | None, repeats: bool) -> np.ndarray:
+def relevant_rows(events: EventLog, held: np.ndarray, liked: float | None, repeats: bool) -> np.ndarray:
     """The positions of the `held` rows that count as relevant, oldest first.
 
-    Only a pair's latest held-out row counts. It must not be rated below `liked`, if that is given, and unless
-    `repeats` its pair must be in no training row.
+    Only a pair's latest held-out row counts, of those that were not returned. It must not be rated below `liked`, if
+    that is given. Unless `repeats`, its pair must be in no training row; and even then it must not be a copy of one.
     """
-    rows = np.flatnonzero(held)
-    if events.times is not None:
-        rows = rows[events.times[rows].argsort(kind="stable")]
-    is_wanted = ~pd.Index(pair_keys(events.users[rows], events.items[rows])).duplicated(keep="last")
+    is_candidate = held & (events.net_amounts() > 0)
+    if repeats and events.is_timed:
+        hashes = row_hashes(events)
+        is_candidate &= ~pd.Index(hashes).isin(hashes[~held])
+    candidates = np.flatnonzero(is_candidate)
+    rows = events.latest_of_pairs(candidates)
     if events.ratings is not None and liked is not None:
-        is_wanted &= ~(carry_ratings(events.users, events.items, events.ratings, rows)[rows] < liked)
-    rows = rows[is_wanted]
+        rows = rows[~(events.standing_ratings(events.by_time(candidates))[rows] < liked)]
     if repeats:
         return rows
-    seen = PairSet(events.users[~held], events.items[~held])
-    return rows[~seen.contains(events.users[rows], events.items[rows])]
+    is_seen = ~held & ~events.is_return
+    return rows[~PairSet(events.users[is_seen], events.items[is_seen]).contains(events.users[rows], events.items[rows])]
 
 
-def carry_ratings(users: np.ndarray, items: np.ndarray, ratings: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Give each unrated row the rating that its pair had last, in the `order` of time: a view undoes no rating."""
-    if not np.isnan(ratings).any():
-        return ratings
-    carried = ratings.copy()
-    carried[order] = pd.Series(ratings[order]).groupby(pair_keys(users[order], items[order])).ffill()
-    return carried
-
-
-def hold_out_after(times: np.ndarray, share: float) -> np.ndarray:
-    """About the latest `share` of all rows. Rows of one time, such as the lines of an order, stay together."""
-    return times > np.quantile(times, 1 - share, method="lower")
+def hold_out_after(times: np.ndarray, share: float, counted: np.ndarray | None = None) -> np.ndarray:
+    """The rows after the time that leaves `share` of the `counted` ones. Those of one time, or order, stay together."""
+    return times > np.quantile(times if counted is None else times[counted], 1 - share, method="lower")
 
 
 def hold_out_latest(users: np.ndarray, times: np.ndarray, share: float, seed: int) -> np.ndarray:

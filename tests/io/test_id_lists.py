@@ -2,22 +2,26 @@ import pandas as pd
 import pytest
 
 from recsys_emb import RatingModel, Recommender
-from recsys_emb.io.id_lists import read_ids
+from recsys_emb.io.id_lists import read_ids_or_pairs
 from recsys_emb.io.side_tables import read_features
 
 COLUMNS = {"user": "user_id", "item": "item_id"}
+
+
+def read_items(path, known):
+    return read_ids_or_pairs(path, "item", COLUMNS, {"user": pd.Index([1]), "item": pd.Index(known)})
 
 
 @pytest.mark.parametrize(
     "text", ["7\n8\n", "In stock\n\nStockCode\n7\n8\n", "sep=,\n商品ID\n7\n8\n", "sku\n7.0\n\n8.0\n"]
 )
 def test_a_list_as_people_save_it(write, text):
-    assert read_ids(write(text), "item", COLUMNS, pd.Index([7, 8])).tolist() == [7, 8]
+    assert read_items(write(text), [7, 8]).tolist() == [7, 8]
 
 
 def test_a_list_of_words_loses_none_that_is_also_a_usual_name(write):
     items = ["tea", "book", "pot"]
-    assert read_ids(write("\n".join(items)), "item", COLUMNS, pd.Index(items)).tolist() == items
+    assert read_items(write("\n".join(items)), items).tolist() == items
 
 
 def test_pairs_that_pandas_saved_as_floats_are_the_same_pairs(clubs, write):

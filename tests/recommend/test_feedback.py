@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from recsys_emb import DataError, Recommender, read_interactions
-from recsys_emb.recommend.data import Feedback
+from recsys_emb.recommend.strengths import RatingScale
 from recsys_emb.validation.splits import hold_out_random
 
 
@@ -14,7 +14,8 @@ def strengths(liked=None, **columns):
 
 
 def test_strength_rises_with_the_rating_and_jumps_at_a_like():
-    found = Feedback(low_rating=0.2).rating_strengths(np.array([-1.0, 0, 1, 2, 4, 5]), liked=3)
+    ratings = np.array([-1.0, 0, 1, 2, 4, 5])
+    found = RatingScale.fit(ratings, liked=3, low_rating=0.2).strengths(ratings)
     assert found.tolist() == pytest.approx([0, 0, 0.0125, 0.05, 1, 1.25])
 
 

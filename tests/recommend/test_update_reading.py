@@ -16,7 +16,7 @@ def model(write, reloaded):
 
 
 def last_row(model):
-    log = model._model.log
+    log = model._model.dataset.events
     user, item = (
         model._model.users.inverse_transform(log.users)[-1],
         model._model.items.inverse_transform(log.items)[-1],

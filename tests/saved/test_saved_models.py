@@ -73,10 +73,12 @@ def test_a_mutated_file_is_refused_or_is_the_same_model(tmp_path, path, share, c
 @pytest.mark.parametrize(
     ("name", "place", "change"),
     [
-        ("Recommender-every-part", "log/items", lambda rows: rows + 10**9),
-        ("Recommender-every-part", "log/user_count", 10**10),
-        ("Recommender-every-part", "log/times", lambda times: times[:3]),
-        ("Recommender-every-part", "strengths", lambda values: values[:3]),
+        ("Recommender-every-part", "dataset/events/items", lambda rows: rows + 10**9),
+        ("Recommender-every-part", "dataset/events/user_count", 10**10),
+        ("Recommender-every-part", "dataset/events/times", lambda times: times[:3]),
+        ("Recommender-every-part", "strengths", np.ones(3, np.float32)),
+        ("Recommender-every-part", "dataset/events/batch_starts", np.array([0, 10**10])),
+        ("Recommender-every-part", "dataset/items/names", lambda names: names[:3]),
         ("Recommender-every-part", "options/method", "magic"),
         ("Recommender-every-part", "user_features/indices", lambda rows: -rows - 1),
         ("Recommender-every-part", "parts/neighbours/tensors/indices", lambda rows: rows + 10**9),

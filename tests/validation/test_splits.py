@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from recsys_emb.events.log import EventLog
 from recsys_emb.validation.splits import (
-    Events,
     choose_split,
     hold_out_after,
     hold_out_last,
@@ -40,7 +40,7 @@ def test_a_cut_at_a_date_keeps_an_order_whole():
 
 
 def split_for(users, times, rated, share, ordered=False):
-    return choose_split(Events(users, users, np.ones(len(users)) if rated else None, times), share, ordered)
+    return choose_split(EventLog(users, users, np.ones(len(users)) if rated else None, times=times), share, ordered)
 
 
 def test_the_likeliest_split_is_by_date_only_for_a_running_log():
@@ -62,5 +62,5 @@ def test_times_that_count_from_each_users_start_are_no_running_log():
 def test_a_held_out_pair_is_relevant_by_its_latest_rating(repeats, expected):
     # Item 1 goes from 5 to 1, and item 2 from 1 to 5, against the order of the file. Item 0 was seen in training.
     items, ratings, times = np.array([[0, 1, 1, 2, 2, 0, 3], [5, 5, 1, 5, 1, 5, 4], [0, 1, 2, 4, 3, 5, 6]])
-    events = Events(np.zeros(7, int), items, ratings, times)
+    events = EventLog(np.zeros(7, int), items, ratings, times=times)
     assert relevant_rows(events, times > 0, liked=4, repeats=repeats).tolist() == expected

@@ -14,6 +14,7 @@ import recsys_emb
 from recsys_emb import __version__, checks
 from recsys_emb.apps.cli import flags
 from recsys_emb.apps.cli.output import (
+    check_lists_output,
     check_model_output,
     check_output,
     check_table_output,
@@ -25,7 +26,7 @@ from recsys_emb.apps.cli.output import (
 from recsys_emb.display import format_count
 from recsys_emb.environment import require_extra, torchrun_env
 from recsys_emb.errors import RecsysError, SettingError
-from recsys_emb.io.paths import page_path
+from recsys_emb.io.paths import locked, page_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -173,7 +174,7 @@ def recommend(
         raise SettingError("Give users or --basket, not both.")
     if torchrun_env().processes > 1 and (basket or output is None):
         raise SettingError("Under torchrun, each process writes lists for its share of the users. Give -o FOLDER.")
-    check_table_output(output if torchrun_env().processes == 1 else None, model, only, exclude)
+    check_lists_output(output if torchrun_env().processes == 1 else None, model, only, exclude)
     if output is None and sys.stdout.isatty():
         progress = False  # a bar would be drawn over the table
     recommender = recsys_emb.Recommender.load(model, device=device, progress=progress)
@@ -201,14 +202,14 @@ def similar(
     model: flags.ModelPath,
     items: Annotated[list[str], Argument(metavar="ITEM...", help="The items to find the like of.")],
     k: flags.Length = 10,
-    only: flags.Only = None,
+    only: Annotated[Path | None, Option(metavar="FILE", help="Offer only the items listed in this file.")] = None,
     exclude: Annotated[Path | None, Option(metavar="FILE", help="Leave out the items listed in this file.")] = None,
     output: flags.Output = None,
     raw: flags.Raw = False,
     device: flags.Device = "auto",
 ) -> None:
     """The items most like each of these."""
-    check_table_output(output, model, only, exclude)
+    check_lists_output(output, model, only, exclude)
     recommender = recsys_emb.Recommender.load(model, device=device)
     write_results(recommender.similar_items(items, k, only=only, exclude=exclude), output, raw)
 
@@ -264,27 +265,44 @@ def update(
 
     output = output or model
     check_model_output(output, *data or (), items, users)
-    recommender = recsys_emb.Recommender.load(model, device=device)
-    recommender.update(data or None, items=items, users=users, **flags.reading_keywords(context)).save(output)
-    note("\n".join([*describe_updates(recommender.summary().to_dict()), f"Saved {output}"]))
+    with locked(output):
+        fitted = _load_either(model, device)
+        fitted.update(data or None, items=items, users=users, **flags.reading_keywords(context)).save(output)
+    note("\n".join([*describe_updates(fitted.summary().to_dict()), f"Saved {output}"]))
 
 
 def forget(
     model: flags.ModelPath,
     ids: Annotated[list[str] | None, Argument(metavar="[USER]...", help="The users to remove.")] = None,
-    users: Annotated[Path | None, Option(metavar="FILE", help="In their place, a file that lists them.")] = None,
+    users: Annotated[
+        Path | None, Option(metavar="FILE", help="In their place, a file of users, or of (user, item) pairs.")
+    ] = None,
+    unknown: Annotated[str, Option(help="For one that the model never had: raise, or ignore.")] = "raise",
     output: flags.NewModel = None,
+    device: flags.Device = "auto",
 ) -> None:
-    """Remove users' IDs, histories and features from a model."""
+    """Remove users, or some of their items, from a model, and keep later updates from bringing them back."""
     if bool(ids) == (users is not None):
         raise SettingError("Say whom to forget: give users, or else --users FILE.")
     output = output or model
     check_model_output(output, users)
-    recommender = recsys_emb.Recommender.load(model, device="cpu")
-    before = recommender.summary().to_dict()["users"]
-    recommender.forget(ids or users).save(output)
-    after = recommender.summary().to_dict()["users"]
-    note(f"Forgot {before - after:,} of {format_count(before, 'user')}\nSaved {output}")
+    with locked(output):
+        fitted = _load_either(model, device)
+        before = fitted.summary().to_dict()
+        fitted.forget(ids or users, unknown=unknown).save(output)
+    after = fitted.summary().to_dict()
+    gone = {name: before[name] - after[name] for name in ("users", "pairs", "items")}
+    note(
+        f"Forgot {gone['users']:,} of {format_count(before['users'], 'user')}, {format_count(gone['pairs'], 'pair')}, "
+        f"and {format_count(gone['items'], 'item')} that nobody else had\nSaved {output}"
+    )
+
+
+def _load_either(path: Path, device: str) -> "recsys_emb.Recommender | recsys_emb.RatingModel":
+    from recsys_emb.io.model_file import read_header
+
+    is_of_ratings = read_header(path).get("kind") == "RatingModel"
+    return (recsys_emb.RatingModel if is_of_ratings else recsys_emb.Recommender).load(path, device=device)
 
 
 def export(

@@ -22,7 +22,7 @@ def _setting_option(text: str) -> Any:
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit.")]
 Length = Annotated[int, Option("-k", help="The length of each list.")]
-Only = Annotated[Path | None, Option(metavar="FILE", help="Offer only the items listed in this file.")]
+Only = Annotated[Path | None, Option(metavar="FILE", help="Offer only these items, or (user, item) pairs.")]
 Exclude = Annotated[Path | None, Option(metavar="FILE", help="Leave out these items, or (user, item) pairs.")]
 Output = Annotated[
     Path | None, Option("-o", "--output", metavar="FILE", help="Write a .csv, .parquet, .jsonl or .xlsx file.")

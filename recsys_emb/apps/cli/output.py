@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from recsys_emb.display import escape_controls, format_count
-from recsys_emb.errors import FileError, SettingError
+from recsys_emb.errors import FileError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,12 +24,9 @@ TERMINAL_ROWS = 1000  # the most that a terminal is shown
 
 def check_output(output: Path, *inputs: Path | None) -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
-    from recsys_emb.io.files import list_files
-    from recsys_emb.io.paths import writable
+    from recsys_emb.io.write import check_not_an_input
 
-    target = writable(output)
-    if target.exists() and any(map(target.samefile, list_files(list(filter(None, inputs))))):
-        raise SettingError(f"{output} is also an input, and would be lost. Give the output another name.")
+    check_not_an_input(output, list(filter(None, inputs)))
 
 
 def check_model_output(output: Path, *inputs: Path | None) -> None:
@@ -44,6 +41,13 @@ def check_table_output(output: Path | None, *inputs: Path | None) -> None:
 
     if output is not None:
         check_output(output_path(output), *inputs)
+
+
+def check_lists_output(output: Path | None, *inputs: Path | None) -> None:
+    from recsys_emb.io.write import lists_path
+
+    if output is not None:
+        lists_path(output, list(filter(None, inputs)))
 
 
 def note(text: object) -> None:

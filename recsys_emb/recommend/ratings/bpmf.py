@@ -14,12 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsys_emb.core.encoder import UNKNOWN
 from recsys_emb.core.ops.bags import Bags, bag_sums, group_by_key
 from recsys_emb.core.ops.solvers import Ridge, sample_posterior
 from recsys_emb.display import progress_bar
+from recsys_emb.events.log import DAY
 from recsys_emb.features.column_bags import ColumnBags, concat_columns
-from recsys_emb.recommend.data import DAY
 
 MIN_SWEEPS, MAX_SWEEPS = 60, 200
 MAX_SWEEPS_UP_TO = 200_000  # ratings
@@ -67,6 +66,12 @@ class PeriodBiases:
         keys = _period_keys(rows, times, self.length, self.shift)
         positions = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
         return np.where(has_time, self.biases[positions] * (self.keys[positions] == keys), self.usual[rows])
+
+    def keep_rows(self, kept: np.ndarray) -> "PeriodBiases":
+        """For a table that keeps only the users or items in this mask."""
+        rows = (self.keys + 2**31) >> 32  # a period before 1970 is negative
+        keys = self.keys - ((~kept).cumsum()[rows] << 32)
+        return replace(self, keys=keys[kept[rows]], biases=self.biases[kept[rows]], usual=self.usual[kept])
 
 
 @dataclass(frozen=True)
@@ -198,7 +203,7 @@ class _FactorSampler:
         from_features = bag_sums(self._mean_links.take(), self._features)
         has_features = (self._features.lengths > 0)[:, None]
         table = rarity @ means + has_features * (from_features - rarity @ from_features[: len(means)])
-        table[UNKNOWN + 1 : len(means)] = means[UNKNOWN + 1 :]
+        table[: len(means)] = torch.where(self._active, means, table[: len(means)])
         return table
 
     def _draw_priors(self) -> None:

@@ -1,45 +1,40 @@
-"""`RatingModel`: reading ratings and side tables, fitting BPMF to them, predicting, and saving."""
+"""`RatingModel`, the public face of predicting ratings."""
 
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
-from itertools import compress
+from dataclasses import asdict
 from typing import Any, Self, Unpack
 
 import numpy as np
-import pandas as pd
 import torch
-from torch import Tensor
 
-from recsys_emb import checks, memory
-from recsys_emb.core.devices import free_memory, resolve_device
-from recsys_emb.core.encoder import CategoryEncoder, IdEncoder
+from recsys_emb import checks
+from recsys_emb.core.devices import resolve_device
+from recsys_emb.core.encoder import UNKNOWN
 from recsys_emb.display import escape_controls, format_count
-from recsys_emb.errors import DataError, TrainingError, option
-from recsys_emb.ids import ID_ROLES
+from recsys_emb.errors import DataError, UnknownIdError, option
+from recsys_emb.ids import Ids
 from recsys_emb.io.id_lists import read_pairs_at_times
-from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions, latest_of_pairs
-from recsys_emb.io.model_file import State, open_model, write_model
+from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions
+from recsys_emb.io.model_file import State
 from recsys_emb.io.paths import PathLike
 from recsys_emb.io.sources import Source
 from recsys_emb.io.summary import DataSummary
 from recsys_emb.markup import Displayed, for_a_notebook
-from recsys_emb.pickling import SavedStateMixin
-from recsys_emb.recommend.ratings.bpmf import BPMFSampler, Entities, PeriodBiases, predict_pairs
-from recsys_emb.recommend.side_features import SideFeatures, StoredFeatures, column_scales, describe_tables
+from recsys_emb.recommend.ratings.fitted import FittedBPMF
+from recsys_emb.recommend.side_features import describe_tables
+from recsys_emb.recommend.summary import describe_updates
+from recsys_emb.recommend.updatable import UpdatableModel, side_tables
+from recsys_emb.recommend.update import add, read_rows
 
-SMALL_DIM, LARGE_DIM = 15, 31  # with its bias, such a row fills whole vector registers
-LARGE_FROM = 500_000  # pairs
 MAX_DIM = 256
-TABLE_COPIES = 3  # a fit holds a draw, its conditional mean, and the average of those
-_KIND = "RatingModel"  # in the model file
 
 
-class RatingModel(SavedStateMixin):
+class RatingModel(UpdatableModel):
     """Predicts ratings from biases, vectors, what each user chose to rate, times and features. It needs no tuning.
 
-    Before a fit, `predict`, `summary` and `save` raise `NotFittedError`.
+    Before a fit, its other calls raise `NotFittedError`.
 
     Args:
         dim: The width of the vectors, at most 256. By default it is 15, or 31 from 500,000 pairs.
@@ -54,7 +49,7 @@ class RatingModel(SavedStateMixin):
     <RatingModel, not fitted>
     """
 
-    _state_attributes = ("_fitted",)
+    _kind = "RatingModel"
 
     def __init__(
         self,
@@ -70,7 +65,6 @@ class RatingModel(SavedStateMixin):
         self._progress = progress
         self._fitted: FittedBPMF | None = None
         self._time_format: str | None = None
-        self._time_style: str | None = None
 
     def fit(
         self,
@@ -99,11 +93,65 @@ class RatingModel(SavedStateMixin):
         >>> RatingModel().fit(stars)
         <RatingModel, 3 users, 2 items>
         """
-        interactions = as_interactions(data, columns)
-        sources = {"item": items, "user": users}
-        self._fitted = FittedBPMF.fit(interactions, sources, self._dim, self._seed, self._device, self._progress)
-        self._time_format = columns.get("time_format")
-        self._time_style = interactions.file_schema.time_style
+        with self._lock:
+            rows, tables = rated_rows(as_interactions(data, columns)), side_tables(items, users)
+            self._fitted = FittedBPMF.fit(rows, tables, self._dim, self._seed, self._device, self._progress)
+            self._time_format, self._loaded_from = columns.get("time_format"), None
+        return self
+
+    def update(
+        self,
+        data: Source | Interactions | None = None,
+        *,
+        items: Source | None = None,
+        users: Source | None = None,
+        **columns: Unpack[ReadOptions],
+    ) -> Self:
+        """Add later ratings, and sample again from all of them. If this raises, the model is as it was.
+
+        Args:
+            data, items, users, **columns: As for `Recommender.update`.
+
+        Returns:
+            This model.
+
+        Raises:
+            DataError: The rows are malformed, lack a column that the fit had, or are rated on another scale.
+            SettingError: Nothing is given, or the model is from a file of format version 1, which has no ratings.
+            FileError: A file cannot be opened.
+
+        >>> import pandas as pd
+        >>> model = RatingModel().fit(pd.DataFrame({"user": [1, 2], "item": "tea", "rating": [5, 3]}))
+        >>> model.update(pd.DataFrame({"user": [3], "item": ["pot"], "rating": [4]}))
+        <RatingModel, 3 users, 2 items>
+        """
+        with self._lock:
+            model, tables = self._model.require_ratings(), side_tables(items, users)
+            rows = read_rows(model.dataset, data, columns, tables)
+            addition = add(model.dataset, None if rows is None else rated_rows(rows), tables)
+            self._fitted = model.with_dataset(addition.dataset, not addition.is_empty, self._progress)
+        return self
+
+    def forget(self, users: Ids | Source, *, unknown: str = "raise") -> Self:
+        """Remove users, or some of their ratings, and sample again without them. No later update brings them back.
+
+        Args:
+            users, unknown: As for `Recommender.forget`.
+
+        Returns:
+            This model.
+
+        Raises:
+            UnknownIdError: A user or pair is unknown.
+            DataError, FileError: The table cannot be read, or no rating would be left.
+            SettingError: An argument cannot be used.
+
+        >>> import pandas as pd
+        >>> RatingModel().fit(pd.DataFrame({"user": [1, 2], "item": ["tea", "pot"], "rating": [5, 3]})).forget(2)
+        <RatingModel, 1 user, 1 item>
+        """
+        with self._lock:
+            self._fitted = self._model.forget(users, unknown, self._progress)
         return self
 
     def predict(self, pairs: Source, *, time_format: str | None = None) -> np.ndarray:
@@ -118,6 +166,7 @@ class RatingModel(SavedStateMixin):
 
         Raises:
             DataError: The table does not hold (user, item) pairs.
+            UnknownIdError: The model knows none of its users and none of its items.
             FileError: A file cannot be opened.
 
         >>> import pandas as pd
@@ -126,10 +175,20 @@ class RatingModel(SavedStateMixin):
         >>> bool(1 <= disliked < liked <= 5)
         True
         """
-        columns = self._model.facts["data"]["columns"]
-        known = {role: encoder.categories for role, encoder in self._model.encoders.items()}
-        frame = read_pairs_at_times(pairs, columns, known, time_format or self._time_format, self._time_style)
-        return self._model.predict(frame)
+        model = self._model
+        dataset, time_format = model.dataset, time_format or self._time_format
+        frame = read_pairs_at_times(
+            pairs, dataset.summary.columns, dataset.known_ids, time_format, dataset.schema.time_style
+        )
+        if len(frame) and all(
+            (table.encoder.transform(frame[f"{role}_id"]) == UNKNOWN).all() for role, table in dataset.tables.items()
+        ):
+            user, item = frame[["user_id", "item_id"]].astype(object).iloc[0]
+            raise UnknownIdError(
+                f"The model knows none of these users (such as {user!r:.80}) and none of these items (such as "
+                f"{item!r:.80}), so it could only give the mean rating. Check which column is which."
+            )
+        return model.predict(frame)
 
     def summary(self) -> RatingSummary:
         """Describe the data that was read, and what became of the side tables.
@@ -142,16 +201,16 @@ class RatingModel(SavedStateMixin):
         >>> model.summary().to_dict()["ratings"]["mean"]
         4.0
         """
-        return RatingSummary(self._model.facts)
+        return RatingSummary(self._model)
 
     def save(self, path: PathLike) -> None:
-        """Write the model to one file.
+        """Write the model to one file, the ratings included.
 
         Args:
             path: The file to write or replace.
 
         Raises:
-            FileError: It cannot be written.
+            FileError: It cannot be written, or this model was loaded from it and it has changed since.
             SettingError: It exists, and is not a model.
 
         >>> import tempfile, pandas as pd
@@ -159,8 +218,7 @@ class RatingModel(SavedStateMixin):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     model.save(f"{folder}/stars.model")
         """
-        checks.fitted(self, self._fitted)
-        write_model(path, _KIND, self._state())
+        self._save(path)
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device = "auto") -> Self:
@@ -184,9 +242,10 @@ class RatingModel(SavedStateMixin):
         ...     RatingModel.load(f"{folder}/stars.model")
         <RatingModel, 2 users, 1 item>
         """
-        device = resolve_device(device)
-        with open_model(path, _KIND) as state:
-            model = cls(dim=state["dim"], seed=state["facts"]["seed"], device=device)
+        model = cls(device=device)
+        with model._open(path) as state:
+            model._dim = None if state["dim"] is None else checks.whole_number("dim", state["dim"], most=MAX_DIM)
+            model._seed = checks.seed_number(state["facts"]["seed"])
             model._restore(state)
             repr(model.summary())  # so that damaged facts fail here, as a ModelFileError
         return model
@@ -201,11 +260,11 @@ class RatingModel(SavedStateMixin):
         return None if self._fitted is None else for_a_notebook(self.summary(), repr(self).strip("<>"))
 
     def _state(self) -> State:
-        settings = {"dim": self._dim, "time_format": self._time_format, "time_style": self._time_style}
+        settings = {"dim": self._dim, "time_format": self._time_format}
         return settings if self._fitted is None else settings | self._fitted.state()
 
     def _restore(self, state: State) -> None:
-        self._time_format, self._time_style = state["time_format"], state["time_style"]
+        self._time_format = state["time_format"]
         self._fitted = FittedBPMF.from_state(state, self._device) if "facts" in state else None
 
     @property
@@ -216,8 +275,8 @@ class RatingModel(SavedStateMixin):
 class RatingSummary(Displayed):
     """What a `RatingModel` was fitted on. Print it, or take the same facts from `to_dict()`."""
 
-    def __init__(self, facts: dict[str, Any]) -> None:
-        self._facts = facts
+    def __init__(self, model: FittedBPMF) -> None:
+        self._facts: State = model.facts | {"data": model.dataset.summary.to_dict(), **asdict(model.dataset.stats)}
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy(self._facts)
@@ -227,119 +286,15 @@ class RatingSummary(Displayed):
         scale = facts["ratings"]
         lines = [
             str(DataSummary(**facts["data"])),
+            *describe_updates(facts),
             f"Fitted on: {format_count(facts['pairs'], 'distinct pair')}, at {facts['dim']} dimensions",
             f"Ratings: {scale['lowest']:g} to {scale['highest']:g}, with a mean of {scale['mean']:.4g}",
         ]
         return escape_controls("\n".join([*lines, *describe_tables(facts["tables"])]))
 
 
-@dataclass(frozen=True)
-class FittedBPMF:
-    """All that a fit learns. The dictionaries are by role."""
-
-    encoders: dict[str, CategoryEncoder]
-    tables: dict[str, Tensor]
-    periods: list[PeriodBiases]
-    facts: State  # the summary's, among which is the scale of the ratings
-
-    @classmethod
-    def fit(
-        cls,
-        data: Interactions,
-        sources: dict[str, Source | None],
-        dim: int | None,
-        seed: int,
-        device: torch.device,
-        progress: bool | None,
-    ) -> Self:
-        frame = latest_ratings(data.frame)
-        encoders: dict[str, CategoryEncoder] = {role: IdEncoder() for role in ID_ROLES}
-        rows = {role: encoders[role].fit_transform(frame[f"{role}_id"]) for role in ID_ROLES}
-        sides = {
-            role: SideFeatures.read(source, role, data.summary(), encoders[role], as_features=True)
-            for role, source in sources.items()
-            if source is not None
-        }
-        encoders |= {role: side.encoder for role, side in sides.items()}
-        ratings = frame["rating"].to_numpy("float64")
-        scale = {
-            "lowest": ratings.min(),
-            "highest": ratings.max(),
-            "mean": ratings.mean(),
-            "spread": ratings.std() or 1,
-        }
-        scaled = torch.from_numpy((ratings - scale["mean"]) / scale["spread"]).float().to(device)
-        dim = dim or (SMALL_DIM if len(frame) < LARGE_FROM else LARGE_DIM)
-        size = TABLE_COPIES * 4 * dim * sum(map(len, encoders.values()))
-        memory.require(size, f"A fit at {dim} dimensions", f"Lower {option('dim')}.", free_memory(device))
-        sampler = BPMFSampler(scaled, _microseconds(frame) if "timestamp" in frame else None, dim, seed, progress)
-        entities = {role: Entities(rows[role], len(encoders[role])) for role in ID_ROLES}
-        table_facts = {}
-        # A feature column is used only if it predicts the table of a short fit without features.
-        featureless = sampler.sample(entities, blocks=1)[0] if any(side.columns for side in sides.values()) else {}
-        for role, side in sides.items():
-            counts = torch.from_numpy(np.bincount(rows[role])).to(device)
-            scales = column_scales(side.columns, featureless[role], counts, seed) if side.columns else []
-            entities[role] = entities[role]._replace(columns=list(compress(side.columns, scales)))
-            table_facts[f"{role}s"] = StoredFeatures.from_table(side, scales).summary(rows[role])
-        facts = {
-            "dim": dim,
-            "seed": seed,
-            "data": data.summary().to_dict(),
-            **{f"{role}s": len(encoder.categories) for role, encoder in encoders.items()},
-            "pairs": len(frame),
-            "ratings": {name: float(value) for name, value in scale.items()},
-            "tables": table_facts,
-        }
-        tables, periods = sampler.sample(entities)
-        return cls(encoders, tables, periods, facts)._check_finite()
-
-    def predict(self, pairs: pd.DataFrame) -> np.ndarray:
-        users, items = (self.tables[role] for role in ID_ROLES)
-        rows = {role: self.encoders[role].transform(pairs[f"{role}_id"]) for role in ID_ROLES}
-        predicted = predict_pairs(users, items, *(torch.from_numpy(rows[role]).to(users.device) for role in ID_ROLES))
-        if "timestamp" not in pairs:
-            pairs = pairs.assign(timestamp=pd.NaT)
-        times, has_time = _microseconds(pairs), pairs["timestamp"].notna().to_numpy()
-        total = predicted.double().cpu().numpy()
-        for period in self.periods:
-            total = total + period.at(rows[period.role], times, has_time)
-        scale = self.facts["ratings"]
-        return (scale["mean"] + scale["spread"] * total).clip(scale["lowest"], scale["highest"])
-
-    def state(self) -> State:
-        return {
-            "ids": {role: encoder.categories for role, encoder in self.encoders.items()},
-            "tables": {role: table.cpu() for role, table in self.tables.items()},
-            "periods": {str(number): vars(periods) for number, periods in enumerate(self.periods)},
-            "facts": self.facts,
-        }
-
-    @classmethod
-    def from_state(cls, state: State, device: torch.device) -> Self:
-        return cls(
-            {role: IdEncoder.from_categories(known) for role, known in state["ids"].items()},
-            {role: torch.from_numpy(table).to(device) for role, table in state["tables"].items()},
-            [PeriodBiases(**periods) for periods in state["periods"].values()],
-            state["facts"],
-        )._check_finite()
-
-    def _check_finite(self) -> Self:
-        """Return this model, after checking that its weights and one prediction are finite."""
-        last = pd.DataFrame({f"{role}_id": self.encoders[role].categories[-1:] for role in ID_ROLES})
-        sums = [table.sum().item() for table in self.tables.values()]
-        sums += [period.biases.sum() + period.usual.sum() for period in self.periods]
-        if not np.isfinite([*sums, *self.predict(last)]).all():
-            raise TrainingError("Training diverged: a weight is no longer a finite number. Check the ratings.")
-        return self
-
-
-def latest_ratings(frame: pd.DataFrame) -> pd.DataFrame:
-    """One row for each pair, since its latest rating stands. Rows that were not rated have nothing to teach."""
-    if "rating" not in frame:
+def rated_rows(data: Interactions) -> Interactions:
+    """Rows that were not rated have nothing to teach."""
+    if "rating" not in data.frame:
         raise DataError(f"There are no ratings to predict. Name their column with {option('rating')}.")
-    return latest_of_pairs(frame.dropna(subset="rating"))
-
-
-def _microseconds(frame: pd.DataFrame) -> np.ndarray:
-    return frame["timestamp"].to_numpy("datetime64[us]").view(np.int64)
+    return data.without(data.events["rating"].isna().to_numpy(), "not rated")

@@ -14,7 +14,7 @@ from recsys_emb.core.ops.solvers import solve_bags
 from recsys_emb.core.ops.svd import procrustes_rotation
 from recsys_emb.display import progress_bar
 from recsys_emb.errors import TrainingError
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import (
     LinearScorer,
     Scorer,
@@ -53,6 +53,7 @@ class ALS(VectorScorer, LinearScorer):
         "epochs": checks.whole_number,
     }
     vector_copies = (2, 3)
+    item_tensors = ("table", "scales", "given")
 
     @classmethod
     def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:

@@ -12,7 +12,8 @@ from torch import Tensor
 from recsys_emb.core.ops.bags import Bags, group_by_key
 from recsys_emb.core.ops.sparse import prune_rows
 from recsys_emb.core.ranking import Scores, SparseTerm
-from recsys_emb.recommend.data import Histories
+from recsys_emb.io.model_file import require_valid
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
 Settings = Mapping[str, Any]
@@ -79,9 +80,9 @@ class Scorer(ABC):
         """The tensors after an update. A costly scorer goes on from those it has, which it must not change."""
         return self.learn(histories, self.settings, context, None)
 
-    def keep_users(self, rows: Tensor) -> Self:
-        """The scorer with only these users. It matters only to one that stores something for each user."""
-        return self
+    def forget(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
+        """A new scorer with the same settings, for histories that have lost rows, and perhaps items."""
+        return type(self)(self.settings, self.learn(histories.positives(), self.settings, context, None))
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
         """The settings to search, those that matter most first. Each one's values include its present one."""
@@ -155,6 +156,13 @@ class DenseScorer(Scorer):
 
 class VectorScorer(DenseScorer):
     """A dense scorer whose rows are embeddings: they can be pretrained and exported, and their cosine is similarity."""
+
+    item_tensors: ClassVar[tuple[str, ...]]  # those that have a row for each item, if it has them
+
+    def forget(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
+        """It goes on from the rows that are left, as in an update, so that the vectors stay in their space."""
+        rows = {name: self.tensors[name][info.kept_items] for name in self.item_tensors if name in self.tensors}
+        return type(self)(self.settings, {**self.tensors, **rows}).update(histories, info, context)
 
 
 class LinearScorer(Scorer):
@@ -239,9 +247,3 @@ def validate_bags(bags: Bags, width: int | None = None) -> None:
     require_valid(offsets[0] == 0 and (offsets >= 0).all() and (offsets.diff() >= 0).all(), "the lengths of rows")
     width = len(indices) + SPARE_FEATURES if width is None else width
     require_valid(not len(indices) or 0 <= int(indices.min()) <= int(indices.max()) < width, "the indices")
-
-
-def require_valid(condition: object, what: str) -> None:
-    """`open_model` reports the error as a damaged file."""
-    if not condition:
-        raise ValueError(f"{what} are invalid")

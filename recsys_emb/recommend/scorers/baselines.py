@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import DenseScorer, ItemToItemScorer, Scorer, SearchSpace, Settings, Tensors
 from recsys_emb.recommend.scorers.context import FitContext
 

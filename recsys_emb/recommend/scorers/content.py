@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores, SparseTerm
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import LinearScorer, Scorer, Settings, SparseScorer, Tensors, pruned_product
 from recsys_emb.recommend.scorers.context import FitContext
 

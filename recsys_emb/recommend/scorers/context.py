@@ -13,7 +13,7 @@ from torch import Tensor
 from recsys_emb.core.distributed import ProcessGroup
 from recsys_emb.core.pretrained import PretrainedTable
 from recsys_emb.io.checkpoints import Checkpoint, checkpoint_in
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.side_features import FeatureBags
 
 if TYPE_CHECKING:
@@ -112,11 +112,12 @@ class FitContext:
 
 @dataclass(frozen=True)
 class UpdateInfo:
-    """What an update brought."""
+    """What an update brought, or a `forget` took away."""
 
     users: Tensor  # who have new events
-    new_items: Tensor  # by item: whether its row is new, or it has its first positive event
-    share: float  # of all rows, those that are new
+    new_items: Tensor  # by item: whether its row must start afresh, as on its first positive event
+    share: float  # of all rows, those that came or went
+    kept_items: Tensor | None = None  # in a `forget`: the earlier row of each item that is left
 
     @property
     def cost_share(self) -> float:

@@ -13,7 +13,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.sparse import prune_rows, replace_rows_and_columns
 from recsys_emb.core.ops.svd import WarmStart, degree_normalize, randomized_svd
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
-from recsys_emb.recommend.data import Histories, round_to_two_digits
+from recsys_emb.recommend.histories import Histories, round_to_two_digits
 from recsys_emb.recommend.scorers.base import (
     ItemToItemScorer,
     Scorer,

@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.sparse import largest_totals
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import (
     ItemToItemScorer,
     Scorer,

@@ -16,12 +16,13 @@ from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.padding import Padded, batch_by_length, pad_bags
 from recsys_emb.core.towers import Dropout, TransformerTower, l2_normalize
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Shapes, Tensors
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.markov import transitions
 from recsys_emb.recommend.scorers.training import (
     PATIENCE,
+    STATE_BY_ITEM,
     Batches,
     Negatives,
     Subsample,
@@ -48,6 +49,7 @@ class SASRec(TrainedScorer):
     needs_order = True
     ignored_reweighting = frozenset({"fade_visits", "fade_days", "rarity"})  # it learns what each position counts for
     item_tables = (ITEM_TABLE,)
+    item_tensors = (*item_tables, *STATE_BY_ITEM)
 
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:

@@ -19,7 +19,7 @@ from recsys_emb.core.losses import LOSSES
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import WarmStart, item_singular_vectors, procrustes_rotation
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import SearchSpace, Settings, Tensors, VectorScorer, pad_rows
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
@@ -28,6 +28,7 @@ FROZEN_EPOCHS = 2  # of pretrained rows, unless the user or the search says othe
 FOREVER = 10**9  # epochs
 FINE_TUNE_FACTOR = 0.5
 PATIENCE = 3
+STATE_BY_ITEM = ("sums", "patterns", "given")  # what is kept for each item, beside its vectors
 
 
 class TrainedScorer(VectorScorer):
@@ -85,7 +86,7 @@ class TrainedScorer(VectorScorer):
     def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
         """Rows first follow the data's singular vectors, which gradients alone would take many epochs to do."""
         tensors = {name: tensor for name, tensor in self.tensors.items() if name != "losses"}
-        for name in tensors.keys() & {*self.item_tables, "sums", "patterns", "given"}:
+        for name in tensors.keys() & self.item_tensors:
             tensors[name] = pad_rows(tensors[name], context.item_count)
         is_new = info.new_items & ~tensors["given"] if self.is_pretrained else info.new_items
         tensors["sums"] = tensors["sums"] * ~is_new

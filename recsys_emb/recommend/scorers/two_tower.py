@@ -12,10 +12,11 @@ from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import EmbeddingBag
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.towers import BagTower, EmbeddingTower
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Shapes, Tensors, with_earlier_losses
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.training import (
+    STATE_BY_ITEM,
     Batches,
     Negatives,
     Subsample,
@@ -37,6 +38,7 @@ class TwoTower(TrainedScorer):
     size_settings = ("negatives",)
     vector_copies = (3, 6)
     item_tables = ("history_table", "table")
+    item_tensors = (*item_tables, *STATE_BY_ITEM)
 
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:

@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
 
 import torch
-from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import degree_normalize
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, SparseScorer, Tensors, pruned_product
 from recsys_emb.recommend.scorers.context import FitContext
 
@@ -39,10 +37,6 @@ class UserKNN(SparseScorer):
     def learn(cls, histories: Histories, settings: Settings, context: FitContext, start: Scorer | None) -> Tensors:
         table, scales = degree_normalize(histories, context.item_count, settings["item_power"], settings["user_power"])
         return {**vars(table), "scales": scales}
-
-    def keep_users(self, rows: Tensor) -> Self:
-        table = self.table.take(rows[rows < len(self.table)])
-        return type(self)(self.settings, {**self.tensors, **vars(table)})
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
         return {"sharpness": (1.5, 2.0, 3.0), "user_power": (0.2, 0.35, 0.5)}

@@ -12,7 +12,7 @@ import torch
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.config import Config
-from recsys_emb.recommend.data import Feedback, Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.reweighting import Reweighting
 from recsys_emb.recommend.scorers.base import Settings
 from recsys_emb.recommend.scorers.content import FEATURE_PENALTY, ContentBased
@@ -20,6 +20,7 @@ from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.search.blend_weights import Components, bootstrap_winners, select_weights, tune_blend
 from recsys_emb.recommend.search.tuner import Trial, Tuner, coordinate_search, is_significant
 from recsys_emb.recommend.search.validation import CandidatePool, K, ValidationSet
+from recsys_emb.recommend.strengths import Feedback
 from recsys_emb.validation.metrics import ndcg
 
 CONTENT = ContentBased.name  # the other scorer that knows features is the one with `FeatureTowers`

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from recsys_emb.display import progress_bar
+from recsys_emb.events.log import EventLog
 from recsys_emb.recommend.blend import Blend, BlendComponent, find_vector_component
 from recsys_emb.recommend.config import Config
-from recsys_emb.recommend.data import EventLog, Feedback, Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.reweighting import Reweighting, default_reweighting
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import Scorer, Settings
@@ -18,6 +19,7 @@ from recsys_emb.recommend.search.blend_weights import Components, tune_blend
 from recsys_emb.recommend.search.cold_start import default_cold_weights, tune_features
 from recsys_emb.recommend.search.tuner import Trial, Tuner
 from recsys_emb.recommend.search.validation import K, ValidationSet, ValidationSummary
+from recsys_emb.recommend.strengths import Feedback
 
 # What `auto` fits where there is too little data to search.
 FIXED_WEIGHTS = {"neighbours": 0.5, "als": 0.45, "popular": 0.05}

@@ -7,12 +7,13 @@ import numpy as np
 
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.config import Config
-from recsys_emb.recommend.data import Feedback, Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.reweighting import Reweighting, reweighting_search_space
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.search.validation import ValidationSet
+from recsys_emb.recommend.strengths import Feedback
 
 Objective = Callable[[BlendComponent], np.ndarray]  # gives each validation user's NDCG
 STANDARD_ERRORS = 1.0  # by which a gain must exceed zero; a smaller one is too likely to be luck
@@ -102,7 +103,9 @@ class Tuner:
 
     def tune_feedback(self, trial: Trial) -> Trial:
         budget = self._refit_budget()
-        space = self.validation.train.feedback_search_space(self.train_histories(trial.feedback), trial.feedback)
+        space = trial.feedback.search_space(
+            self.validation.train, self.train_histories(trial.feedback).sequences is not None
+        )
 
         def attempt(last: Trial, change: Settings) -> Trial | None:
             return self._refit(last, replace(last.feedback, **change), {}, budget)
@@ -123,7 +126,7 @@ class Tuner:
     def train_histories(self, feedback: Feedback) -> Histories:
         """Every user's history, without the held-out rows."""
         if feedback not in self._histories:
-            self._histories[feedback] = self.validation.train.histories(feedback).to(self._context.device)
+            self._histories[feedback] = Histories.from_events(self.validation.train, feedback).to(self._context.device)
         return self._histories[feedback]
 
     def query_histories(self, feedback: Feedback) -> Histories:

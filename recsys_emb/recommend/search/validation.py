@@ -12,10 +12,13 @@ from torch import Tensor
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores
+from recsys_emb.events.duplicates import find_pasted
+from recsys_emb.events.log import EventLog
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.config import Config
-from recsys_emb.recommend.data import EventLog, Feedback, Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.strengths import Feedback
 from recsys_emb.validation import splits
 from recsys_emb.validation.metrics import PairSet, ndcg
 
@@ -39,18 +42,18 @@ class ValidationSet:
     @classmethod
     def from_log(cls, log: EventLog, config: Config, context: FitContext) -> Self | None:
         """None if too few users would have something to find."""
-        events, device = splits.Events(log.users, log.items, log.ratings, log.times), context.device
-        split = splits.choose_split(events, HOLDOUT, config.main_scorer.needs_order)
-        held = splits.hold_out(events, split, HOLDOUT, config.repeats, context.seed)
+        log, device = log.where(~find_pasted(log)), context.device
+        split = splits.choose_split(log, HOLDOUT, config.main_scorer.needs_order)
+        held = splits.hold_out(log, split, HOLDOUT, config.repeats, context.seed)
         if split == "random":
             # Only about as many users as will be scored give up rows, so that the rest is more like the whole.
             gives_rows = np.random.default_rng([context.seed, 2]).permutation(log.user_count) < 2 * context.effort.users
             held &= gives_rows[log.users]
-        rows = splits.relevant_rows(events, held, log.liked, config.repeats)
+        rows = splits.relevant_rows(log, held, log.liked, config.repeats)
         owners, items = torch.from_numpy(log.users[rows]), torch.from_numpy(log.items[rows])
         relevant = Bags.from_pairs(owners, items, log.user_count).to(device)
         train = log.where(~held)
-        seen = train.histories(Feedback()).to(device)
+        seen = Histories.from_events(train, Feedback()).to(device)
         users = ((relevant.lengths > 0) & (seen.positives().lengths > 0)).nonzero()[:, 0]
         users = users[np.random.default_rng(context.seed).permutation(len(users))[: context.effort.users]]
         if len(users) < MIN_USERS:

@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 from recsys_emb import Recommender, evaluate
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.recommend.data import Histories
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers import markov
 from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
 from recsys_emb.recommend.scorers.sasrec import SASRec, SequenceBatches

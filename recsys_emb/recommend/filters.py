@@ -1,0 +1,80 @@
+"""`only` and `exclude`: which items may be offered, to all and to each user."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recsys_emb import ids
+from recsys_emb.core.encoder import RESERVED, UNKNOWN, IdEncoder
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.errors import SettingError
+from recsys_emb.io.id_lists import read_ids_or_pairs
+from recsys_emb.io.sources import Source, is_table
+from recsys_emb.recommend.lookup import IdLookup, find_items, find_rows, holds_values_by_item
+from recsys_emb.recommend.model import Model
+
+Filter: TypeAlias = ids.Ids | Source | None  # a `str` is an ID here, never a path
+
+
+@dataclass(frozen=True)
+class Filters:
+    """The bags are by user of the request, where a table of pairs gave each their own."""
+
+    allowed: Tensor  # by item
+    candidates: Bags | None = None
+    banned: Bags | None = None
+
+    @classmethod
+    def read(cls, model: Model, only: Filter, exclude: Filter, users: IdLookup | None = None) -> Self:
+        allowed, pairs = np.ones(len(model.items), bool), {}
+        for argument, value in (("only", only), ("exclude", exclude)):
+            if value is None:
+                continue
+            listed = _read_listed(model, argument, value)
+            if isinstance(listed, pd.DataFrame):
+                pairs[argument] = _bags_by_user(model, argument, listed, users)
+                continue
+            is_listed = np.zeros(len(allowed), bool)
+            is_listed[_item_rows(model, argument, listed)] = True
+            allowed &= is_listed if argument == "only" else ~is_listed
+        allowed[:RESERVED] = False
+        return cls(torch.from_numpy(allowed).to(model.device), pairs.get("only"), pairs.get("exclude"))
+
+    def span(self, start: int, stop: int) -> Self:
+        """For these users of the request."""
+        bags = {name: bags.span(start, stop) for name, bags in vars(self).items() if isinstance(bags, Bags)}
+        return replace(self, **bags) if bags else self  # type: ignore[arg-type]
+
+
+def _read_listed(model: Model, argument: str, value: Any) -> Any:
+    """Item IDs, or a DataFrame of pairs."""
+    dataset = model.dataset
+    if is_table(value):
+        # Two columns that could be either are pairs in `exclude`, as they always were. In `only` that is an error.
+        return read_ids_or_pairs(value, "item", dataset.summary.columns, dataset.known_ids, argument == "exclude")
+    if holds_values_by_item(value, dataset):
+        raise SettingError(f"{argument} takes item IDs, and this Series has them as its index. Pass its .index.")
+    return value
+
+
+def _item_rows(model: Model, argument: str, listed: Any) -> np.ndarray:
+    listed = list(listed) if pd.api.types.is_iterator(listed) else listed
+    rows = find_items(listed, model.dataset.tables["item"], argument)
+    if argument == "exclude" and (rows == UNKNOWN).any():
+        # The log may be what lost its zeros, and a banned item must not be offered for that.
+        unknown = ids.factorize(ids.as_column(listed)[rows == UNKNOWN])[1]
+        rows = np.append(rows, model.items.transform(ids.without_zeros(unknown.astype(str))))
+    return rows
+
+
+def _bags_by_user(model: Model, argument: str, pairs: pd.DataFrame, users: IdLookup | None) -> Bags:
+    if users is None:
+        raise SettingError(f"No user is being asked about, so {argument} must be a list of items, not of pairs.")
+    # By the IDs asked rather than the model's, so that an unknown user's pairs hold too.
+    owners = torch.from_numpy(find_rows(pairs["user_id"], IdEncoder.from_categories(users.labels)) - RESERVED)
+    items = torch.from_numpy(model.items.transform(pairs["item_id"]))
+    return Bags.from_pairs(owners[owners >= 0], items[owners >= 0], len(users.rows)).to(model.device)

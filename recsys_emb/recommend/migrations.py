@@ -1,0 +1,40 @@
+"""Converting the states of format version 1, which had no `dataset`, as they are read."""
+
+import numpy as np
+
+from recsys_emb.io.model_file import State
+
+
+def upgrade_recommender(state: State) -> State:
+    """Version 1 stored each pair's strength. Those stand until the next update, so the answers stay as they were."""
+    if "log" not in state:
+        return state
+    tables = {
+        f"{role}s": {"ids": state[f"{role}s"], "features": state["descriptions"].get(role), "names": names}
+        for role, names in (("user", None), ("item", state["names"]))
+    }
+    dataset = {
+        "events": state["log"] | {"batch_starts": [0]},
+        **tables,
+        "summary": state["data"],
+        "schema": state["form"],
+        "stats": state["upkeep"],
+        "forgotten": {},
+    }
+    return state | {"dataset": dataset}
+
+
+def upgrade_rating_model(state: State) -> State:
+    """Version 1 did not store the ratings, so the table of events is empty."""
+    if "ids" not in state:
+        return state
+    facts, no_rows = dict(state["facts"]), np.zeros(0, np.int64)
+    dataset = {
+        "events": {"users": no_rows, "items": no_rows, "batch_starts": [0]},
+        **{f"{role}s": {"ids": ids, "features": None, "names": None} for role, ids in state["ids"].items()},
+        "summary": facts.pop("data"),
+        "schema": {"header": None, "width": 0, "places": {}, "time_style": state["time_style"], "given": {}},
+        "stats": {},
+        "forgotten": {},
+    }
+    return state | {"dataset": dataset, "facts": facts}

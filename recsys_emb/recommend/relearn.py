@@ -1,0 +1,77 @@
+"""From a model to a new one at the same settings, once its dataset has gained or lost rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from recsys_emb.core.encoder import RESERVED
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.config import Config
+from recsys_emb.recommend.dataset import Dataset
+from recsys_emb.recommend.forget import Erasure
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
+from recsys_emb.recommend.update import Addition
+
+RESET_SHARE = 0.2  # of an item's users. If so many are forgotten, its vector tells of them, and so starts again
+
+
+def learn_addition(model: Model, addition: Addition, config: Config, progress: bool | None) -> Model:
+    if addition.is_empty:
+        return replace(model, dataset=addition.dataset)
+    events, device = addition.dataset.events, model.device
+    histories = Histories.from_events(events, model.feedback).to(device)
+    had_positives = model.histories.positives().indices.bincount(minlength=events.item_count) > 0
+    new_items = (histories.positives().indices.bincount(minlength=events.item_count) > 0) & ~had_positives
+    new_items[model.dataset.events.item_count :] = True
+    users = torch.from_numpy(np.unique(addition.events.users)).to(device)
+    info = UpdateInfo(users, new_items, len(addition.events) / max(1, len(events)))
+    return _relearn(model, addition.dataset, histories, info, config, progress)
+
+
+def learn_erasure(model: Model, erasure: Erasure, config: Config, progress: bool | None) -> Model:
+    if erasure.is_empty:
+        return replace(model, dataset=erasure.dataset)
+    events, device = erasure.dataset.events, model.device
+    histories = Histories.from_events(events, model.feedback).to(device)
+    kept_items = torch.from_numpy(np.flatnonzero(erasure.kept["item"])[: events.item_count]).to(device)
+    before = model.histories.indices.bincount(minlength=len(model.items))[kept_items]
+    lost = before - histories.indices.bincount(minlength=events.item_count)
+    new_items = (lost >= RESET_SHARE * before) & (torch.arange(len(lost), device=device) >= RESERVED)
+    share = (~erasure.kept_events).sum() / max(1, len(erasure.kept_events))
+    info = UpdateInfo(kept_items[:0], new_items, float(share), kept_items)
+    if model.pretrained_count is not None and model.vector_component is not None:
+        model = replace(model, pretrained_count=int(model.vector_component.scorer.tensors["given"][kept_items].sum()))
+    return _relearn(model, erasure.dataset, histories, info, config, progress)
+
+
+def _relearn(
+    model: Model, dataset: Dataset, histories: Histories, info: UpdateInfo, config: Config, progress: bool | None
+) -> Model:
+    device = model.device
+    features = {role: table.features.bags(device) for role, table in dataset.tables.items() if table.features}
+    cold = ~dataset.has_events("item")
+    cold[:RESERVED] = False
+    context = FitContext(
+        dataset.events.item_count,
+        config.dim,
+        config.search_effort,
+        config.seed ^ len(dataset.events),
+        device,
+        progress,
+        item_features=features.get("item"),
+        user_features=features.get("user"),
+        cold=None if features.get("item") is None else torch.from_numpy(cold).to(device),
+    )
+    model = replace(
+        model,
+        dataset=dataset,
+        histories=context.add_user_features(histories),
+        blend=Blend([component.update(histories, info, context) for component in model.blend.components]),
+        fallback=Blend([component.update(histories, info, context) for component in model.fallback.components]),
+        has_stored_strengths=False,
+    )
+    model.check_finite()
+    return model
