@@ -1,8 +1,10 @@
 import gzip
 import json
+import math
 import resource
 import tracemalloc
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -168,5 +170,16 @@ def test_no_part_can_leave_a_fit_or_an_update_with_nan(clubs, monkeypatch):
     monkeypatch.setattr(Popular, "learn", staticmethod(lambda *given: {"table": learn(*given)["table"] / 0}))
     for attempt in (model.fit, model.update):
         with pytest.raises(TrainingError, match="popular diverged"):
-            attempt(clubs)
+            attempt(clubs + 1000)
     assert model.recommend().equals(before)
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32", "linux"])
+def test_a_memory_check_that_cannot_be_sure_does_not_refuse(monkeypatch, platform):
+    def fail():
+        raise RuntimeError("PdhAddEnglishCounterW failed")
+
+    monkeypatch.setattr(memory, "sys", SimpleNamespace(platform=platform))
+    if platform != "darwin":
+        monkeypatch.setattr(memory.psutil, "swap_memory", fail)
+    assert memory.available() == math.inf

@@ -129,8 +129,8 @@ def test_saving_and_loading_change_nothing(tmp_path, events, names, method, repe
 def test_a_split_loses_no_row(events, split, repeats, seed):
     frame = as_frame(events)
     with contextlib.suppress(DataError):
-        chosen = split_rows(frame, split, None, repeats, seed)
-        train, test = frame[~chosen.held], frame[chosen.held]
+        chosen = split_rows(read_interactions(frame), split, None, repeats, seed)
+        frame, train, test = chosen.data.frame, chosen.training.frame, chosen.test
         assert pd.concat([train, test]).sort_index().equals(frame) and len(train)
         if chosen.name == "date":
             assert train.timestamp.max() < test.timestamp.min()

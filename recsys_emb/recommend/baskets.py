@@ -19,7 +19,7 @@ from recsys_emb.recommend.model import Model
 
 Basket: TypeAlias = ids.Ids | Mapping[Any, float]
 Baskets: TypeAlias = Iterable[Basket] | Mapping[Any, Basket]
-_ARGUMENT = "A basket"
+_ARGUMENT = "items"
 
 
 def split_baskets(baskets: Baskets) -> tuple[pd.Index, list[Any]]:

@@ -110,6 +110,9 @@ def find_items(values: Any, items: EntityTable, argument: str) -> np.ndarray:
     if not len(rows) or (rows != UNKNOWN).any():
         return rows
     first = column.iloc[0]
+    # Only for a lone `str`: the server passes lists, and must not tell which files exist.
+    if isinstance(values, str) and os.path.isfile(first):  # noqa: PTH113  # `Path.is_file` raises for a long name
+        raise SettingError(f"{argument}={first!r} is taken as an item's ID. To read that file, pass Path({first!r}).")
     if isinstance(values, str):
         raise SettingError(
             f"{argument} takes item IDs, and {values!r:.100} is not one that the model knows. Text is not read as a "

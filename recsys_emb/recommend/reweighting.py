@@ -47,7 +47,7 @@ class Reweighting:
         targets = relative ** settings["popularity"]
         if settings["trend"]:
             recent = histories.popularity(len(cold), settings["trend_days"])
-            expected = totals * (recent.sum() / totals.sum())
+            expected = totals * (recent.sum() / totals.sum().clamp(min=1e-30))
             targets *= ((recent + TREND_PRIOR) / (expected + TREND_PRIOR)) ** settings["trend"]
         return cls(settings, relative ** -settings["rarity"], targets**scorer.reweighting_power, cold)
 

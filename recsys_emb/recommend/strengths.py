@@ -32,7 +32,7 @@ class RatingScale:
     def strengths(self, ratings: np.ndarray) -> np.ndarray:
         """NaN is an item that was seen but not rated."""
         like = 1 + (STRONGEST_LIKE - 1) * np.interp(ratings, self.levels, self.likes_below)
-        least_like = self.levels[self.levels >= self.liked].min(initial=np.inf)
+        least_like = next(iter(self.levels[self.levels >= self.liked]), self.liked)
         low = self.low_rating * (ratings.clip(0, max(0, least_like)) / max(least_like, 1e-300)) ** 2
         return np.where(np.isnan(ratings), UNRATED, np.where(ratings >= self.liked, like, low))
 

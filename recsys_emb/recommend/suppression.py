@@ -82,5 +82,6 @@ def _hashes(salt: str, users: Any, items: Any = None) -> np.ndarray:
 
 
 def _spellings(values: Any) -> tuple[np.ndarray, pd.Index]:
+    """Without leading zeros, which the model cannot restore for an ID that it no longer has."""
     codes, distinct = ids.factorize(values)
-    return codes, ids.normalize(distinct).astype(str)
+    return codes, ids.without_zeros(ids.normalize(distinct).astype(str))

@@ -38,7 +38,9 @@ def page(browser):
 
 @pytest.fixture(scope="module")
 def report(evaluation, tmp_path_factory):
-    write_report(evaluation, path := tmp_path_factory.mktemp("report") / "a.html", title=f"</title>{MARKUP}")
+    write_report(
+        evaluation, path := tmp_path_factory.mktemp("report") / "a.html", title=f"</title>{MARKUP}", samples=True
+    )
     return path.as_uri()
 
 

@@ -41,12 +41,19 @@ def table(result):
     return pd.read_csv(io.StringIO(result.out), dtype={"score": "float32"})
 
 
-def test_a_pipe_gets_exactly_what_the_library_gives(run):
+def test_a_pipe_gets_formulas_as_text_as_a_file_does(run, tmp_path):
+    for line in ("recommend a.model 1", "recommend a.model --basket 1", "similar a.model 1"):
+        run(f"{line} -o lists.csv")
+        assert run(line).out == (tmp_path / "lists.csv").read_text("utf-8")
+        assert table(run(line))["name"].str.startswith("'=").all()
+
+
+def test_a_raw_pipe_gets_exactly_what_the_library_gives(run):
     model = Recommender.load("a.model")
-    assert table(run("recommend a.model 2 1 -k 3")).equals(model.recommend([2, 1], k=3))
-    assert table(run("recommend a.model --repeats")).equals(model.recommend(repeats=True))
-    assert table(run("recommend a.model --basket 1 --basket 2")).equals(model.recommend_for([1, 2]))
-    assert table(run("similar a.model 5 6 -k 2")).equals(model.similar_items([5, 6], k=2))
+    assert table(run("recommend a.model 2 1 -k 3 --raw")).equals(model.recommend([2, 1], k=3))
+    assert table(run("recommend a.model --repeats --raw")).equals(model.recommend(repeats=True))
+    assert table(run("recommend a.model --basket 1 --basket 2 --raw")).equals(model.recommend_for([1, 2]))
+    assert table(run("similar a.model 5 6 -k 2 --raw")).equals(model.similar_items([5, 6], k=2))
 
 
 def test_a_terminal_gets_a_table_in_which_text_stays_text(run, monkeypatch):
@@ -184,6 +191,8 @@ main()
         "recommend a.model --only names.csv -o names.csv",
         "similar a.model 1 --exclude names.csv -o ./names.csv",
         "forget a.model --users clubs.csv -o link",
+        "recommend a.model -o clubs.csv",
+        "similar a.model 1 -o names.csv",
         "embed clubs.csv -o clubs.csv",
         "embed clubs.csv --save link",
     ],
@@ -242,11 +251,11 @@ def test_update_renews_a_model_in_place_or_under_another_name(run, write, tmp_pa
     assert table(run("recommend a.model 500 --only new.csv --repeats"))["name"].tolist() == ["新茶"]
 
 
-@pytest.mark.filterwarnings("default::UserWarning")
 def test_forget_takes_ids_or_a_file(run, write):
     assert "Say whom" in run("forget a.model", status=2).err
-    result = run("forget a.model 1 2 nobody")
-    assert "Forgot 2 of 120 users" in result.err and "Unknown user 'nobody'" in result.err
+    assert "Nothing was forgotten. Unknown user 'nobody'" in run("forget a.model 1 2 nobody", status=2).err
+    assert "(--users)" in run("forget a.model clubs.csv", status=2).err
+    assert "Forgot 2 of 120 users, 14 pairs" in run("forget a.model 1 2 nobody --unknown ignore").err
     write("会員番号\r\n3\r\n", "leavers.csv", "cp932")
     run("forget a.model --users leavers.csv -o b.model")
     assert table(run("recommend b.model -k 1")).user_id.tolist() == [0, *range(4, 120)]

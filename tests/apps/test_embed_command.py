@@ -54,7 +54,7 @@ def test_a_saved_embedder_is_applied_to_other_rows_in_any_order_of_columns(run):
     found = table(run("new.csv --model a.model"))
     expected = CategoryEmbedder.load("a.model").set_output(transform="pandas").transform(new).filter(like="_")
     assert_allclose(found[list(expected)], expected, rtol=1e-6)
-    assert found.note.tolist() == ["=x"] * 2
+    assert found.note.tolist() == ["'=x"] * 2
 
 
 def test_rows_without_a_target_are_embedded_in_their_places(run):

@@ -19,7 +19,9 @@ def sections(path):
 
 
 def test_the_command_writes_every_section_and_still_prints_its_verdict(command, sample, tmp_path):
-    out = command(f"evaluate {sample}/invoices.csv --items {sample}/items.csv --effort quick --report a.html").out
+    out = command(
+        f"evaluate {sample}/invoices.csv --items {sample}/items.csv --effort quick --report a.html --samples"
+    ).out
     found = sections(tmp_path / "a.html")
     assert list(found) == ["result", "groups", "data", "model", "map", "users"]
     assert found["result"].startswith(out.splitlines()[-1]) and "95% interval" in found["result"]
@@ -62,9 +64,18 @@ def test_the_map_keeps_each_club_together(clubs, method):
 
 def test_a_report_with_no_names_says_how_to_get_them_and_a_repeat_is_not_its_own_reason(clubs, tmp_path):
     model = Recommender("als", repeats=True, dim=2, penalty=9, confidence=9, epochs=2)
-    write_report(evaluate(pd.concat([clubs, clubs]), model=model), tmp_path / "a.html")
+    rows = pd.concat([clubs.assign(time=1), clubs.assign(time=2)])
+    write_report(evaluate(rows, model=model), tmp_path / "a.html", samples=True)
     found = sections(tmp_path / "a.html")
     assert "--items" in found["map"] and "having had it before" in found["users"]
+
+
+def test_a_report_holds_no_user_unless_it_is_asked_to(clubs, tmp_path):
+    result = evaluate(clubs.assign(user_id=clubs.user_id.map("{}@shop.example".format)), model=Recommender("popular"))
+    for samples, count in ((False, 0), (True, 4)):
+        write_report(result, tmp_path / "a.html", **({"samples": True} if samples else {}))
+        page = (tmp_path / "a.html").read_text("utf-8")
+        assert page.count("@shop.example") == page.count("History, latest first") == count
 
 
 def test_a_report_of_stars(sample, tmp_path):
@@ -81,7 +92,9 @@ def test_a_report_of_stars(sample, tmp_path):
 @pytest.mark.parametrize("items", ["xx", "xy"])
 def test_the_smallest_evaluation_has_a_report(tmp_path, method, items):
     rows = pd.DataFrame({"user": 1, "item": list(items), "time": [1700000001, 1700000002]})
-    write_report(evaluate(rows, model=Recommender(method, repeats=True), split="last"), tmp_path / "a.html")
+    write_report(
+        evaluate(rows, model=Recommender(method, repeats=True), split="last"), tmp_path / "a.html", samples=True
+    )
     page = (tmp_path / "a.html").read_text("utf-8")
     assert "too few users" in page and not re.search(r"\bnan\b", page) and 'class="interval"' not in page
 

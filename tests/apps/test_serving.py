@@ -154,10 +154,12 @@ def test_with_no_token_only_local_names_are_answered(server):
         assert status == 403 and TOKEN_VARIABLE in answer["detail"]
 
 
-def test_an_open_address_with_no_token_gets_a_warning_and_answers_to_any_name(model_file, monkeypatch):
+def test_beyond_loopback_it_needs_a_token_or_to_be_told_that_it_is_open(model_file, monkeypatch, command):
     monkeypatch.setattr(ipaddress.IPv4Address, "is_loopback", False)  # so that the test itself stays on loopback
-    with serving(model_file) as server:
-        assert TOKEN_VARIABLE in server.notes[0] and server.items("/items", Host="shop.example")
+    message = command(f"serve {model_file} --port 0", status=2).err
+    assert TOKEN_VARIABLE in message and "--open" in message
+    with serving(model_file, is_open=True) as server:
+        assert server.items("/items", Host="shop.example")
 
 
 @pytest.mark.parametrize(

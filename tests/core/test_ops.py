@@ -6,7 +6,9 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -241,3 +243,19 @@ def test_ranking_within_the_product_gives_the_same_lists(width, k, floor, set_th
     filters = torch.rand(width, generator=random) < 0.8, Bags.from_pairs(owners, items, count)
     found = top_k_of_product(left, table, k, *filters, floor)
     assert all(map(torch.equal, found, top_k(left @ table.T, k, *filters, floor)))
+
+
+def test_a_kernel_runs_though_its_cache_is_damaged_or_the_disk_is_full(tmp_path, monkeypatch):
+    def double(number):
+        return 2 * number
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert jit.kernel(double)(2) == 4
+    for pattern in ("*.nbc", "*.nbi"):
+        (file,) = tmp_path.rglob(pattern)
+        file.write_bytes(file.read_bytes()[:40])
+        assert jit.kernel(double)(2) == 4
+        mended = jit.kernel(double)
+        assert mended(2) == 4 and mended.stats.cache_hits
+    monkeypatch.setattr(os, "replace", Mock(side_effect=OSError(28, "No space left on device")))
+    assert jit.kernel(double)(2.5) == 5

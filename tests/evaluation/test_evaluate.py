@@ -88,8 +88,8 @@ def test_the_later_row_is_held_out_wherever_it_stands_in_the_file(fitted_on, spl
 
 
 def test_a_random_split_keeps_a_repeated_pair_on_one_side(clubs, fitted_on):
-    evaluate(pd.concat([clubs, clubs]), model=fast(), split="random")
-    assert len(fitted_on[0]) < 1.7 * len(clubs) and set(fitted_on[0].value_counts()) == {2}
+    evaluate(pd.concat([clubs.assign(plays=1), clubs.assign(plays=2)]), model=fast(), split="random")
+    assert len(fitted_on[0]) < 1.7 * len(clubs) and set(fitted_on[0].value_counts(["user_id", "item_id"])) == {2}
 
 
 def test_the_interval_covers_the_true_gain_as_often_as_it_says():

@@ -53,7 +53,7 @@ def test_a_column_is_found_by_its_words_or_its_cells(summary_of, role, name, cel
         ("joined", DATES[USERS]),
         ("premiere_date", DATES[ITEMS]),
         ("ship_date", DATES),
-        ("order_no", EPOCHS),
+        ("slip_no", EPOCHS),
         ("height", STARS[USERS]),
         ("runtime", STARS[ITEMS]),
         ("price", PLAYS / 10),

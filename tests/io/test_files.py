@@ -33,7 +33,7 @@ def test_a_folder_a_pattern_and_a_list_are_one_table(write, tmp_path):
 def test_the_command_takes_several_files_and_never_writes_over_one(command, write):
     write(MARCH, "a.csv"), write(APRIL, "b.csv")
     assert "3 read, 3 kept" in command("fit a.csv b.csv --method popular -o m").err
-    assert "3 read, 3 kept" in command("update m *.csv").err
+    assert "already in the model: 3" in command("update m *.csv").err
     assert "also an input" in command("recommend m --only . -o b.csv", 2).err
 
 

@@ -1,3 +1,4 @@
+import os
 import pickle
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 import safetensors.numpy
 
 from recsys_emb import ModelFileError, SettingError
+from recsys_emb.core.pretrained import Coverage
 from recsys_emb.io import model_file
 from recsys_emb.io.model_file import open_model, write_model
 
@@ -81,7 +83,7 @@ def test_a_full_disk_leaves_the_earlier_file_and_no_other(path, full_disk):
     assert read_model(path, "Thing")["n"] == 3 and list(path.parent.iterdir()) == [path]
 
 
-def test_a_process_killed_halfway_through_a_save_leaves_the_earlier_file(path):
+def test_a_process_killed_halfway_through_a_save_leaves_the_earlier_file_and_a_copy_that_the_next_removes(path):
     script = """
 import resource, signal, sys, numpy
 from recsys_emb.io.model_file import write_model
@@ -92,7 +94,9 @@ write_model(sys.argv[1], "Thing", {"n": numpy.zeros(10**5)})
 """
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == -signal.SIGXFSZ
     assert read_model(path, "Thing")["n"] == 3
-    assert [other.stat().st_size for other in path.parent.iterdir() if other != path] == [10**5]
+    assert 10**5 in [other.stat().st_size for other in path.parent.iterdir()]
+    write_model(path, "Thing", {"n": 4})
+    assert list(path.parent.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("name", ["ratings.csv", "ratings.csv.gz", "ratings.dat", "ratings", "shop.model"])
@@ -107,3 +111,29 @@ def test_a_model_replaces_an_empty_file_or_a_model_even_if_it_is_cut_short(path,
     path.write_bytes(path.read_bytes()[:length])
     write_model(path, "Thing", {"n": 4})
     assert read_model(path, "Thing")["n"] == 4
+
+
+def test_a_save_removes_the_abandoned_copies_of_its_own_file_alone(path):
+    ours = [path.with_name(f"{prefix}0123456789abcdef{path.suffix}") for prefix in (".", f".{path.name}.")]
+    others = [path.with_name(name) for name in (f".other.0123456789abcdef{path.suffix}", ".backup")]
+    for copy in (*ours, *others):
+        copy.write_bytes(path.read_bytes()[:200])
+    write_model(path, "Thing", STATE)
+    assert set(path.parent.iterdir()) == {path, *others}
+
+
+def test_a_replaced_file_keeps_its_owner_and_mode(path):
+    if os.geteuid() == 0:  # only root can give a file away
+        os.chown(path, 1234, 5678)
+    path.chmod(0o640)
+    before = path.stat()
+    write_model(path, "Thing", STATE)
+    after = path.stat()
+    assert (after.st_uid, after.st_gid, after.st_mode) == (before.st_uid, before.st_gid, before.st_mode)
+
+
+@pytest.mark.parametrize("missing", [(), (7, 8), tuple(f"value {number}" for number in range(20_000))], ids=len)
+def test_values_without_a_vector_take_no_room_in_the_header(path, missing):
+    write_model(path, "Thing", Coverage(30_000, missing).state())
+    assert int.from_bytes(path.read_bytes()[:8], "little") < 1000
+    assert Coverage.from_state(read_model(path, "Thing")).missing == missing

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from recsys_emb import Recommender, SettingError, UnknownIdError
+from recsys_emb import Recommender, SettingError, UnknownIdError, read_interactions
 from recsys_emb.io import excel
 from recsys_emb.io.write import write_table
 from recsys_emb.recommend import query
@@ -84,3 +84,15 @@ def test_the_command_streams_with_a_bar(model, command):
     assert "Ranking" in printed.err and "120 users" in printed.err
     expected = pd.concat(model.iter_recommendations())  # in the same batches, so that near ties fall alike
     assert pd.read_csv(io.StringIO(printed.out)).item_id.tolist() == expected.item_id.tolist()
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".jsonl", ".xlsx"])
+def test_lists_replace_earlier_lists_but_no_data_and_no_filter(fitted, clubs, tmp_path, suffix):
+    model, data, lists = fitted("popular"), tmp_path / f"data{suffix}", tmp_path / f"lists{suffix}"
+    write_table(clubs, data)
+    with pytest.raises(SettingError, match="would be lost"):
+        model.write_recommendations(data)
+    assert model.write_recommendations(lists, k=1) == model.write_recommendations(lists, k=1)
+    with pytest.raises(SettingError, match="also an input"):
+        model.write_recommendations(lists, exclude=lists)
+    assert len(read_interactions(data)) == len(clubs)

@@ -118,12 +118,6 @@ def test_a_row_is_the_same_only_if_every_column_is():
         assert model.update(first.assign(**change)).summary().to_dict()["last_update"]["rows_kept"] == 2
 
 
-def test_untimed_rows_add():
-    model = Recommender("popular").fit(pd.DataFrame({"user": [1, 2], "item": ["a", "b"]}))
-    again = pd.DataFrame({"user": [2], "item": ["b"]})
-    assert model.update(again).update(again).recommend("?").score.tolist() == [2, 1]  # log2(1 + 3 rows)
-
-
 def test_a_later_rating_stands_and_a_like_means_what_it_did():
     model = Recommender("popular").fit(pd.DataFrame({"user": [1, 2, 3], "item": list("aab"), "rating": [5, 5, 2]}))
     model.update(pd.DataFrame({"user": [1, 2], "item": "a", "rating": 0}))

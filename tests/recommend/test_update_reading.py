@@ -67,12 +67,11 @@ def test_a_separator_an_encoding_and_positions_are_remembered(write):
     assert last_row(model) == (2, "湯のみ", None, "2024-01-02 00:00:00")
 
 
-def test_rows_without_times_get_the_latest_and_a_warning(model, write):
+def test_rows_without_times_get_the_latest_and_count_once(model, write):
     untimed = write("who,what,howmany\n3,8,6\n")
-    with pytest.warns(UserWarning, match=r"fitted with times \('when'\)"):
-        model.update(untimed)
+    assert "no time, so the model's latest: 1" in str(model.update(untimed).summary())
     assert last_row(model.update(untimed, time=False)) == (3, "8", 6, "2024-03-26 00:00:00")
-    assert model.summary().to_dict()["rows_added"] == 2
+    assert model.summary().to_dict()["rows_added"] == 1
 
 
 @pytest.mark.parametrize(
@@ -80,6 +79,7 @@ def test_rows_without_times_get_the_latest_and_a_warning(model, write):
     [
         ("who,what,when\n3,8,2024-04-02\n", {}, r"fitted with weights \('howmany'\).*weight="),
         ("buyer,what,howmany,when\n3,8,6,2024-04-02\n", {}, r"lacks the users' column \('who'\).*user="),
+        ("who,what,howmany,booked\n3,8,6,2024-04-02\n", {}, r"lacks the times' column.*'booked' holds times"),
         ("3,8,6\n", {}, "lacks the items' column"),
         (FIRST, {"rating": "rating"}, "fitted without ratings"),
         (FIRST, {"colour": 1}, "Unknown keyword 'colour'"),

@@ -2,12 +2,14 @@ import json
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from saved_models import FOLDER, LATER, answers, kind_of, load
 
-from recsys_emb import ModelFileError, RecsysError
+from recsys_emb import ModelFileError, RecsysError, SettingError
 from recsys_emb.io.model_file import FORMAT_VERSION, open_model, write_model
 from recsys_emb.recommend.scorers import SCORERS
 
@@ -117,3 +119,31 @@ def test_one_tensor_cannot_stand_for_many(tmp_path):
     write_model(tmp_path / "a.model", "Thing", {"a": np.zeros(9), "b": {"$tensor": "a"}})
     with pytest.raises(ModelFileError), open_model(tmp_path / "a.model", "Thing"):
         pass
+
+
+@pytest.mark.parametrize("path", [path for path in FILES if kind_of(path) == "Recommender"], ids=lambda path: path.stem)
+def test_a_saved_recommender_can_still_forget(path, tmp_path):
+    load(path).forget(1).save(tmp_path / path.name)
+    assert load(tmp_path / path.name).recommend([0, 1], k=1).source.tolist() == ["personal", "popular"]
+
+
+def test_a_rating_model_of_version_1_can_forget_but_has_no_ratings_to_update_from(tmp_path):
+    model, path = load(FOLDER / "version_1/RatingModel.model"), tmp_path / "RatingModel.model"
+    pairs = pd.DataFrame({"user_id": [0, 2, 8, 77, 1], "item_id": "001", "date": 1.7e9})
+    before = model.predict(pairs)
+    model.forget(1).save(path)
+    assert load(path).predict(pairs).tolist() == [*before[:4], before[3]] != before.tolist()
+    with pytest.raises(SettingError, match=r"holds no ratings. Fit it again"):
+        load(path).update(LATER)
+
+
+@pytest.mark.parametrize("error", [RuntimeError("CUDA error: out of memory"), OSError(28, "No space left on device")])
+def test_a_sound_file_is_not_blamed_for_the_machine(monkeypatch, error):
+    def fail(*arguments, **keywords):
+        raise error
+
+    monkeypatch.setattr(torch.Tensor, "to", fail)
+    for name in ("Recommender-every-part", "RatingModel", "TableRegressor", "TextClassifier-bag"):
+        with pytest.raises(type(error)) as caught:
+            load(LATEST / f"{name}.model")
+        assert caught.value is error

@@ -206,3 +206,40 @@ def test_from_the_command_line(sample, command, clubs, write):
 def test_real_ratings(real_data):
     errors = evaluate(real_data / "filmtrust/ratings.txt", model=RatingModel()).table.rmse
     assert errors["model"] < 0.98 * errors["biases"] < errors["mean"]
+
+
+@pytest.fixture(scope="module")
+def club_stars(timed_clubs):
+    return timed_clubs[:280].assign(rating=1 + timed_clubs.item_id[:280] % 5)
+
+
+def test_an_update_predicts_as_a_fit_on_all_the_ratings_does(club_stars, tmp_path):
+    RatingModel(dim=2).fit(club_stars[club_stars.item_id < 30]).save(tmp_path / "m")
+    model = RatingModel.load(tmp_path / "m").update(club_stars)
+    assert np.abs(model.predict(club_stars) - RatingModel(dim=2).fit(club_stars).predict(club_stars)).max() < 0.2
+    before = model.predict(club_stars)
+    assert (model.update(club_stars).predict(club_stars) == before).all()
+    assert "already in the model: 280" in str(model.summary())
+
+
+def test_a_forgotten_user_leaves_no_trace_and_stays_forgotten(club_stars):
+    theirs = pd.DataFrame({"user_id": 500, "item_id": [777, 4], "rating": 1, "timestamp": club_stars.timestamp[0]})
+    rows = pd.concat([club_stars, theirs])
+    model = RatingModel(dim=2).fit(rows).forget(500).update(rows)
+    assert (model.predict(rows) == RatingModel(dim=2).fit(club_stars).predict(rows)).all()
+    assert repr(model.forget(club_stars[:1])) == "<RatingModel, 40 users, 40 items>"
+    assert model.summary().to_dict()["pairs"] == 279
+    with pytest.raises(DataError, match="no rating would be left"):
+        model.forget(range(40))
+
+
+def test_an_update_brings_features_for_new_items(club_stars):
+    items = pd.DataFrame({"item_id": range(45), "grade": [f"g{item % 5}" for item in range(45)]})
+    model = (
+        RatingModel(dim=2)
+        .fit(club_stars, items=items[:40])
+        .update(items=items[40:])
+        .update(club_stars[:1].assign(item_id=99))
+    )
+    predicted = model.predict(pd.DataFrame({"user_id": 0, "item_id": [40, 44]}))
+    assert predicted[0] < 2 < 4 < predicted[1]

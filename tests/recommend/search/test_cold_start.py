@@ -52,7 +52,9 @@ def test_cold_items_have_similar_items_and_are_found_as_such(model, shop):
 def test_a_basket_of_cold_items_gets_a_personal_list(model):
     alone, mixed = model.recommend_for([150]), model.recommend_for([1, 150, 156, 162], k=5)
     assert set(alone.item_id % 6) == {0} and set(alone.source) == {"personal"} and 150 not in set(alone.item_id)
-    assert set(mixed.item_id % 6) <= {0, 1} and mixed.score.tolist() != model.recommend_for([1], k=5).score.tolist()
+    assert set(mixed.item_id % 6) <= {0, 1}
+    cold = [model.recommend_for(basket, only=[168]).score[0] for basket in ([1], [1, 150, 156, 162])]
+    assert cold[0] < cold[1]
 
 
 def test_cold_users_get_personal_lists_and_have_similar_users(model, shop):
@@ -149,8 +151,8 @@ def test_dead_stock_does_not_flood_the_lists(shop):
 def test_a_disliked_item_is_not_taken_for_a_cold_one(shop):
     hated = pd.DataFrame({"user_id": range(0, 120, 6), "item_id": 150, "rating": 0})
     model = Recommender(dim=16).fit(pd.concat([shop.data.assign(rating=1), hated]), items=shop.items)
-    scores = model.score(pd.DataFrame({"user_id": 126, "item_id": [150, 156]}))
-    assert scores[0] < 0.5 * scores[1]
+    assert model._model.cold[model._model.items.transform([150, 156])].tolist() == [False, True]
+    assert model.summary().to_dict()["tables"]["items"]["cold"] == 29
 
 
 @pytest.mark.parametrize("method", ["auto", "two-tower"])

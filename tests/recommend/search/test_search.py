@@ -223,5 +223,5 @@ def test_a_held_out_like_that_was_later_taken_back_is_not_relevant():
     frame["timestamp"] = START + pd.to_timedelta(frame.index % 20, "D")
     model = Recommender("popular").fit(frame)._model
     fit_context = context.FitContext(len(model.items), None, context.EFFORTS["quick"], 0, torch.device("cpu"), False)
-    validation = ValidationSet.from_log(model.log, Recommender()._config, fit_context)
+    validation = ValidationSet.from_log(model.dataset.events, Recommender()._config, fit_context)
     assert model.items.inverse_transform(validation.relevant.indices).tolist() == [18] * 60
