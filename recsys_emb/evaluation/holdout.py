@@ -72,8 +72,9 @@ def split_rows(
 ) -> Split:
     """`ordered` says that the model goes by the order of the rows, even if they have no times."""
     events = encode_events(data.events)
-    is_pasted = find_pasted(events)
-    data, events = data.without(is_pasted, PASTED), events.where(~is_pasted)
+    if repeats:  # otherwise a pair that is in training is no test anyway
+        is_pasted = find_pasted(events)
+        data, events = data.without(is_pasted, PASTED), events.where(~is_pasted)
     holdout = DEFAULT_SHARE if holdout is None else holdout
     if not isinstance(holdout, float):
         return _split_by_date(data, events, holdout)

@@ -67,11 +67,10 @@ def _in_shared_runs(ours: np.ndarray, users: np.ndarray, theirs: np.ndarray) -> 
     """A mask of our rows that lie in a run of rows which they have too."""
     if min(len(ours), len(theirs)) < RUN_LENGTH:
         return np.zeros(len(ours), bool)
+    is_shared = np.convolve(pd.Index(_run_hashes(ours)).isin(_run_hashes(theirs)), np.ones(RUN_LENGTH, bool))
     # One user may well order the same things in the same order again.
-    changes = np.append(0, np.cumsum(users[1:] != users[:-1]))
-    has_several_users = changes[RUN_LENGTH - 1 :] > changes[: len(changes) - RUN_LENGTH + 1]
-    starts = pd.Index(_run_hashes(ours)).isin(_run_hashes(theirs)) & has_several_users
-    return np.convolve(starts, np.ones(RUN_LENGTH, bool))
+    by_run = pd.Series(users).groupby(np.cumsum(np.diff(is_shared, prepend=False)))
+    return is_shared & (by_run.transform("min") != by_run.transform("max")).to_numpy()
 
 
 def _run_hashes(hashes: np.ndarray) -> np.ndarray:
@@ -111,6 +110,7 @@ def find_pasted(log: EventLog) -> np.ndarray:
         for pastes in range(2, MAX_PASTES + 1):
             before, here, after = frequencies[pastes - 1 : pastes + 2]
             is_common = here >= max(MIN_PASTED_ROWS, MIN_PASTED_SHARE * len(counts))
-            if is_common and here**2 > 4 * (before + 1) * (after + 1):
+            # A third paste leaves few rows that occur twice. Otherwise this may just be the most that any row can.
+            if is_common and (pastes == 2 or here > before) and here**2 > 4 * (before + 1) * (after + 1):
                 return _count_earlier(codes) >= np.ceil(counts / pastes)[codes]
     return np.zeros(len(log), bool)

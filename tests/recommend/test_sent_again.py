@@ -99,3 +99,9 @@ def test_real_repeats_without_times_are_still_judged():
     rows = pd.DataFrame({"user_id": users, "item_id": 50 * users + random.geometric(0.2, len(users))})
     result = evaluate(rows, model=Recommender("popular", repeats=True))
     assert result.table.ndcg["buy-again"] > 0.4 and not result.data.dropped
+
+
+def test_a_long_order_is_a_copy_among_its_neighbours_and_new_by_itself():
+    rows = pd.DataFrame({"user_id": np.repeat([1, 2, 3], 40), "item_id": range(120)})
+    model = Recommender("popular").fit(rows)
+    assert [added(model, part) for part in (rows[30:90], rows[40:80])] == [0, 40]

@@ -42,7 +42,9 @@ class ValidationSet:
     @classmethod
     def from_log(cls, log: EventLog, config: Config, context: FitContext) -> Self | None:
         """None if too few users would have something to find."""
-        log, device = log.where(~find_pasted(log)), context.device
+        device = context.device
+        if config.repeats:
+            log = log.where(~find_pasted(log))
         split = splits.choose_split(log, HOLDOUT, config.main_scorer.needs_order)
         held = splits.hold_out(log, split, HOLDOUT, config.repeats, context.seed)
         if split == "random":
