@@ -1,6 +1,7 @@
 """Telling a copy of a row from a second, equal event: in a file that is sent again, or that was pasted in twice."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from recsys_emb.events.log import DAY, EventLog
 RUN_LENGTH = 16  # so many rows in the same order, of more than one user, do not recur by chance
 CHANCE_SHARE = 0.1  # of one date's rows. If two files share no more, they are not the same export
 MAX_PASTES, MIN_PASTED_ROWS, MIN_PASTED_SHARE = 10, 10, 0.01
+MIN_ROUNDED_ROWS = 10  # fewer times may be round by chance
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # any large odd number mixes hashes
 
 
@@ -31,7 +33,8 @@ def find_sent_again(new: EventLog, stored: EventLog) -> np.ndarray:
     must show that the file repeats an earlier one.
     """
     if new.times is not None and stored.times is not None and len(new):
-        stored = stored.where((stored.times >= new.times.min()) & (stored.times <= new.times.max()))
+        times = stored.times - stored.times % _time_unit(new.times)
+        stored = replace(stored, times=times).where((times >= new.times.min()) & (times <= new.times.max()))
     ignored = stored.columns.keys() ^ new.columns.keys()
     has_sessions = all(log.sessions is not None and log.sessions.all() for log in (new, stored))
     if not has_sessions:
@@ -43,6 +46,13 @@ def find_sent_again(new: EventLog, stored: EventLog) -> np.ndarray:
         else:
             ours = ours[~_is_equal_by_chance(ours, stored.times, theirs, new.times)]
     return _match(theirs, ours)
+
+
+def _time_unit(times: np.ndarray) -> int:
+    """How finely a file gives its times. A spreadsheet drops seconds, and another export may give only dates."""
+    if len(times) < MIN_ROUNDED_ROWS:
+        return 1
+    return next(unit for unit in (DAY, DAY // (24 * 60), 1_000_000, 1) if not (times % unit).any())
 
 
 def _match(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -94,7 +104,7 @@ def _is_equal_by_chance(ours: np.ndarray, our_times: np.ndarray, theirs: np.ndar
 
 
 def find_pasted(log: EventLog) -> np.ndarray:
-    """A mask of the rows of a log without times that are there because all or part of it was pasted in again.
+    """A mask of the rows that are there because all or part of the log was pasted in again.
 
     Real repeats thin out smoothly: in any mixture of Poisson counts, with n(m) rows that occur m times, n(m)² is
     at most 1.5 n(m - 1) n(m + 1). Pasting m times makes a spike at m, far above that.
@@ -103,14 +113,13 @@ def find_pasted(log: EventLog) -> np.ndarray:
     >>> find_pasted(EventLog(rows, rows)).nonzero()[0].tolist()
     [10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
     """
-    if not log.is_timed:
-        codes = pd.factorize(row_hashes(log))[0]
-        counts = np.bincount(codes)
-        frequencies = np.bincount(counts, minlength=MAX_PASTES + 2).astype(float)
-        for pastes in range(2, MAX_PASTES + 1):
-            before, here, after = frequencies[pastes - 1 : pastes + 2]
-            is_common = here >= max(MIN_PASTED_ROWS, MIN_PASTED_SHARE * len(counts))
-            # A third paste leaves few rows that occur twice. Otherwise this may just be the most that any row can.
-            if is_common and (pastes == 2 or here > before) and here**2 > 4 * (before + 1) * (after + 1):
-                return _count_earlier(codes) >= np.ceil(counts / pastes)[codes]
+    codes = pd.factorize(row_hashes(log))[0]
+    counts = np.bincount(codes)
+    frequencies = np.bincount(counts, minlength=MAX_PASTES + 2).astype(float)
+    for pastes in range(2, MAX_PASTES + 1):
+        before, here, after = frequencies[pastes - 1 : pastes + 2]
+        is_common = here >= max(MIN_PASTED_ROWS, MIN_PASTED_SHARE * len(counts))
+        # A third paste leaves few rows that occur twice. Otherwise this may just be the most that any row can.
+        if is_common and (pastes == 2 or here > before) and here**2 > 4 * (before + 1) * (after + 1):
+            return _count_earlier(codes) >= np.ceil(counts / pastes)[codes]
     return np.zeros(len(log), bool)

@@ -147,6 +147,8 @@ class _RowProfile:
         if not self.is_wide or any(map(_is_number_or_date, cells)):
             return False
         is_prose = any(" " in cell or cell[0] == "#" for cell in cells)
+        if self.extent == 2 and not row[0] and not is_prose:  # as pandas heads one column and its index
+            return False
         if len(cells) == 1:
             return is_prose or _kind(cells[0]) == "word" or not self.fits(row)
         # R writes a header that is one cell short, and that is no title.

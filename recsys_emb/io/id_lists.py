@@ -17,7 +17,7 @@ from recsys_emb.io.table import Table
 
 FittedColumns = Mapping[str, str | int]  # what the fitted interactions called each role
 KnownIds = Mapping[str, pd.Index]  # the fitted IDs of each role
-MIN_SWAPPED = 10  # distinct users, and items
+MIN_SWAPPED, MIN_SWAPPED_NAMED = 10, 30  # distinct users, and items
 _PAIR_COLUMNS = {role: ROLE_COLUMNS[role] for role in ids.ID_ROLES}
 
 
@@ -70,43 +70,56 @@ def read_ids_or_pairs(
     if not len(table):
         return ids.as_column([])
     own, paired = (find_named_column(table, name, fitted) for name in (role, other))
-    if table.width == 1 and paired is not None:
-        raise DataError(f"{table.origin} lists {other}s, where {role}s or (user, item) pairs are needed.")
-    if table.width == 1:
-        return _ids(table, 0, known[role])
-    if paired is not None:
+    if table.width > 1 and paired is not None:
         return _pairs(table, fitted, known)
-    if own is None and table.header and role == "user":
-        raise DataError(f"{table.origin} has no column that is plainly of users. Call it 'user_id'.")
-    if own is None and _holds(table, 0, known["user"]) and _holds(table, 1, known["item"]):
-        is_sure = table.column(0).duplicated().any() or not (
-            _holds(table, 0, known["item"]) if role == "item" else ids.is_integer(known["item"])
-        )
-        if is_sure or prefers_pairs:
-            return _pairs(table, fitted, known)
-        raise _list_or_pairs_error(table, role)
-    if own is None and role == "item" and not _holds(table, 0, known["item"]):
-        if prefers_pairs and _holds(table, 1, known["item"]):  # of users who may be unknown
-            return _pairs(table, fitted, known)
-        if _known_share(table.column(0), known["item"]) == 0:
-            raise DataError(f"{table.origin} has no column that is plainly of items. Call it 'item_id'.")
+    if paired is not None:
+        raise DataError(f"{table.origin} lists {other}s, where {role}s or (user, item) pairs are needed.")
+    if own is None and table.width > 1 and _are_unnamed_pairs(table, role, known, prefers_pairs):
+        return _pairs(table, fitted, known)
+    if own is None:
+        _check_first_column(table, role, known[role])
     # Small integers, such as a count in stock, pass for IDs. But then no row of the list comes twice.
-    if own is not None and (table.column(own).dropna().duplicated().any() or not ids.is_integer(known[other])):
+    elif table.column(own).dropna().duplicated().any() or not ids.is_integer(known[other]):
         others = (position for position in range(min(table.width, MAX_INSPECTED)) if position != own)
         if any(_holds(table, position, known[other]) for position in others):
             raise _list_or_pairs_error(table, role)
-    return _ids(table, own or 0, known[role])
+    cells = table.column(own or 0)
+    return parse_ids(table, cells[~is_missing_id(cells, known[role])], known[role])
+
+
+def _are_unnamed_pairs(table: Table, role: str, known: KnownIds, prefers_pairs: bool) -> bool:
+    if _needs_name(table, role) or not _holds(table, 1, known["item"]):
+        return False
+    if not _holds(table, 0, known["user"]):  # though they may be users whom the model does not know
+        return prefers_pairs and not _holds(table, 0, known["item"])
+    may_be_list = _holds(table, 0, known["item"]) if role == "item" else ids.is_integer(known["item"])
+    if may_be_list and not prefers_pairs and not table.column(0).duplicated().any():
+        raise _list_or_pairs_error(table, role)
+    return True
+
+
+def _check_first_column(table: Table, role: str, known: pd.Index) -> None:
+    """With no name to go by, a list is the first column. It must not be a mask, row numbers, or one ID of several."""
+    if len(table) == 1 and table.width > 1 and table.header is None and _holds(table, 1, known):
+        raise DataError(f"{table.origin} has one line of several IDs. Give each a line of its own.")
+    is_foreign = (table.header is not None or table.width > 1) and _known_share(table.column(0), known) == 0
+    if _needs_name(table, role) or (is_foreign and role == "item"):
+        raise DataError(f"{table.origin} has no column that is plainly of {role}s. Call it '{role}_id'.")
 
 
 def check_not_swapped(pairs: pd.DataFrame, known: KnownIds, origin: str, is_named: bool) -> None:
     """Refuse pairs whose users are the model's items, and whose items are its users."""
     users, items = pairs["user_id"], pairs["item_id"]
-    # Integers may be both by chance, so there it takes many of them, and columns that are found only by position.
+    # Integers may be both by chance, so there it takes many of them, and more where the columns have names.
     are_integers = all(map(ids.is_integer, known.values()))
-    if pairs.empty or (are_integers and (is_named or min(users.nunique(), items.nunique()) < MIN_SWAPPED)):
+    fewest = MIN_SWAPPED_NAMED if is_named else MIN_SWAPPED
+    if len(pairs) < (fewest if are_integers else 1) or (
+        are_integers and min(users.nunique(), items.nunique()) < fewest
+    ):
         return
-    as_given = min(_known_share(users, known["user"]), _known_share(items, known["item"]))
-    if as_given < 0.5 and min(_known_share(users, known["item"]), _known_share(items, known["user"])) > 0.9:
+    if min(_known_share(users, known["item"]), _known_share(items, known["user"])) <= 0.9:
+        return
+    if min(_known_share(users, known["user"]), _known_share(items, known["item"])) < 0.5:
         raise DataError(f"{origin} has the model's items for its users, and its users for its items. Swap the columns.")
 
 
@@ -129,9 +142,9 @@ def _read_list(source: Source, fitted: FittedColumns, known: pd.Index) -> Table:
     return _read(source, fitted, allow_space, known)
 
 
-def _ids(table: Table, position: int, known: pd.Index) -> pd.Series:
-    cells = table.column(position)
-    return parse_ids(table, cells[~is_missing_id(cells, known)], known)
+def _needs_name(table: Table, role: str) -> bool:
+    """Whether the first of several columns is an unsafe guess: for users, who may be erased, or if it is an index."""
+    return table.header is not None and table.width > 1 and (role == "user" or not table.header[0])
 
 
 def _holds(table: Table, position: int, known: pd.Index) -> bool:
@@ -140,8 +153,12 @@ def _holds(table: Table, position: int, known: pd.Index) -> bool:
 
 def _known_share(cells: pd.Series, known: pd.Index) -> float:
     """The share of the distinct cells that are among these IDs, whatever their leading zeros."""
-    text = ids.without_zeros(ids.normalize(pd.Index(factorize_text(cells.dropna())[1], dtype=str)))
-    return float(text.isin(ids.without_zeros(known.astype(str))).mean()) if len(text) else 0.0
+    if ids.is_integer(cells) and ids.is_integer(known):
+        found = pd.Index(cells.unique()).isin(known)
+    else:
+        text = ids.without_zeros(ids.normalize(pd.Index(factorize_text(cells.dropna())[1], dtype=str)))
+        found = text.isin(ids.without_zeros(known.astype(str)))
+    return float(found.mean()) if len(found) else 0.0
 
 
 def _list_or_pairs_error(table: Table, role: str) -> DataError:

@@ -22,7 +22,7 @@ from recsys_emb.io.columns import (
     find_session_column,
     is_given,
 )
-from recsys_emb.io.contents import filled_sample
+from recsys_emb.io.contents import Contents, filled_sample
 from recsys_emb.io.event_times import fill_times, find_time_outliers
 from recsys_emb.io.feedback import find_off_scale, find_weight_outliers
 from recsys_emb.io.id_lists import check_not_swapped
@@ -43,6 +43,7 @@ from recsys_emb.io.table import Table
 from recsys_emb.io.times import look_like_times
 
 NO_TIME = "no time, so the model's latest"  # a reason for gaps
+_NO_AMOUNTS = "The model has no amounts to take them off. Fit it again with amounts, or leave those rows out."
 
 
 class FittedRows(NamedTuple):
@@ -70,6 +71,8 @@ def read_update(
                 f"The model was fitted with {role}s ({_fitted_label(fitted.schema, role)}), but these rows have none. "
                 f"Add that column, or name it with {option(role)}."
             )
+    if len(rows.returns) and fitted.events.amounts is None:
+        raise DataError(f"These rows have returns. {_NO_AMOUNTS}")
     rows = _match_values(_match_ids(rows, fitted.ids), fitted.events)
     check_not_swapped(rows.frame, fitted.ids, "The update", is_named=rows.file_schema.header is not None)
     return rows
@@ -139,6 +142,8 @@ def _read_like_fitted(
     places = find_id_columns(table, given)
     if "time" in schema.places and "time" not in places and keywords.get("time") is not False:
         _refuse_unnamed_times(table, places, schema)
+    if "weight" not in schema.places and keywords.get("weight") is not False:
+        _refuse_new_returns(table, places, schema)
     if options.get("unrated") is None:
         options["unrated"] = _unrated_beside(fitted.events.ratings)
     session = None if schema.session is None else find_session_column(table, places.values())
@@ -154,6 +159,14 @@ def _refuse_unnamed_times(table: Table, places: Mapping[str, int], fitted: FileS
                 f"{table.origin} lacks the times' column ({_fitted_label(fitted, 'time')}), but its "
                 f"{table.label(position)} holds times. Name it with {option('time')}, or pass time=False (--time none)."
             )
+
+
+def _refuse_new_returns(table: Table, places: Mapping[str, int], fitted: FileSchema) -> None:
+    """A model without amounts would take a return for a purchase. A column that the fit passed over is meant to be."""
+    passed_over = [position for position, name in enumerate(table.header or ()) if name in (fitted.header or ())]
+    position = find_by_usual_name(table, "weight", {*places.values(), *passed_over})
+    if position is not None and (Contents(table, places).numbers(position) < 0).any():
+        raise DataError(f"{table.origin}, {table.label(position)} has returns. {_NO_AMOUNTS}")
 
 
 def _unrated_beside(ratings: np.ndarray | None) -> float | bool:

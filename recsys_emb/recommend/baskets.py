@@ -14,7 +14,7 @@ from recsys_emb.core.ops.bags import Bags, offsets_from_lengths
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io.feedback import is_off_scale
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.lookup import as_id_column, find_items, holds_values_by_item
+from recsys_emb.recommend.lookup import as_id_column, find_items, holds_values_by_id
 from recsys_emb.recommend.model import Model
 
 Basket: TypeAlias = ids.Ids | Mapping[Any, float]
@@ -40,7 +40,7 @@ def basket_histories(model: Model, baskets: Sequence[Any]) -> Histories:
     """A history for each basket, on the model's device. Unknown items are left out."""
     lists, values = [], {}
     for position, basket in enumerate(baskets):
-        if isinstance(basket, Mapping) or holds_values_by_item(basket, model.dataset):
+        if isinstance(basket, Mapping) or holds_values_by_id(basket, "item", model.dataset):
             lists.append(list(basket.keys()))
             values[position] = [value for _, value in basket.items()]
         else:
@@ -72,6 +72,8 @@ def _strengths(model: Model, given: list[Any], is_known: np.ndarray) -> np.ndarr
         raise DataError("A basket's ratings must be finite.")
     if model.rating_scale is not None:
         levels = model.rating_scale.levels
+        if pd.api.types.infer_dtype(given) == "boolean":  # a like or a dislike, on any scale
+            values = np.where(values == 0, min(0, levels[0]), max(levels[-1], model.rating_scale.liked))
         if (is_off := is_off_scale(values, levels, len(events))).any():
             raise DataError(
                 f"The rating {values[is_off][0]:g} is off the model's scale, which runs from {levels[0]:g} to "

@@ -14,7 +14,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import SettingError
 from recsys_emb.io.id_lists import read_ids_or_pairs
 from recsys_emb.io.sources import Source, is_table
-from recsys_emb.recommend.lookup import IdLookup, find_items, find_rows, holds_values_by_item
+from recsys_emb.recommend.lookup import IdLookup, check_is_selection, find_items, find_rows
 from recsys_emb.recommend.model import Model
 
 Filter: TypeAlias = ids.Ids | Source | None  # a `str` is an ID here, never a path
@@ -56,8 +56,7 @@ def _read_listed(model: Model, argument: str, value: Any) -> Any:
     if is_table(value):
         # Two columns that could be either are pairs in `exclude`, as they always were. In `only` that is an error.
         return read_ids_or_pairs(value, "item", dataset.summary.columns, dataset.known_ids, argument == "exclude")
-    if holds_values_by_item(value, dataset):
-        raise SettingError(f"{argument} takes item IDs, and this Series has them as its index. Pass its .index.")
+    check_is_selection(value, "item", dataset, argument)
     return value
 
 

@@ -1,6 +1,5 @@
 """From a dataset to one without some users, or without some of their items."""
 
-import os
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,12 +8,12 @@ import pandas as pd
 
 from recsys_emb import checks, ids
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
-from recsys_emb.errors import DataError, UnknownIdError
+from recsys_emb.errors import DataError, SettingError, UnknownIdError
 from recsys_emb.events.log import EventLog, pair_keys
 from recsys_emb.io.id_lists import read_ids_or_pairs
 from recsys_emb.io.sources import is_table
 from recsys_emb.recommend.dataset import Dataset
-from recsys_emb.recommend.lookup import as_id_column, describe_unknown, match_ids
+from recsys_emb.recommend.lookup import as_id_column, check_is_selection, describe_unknown, match_ids, refuse_file_name
 
 
 class Erasure(NamedTuple):
@@ -74,20 +73,30 @@ def read_request(dataset: Dataset, users: Any) -> pd.DataFrame:
     """The column `user_id` and, for pairs, `item_id`. Known IDs are spelled as the model has them."""
     if is_table(users):
         users = read_ids_or_pairs(users, "user", dataset.summary.columns, dataset.known_ids)
+    else:
+        check_is_selection(users, "user", dataset, "users")
     erased = users if isinstance(users, pd.DataFrame) else pd.DataFrame({"user_id": as_id_column(users, "users")})
-    if erased.isna().any(axis=None):
-        raise DataError(f"An ID to forget is missing, at position {erased.isna().any(axis=1).argmax()}. Leave it out.")
+    for name, column in erased.items():
+        if column.isna().any():
+            raise DataError(
+                f"The {name} at position {column.isna().argmax()} is missing. Mend it, or leave the row out."
+            )
     encoders = {f"{role}_id": table.encoder for role, table in dataset.tables.items()}
-    return pd.DataFrame({name: match_ids(column, encoders[name]) for name, column in erased.items()})
+    erased = pd.DataFrame({name: match_ids(column, encoders[name]) for name, column in erased.items()})
+    # These slips must not pass for someone who never bought anything, even under `unknown="ignore"`.
+    for user in erased["user_id"][encoders["user_id"].transform(erased["user_id"]) == UNKNOWN]:
+        refuse_file_name(user, "users", is_alone=len(erased) == 1)
+        if "," in str(user) and (encoders["user_id"].transform(user.split(",")) != UNKNOWN).any():
+            raise SettingError(f"{user!r:.100} looks like several users. Give each apart.")
+    return erased
 
 
 def _unknown_error(unknown: pd.DataFrame) -> UnknownIdError:
+    unknown = unknown.drop_duplicates()
     if "item_id" in unknown:
         problem = describe_unknown("pair", list(zip(unknown["user_id"], unknown["item_id"], strict=True)))
     else:
-        problem, first = describe_unknown("user", unknown["user_id"].tolist()), str(unknown["user_id"].iloc[0])
-        if os.path.isfile(first):  # noqa: PTH113  # `Path.is_file` raises for an ID that is too long to be a name
-            problem += f" To read that file, pass Path({first!r}) (--users)."
+        problem = describe_unknown("user", unknown["user_id"].tolist())
     return UnknownIdError(
         f"Nothing was forgotten. {problem} To pass over any that the model lacks, pass unknown='ignore' "
         "(--unknown ignore)."

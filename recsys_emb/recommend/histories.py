@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags, group_by_key
@@ -110,7 +111,7 @@ class Histories(Bags):
         return self._below_last(self.times).float() / DAY
 
     def popularity(self, item_count: int, half_life: float | None = None) -> Tensor:
-        """Each item's total strength, halved for every `half_life` days before the latest event of all."""
+        """Each item's total strength, halved for every `half_life` days before the latest event."""
         if half_life is None:
             weights = self.weights.double()
         else:
@@ -123,9 +124,8 @@ class Histories(Bags):
 
     def half_lives(self) -> list[float]:
         """Half-lives in days that suit the pace of the data, longest first."""
-        stride, lengths = len(self.times) // AGE_SAMPLE + 1, self.lengths.cpu().numpy()
-        is_typical = (lengths <= heavy_user_limit(lengths)).repeat(lengths)[::stride]
-        ages = self._ages(stride).cpu().numpy()[is_typical]
+        stride = len(self.times) // AGE_SAMPLE + 1
+        ages = self._ages(stride)[self._is_typical()[::stride]].cpu().numpy()
         ages = ages[ages > 0] if ages.any() else np.ones(1)
         ranks = [int(share * len(ages)) for share in RECENT_SHARES]
         # torch's kthvalue is quadratic on a long history.
@@ -135,9 +135,15 @@ class Histories(Bags):
         return self.half_lives()[1]
 
     def _ages(self, stride: int = 1) -> Tensor:
-        """In days, before the latest event of all."""
-        ages = self.times.max() - self.times[::stride] if len(self.times) else self.times
-        return ages.double().div_(DAY)
+        """In days, before the latest event. A heavy user's later ones do not make all the others old."""
+        ages = self.times[self._is_typical()].max() - self.times[::stride] if len(self.times) else self.times
+        return ages.double().div_(DAY).clamp_(min=0)
+
+    def _is_typical(self) -> Tensor:
+        """By entry, whether its user is not a heavy one."""
+        totals = pad(self.counts.cumsum(0, dtype=torch.float64), (1, 0))[self.offsets].diff()
+        is_typical = totals <= heavy_user_limit(totals.cpu().numpy())
+        return is_typical.repeat_interleave(self.lengths, output_size=len(self.indices))
 
     def _below_last(self, values: Tensor) -> Tensor:
         """How far each entry's value lies below that of its history's last entry."""

@@ -1,6 +1,7 @@
 """The IDs in a call's arguments: refusing what only looks like IDs, and finding the table rows of the rest."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,6 +16,8 @@ from recsys_emb.io.column_names import usual_roles
 from recsys_emb.recommend.dataset import Dataset, EntityTable
 
 FEW_IDS = 100  # up to this many are looked up one by one, which is faster
+MIN_MASK = 5  # so many zeros and ones are a mask
+FILE_NAME = re.compile(r"(?i).*\.(csv|tsv|txt|dat|xlsx?|parquet|jsonl?|gz|zip)")
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,10 @@ def as_id_column(values: Any, argument: str) -> pd.Series:
     """One ID or many as a Series. Anything else would pass for IDs that nobody has, and so do nothing."""
     if isinstance(values, Mapping) or callable(values):
         raise SettingError(f"{argument} takes IDs, not a {type(values).__name__}. Pass a list of those that you mean.")
+    if len(getattr(values, "shape", ())) == 2 or hasattr(type(values), "collect"):
+        if getattr(values, "shape", (0, 0))[1] != 1:
+            raise DataError(f"Expected one column of IDs for {argument}, not a whole {type(values).__name__}.")
+        values = np.asarray(values)[:, 0]
     column = ids.as_column(values.to_flat_index() if isinstance(values, pd.MultiIndex) else values)
     kind = pd.api.types.infer_dtype(column)
     if kind == "boolean":
@@ -77,7 +84,7 @@ def as_id_column(values: Any, argument: str) -> pd.Series:
         for value in column:
             if isinstance(value, tuple | Mapping | os.PathLike | bool):
                 raise SettingError(
-                    f"{argument} takes IDs, and {value!r:.80} is none. Pass pairs as a table, and a file as a Path."
+                    f"{argument} takes IDs, and {value!r:.80} is none. Where pairs are taken, pass them as a table."
                 )
     return column
 
@@ -110,37 +117,65 @@ def find_items(values: Any, items: EntityTable, argument: str) -> np.ndarray:
     if not len(rows) or (rows != UNKNOWN).any():
         return rows
     first = column.iloc[0]
-    # Only for a lone `str`: the server passes lists, and must not tell which files exist.
-    if isinstance(values, str) and os.path.isfile(first):  # noqa: PTH113  # `Path.is_file` raises for a long name
-        raise SettingError(f"{argument}={first!r} is taken as an item's ID. To read that file, pass Path({first!r}).")
+    refuse_file_name(values if isinstance(values, str) else first, argument, is_alone=isinstance(values, str))
     if isinstance(values, str):
         raise SettingError(
             f"{argument} takes item IDs, and {values!r:.100} is not one that the model knows. Text is not read as a "
-            "file, a condition or a search. Pass a list of IDs or, for a filter's file, a pathlib.Path."
+            "condition or a search. Pass a list of IDs."
         )
     if isinstance(first, str) and first and items.names is not None and first in items.names:
         raise SettingError(f"{argument} takes item IDs, and {first!r:.100} is a name. catalogue() has the ID of each.")
     return rows
 
 
-def holds_values_by_item(values: Any, dataset: Dataset) -> bool:
-    """Whether this is a Series of numbers, such as ratings, whose index has the items. Otherwise it holds IDs."""
+def refuse_file_name(unknown: object, argument: str, is_alone: bool) -> None:
+    """Refuse an unknown ID that names a file. Only one that `is_alone` is looked for: the server passes lists."""
+    # `Path.is_file` would raise for an ID that is too long to be a name.
+    if isinstance(unknown, str) and (FILE_NAME.fullmatch(unknown) or (is_alone and os.path.isfile(unknown))):  # noqa: PTH113
+        remedy = {"items": "Pass a list of them", "users": f"To read it, pass Path({unknown!r}) (--users)"}
+        raise SettingError(
+            f"{argument}={unknown!r} is taken as an ID, and not as a file. "
+            f"{remedy.get(argument, f'To read it, pass Path({unknown!r})')}."
+        )
+
+
+def check_not_by_id(values: Any, role: str, dataset: Dataset, argument: str) -> None:
+    """Refuse a Series such as `value_counts()` gives, whose numbers would be taken for IDs."""
+    if holds_values_by_id(values, role, dataset):
+        raise SettingError(f"{argument} takes {role} IDs, and this Series has them as its index. Pass its .index.")
+
+
+def check_is_selection(values: Any, role: str, dataset: Dataset, argument: str) -> None:
+    """Refuse that, or a mask of zeros and ones, where each ID is wanted once."""
+    check_not_by_id(values, role, dataset, argument)
+    if isinstance(values, pd.Series | np.ndarray | list) and len(values) >= MIN_MASK:
+        column = as_id_column(values, argument)
+        if column.isin([0, 1]).all() and column.nunique() == 2 < len(dataset.known_ids[role]):
+            raise SettingError(f"{argument} takes IDs, not a mask of 0 and 1. Select them, as in ids[mask == 1].")
+
+
+def holds_values_by_id(values: Any, role: str, dataset: Dataset) -> bool:
+    """Whether this is a Series of numbers, such as ratings, whose index has the IDs. Otherwise it holds them."""
     if not isinstance(values, pd.Series) or values.dtype.kind not in "iuf" or values.empty:
         return False
-    items, index, roles = dataset.tables["item"].encoder, values.index, usual_roles([str(values.name)])
-    item_names = (dataset.summary.columns["item"], "similar_id")
-    if "item" in roles or values.name in item_names or index.nlevels > 1:
+    encoder, index, roles = dataset.tables[role].encoder, values.index, usual_roles([str(values.name)])
+    id_names = (dataset.summary.columns[role], "similar_id")
+    if role in roles or values.name in id_names or index.nlevels > 1:
         return False
-    if "item" in usual_roles([str(index.name)]) or index.name in item_names:
+    if role in usual_roles([str(index.name)]) or index.name in id_names:
         return True
-    is_known = (items.transform(index) != UNKNOWN) & (not index.equals(pd.RangeIndex(len(index))))
+    is_known = (encoder.transform(index) != UNKNOWN) & (not index.equals(pd.RangeIndex(len(index))))
     if is_known.any() and not ids.is_integer(index):
         return True
-    # What is left has integers for its index. They may be items, or the row numbers of a filtered table.
+    # What is left has integers for its index. They may be IDs, or the row numbers of a filtered table.
     if roles & {"rating", "weight"}:
         if is_known.all():
             return True
-        raise SettingError(f"This Series holds {values.name!r:.40}, but has no items for its index. Set them as that.")
-    ratings = dataset.events.ratings
+        raise SettingError(
+            f"This Series holds {values.name!r:.40}, but has no {role}s for its index. Set them as that."
+        )
+    if values.name is not None or not is_known.any():
+        return False
+    ratings = dataset.events.ratings if role == "item" else None
     is_on_scale = ratings is not None and values.between(np.nanmin(ratings), np.nanmax(ratings)).all()
-    return bool(values.name is None and is_known.any() and (is_on_scale or (items.transform(values) == UNKNOWN).all()))
+    return bool(is_on_scale or (encoder.transform(values) == UNKNOWN).all())

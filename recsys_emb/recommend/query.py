@@ -25,7 +25,7 @@ from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.explain import MAX_REASONS, explain
 from recsys_emb.recommend.filters import Filter, Filters
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.lookup import IdLookup
+from recsys_emb.recommend.lookup import IdLookup, check_not_by_id
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.rerank import MAX_MMR_LIST, mmr, mmr_candidate_count
 
@@ -93,6 +93,7 @@ class Request:
         for name in others:
             checks.one_of("option", name, RecommendOptions.__annotations__)
         options = ListOptions.checked(k, diversity, explain, model)
+        check_not_by_id(users, "user", model.dataset, "users")
         lookup = IdLookup.all_known(model.users) if users is None else IdLookup.find(users, model.users, "users")
         if checks.one_of("unknown", unknown, ("popular", "raise")) == "raise":
             lookup.require_known("user")
@@ -180,6 +181,7 @@ def recommend_for_baskets(
 
 
 def similar_items(model: Model, items: ids.Ids, k: int, only: Filter, exclude: Filter) -> pd.DataFrame:
+    check_not_by_id(items, "item", model.dataset, "items")
     lookup = IdLookup.find(items, model.items, "items").require_known("item")
     rows, scorer = torch.from_numpy(lookup.rows).to(model.device), model.blend.components[0].scorer
     allowed = Filters.read(model, only, exclude).allowed
@@ -192,6 +194,7 @@ def similar_items(model: Model, items: ids.Ids, k: int, only: Filter, exclude: F
 
 
 def similar_users(model: Model, users: ids.Ids, k: int) -> pd.DataFrame:
+    check_not_by_id(users, "user", model.dataset, "users")
     lookup = IdLookup.find(users, model.users, "users").require_known("user")
     allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
     lists = nearest_by_cosine(model.unit_user_vectors, torch.from_numpy(lookup.rows).to(model.device), k, allowed)

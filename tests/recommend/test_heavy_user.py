@@ -52,3 +52,10 @@ def test_a_bot_does_not_decide_what_a_like_or_a_usual_amount_is(log):
     clean, found = (Recommender("popular").fit(each) for each in (rows[: len(log)], rows))
     assert found.summary().to_dict()["liked"] == clean.summary().to_dict()["liked"]
     pd.testing.assert_frame_equal(found.recommend("?", k=5), clean.recommend("?", k=5))
+
+
+def test_a_bot_after_a_pause_does_not_make_all_other_sales_old(log):
+    model = Recommender(dim=8, effort="quick").fit(log)
+    model.update(with_bot(log)[len(log) :].assign(timestamp=lambda rows: rows.timestamp + pd.Timedelta(days=300)))
+    assert model.summary().to_dict()["fallback"] == "recent"
+    assert sorted(model.recommend("?", k=5).item_id) == [5, 6, 7, 8, 9]

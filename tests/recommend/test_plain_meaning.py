@@ -62,12 +62,15 @@ def test_a_number_finds_its_padded_id_in_every_call(model):
         (IN_STOCK.to_numpy(), "not True and False"),
         (IN_STOCK.tolist(), "not True and False"),
         (True, "not True and False"),
-        ("ban.csv", "not read as a file"),
+        ("ban.csv", "not as a file"),
+        (["ban.csv"], "not as a file"),
+        (IN_STOCK.astype(int), "not a mask"),
+        (IN_STOCK.to_frame("in_stock"), "plainly of items"),
         ("price >= 2", "a condition"),
         ("Horror", "a search"),
         ({"genre": "Horror"}, "not a dict"),
         (lambda item: True, "not a function"),
-        ([(0, "00001")], "pairs as a table"),
+        ([(0, "00001")], "as a table"),
         (STOCK["name"], "'tea 0' is a name"),
         (STOCK.item_id.value_counts(), "as its index"),
         (pd.DataFrame({"user_id": [1]}), "lists users"),
@@ -160,3 +163,43 @@ def test_a_misspelt_option_gets_the_choices(model, tmp_path):
     ):
         with pytest.raises(SettingError, match=r"^Unknown option 'exlude'. Choose from: only, exclude,"):
             ask(exlude=[1])
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_list_that_pandas_saved_with_its_index_is_not_read_by_its_row_numbers(fitted, tmp_path, suffix):
+    def saved(name):
+        frame, path = pd.DataFrame({name: [8, 9]}, [3, 4]), tmp_path / f"list{suffix}"
+        (frame.to_csv if suffix == ".csv" else frame.to_excel)(path)
+        return path
+
+    model = fitted("popular")
+    assert set(model.recommend("?", only=saved("item_id")).item_id) == {8, 9}
+    assert set(range(120)) - set(model.forget(saved("会員番号")).recommend().user_id) == {8, 9}
+    for ask in (model.forget, lambda path: model.recommend(exclude=path)):
+        with pytest.raises(DataError, match="no column that is plainly"):
+            ask(saved("which"))
+
+
+def test_forget_takes_no_slip_for_an_id_even_where_unknown_ones_pass(fitted, clubs, write):
+    slips = {
+        "as its index": clubs.user_id.value_counts()[:2],
+        "not a mask": [0, 1, 0, 0, 1],
+        "not as a file": "gone.csv",
+        "several users": "49,70",
+        "a line of its own": write("49,70,99\n"),
+    }
+    for message, users in slips.items():
+        with pytest.raises(RecsysError, match=message):
+            fitted("popular").forget(users, unknown="ignore")
+
+
+def test_a_table_of_one_column_is_a_basket_and_true_is_a_like(model):
+    expected = model.recommend_for(["00001"], k=5).item_id
+    assert model.recommend_for(STOCK[["item_id"]][1:2], k=5).item_id.equals(expected)
+    assert model.recommend_for({"00001": True, "00011": False}, k=5).item_id.equals(expected)
+
+
+def test_many_swapped_integers_are_refused_though_some_are_known_either_way(clubs):
+    model = RatingModel(dim=1).fit(clubs.assign(rating=1 + clubs.index % 5))
+    with pytest.raises(DataError, match="Swap the columns"):
+        model.predict(clubs.set_axis(["item_id", "user_id"], axis=1))

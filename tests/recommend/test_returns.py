@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recsys_emb import Recommender, evaluate, read_interactions
+from recsys_emb import DataError, Recommender, evaluate, read_interactions
 from recsys_emb.events.log import EventLog
 
 
@@ -69,3 +69,9 @@ def test_what_is_returned_is_no_hit_and_a_later_return_is_not_learned(split):
     data = rows((1, "a", 1, 1), (2, "b", 1, 1), (3, "a", 1, 1), (1, "b", 1, 5), (2, "a", 1, 5), (2, "a", -1, 6))
     result = evaluate(data, model=Recommender("popular"), split=split, holdout=0.5 if split == "date" else None)
     assert result.table.users["model"] == 1 and result.model.summary().to_dict()["data"]["returns"] == 0
+
+
+def test_a_model_without_amounts_does_not_take_a_return_for_a_purchase(fitted):
+    for data in (rows(RETURNED), read_interactions(rows(BOUGHT, RETURNED))):
+        with pytest.raises(DataError, match="no amounts to take them off"):
+            fitted("popular").update(data)

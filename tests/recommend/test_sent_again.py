@@ -105,3 +105,16 @@ def test_a_long_order_is_a_copy_among_its_neighbours_and_new_by_itself():
     rows = pd.DataFrame({"user_id": np.repeat([1, 2, 3], 40), "item_id": range(120)})
     model = Recommender("popular").fit(rows)
     assert [added(model, part) for part in (rows[30:90], rows[40:80])] == [0, 40]
+
+
+@pytest.mark.parametrize("unit", ["min", "D"])
+def test_a_file_that_has_lost_its_seconds_or_its_times_of_day_is_the_same_file(purchases, unit):
+    rows = purchases.assign(time=pd.Timestamp("2024-03-04") + pd.to_timedelta(purchases.index * 1234, "s"))
+    assert added(Recommender("popular").fit(rows[:1000]), rows.assign(time=rows.time.dt.floor(unit))) == 500
+
+
+@pytest.mark.parametrize("split", ["latest", "last"])
+def test_a_file_with_times_that_was_pasted_in_twice_is_judged_as_the_clean_one(purchases, split):
+    rows, model = purchases.assign(time=purchases.index), Recommender("popular", repeats=True)
+    clean, pasted = (evaluate(pd.concat([rows] * count), model=model, split=split) for count in (1, 2))
+    assert pasted.table.equals(clean.table) and pasted.data.dropped == {"copy of an earlier row": 1500}
