@@ -101,11 +101,13 @@ def parse_ids(table: Table, cells: pd.Series, known: pd.Index | None = None) -> 
 
 
 def hash_codes(cells: pd.Series) -> np.ndarray:
-    """A 64-bit hash of each cell, however a number is written and whatever its leading zeros; 0 for a gap."""
+    """A 64-bit hash of each cell, however a number is written. It is 0 for a gap, or a number that was rounded."""
     is_filled, hashes = ~is_gap(cells).to_numpy(bool), np.zeros(len(cells), np.int64)
     codes, text = factorize_text(cells[is_filled])
-    spellings = ids.without_zeros(ids.normalize(pd.Index(text, dtype=str))).to_numpy(object)
-    hashes[is_filled] = pd.util.hash_array(spellings, categorize=False).view(np.int64)[codes]
+    text = text.mask(text.str.fullmatch(r"\d{1,3}([,. ]\d{3})+"), text.str.replace(r"\D", "", regex=True))
+    spellings = ids.without_zeros(ids.normalize(pd.Index(text, dtype=str)))
+    distinct = pd.util.hash_array(spellings.to_numpy(object), categorize=False).view(np.int64)
+    hashes[is_filled] = np.where(spellings.str.fullmatch(_ROUNDED), 0, distinct)[codes]
     return hashes
 
 

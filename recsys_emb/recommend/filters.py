@@ -75,5 +75,5 @@ def _bags_by_user(model: Model, argument: str, pairs: pd.DataFrame, users: IdLoo
         raise SettingError(f"No user is being asked about, so {argument} must be a list of items, not of pairs.")
     # By the IDs asked rather than the model's, so that an unknown user's pairs hold too.
     owners = torch.from_numpy(find_rows(pairs["user_id"], IdEncoder.from_categories(users.labels)) - RESERVED)
-    items = torch.from_numpy(model.items.transform(pairs["item_id"]))
+    items = torch.from_numpy(find_rows(pairs["item_id"], model.items))
     return Bags.from_pairs(owners[owners >= 0], items[owners >= 0], len(users.rows)).to(model.device)

@@ -1,5 +1,6 @@
 """From a dataset to one without some users, or without some of their items."""
 
+import os
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.errors import DataError, SettingError, UnknownIdError
 from recsys_emb.events.log import EventLog, pair_keys
 from recsys_emb.io.id_lists import read_ids_or_pairs
+from recsys_emb.io.paths import as_path
 from recsys_emb.io.sources import is_table
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.lookup import as_id_column, check_is_selection, describe_unknown, match_ids, refuse_file_name
@@ -72,7 +74,9 @@ def erase(dataset: Dataset, erased: pd.DataFrame, unknown: str, keeps_unused: bo
 def read_request(dataset: Dataset, users: Any) -> pd.DataFrame:
     """The column `user_id` and, for pairs, `item_id`. Known IDs are spelled as the model has them."""
     if is_table(users):
-        users = read_ids_or_pairs(users, "user", dataset.summary.columns, dataset.known_ids)
+        source, users = users, read_ids_or_pairs(users, "user", dataset.summary.columns, dataset.known_ids)
+        if isinstance(source, os.PathLike) and not len(users) and not as_path(source).stat().st_size:
+            raise DataError(f"Nothing was forgotten: {source} is empty, as a failed export leaves it.")
     else:
         check_is_selection(users, "user", dataset, "users")
     erased = users if isinstance(users, pd.DataFrame) else pd.DataFrame({"user_id": as_id_column(users, "users")})

@@ -90,13 +90,14 @@ def as_id_column(values: Any, argument: str) -> pd.Series:
 
 
 def find_rows(values: Any, encoder: CategoryEncoder) -> np.ndarray:
-    """The table row of each ID. One that is unknown is looked for with leading zeros, which numbers and sheets lose."""
+    """The table row of each ID. An unknown one may have been typed at full width, or have lost its leading zeros."""
     codes, distinct = ids.factorize(values)
     rows = np.append(encoder.transform(distinct), UNKNOWN)  # the last is for the code -1 of a missing value
     unknown = np.flatnonzero(rows[:-1] == UNKNOWN)
-    if len(unknown) and not ids.is_integer(encoder.categories):
-        spellings = ids.normalize(distinct[unknown]).astype(str)
-        is_bare = np.asarray(spellings.str.fullmatch("0|[1-9][0-9]*"), bool)
+    if len(unknown) and not (ids.is_integer(distinct) and ids.is_integer(encoder.categories)):
+        spellings = ids.normalize(distinct[unknown].astype(str).str.normalize("NFKC"))
+        rows[unknown] = encoder.transform(spellings)
+        is_bare = np.asarray(spellings.str.fullmatch("0|[1-9][0-9]*"), bool) & (rows[unknown] == UNKNOWN)
         if is_bare.any():
             padded = ids.match_zeros(spellings[is_bare], encoder.categories, "The request")
             rows[unknown[is_bare]] = encoder.transform(padded)

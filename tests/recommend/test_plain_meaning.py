@@ -39,7 +39,9 @@ def test_each_chunk_of_a_stream_has_its_own_users_pairs(model, monkeypatch):
     assert_frame_equal(lists[list(pairs)], pairs)
 
 
-@pytest.mark.parametrize("listed", [[38], 38, "38", ["38.0"], [38.0, "00099"], np.array([38]), pd.Series([38], [5])])
+@pytest.mark.parametrize(
+    "listed", [[38], 38, "38", "３８", ["38.0"], [38.0, "00099"], np.array([38]), pd.Series([38], [5])]
+)
 def test_an_item_is_found_though_it_has_lost_its_zeros(model, listed):
     assert model.recommend(0, only=listed).item_id.tolist() == ["00038"]
     assert set(STOCK.item_id) - set(model.recommend("?", k=40, exclude=listed).item_id) == {"00038"}
@@ -186,6 +188,7 @@ def test_forget_takes_no_slip_for_an_id_even_where_unknown_ones_pass(fitted, clu
         "not a mask": [0, 1, 0, 0, 1],
         "not as a file": "gone.csv",
         "several users": "49,70",
+        "is empty": write("", "empty.csv"),
         "a line of its own": write("49,70,99\n"),
     }
     for message, users in slips.items():

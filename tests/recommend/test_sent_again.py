@@ -118,3 +118,9 @@ def test_a_file_with_times_that_was_pasted_in_twice_is_judged_as_the_clean_one(p
     rows, model = purchases.assign(time=purchases.index), Recommender("popular", repeats=True)
     clean, pasted = (evaluate(pd.concat([rows] * count), model=model, split=split) for count in (1, 2))
     assert pasted.table.equals(clean.table) and pasted.data.dropped == {"copy of an earlier row": 1500}
+
+
+@pytest.mark.parametrize("number", ["123,456,789,012", "123456789012.0", "1.23457E+11", None])
+def test_an_order_number_that_a_spreadsheet_has_changed_makes_no_new_order(number):
+    row = pd.DataFrame({"order_id": ["123456789012"], "user": 1, "item": "tea", "date": "2024-03-04"})
+    assert added(Recommender("popular").fit(row), row.assign(order_id=number)) == 0
