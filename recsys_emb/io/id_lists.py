@@ -117,7 +117,10 @@ def check_not_swapped(pairs: pd.DataFrame, known: KnownIds, origin: str, is_name
         are_integers and min(users.nunique(), items.nunique()) < fewest
     ):
         return
-    if min(_known_share(users, known["item"]), _known_share(items, known["user"])) <= 0.9:
+    # `_known_share` rewrites every known ID, so a plain comparison goes first. It rules out nearly all tables.
+    if known["item"].astype(str).isin(users.drop_duplicates().astype(str)).sum() < users.nunique() / 2:
+        return
+    if _known_share(users, known["item"]) <= 0.9 or _known_share(items, known["user"]) <= 0.9:
         return
     if min(_known_share(users, known["user"]), _known_share(items, known["item"])) < 0.5:
         raise DataError(f"{origin} has the model's items for its users, and its users for its items. Swap the columns.")
