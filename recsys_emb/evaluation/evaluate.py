@@ -56,7 +56,8 @@ def evaluate(
         data: Interactions, as for `Recommender.fit`.
         model: A `Recommender`, by default `Recommender(seed=seed)`, or a `RatingModel`. It is left as it is.
         k: The length of the lists.
-        split: `random`, `latest` (per user), `date` or `last` (one per user). `auto` is the one most like the future.
+        split: `random`, `latest` (per user), `date`, `last` (one per user), or `sessions`, which judges the lists of
+            baskets from later visits or orders. `auto` is the one most like the future.
         holdout: A fraction, by default 0.2. Under `date`, also the first date to hold out, or a period such as "30d".
         items, users, item_vectors, freeze: As for `Recommender.fit`.
         seed: Of the split and the intervals.

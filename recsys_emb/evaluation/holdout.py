@@ -12,11 +12,11 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.events.duplicates import find_pasted
 from recsys_emb.events.log import EventLog
-from recsys_emb.ids import ID_ROLES
+from recsys_emb.events.sessions import with_anonymous_users
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.validation import splits
 
-SPLITS = ("auto", "random", "latest", "date", "last")
+SPLITS = ("auto", "random", "latest", "date", "last", "sessions")
 DEFAULT_SHARE = 0.2
 HELD_OUT = "held out for the test"  # why rows are missing from the summary of the model under test
 PASTED = "copy of an earlier row"
@@ -68,10 +68,9 @@ def checked_holdout(split: str, holdout: GivenHoldout) -> Holdout:
 
 
 def split_rows(
-    data: Interactions, split: str, holdout: Holdout, repeats: bool, seed: int, ordered: bool = False
+    data: Interactions, events: EventLog, split: str, holdout: Holdout, repeats: bool, seed: int, ordered: bool = False
 ) -> Split:
-    """`ordered` says that the model goes by the order of the rows, even if they have no times."""
-    events = encode_events(data.events)
+    """`events` are those of `data`. `ordered` says that the model goes by the order of the rows, even with no times."""
     if repeats:  # otherwise a pair that is in training is no test anyway
         is_pasted = find_pasted(events)
         data, events = data.without(is_pasted, PASTED), events.where(~is_pasted)
@@ -87,12 +86,15 @@ def split_rows(
         "random": f"a random {holdout:.0%} of each user's rows",
         "latest": f"the latest {holdout:.0%} of each user's rows{order}",
         "last": f"each user's last row{order}",
+        "sessions": f"{'the latest' if events.is_timed else 'a random'} {holdout:.0%} of the sessions",
     }
     return Split(split, in_words[split], data, events, splits.hold_out(events, split, holdout, repeats, seed))
 
 
 def encode_events(frame: pd.DataFrame) -> EventLog:
-    return EventLog.from_frame(frame, *(CategoryEncoder().fit_transform(frame[f"{role}_id"]) for role in ID_ROLES))
+    encoder = CategoryEncoder()
+    users, items = encoder.fit_transform(frame["user_id"]), CategoryEncoder().fit_transform(frame["item_id"])
+    return with_anonymous_users(EventLog.from_frame(frame, users, items), len(encoder))
 
 
 def _split_by_date(data: Interactions, events: EventLog, holdout: Holdout) -> Split:

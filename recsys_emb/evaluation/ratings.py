@@ -11,9 +11,9 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.ops.solvers import Ridge
 from recsys_emb.display import format_count
-from recsys_emb.errors import DataError, option
+from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.evaluation.baselines import PAIR
-from recsys_emb.evaluation.holdout import Holdout, split_rows
+from recsys_emb.evaluation.holdout import Holdout, encode_events, split_rows
 from recsys_emb.evaluation.result import Metric, Result, Rows, bootstrap_gain, breakdown, mean_intervals
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.recommend.ratings.model import RatingModel, rated_rows
@@ -60,7 +60,10 @@ def evaluate_ratings(
     data: Interactions, model: RatingModel, fit_keywords: dict[str, Any], split: str, holdout: Holdout, seed: int
 ) -> RatingEvaluation:
     """This fits `model`, with the keywords in `fit_keywords`."""
-    chosen = split_rows(rated_rows(data), split, holdout, False, seed)
+    if split == "sessions":
+        raise SettingError(f"The split 'sessions' is for lists. Choose another with {option('split')}.")
+    data = rated_rows(data)
+    chosen = split_rows(data, encode_events(data.events), split, holdout, False, seed)
     training, test = chosen.training, chosen.relevant_rows(liked=None, repeats=False)
     train = chosen.data.frame.iloc[chosen.events.latest_of_pairs(np.flatnonzero(~chosen.held))]
     if test.empty:

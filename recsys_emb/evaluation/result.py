@@ -61,12 +61,17 @@ class Result(Displayed, ABC):
     tested: Rows
 
     @property
+    def subject(self) -> str:
+        """Who or what was scored."""
+        return "user"
+
+    @property
     def verdict(self) -> str:
         """One sentence for someone who will not read the table."""
         difference, figures = self._compare(self.table.loc["model"], self.table.loc[self.baseline])
         users = self.tested.judged["user_id"].nunique()
         if users < MIN_USERS:
-            certainty = f"but {users} is too few users to tell"
+            certainty = f"but {users} is too few {self.subject}s to tell"
         elif self.gain.low <= 0 <= self.gain.high:
             certainty = "but this test cannot tell them apart"
         else:

@@ -1,20 +1,24 @@
 """A Recommender's lists beside those of simple rules, on rows that it was not fitted on."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import pandas as pd
 
 from recsys_emb.core.encoder import UNKNOWN, CategoryEncoder
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, option
-from recsys_emb.evaluation.baselines import PAIR, baseline_lists
-from recsys_emb.evaluation.holdout import Holdout, split_rows
+from recsys_emb.evaluation.baselines import HALF_LIFE_DAYS, PAIR, TrainingRows, basket_baselines, user_baselines
+from recsys_emb.evaluation.holdout import Holdout, Split, encode_events, split_rows
 from recsys_emb.evaluation.metrics import is_listed, mean_metrics, metrics_by_user
 from recsys_emb.evaluation.result import Metric, Result, Rows, breakdown, mean_intervals, paired_gain
+from recsys_emb.events.sessions import are_ordered, sessions_as_users
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.recommend.recommender import Recommender
 from recsys_emb.recommend.strengths import like_threshold
+from recsys_emb.validation.baskets import basket_questions
+
+MAX_BASKETS = 100_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,7 +33,7 @@ class Evaluation(Result):
         intervals: Each metric's `mean`, `low` and `high`, indexed by `metric` and the `name` of a row of `table`.
         by_history, by_popularity: Quality by the number of the user's training rows, and of the item's.
         model: The copy that was tested. It has seen only the training rows.
-        k, split, liked, repeats: How the test was run.
+        k, split, liked, goal, repeats: How the test was run.
         data: The summary of the rows that were read.
     """
 
@@ -37,6 +41,10 @@ class Evaluation(Result):
         "popular": "the most popular items",
         "recent": "recently popular items",
         "buy-again": "each user's own past items",
+        "buy-again-lately": f"each user's own past items, with a half-life of {HALF_LIFE_DAYS} days",
+        "marked": "what each user has viewed, saved or put in a cart",
+        "together": "the items most often in a session with the basket's",
+        "own-items": "the basket's own items, latest first",
     }
     measures: ClassVar = {
         "ndcg": Metric("NDCG", ".3f", "Hits count more near the top; 1 is perfect"),
@@ -50,23 +58,30 @@ class Evaluation(Result):
     new_users: int
     liked: float | None
     repeats: bool
+    goal: list[str]
+
+    @property
+    def subject(self) -> str:
+        return "basket" if self.split == "sessions" else "user"
 
     def _compare(self, model: pd.Series, baseline: pd.Series) -> tuple[str, str]:
         size = f"{abs(self.gain.mean) / baseline.ndcg:.0%} " if baseline.ndcg else ""
         difference = f"{size}better" if self.gain.mean > 0 else f"{size}worse"
         return (
             f"lists rank {difference if self.gain.mean else 'no better'}",
-            f"its top {self.k} held something that the user went on to choose for {model.hit_rate:.1%} of users, and "
-            f"the rule's for {baseline.hit_rate:.1%}",
+            f"its top {self.k} held something that the user went on to choose for {model.hit_rate:.1%} of "
+            f"{self.subject}s, and the rule's for {baseline.hit_rate:.1%}",
         )
 
     def describe_test(self) -> list[str]:
         relevant = "any item" if self.liked is None else f"an item rated {self.liked:.4g} or more"
         if self.liked is not None and self.tested.test["rating"].isna().any():
             relevant += ", or not rated"
+        if self.goal:
+            relevant += f" with a {' or '.join(self.goal)}"
         lines = [
             f"Held out: {self.held_out} ({format_count(self.test_rows, 'row')})",
-            f"Relevant: {relevant}, {'seen before or not' if self.repeats else 'if new to the user'}",
+            f"Relevant: {relevant}, {'seen before or not' if self.repeats else f'if new to the {self.subject}'}",
         ]
         if self.new_users:
             lines.append(f"Not scored: {format_count(self.new_users, 'user')} with no earlier rows")
@@ -74,6 +89,15 @@ class Evaluation(Result):
 
     def describe_gain(self) -> str:
         return f"NDCG gain over {self.baseline}: {self.gain}"
+
+
+class _Answers(NamedTuple):
+    """What was asked of the model and the rules, and what they gave. A basket's number stands as its `user_id`."""
+
+    truth: pd.DataFrame
+    lists: dict[str, pd.DataFrame]
+    askers: pd.Series  # of each row that the lists were made from
+    new_users: int = 0
 
 
 def evaluate_lists(
@@ -87,21 +111,14 @@ def evaluate_lists(
 ) -> Evaluation:
     """This fits `model`, with the keywords in `fit_keywords`."""
     config = model._config
-    chosen = split_rows(data, split, holdout, config.repeats, seed, config.main_scorer.needs_order)
-    training, test = chosen.training, chosen.test
-    train, liked = training.frame, like_threshold(chosen.events.where(~chosen.held), config.liked)
-    relevant = chosen.relevant_rows(liked, config.repeats)[PAIR]
-    is_known = relevant["user_id"].isin(train["user_id"])
-    truth = relevant[is_known]
-    if truth.empty:
-        raise DataError(
-            f"There is nothing to judge in {chosen.in_words}. It takes a user who has rows to learn from, and a liked "
-            f"item among those held out{'' if config.repeats else ' that is new to them'}. Try another "
-            f"{option('split')} or more data."
-        )
-    model.fit(training, **fit_keywords)
-    users = truth["user_id"].drop_duplicates()
-    lists = {"model": model.recommend(users, k), **dict(baseline_lists(training, users, k, config.repeats, liked))}
+    events = config.settle(encode_events(data.events))
+    chosen = split_rows(data, events, split, holdout, config.repeats, seed, config.main_scorer.needs_order)
+    training, test, events = chosen.training, chosen.test, chosen.events.where(~chosen.held)
+    train, liked = training.frame, like_threshold(events, config.liked)
+    answer = _answer_baskets if chosen.name == "sessions" else _answer_users
+    truth, lists, askers, new_users = answer(
+        chosen, TrainingRows(training, replace(events, liked=liked)), model, fit_keywords, k, seed
+    )
 
     by_user = {name: metrics_by_user(lists[name], truth, k) for name in lists}
     table = pd.DataFrame.from_dict({name: mean_metrics(by_user[name]) for name in lists}, orient="index")
@@ -113,7 +130,7 @@ def evaluate_lists(
     return Evaluation(
         table=table,
         intervals=pd.concat(intervals, names=["metric", "name"]),
-        by_history=breakdown(ndcg, ndcg.index, train["user_id"], 1),
+        by_history=breakdown(ndcg, ndcg.index, askers, 1),
         by_popularity=breakdown(found, truth["item_id"], train["item_id"], 1),
         split=chosen.name,
         baseline=best,
@@ -124,10 +141,57 @@ def evaluate_lists(
         tested=Rows(train, test, truth),
         k=k,
         test_rows=len(test),
-        new_users=relevant["user_id"][~is_known].nunique(),
+        new_users=new_users,
         liked=liked,
         repeats=config.repeats,
+        goal=list(filter(events.event_types.is_goal, events.event_types.names)),
     )
+
+
+def _answer_users(
+    chosen: Split, train: TrainingRows, model: Recommender, fit_keywords: dict[str, Any], k: int, seed: int
+) -> _Answers:
+    repeats, known = model._config.repeats, train.data.frame["user_id"]
+    relevant = chosen.relevant_rows(train.events.liked, repeats)[PAIR].dropna().infer_objects()
+    is_known = relevant["user_id"].isin(known)
+    truth = relevant[is_known]
+    if truth.empty:
+        raise DataError(
+            f"There is nothing to judge in {chosen.in_words}. It takes a user who has rows to learn from, and a liked "
+            f"item among those held out{'' if repeats else ' that is new to them'}. Try another "
+            f"{option('split')} or more data."
+        )
+    model.fit(train.data, **fit_keywords)
+    users = truth["user_id"].drop_duplicates()
+    lists = {"model": model.recommend(users, k), **dict(user_baselines(train, users, k, repeats))}
+    return _Answers(truth, lists, known, relevant["user_id"][~is_known].nunique())
+
+
+def _answer_baskets(
+    chosen: Split, train: TrainingRows, model: Recommender, fit_keywords: dict[str, Any], k: int, seed: int
+) -> _Answers:
+    events, rows = chosen.events, chosen.data.events
+    ordered = are_ordered(sessions_as_users(events))
+    repeats = model._config.repeats and ordered
+    questions = basket_questions(events, chosen.held, ordered, train.events.liked, repeats, MAX_BASKETS, seed)
+    if not len(questions.answers) or not train.events.is_goal.any():
+        raise DataError(
+            f"There is nothing to judge in {chosen.in_words}. It takes earlier sessions, and a later one with two "
+            f"items. Name the column of sessions with {option('session')}, or try another {option('split')}."
+        )
+    model.fit(train.data, **fit_keywords)
+    shown = rows.iloc[questions.shown].reset_index(drop=True).assign(user_id=questions.owners)
+    by_basket = shown.groupby("user_id")
+    types = shown["event_type"].astype(str).groupby(questions.owners).agg(list) if "event_type" in shown else None
+    answers = model.recommend_for_each(by_basket["item_id"].agg(list), k, events=types, repeats=repeats)
+    is_seen = (events.is_goal | events.is_standing_no())[questions.shown]
+    baskets = shown[PAIR].assign(item_row=events.items[questions.shown], is_seen=is_seen)
+    lists = {
+        "model": answers.rename(columns={"basket": "user_id"}),
+        **dict(basket_baselines(train, baskets, k, repeats)),
+    }
+    truth = pd.DataFrame(enumerate(rows["item_id"].iloc[questions.answers]), columns=PAIR)
+    return _Answers(truth, lists, shown["user_id"])
 
 
 def _coverage(lists: dict[str, pd.DataFrame], train: pd.DataFrame) -> list[float]:

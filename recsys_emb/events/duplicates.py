@@ -21,7 +21,7 @@ def row_hashes(log: EventLog, ignored: Collection[str] = ()) -> np.ndarray:
     for name, column in log.columns.items():
         if name not in ignored:
             # NaN and zero can each be written in more than one way.
-            cells = np.nan_to_num(column, nan=np.inf) + 0 if column.dtype.kind == "f" else column
+            cells = np.nan_to_num(column, nan=np.inf) + 0 if column.dtype.kind == "f" else column.astype(np.int64)
             hashes = pd.util.hash_array(hashes * _MULTIPLIER + cells.view(np.uint64))
     return hashes
 

@@ -1,14 +1,16 @@
 """The table of events: who did what, when, and how much. All else that a model knows of them is derived from it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from recsys_emb.events.event_types import EventTypes, Stage
+
 DAY = 86_400_000_000  # microseconds
-COLUMNS = ("users", "items", "ratings", "amounts", "times", "sessions")
+COLUMNS = ("users", "items", "ratings", "amounts", "times", "sessions", "types")
 # A heavy user, such as a bot, has more than all of these: so many rows, so many times the 99th percentile of all
 # users, and such a share of all rows.
 HEAVY_ROWS, HEAVY_FACTOR, HEAVY_SHARE = 100, 2, 0.01
@@ -25,10 +27,12 @@ class EventLog:
     amounts: np.ndarray | None = None  # negative for a return
     times: np.ndarray | None = None  # in microseconds
     sessions: np.ndarray | None = None  # a hash of the ID of the order or visit; 0 where there is none
+    types: np.ndarray | None = None  # positions in `event_types.names`
     batch_starts: tuple[int, ...] = (0,)  # the first row of the fit, and of each update
     user_count: int = 0  # of table rows, up to the last that has had an event
     item_count: int = 0
     liked: float | None = None  # the least rating that is a like
+    event_types: EventTypes = field(default_factory=EventTypes)
 
     def __post_init__(self) -> None:
         for name, rows in (("user_count", self.users), ("item_count", self.items)):
@@ -36,13 +40,22 @@ class EventLog:
                 object.__setattr__(self, name, int(rows.max(initial=0)) + 1)
 
     @classmethod
-    def from_frame(cls, frame: pd.DataFrame, users: np.ndarray, items: np.ndarray) -> Self:
-        """`frame` is the `events` of `Interactions`, and `users` and `items` are its IDs, encoded."""
+    def from_frame(
+        cls, frame: pd.DataFrame, users: np.ndarray, items: np.ndarray, known: EventTypes | None = None
+    ) -> Self:
+        """`frame` is the `events` of `Interactions`, and `users` and `items` are its IDs, encoded.
+
+        Any `known` types of event keep their codes.
+        """
 
         def column(name: str, dtype: str) -> np.ndarray | None:
             return frame[name].to_numpy(dtype, copy=True) if name in frame else None
 
-        times = column("timestamp", "datetime64[us]")
+        times, types, event_types = column("timestamp", "datetime64[us]"), None, known or EventTypes()
+        if "event_type" in frame:
+            cells = frame["event_type"].cat
+            event_types = event_types.extended(cells.categories)
+            types = np.array(list(map(event_types.names.index, cells.categories)), np.int16)[cells.codes]
         return cls(
             users,
             items,
@@ -50,15 +63,22 @@ class EventLog:
             amounts=column("weight", "float64"),
             times=None if times is None else times.view(np.int64),
             sessions=column("session", "int64"),
+            types=types,
+            event_types=event_types,
         )
 
     def state(self) -> dict[str, Any]:
         counts = {"user_count": self.user_count, "item_count": self.item_count, "liked": self.liked}
-        return self.columns | counts | {"batch_starts": np.array(self.batch_starts)}
+        return (
+            self.columns
+            | counts
+            | {"batch_starts": np.array(self.batch_starts), "event_types": asdict(self.event_types)}
+        )
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return replace(cls(**state), batch_starts=tuple(map(int, state["batch_starts"])))
+        starts, event_types = tuple(map(int, state["batch_starts"])), EventTypes.from_state(state["event_types"])
+        return replace(cls(**state), batch_starts=starts, event_types=event_types)
 
     def __len__(self) -> int:
         return len(self.users)
@@ -81,8 +101,18 @@ class EventLog:
         return self.times is not None and bool((self.times != self.times[:1]).any())
 
     @property
+    def end_time(self) -> int:
+        """Just after the latest row: the time of what is being done now."""
+        return 1 if self.times is None else int(self.times.max(initial=0)) + 1
+
+    @property
     def is_return(self) -> np.ndarray:
         return np.zeros(len(self), bool) if self.amounts is None else self.amounts < 0
+
+    @property
+    def is_goal(self) -> np.ndarray:
+        """By row. Without types, every row is the goal."""
+        return np.ones(len(self), bool) if self.types is None else self.event_types.goals[self.types]
 
     @cached_property
     def is_typical(self) -> np.ndarray:
@@ -93,7 +123,7 @@ class EventLog:
     @property
     def typical_amounts(self) -> np.ndarray:
         assert self.amounts is not None
-        amounts = self.amounts[self.is_typical & (self.amounts > 0)]
+        amounts = self.amounts[self.is_typical & (self.amounts > 0) & self.is_goal]
         return amounts if len(amounts) else np.ones(1)
 
     @property
@@ -118,8 +148,27 @@ class EventLog:
             batch_starts=(*self.batch_starts, len(self)),
             user_count=max(self.user_count, later.user_count),
             item_count=max(self.item_count, later.item_count),
+            event_types=later.event_types,
             **columns,
         )
+
+    def with_later_rows(self, users: np.ndarray, later: Self) -> Self:
+        """A log in which user n has these rows of `users[n]`, and then the `later` rows of user n."""
+        order, starts = self._rows_by_user
+        known = np.where(users < self.user_count, users, self.user_count)
+        lengths = starts[known + 1] - starts[known]
+        owners = np.repeat(np.arange(len(users)), lengths)
+        rows = order[np.arange(len(owners)) + (starts[known] - lengths.cumsum() + lengths)[owners]]
+        own = {name: column[rows] for name, column in self.columns.items() if name != "sessions"} | {"users": owners}
+        own = {"times": np.zeros(len(rows), np.int64), "types": np.zeros(len(rows), np.int16)} | own
+        columns: Any = {name: np.concatenate([own[name], column]) for name, column in later.columns.items()}
+        return replace(later, **columns)
+
+    @cached_property
+    def _rows_by_user(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows by user, and where each one's start. One more user, past the last, has none."""
+        counts = np.bincount(self.users, minlength=self.user_count + 1)
+        return np.argsort(self.users, kind="stable"), np.append(0, counts.cumsum())
 
     def renumber(self, kept_users: np.ndarray, kept_items: np.ndarray) -> Self:
         """For tables that keep only the rows in these masks, which must include all that have events."""
@@ -142,6 +191,7 @@ class EventLog:
         if not self.is_return.any():
             return amounts
         rows = self.rows_of_returned_pairs()[::-1]
+        rows = rows[(self.is_goal | self.is_return)[rows]]  # a view cannot be returned
         pairs = self.pairs[rows]
         balance = pd.Series(-amounts[rows]).groupby(pairs).cumsum()
         # What later returns have still to take off, as each row is reached. Purchases never put that in credit.
@@ -172,7 +222,8 @@ class EventLog:
         log = replace(self, amounts=self.net_amounts()).where(~self.is_return)
         assert log.amounts is not None
         pairs, is_left = pd.Index(log.pairs), log.amounts > 0
-        return log.where(is_left | (~pairs.isin(pairs[is_left]) & ~pairs.duplicated(keep="last")))
+        is_last = ~pairs.where(~is_left, -1).duplicated(keep="last")
+        return log.where(is_left | (~pairs.isin(pairs[is_left & log.is_goal]) & is_last))
 
     def standing_ratings(self, order: np.ndarray) -> np.ndarray:
         """Give each unrated row the rating that its pair had last, in the `order` of time: a view undoes no rating."""
@@ -182,6 +233,23 @@ class EventLog:
         ratings = self.ratings.copy()
         ratings[order] = pd.Series(ratings[order]).groupby(self.pairs[order]).ffill()
         return ratings
+
+    def is_standing_no(self) -> np.ndarray:
+        """By row: whether it is of a negative type, and still holds.
+
+        A later favourite, cart or purchase takes it back, and a view does not. Nor does a removal undo the goal.
+        """
+        stages = np.zeros(len(self)) if self.types is None else self.event_types.stages[self.types]
+        is_no = stages < 0
+        if not is_no.any():
+            return is_no
+        pairs, is_goal = self.pairs, self.is_goal
+        is_yes = (stages >= Stage.FAVOURITE) | (is_goal & (stages == Stage.UNKNOWN))
+        turn = np.empty(len(self), np.int64)
+        turn[self.by_time(np.arange(len(self)))] = np.arange(len(self))
+        last_yes = pd.Series(turn[is_yes]).groupby(pairs[is_yes]).max().reindex(pairs[is_no], fill_value=-1)
+        is_no[is_no] = turn[is_no] > last_yes.to_numpy()
+        return is_no & ~((stages == Stage.REMOVAL) & pd.Index(pairs).isin(pairs[is_goal]))
 
     def latest_of_pairs(self, rows: np.ndarray) -> np.ndarray:
         """Of these `rows`, each pair's latest, oldest first."""

@@ -31,6 +31,32 @@ _JAPANESE_EVENTS = ("購入", "注文", "受注", "売上", "取引", "評価", 
 _SALES = ("購入", "注文", "受注", "販売", "売上", "買上")
 _BARCODES = ("stockcode", "isbn", "asin", "sku", "janコード", "品番", "品目コード")
 _QUANTITIES = ("quantity", "qty", "plays", "playcount", "数量", "個数", "再生回数")
+_SESSIONS = ("session", "visit", "セッション")
+_ORDERS = (
+    "order",
+    "invoice",
+    "receipt",
+    "basket",
+    "transaction",
+    "purchase",
+    "注文",
+    "受注",
+    "伝票",
+    "レシート",
+    "取引",
+)
+_ACTIONS = (
+    "event",
+    "action",
+    "behavior",
+    "behaviour",
+    "interaction",
+    "activity",
+    "イベント",
+    "行動",
+    "アクション",
+    "操作",
+)
 
 # For each role, its whole names from the surest to the least sure. Two matches that are equally sure are ambiguous.
 USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
@@ -63,6 +89,7 @@ USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
         {"date", "createdat", "日付", "年月日"},
         {"time"},
     ),
+    "event": (_join(_ACTIONS, "type", "種別", "タイプ", "種類", "区分"), _join(_ACTIONS, "", "name", "名")),
     "name": (
         {"title", "name", "itemname", "productname", "movietitle", "booktitle"}
         | {"商品名", "タイトル", "名前", "名称", "作品名", "品名"},
@@ -70,15 +97,15 @@ USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
         {"description"},
     ),
 }
-ALL_USUAL_NAMES = frozenset(name for tiers in USUAL_NAMES.values() for tier in tiers for name in tier)
+_TELLING_NAMES = {role: tiers for role, tiers in USUAL_NAMES.items() if role != "event"}  # `Action` may be a genre
+ALL_USUAL_NAMES = frozenset(name for tiers in _TELLING_NAMES.values() for tier in tiers for name in tier)
 ITEM_NAMES = USUAL_NAMES["name"][1] | {"品名"}  # those that cannot be a customer's name or a review's title
 
-# The ID of an order or a visit, which tells a second purchase from a copy of the first.
-_SESSIONS = (
-    *("order", "invoice", "receipt", "basket", "transaction", "purchase", "session", "visit"),
-    *("注文", "受注", "伝票", "レシート", "取引", "セッション"),
+# The IDs of visits, and then of orders, which in a log of visits only the purchases have.
+SESSION_NAMES = (
+    _join((*_SESSIONS, "usersession", "gasession"), *_CODES, "key", "") - {"visit"},
+    _join(_ORDERS, *_CODES) | {"invoice", "basket"},
 )
-SESSION_NAMES = _join(_SESSIONS, *_CODES) | {"invoice"}
 
 # Names that are ratings only over cells that can be: `Feedback` may be prose, and `label` a record company.
 FEEDBACK_NAMES = {
@@ -146,7 +173,7 @@ def usual_roles(header: Iterable[str] | None) -> set[str]:
     ['item', 'user']
     """
     names = set(map(plain_name, header or ()))
-    return {role for role, tiers in USUAL_NAMES.items() if any(names & tier for tier in tiers)}
+    return {role for role, tiers in _TELLING_NAMES.items() if any(names & tier for tier in tiers)}
 
 
 def has_word(name: str, words: set[str]) -> bool:

@@ -3,26 +3,39 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from numbers import Integral
 
+import numpy as np
+
 from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.events.event_types import MAX_TYPES, Stage, type_name, usual_stage
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io import column_names as names
 from recsys_emb.io.cells import is_blank
 from recsys_emb.io.column_names import ends_with, has_word, normalize_name, plain_name
 from recsys_emb.io.contents import Contents, filled_sample
 from recsys_emb.io.event_times import are_clocks
+from recsys_emb.io.feedback import parse_event_types
 from recsys_emb.io.headerless import check_first_columns, find_by_position, is_about_item
 from recsys_emb.io.layouts import LAYOUT_REMEDY
 from recsys_emb.io.table import Table
 
 Column = str | int | None  # a name, a position, False for none, or None to have it found
 # Every role, with the name of its column once it is read.
-ROLE_COLUMNS = {"user": "user_id", "item": "item_id", "rating": "rating", "weight": "weight", "time": "timestamp"}
+ROLE_COLUMNS = {
+    "user": "user_id",
+    "item": "item_id",
+    "rating": "rating",
+    "weight": "weight",
+    "time": "timestamp",
+    "event": "event_type",
+    "session": "session",
+}
 MAX_INSPECTED = 30  # of the columns whose names say nothing, the first so many are looked into
+MIN_USER_SHARE = 0.02  # of the number of sessions. A column with fewer values, such as a country, is not of users
 _NOT_FEEDBACK = names.CODE_WORDS | names.MONEY_WORDS | names.CONTEXT_WORDS | names.OTHER_MEANINGS
 
 
 def find_id_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]:
-    """The position of each role that is `given`, and those of the user and the item, which are required."""
+    """The position of each role that is `given`, and those of the item and of the user or else the session."""
     found = {role: _locate(table, role, column) for role, column in given.items() if is_given(column)}
     for role, position in found.items():
         if others := [other for other in found if other != role and found[other] == position]:
@@ -32,8 +45,13 @@ def find_id_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]
             guess = _find_ids(table, role, found.values()) if table.header else place
             if guess is not None and guess < table.width and guess not in found.values():
                 found[role] = guess
+    if given.get("session", False) is None and (session := find_session_column(table, found.values())) is not None:
+        found["session"] = session
     for role in ID_ROLES:
-        if role not in found:
+        if role == "user" and "session" in found and "item" in found and role not in found:
+            if given["user"] is None:
+                check_has_no_users(table, found)
+        elif role not in found:
             if table.width == 1 and table.is_text and table.head(0).str.contains(r"[ \t,;|]").mean() > 0.5:
                 raise DataError(f"{table.origin} has rows of many lengths. {LAYOUT_REMEDY}")
             remedy = describe_choices(table, role) + ("" if "item" in found else f" {LAYOUT_REMEDY}")
@@ -44,13 +62,15 @@ def find_id_columns(table: Table, given: Mapping[str, Column]) -> dict[str, int]
 def find_other_columns(contents: Contents, given: Mapping[str, Column], found: dict[str, int]) -> dict[str, int]:
     """The position of every role that the table has, of which some are `found` already."""
     table, found = contents.table, dict(found)
-    if given["item"] is None:
+    if given["item"] is None and "user" in found:
         _refuse_lists_in_cells(contents)
+    if given["event"] is None and (position := find_event_column(contents, found.values())) is not None:
+        found["event"] = position
     if table.header is None:
         check_first_columns(contents, given)
         found |= find_by_position(contents, given, found)
     else:
-        wanted = [role for role in given if given[role] is None and role not in found]
+        wanted = [role for role in ("rating", "weight", "time") if given[role] is None]
         for find in (_find_by_whole_name, _find_by_words):
             for role in wanted:
                 if role not in found and (position := find(contents, role, found)) is not None:
@@ -79,7 +99,59 @@ def find_item_names(contents: Contents, taken: Collection[int]) -> int | None:
 
 
 def find_session_column(table: Table, taken: Collection[int]) -> int | None:
-    return next(iter(_named(table, names.SESSION_NAMES, taken)), None)
+    named = (position for tier in names.SESSION_NAMES for position in _named(table, tier, taken))
+    return next((position for position in named if not filled_sample(table, position).empty), None)
+
+
+def find_event_column(contents: Contents, taken: Collection[int]) -> int | None:
+    """The column of event types: by its name, or else by cells such as `view` and `purchase`."""
+    table = contents.table
+
+    def stages_by_row(position: int) -> np.ndarray:
+        """There are none where the column is blank, or has too many values."""
+        if contents.sample(position).empty or contents.count_distinct(position) > MAX_TYPES:
+            return np.zeros(0)
+        types = parse_event_types(table.column(position)).cat
+        return np.array(list(map(usual_stage, types.categories)))[types.codes]
+
+    def may_hold_types(position: int) -> bool:
+        """A column called `Action` may be a genre, and one called `event` a concert."""
+        stages = stages_by_row(position)
+        return len(stages) > 0 and ((stages != Stage.UNKNOWN).mean() > 0.5 or not contents.describes_either(position))
+
+    def holds_types(position: int) -> bool:
+        cells = contents.sample(position)
+        if cells.dtype.kind != "O" or cells.empty or contents.holds_numbers(position):  # likes alone are ratings
+            return False
+        if all(usual_stage(type_name(cell)) == Stage.UNKNOWN for cell in cells.iloc[:20]):
+            return False
+        stages = stages_by_row(position)
+        known = stages[stages != Stage.UNKNOWN]
+        return len(known) > 0.9 * len(stages) and len(set(known)) > 1 and not contents.describes_either(position)
+
+    named = find_by_usual_name(table, "event", taken, may_hold_types)
+    if named is not None:
+        return named
+    others = [position for position in range(min(table.width, MAX_INSPECTED)) if position not in taken]
+    return next(filter(holds_types, others), None)
+
+
+def check_has_no_users(table: Table, found: Mapping[str, int]) -> None:
+    """Before a log is read as sessions alone, make sure that its users do not just have an unusual name."""
+    contents = Contents(table, {"user": found["session"], "item": found["item"]})
+    sessions = contents.count_distinct(found["session"])
+    problem = f"{table.origin} has no column with a usual name for the user"
+    if sessions == len(table) > 1:
+        raise DataError(f"{problem}, and no session has two rows. {describe_choices(table, 'user')}")
+    for position, name in list(_unused(table, found.values()))[:MAX_INSPECTED]:
+        if has_word(name, names.MONEY_WORDS | names.CONTEXT_WORDS) or contents.holds_times(position):
+            continue
+        is_fine_grained = max(1, MIN_USER_SHARE * sessions) < contents.count_distinct(position) < sessions
+        if is_fine_grained and contents.describes(position, "user"):
+            raise DataError(
+                f"{problem}, but its {table.label(position)} could be one. Name it with {option('user')}, or pass "
+                "user=False (--user none) to learn from the sessions alone."
+            )
 
 
 def find_by_usual_name(

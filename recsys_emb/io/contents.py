@@ -22,7 +22,7 @@ class Contents:
     """Questions about a table's columns. Those about a column's kind read only its first cells."""
 
     table: Table
-    id_columns: Mapping[str, int]
+    id_columns: Mapping[str, int]  # by role. In a log with no users, the sessions stand in for them
 
     def sample(self, position: int) -> pd.Series:
         return filled_sample(self.table, position)

@@ -1,4 +1,4 @@
-"""A column of feedback: words of approval, the mark for "not rated", outliers, and ratings told from amounts."""
+"""A column of feedback: words of approval, event types, the mark for "not rated", outliers, and what are amounts."""
 
 import re
 
@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb.errors import DataError, option
-from recsys_emb.io.cells import factorize_text
+from recsys_emb.events.event_types import BLANK, type_name
+from recsys_emb.io.cells import factorize_text, is_gap
 from recsys_emb.io.header import MIN_ROWS
 
 _LIKES = (
@@ -33,6 +34,15 @@ def parse_opinions(cells: pd.Series) -> pd.Series | None:
     values = text.str.lower().str.replace(r"[ _-]", "", regex=True).map(_OPINIONS).to_numpy(np.float64)[codes]
     is_word = np.isfinite(values) & ~text.str.isdigit().to_numpy(bool)[codes]
     return pd.Series(values, cells.index) if is_word.mean() > 0.5 else None
+
+
+def parse_event_types(cells: pd.Series) -> pd.Series:
+    """The name of each row's type, as a categorical whose commonest category is first."""
+    codes, text = factorize_text(cells.astype(object).where(cells.notna(), "") if cells.hasnans else cells)
+    codes_by_text, names = pd.factorize(text.map(type_name).mask(is_gap(text), BLANK))
+    codes = codes_by_text[codes]
+    commonest_first = names[np.lexsort((names.to_numpy(str), -np.bincount(codes)))]
+    return pd.Series(pd.Categorical.from_codes(codes, names).reorder_categories(commonest_first), cells.index)
 
 
 def find_unrated(ratings: pd.Series) -> float | None:

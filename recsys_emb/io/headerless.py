@@ -108,7 +108,12 @@ def _starts_with_row_numbers(contents: Contents) -> bool:
 def warn_of_missed_header(table: Table, frame: pd.DataFrame) -> None:
     """Warn if the first row of interactions looks like a header. A guess never costs a row, so it stays data."""
     pairs = frame[[f"{role}_id" for role in ID_ROLES]]
-    if len(frame) >= MIN_ROWS and frame.index[0] == 0 and is_first_row_header(pairs, are_ids=True):
+    if (
+        len(frame) >= MIN_ROWS
+        and frame.index[0] == 0
+        and not pairs["user_id"].hasnans
+        and is_first_row_header(pairs, are_ids=True)
+    ):
         user, item = map(str, pairs.iloc[0])
         warnings.warn(
             f"{table.origin}, {table.row_name(0)} is read as data, though {user[:80]!r} and {item[:80]!r} "

@@ -128,7 +128,7 @@ def check_not_swapped(pairs: pd.DataFrame, known: KnownIds, origin: str, is_name
 
 def find_named_column(table: Table, role: str, fitted: FittedColumns) -> int | None:
     """The column that is called what the fitted data called this role, or else has a usual name for it."""
-    for name in (fitted[role], f"{role}_id"):
+    for name in (fitted.get(role), f"{role}_id"):
         if table.header and name in table.header:
             return table.header.index(str(name))
     return find_by_usual_name(table, role, set())

@@ -89,7 +89,7 @@ class SideTable:
 def read_side_table(source: Source, role: str, data: DataSummary, known: pd.Index) -> SideTable:
     """Read the table of a `role`, `item` or `user`. `data` and `known` are the interactions' summary and IDs."""
     id_names = set(_BARE_ID_NAMES).union(*USUAL_NAMES[role])
-    if isinstance(data.columns[role], str):
+    if isinstance(data.columns.get(role), str):
         id_names.add(normalize_name(data.columns[role]))
     table = read_table(source, id_names, is_log=False)
     if not len(table) or not table.width:
@@ -153,7 +153,7 @@ def _find_id_column(table: Table, role: str, fitted: FittedColumns, id_names: se
     names = [plain_name(name) for name in table.header or ()]
     if not names:
         return None
-    if names[0] in id_names and normalize_name(fitted[role]) not in names:
+    if names[0] in id_names and normalize_name(fitted.get(role)) not in names:
         return 0
     named = find_named_column(table, role, fitted)
     if named is None:
@@ -191,7 +191,7 @@ def _check_same_id(table: Table, column: int, role: str, data: DataSummary, know
         return
     if _count_known(pd.Index(table.column(column).astype(str)), known) < min(len(table), len(known)):
         raise DataError(
-            f"{table.origin} goes by {name!r}, but the {role}s in the data are its {data.columns[role]!r}. To join "
+            f"{table.origin} goes by {name!r}, but the {role}s in the data are its {data.columns.get(role)!r}. To join "
             f"them by {name!r}, which both have, fit with {option(role)} set to that."
         )
 

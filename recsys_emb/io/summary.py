@@ -27,16 +27,17 @@ class DataSummary(Displayed):
     unused: list[str | int] = field(default_factory=list)
     sheets: dict[str, bool] = field(default_factory=dict, compare=False)
     returns: int = 0  # of the dropped rows
-    session: str | None = None
+    event_types: dict[str, int] = field(default_factory=dict)
+    anonymous: int = 0  # of the kept rows
 
     def to_dict(self) -> dict[str, Any]:
         """Give the summary as plain values.
 
         Returns:
-            `columns` (by role), the columns of `item_names` and of the `session`, the `unused` columns, `rows_read`,
-            `rows_kept`, the counts by reason of rows `dropped` and of `gaps` in rows that were kept, the `returns`
-            among the dropped, the `ranges` of the `rating` and the `time`, `guessed_encoding`, and whether each of a
-            workbook's several `sheets` was read.
+            `columns` (by role), the column of `item_names`, the `unused` columns, `rows_read`, `rows_kept`, the counts
+            by reason of rows `dropped` and of `gaps` in rows that were kept, the `returns` among the dropped, the rows
+            that are `anonymous` and those of each of the `event_types`, the `ranges` of the `rating` and the `time`,
+            `guessed_encoding`, and whether each of a workbook's several `sheets` was read.
 
         >>> from recsys_emb import read_interactions
         >>> read_interactions(pd.DataFrame({"user": [1, None], "item": 7})).summary().to_dict()["dropped"]
@@ -50,8 +51,7 @@ class DataSummary(Displayed):
         return replace(self, rows_kept=self.rows_kept - count, dropped=dropped) if count else self
 
     def __repr__(self) -> str:
-        others = {"item name": self.item_names, "session": self.session}
-        columns = self.columns | {role: column for role, column in others.items() if column is not None}
+        columns = self.columns | ({} if self.item_names is None else {"item name": self.item_names})
         lines = ["Columns: " + ", ".join(f"{role} = {_format_column(column)}" for role, column in columns.items())]
         if self.guessed_encoding:
             remedy = f"If names look garbled, pass {option('encoding')}"
@@ -60,6 +60,10 @@ class DataSummary(Displayed):
         lines.append(f"{rows} ({format_counts(self.dropped)})" if self.dropped else rows)
         if self.returns:
             lines.append(f"Returns: {self.returns:,} of the dropped rows, each taken off any earlier purchase")
+        if self.anonymous:
+            lines.append(f"Anonymous: {self.anonymous:,} of the kept rows have a session but no user")
+        if self.event_types:
+            lines.append(f"Event types: {format_counts(self.event_types)}")
         if self.gaps:
             lines.append(f"Neutral values: {format_counts(self.gaps)}")
         if "rating" in self.ranges:
@@ -87,6 +91,12 @@ def find_ranges(frame: pd.DataFrame) -> dict[str, list[Any]]:
         ends = frame["timestamp"].agg(["min", "max"]).to_numpy("datetime64[s]")
         ranges["time"] = [str(end).replace("T", " ") for end in ends]
     return ranges
+
+
+def count_kinds(frame: pd.DataFrame) -> dict[str, Any]:
+    """A summary's counts of anonymous rows and of each type of event."""
+    types = frame["event_type"].value_counts() if "event_type" in frame else pd.Series([], dtype=int)
+    return {"anonymous": int(frame["user_id"].isna().sum()), "event_types": types[types > 0].to_dict()}
 
 
 def format_counts(counts: dict[str, int]) -> str:

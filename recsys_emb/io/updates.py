@@ -10,6 +10,7 @@ import pandas as pd
 
 from recsys_emb import ids
 from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.events.event_types import Stage, usual_stage
 from recsys_emb.events.log import EventLog
 from recsys_emb.io.column_names import normalize_name
 from recsys_emb.io.columns import (
@@ -18,26 +19,17 @@ from recsys_emb.io.columns import (
     Column,
     describe_choices,
     find_by_usual_name,
+    find_event_column,
     find_id_columns,
     find_session_column,
     is_given,
 )
 from recsys_emb.io.contents import Contents, filled_sample
+from recsys_emb.io.event_rows import RATING_OUTLIER, TIME_OUTLIER, WEIGHT_OUTLIER, FileSchema, parse_table
 from recsys_emb.io.event_times import fill_times, find_time_outliers
-from recsys_emb.io.feedback import find_off_scale, find_weight_outliers
+from recsys_emb.io.feedback import find_off_scale, find_weight_outliers, parse_event_types
 from recsys_emb.io.id_lists import check_not_swapped
-from recsys_emb.io.interactions import (
-    RATING_OUTLIER,
-    TIME_OUTLIER,
-    WEIGHT_OUTLIER,
-    FileSchema,
-    Interactions,
-    check_keywords,
-    check_unrated,
-    parse_table,
-    read_events,
-    with_one_item_to_a_row,
-)
+from recsys_emb.io.interactions import Interactions, check_keywords, check_unrated, read_events, with_one_item_to_a_row
 from recsys_emb.io.sources import Source
 from recsys_emb.io.table import Table
 from recsys_emb.io.times import look_like_times
@@ -57,7 +49,7 @@ class FittedRows(NamedTuple):
 def read_update(
     data: Source | Interactions | None, keywords: Mapping[str, Any], fitted: FittedRows, optional: bool
 ) -> Interactions | None:
-    """Read new rows for a model. They need the roles that its fit had, though they may lack times.
+    """Read new rows for a model. They need the roles that its fit had, though they may lack times and sessions.
 
     `keywords` say where this file differs from the fitted one. If the rows are `optional`, having none gives None.
     """
@@ -66,15 +58,20 @@ def read_update(
     if rows is None:
         return None
     for role in fitted.schema.places:
-        if ROLE_COLUMNS[role] not in rows.frame and role != "time":
+        if ROLE_COLUMNS[role] not in rows.frame and role not in ("time", "session"):
             raise DataError(
                 f"The model was fitted with {role}s ({_fitted_label(fitted.schema, role)}), but these rows have none. "
                 f"Add that column, or name it with {option(role)}."
             )
     if len(rows.returns) and fitted.events.amounts is None:
         raise DataError(f"These rows have returns. {_NO_AMOUNTS}")
+    if fitted.events.types is None and "event_type" in rows.frame:
+        _refuse_new_types(rows.frame["event_type"], rows.summary().columns["event"], fitted.schema)
+    if fitted.events.sessions is None:
+        rows = rows.without(rows.events["user_id"].isna().to_numpy(), "blank user")
     rows = _match_values(_match_ids(rows, fitted.ids), fitted.events)
-    check_not_swapped(rows.frame, fitted.ids, "The update", is_named=rows.file_schema.header is not None)
+    is_named = rows.file_schema.header is not None
+    check_not_swapped(rows.frame.dropna(subset="user_id"), fitted.ids, "The update", is_named)
     return rows
 
 
@@ -84,7 +81,9 @@ def _match_ids(rows: Interactions, known: Mapping[str, pd.Index]) -> Interaction
     for role in ids.ID_ROLES:
         codes, distinct = ids.factorize(events[f"{role}_id"])
         matched = ids.match_zeros(distinct, known[role], f"The update's {role}s")
-        columns[f"{role}_id"] = matched.take(codes)
+        if (codes < 0).any():  # anonymous rows
+            matched = matched.astype("Int64" if ids.is_integer(matched) else matched.dtype)
+        columns[f"{role}_id"] = pd.api.extensions.take(matched.array, codes, allow_fill=True)
         if role == "item" and names is not None:
             names = names.reindex(distinct, fill_value="").set_axis(matched)[~matched.duplicated()]
     return Interactions(events.assign(**columns), rows.summary(), rows.file_schema, names)
@@ -93,6 +92,7 @@ def _match_ids(rows: Interactions, known: Mapping[str, pd.Index]) -> Interaction
 def _match_values(rows: Interactions, fitted: EventLog) -> Interactions:
     """An update may be too small to show its own outliers, so it is compared with the model's rows."""
     kept = {"rating": fitted.ratings, "weight": fitted.amounts, "timestamp": fitted.times}
+    kept |= {"event_type": fitted.types, "session": fitted.sessions}
     frame = rows.events.drop(columns=[name for name, column in kept.items() if column is None], errors="ignore")
     gaps = Counter(rows.summary().gaps)
     if fitted.ratings is not None:
@@ -136,7 +136,7 @@ def _read_like_fitted(
         raise DataError(f"{table.origin} has no rows of data.")
     given = {role: _match_column(table, role, schema) if column is None else column for role, column in given.items()}
     for role in ids.ID_ROLES:
-        if given[role] is False:
+        if given[role] is False and role in schema.places and (role == "item" or keywords.get(role) is None):
             remedy = describe_choices(table, role)
             raise DataError(f"{table.origin} lacks the {role}s' column ({_fitted_label(schema, role)}). {remedy}")
     places = find_id_columns(table, given)
@@ -146,9 +146,24 @@ def _read_like_fitted(
         _refuse_new_returns(table, places, schema)
     if options.get("unrated") is None:
         options["unrated"] = _unrated_beside(fitted.events.ratings)
-    session = None if schema.session is None else find_session_column(table, places.values())
-    schema = replace(schema, places=places, given=options, item_names=_match_item_names(table, schema), session=session)
-    return parse_table(with_one_item_to_a_row(table, places), schema, keywords.get("time_format"), fitted.ids)
+    if "event" not in schema.places and keywords.get("event") is not False:
+        ids_at = {"user": places.get("user", places.get("session", 0)), "item": places["item"]}
+        if (position := find_event_column(Contents(table, ids_at), places.values())) is not None:
+            name = table.header[position] if table.header else position
+            _refuse_new_types(parse_event_types(table.column(position)), name, schema)
+    schema = replace(schema, places=places, given=options, item_names=_match_item_names(table, schema))
+    table = with_one_item_to_a_row(table, places)
+    return Interactions(*parse_table(table, schema, keywords.get("time_format"), fitted.ids))
+
+
+def _refuse_new_types(types: pd.Series, column: str | int, fitted: FileSchema) -> None:
+    """A model without types would take a view for a purchase. A column that the fit passed over is meant to be."""
+    was_passed_over = column in fitted.header if fitted.header else isinstance(column, int) and column < fitted.width
+    if not was_passed_over and any(usual_stage(name) != Stage.PURCHASE for name in types.unique()):
+        raise DataError(
+            f"These rows have types of event ({column!r}), but the model was fitted without any. Fit it again with "
+            "them, or pass event=False (--event none) to count every row alike."
+        )
 
 
 def _refuse_unnamed_times(table: Table, places: Mapping[str, int], fitted: FileSchema) -> None:
@@ -185,10 +200,11 @@ def _match_column(table: Table, role: str, fitted: FileSchema) -> Column:
         if fitted_name and (fitted_name in table.header or normalize_name(fitted_name) in filter(None, names)):
             return fitted_name
         seen = set(map(normalize_name, fitted.header or ()))
-        usual = find_by_usual_name(table, role, {position for position, name in enumerate(names) if name in seen})
+        taken = {position for position, name in enumerate(names) if name in seen}
+        usual = find_session_column(table, taken) if role == "session" else find_by_usual_name(table, role, taken)
         if usual is not None:
             return usual
-        if fitted.header and all(fitted.header):
+        if role == "session" or (fitted.header and all(fitted.header)):
             return False
     position = fitted.places[role]
     # With fewer or more columns than the fit had, only the first two are sure.

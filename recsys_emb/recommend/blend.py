@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
+from recsys_emb.core.ops.bags import Bags, bag_sums
+from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm, unit_rows
 from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.recommend.feature_towers import FeatureTowers
 from recsys_emb.recommend.histories import Histories
@@ -28,8 +28,10 @@ from recsys_emb.recommend.scorers.base import (
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
 S = TypeVar("S", bound=Scorer, covariant=True)
-_INTEGERS = torch.int32, torch.int64
-_DTYPES = {"offsets": _INTEGERS, "indices": _INTEGERS, "counts": _INTEGERS, "cold": [torch.bool], "given": [torch.bool]}
+_INTEGERS: tuple[torch.dtype, ...] = torch.int32, torch.int64
+_DTYPES = dict.fromkeys(("offsets", "indices", "counts", "now"), _INTEGERS)
+_DTYPES |= dict.fromkeys(("cold", "given"), (torch.bool,))
+DISLIKE_PUSH = 0.3  # what a plain no counts for against its neighbours, where a like counts 1 for them
 
 
 class Blend:
@@ -100,6 +102,7 @@ class BlendComponent(Generic[S]):
     weight: float | None = None  # None if it stands alone, and so is not normalised
     cold_weight: float = 0  # takes the place of `weight` for cold items
     towers: FeatureTowers | None = None
+    reads_baskets: bool = False  # whether it is shown only the `baskets` of a request's histories
 
     @property
     def cold(self) -> Tensor:
@@ -130,14 +133,28 @@ class BlendComponent(Generic[S]):
         component = replace(self, scorer=scorer, reweighting=reweighting)
         return component if self.towers is None else component.with_towers(histories, self.towers.settings, context)
 
+    def visible(self, histories: Histories) -> Histories:
+        return histories.baskets if self.reads_baskets and histories.baskets is not None else histories
+
     def dense_queries(self: "BlendComponent[DenseScorer]", histories: Histories) -> Tensor:
-        histories = self.reweighting.apply(histories.positives())
-        queries = self.scorer.queries(histories.where(self._is_known(histories)))
-        return queries if self.towers is None else self.towers.queries(queries, histories, self.cold)
+        histories = self.visible(histories)
+        likes = self.reweighting.apply(histories.positives())
+        queries = self.scorer.queries(likes.where(self._is_known(likes)))
+        if self.towers is not None:
+            queries = self.towers.queries(queries, likes, self.cold)
+        if (dislikes := self._dislikes(histories)) is None:
+            return queries
+        items, positions = dislikes.indices.unique(return_inverse=True)
+        away = bag_sums(unit_rows(self.scorer.table[items]), replace(dislikes, indices=positions))
+        return queries - away * queries.norm(dim=1, keepdim=True)
 
     def sparse_queries(self: "BlendComponent[SparseScorer]", histories: Histories) -> Bags:
-        histories = self.reweighting.apply(histories.positives())
-        return self.scorer.queries(histories.where(self._is_known(histories)))
+        histories = self.visible(histories)
+        likes = self.reweighting.apply(histories.positives())
+        queries = self.scorer.queries(likes.where(self._is_known(likes)))
+        if (dislikes := self._dislikes(histories)) is None:
+            return queries
+        return queries.joined(replace(dislikes, weights=-dislikes.weights * queries.norms()[dislikes.owners]))
 
     def contributions(self: "BlendComponent[LinearScorer]", positives: Histories, targets: Tensor) -> Tensor:
         """As the scorer's, for any of the catalogue's items."""
@@ -158,7 +175,7 @@ class BlendComponent(Generic[S]):
 
     def norm_factors(self) -> Tensor | None:
         """The factors under which a row's norm is taken. Cold items do not count, so they change no warm score."""
-        return None if self.weight is None else self.reweighting.targets * ~self.cold
+        return None if self.weight is None or self.scorer.is_calibrated else self.reweighting.targets * ~self.cold
 
     @property
     def is_finite(self) -> bool:
@@ -200,9 +217,29 @@ class BlendComponent(Generic[S]):
         values = {**self.scorer.tensors, **vars(self.reweighting), **(vars(self.towers) if self.towers else {})}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
-    def _is_known(self, histories: Histories) -> Tensor:
+    def _dislikes(self, histories: Histories) -> Bags | None:
+        """How hard each pushes, for a query of unit length. The more a user has said, the less one word counts."""
+        if not self.scorer.takes_dislikes or not (histories.weights < 0).any():
+            return None
+        dislikes = histories.dislikes()
+        dislikes = dislikes.where(self._is_known(dislikes))
+        shares = histories.lengths[dislikes.owners].rsqrt()
+        return replace(dislikes, weights=DISLIKE_PUSH * dislikes.weights * shares)
+
+    def _is_known(self, histories: Bags) -> Tensor:
         """By entry, whether the scorer can use its item."""
         return ~self.cold[histories.indices] | self.scorer.knows_cold
+
+
+def with_baskets(users: Blend, baskets: Blend, weight: float) -> Blend:
+    """The `users` blend at this weight, and for the rest scorers that are shown only what is being done now."""
+
+    def scaled(component: BlendComponent, factor: float) -> BlendComponent:
+        assert component.weight is not None
+        return replace(component, weight=factor * component.weight, cold_weight=factor * component.cold_weight)
+
+    of_baskets = [replace(scaled(component, 1 - weight), reads_baskets=True) for component in baskets.components]
+    return Blend([*(scaled(component, weight) for component in users.components), *of_baskets])
 
 
 def find_vector_component(components: Sequence[BlendComponent]) -> BlendComponent[VectorScorer] | None:

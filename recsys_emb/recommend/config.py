@@ -1,15 +1,18 @@
 """A Recommender's arguments, checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from recsys_emb import checks
-from recsys_emb.errors import SettingError
+from recsys_emb.errors import SettingError, option
+from recsys_emb.events.event_types import EventTypes, Stage, checked_types
+from recsys_emb.events.log import EventLog
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import Scorer, VectorScorer
 from recsys_emb.recommend.scorers.context import EFFORTS, Effort
 from recsys_emb.recommend.scorers.two_tower import TwoTower
+from recsys_emb.recommend.strengths import like_threshold
 
 METHODS = ("auto", *(name for name, scorer in SCORERS.items() if scorer.is_method))
 _DIM_ELSEWHERE = ("factors", "no_components", "n_factors")  # in implicit, LightFM and Surprise
@@ -24,6 +27,8 @@ class Config:
     liked: float | None
     seed: int
     settings: dict[str, Any]  # the method's own
+    goal: tuple[str, ...] | None = None
+    negative: tuple[str, ...] | None = None
 
     @classmethod
     def checked(
@@ -35,6 +40,8 @@ class Config:
         liked: float | None,
         seed: int,
         settings: Mapping[str, object],
+        goal: object = None,
+        negative: object = None,
     ) -> Self:
         public = {} if checks.one_of("method", method, METHODS) == "auto" else SCORERS[method].public_settings
         for name in settings:
@@ -43,6 +50,9 @@ class Config:
                 if name in _DIM_ELSEWHERE:
                     remedy += " The width of the vectors is dim."
                 raise SettingError(f"The method {method!r} has no setting {name!r}. {remedy}")
+        goals, negatives = checked_types("goal", goal), checked_types("negative", negative)
+        if both := set(goals or ()) & set(negatives or ()):
+            raise SettingError(f"The type {min(both)!r} cannot be both the goal and negative.")
         return cls(
             method,
             None if dim is None else checks.whole_number("dim", dim, most=checks.MAX_DIM),
@@ -51,7 +61,22 @@ class Config:
             None if liked is None else checks.finite_number("liked", liked),
             checks.seed_number(seed),
             {name: public[name](name, value) for name, value in settings.items() if value is not None},
+            goals,
+            negatives,
         )
+
+    def settle(self, log: EventLog) -> EventLog:
+        """The log with the least rating that is a like, and with which types of event are the goal and a no."""
+        log = replace(log, liked=like_threshold(log, self.liked))
+        if log.types is not None:
+            return replace(log, event_types=log.event_types.with_goal(self.goal, self.negative))
+        if self.goal or self.negative:
+            raise SettingError(
+                f"{'goal' if self.goal else 'negative'} names types of event, and these rows have none. "
+                f"Name their column with {option('event')}."
+            )
+        # A request may still name types. Where rows are ratings, a like is as good as one.
+        return log if log.ratings is None else replace(log, event_types=EventTypes(goal_stage=Stage.FAVOURITE.value))
 
     @property
     def main_scorer(self) -> type[Scorer]:

@@ -1,6 +1,7 @@
 """All that a model keeps of its input: one table of events, one of items and one of users, and how they were read."""
 
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,9 @@ import pandas as pd
 
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder, IdEncoder
 from recsys_emb.events.log import EventLog
-from recsys_emb.io.interactions import FileSchema, Interactions
+from recsys_emb.events.sessions import ANONYMOUS, with_anonymous_users
+from recsys_emb.io.event_rows import FileSchema
+from recsys_emb.io.interactions import Interactions
 from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.io.summary import DataSummary
 from recsys_emb.recommend.side_features import StoredFeatures
@@ -83,8 +86,8 @@ class Dataset:
         for encoder, column in ((users, "user_id"), (items, "item_id")):
             found = encoder.fit_transform(data.frame[column])
             rows.append(np.append(found, encoder.transform(data.returns[column])) if len(data.returns) else found)
-        events, summary = EventLog.from_frame(data.events, *rows), data.summary()
-        if (is_stray := events.is_stray_return()).any():
+        events, summary = EventLog.from_frame(data.events, rows[0], rows[1]), data.summary()
+        if (is_stray := events.is_stray_return() | (events.is_return & (events.users == ANONYMOUS))).any():
             events = events.where(~is_stray)
             summary = replace(summary, returns=summary.returns - int(is_stray.sum()))
         return cls(events, {"user": EntityTable(users), "item": EntityTable(items)}, summary, data.file_schema)
@@ -92,6 +95,11 @@ class Dataset:
     @property
     def known_ids(self) -> dict[str, pd.Index]:
         return {role: table.encoder.categories for role, table in self.tables.items()}
+
+    @cached_property
+    def log(self) -> EventLog:
+        """The events as scorers learn from them: each anonymous session is a user, in a row past the table's."""
+        return with_anonymous_users(self.events, len(self.tables["user"]))
 
     def rows_of(self, role: str) -> np.ndarray:
         """The table row of each event's user, or item."""
@@ -135,8 +143,11 @@ class Dataset:
         for role, count in (("user", events.user_count), ("item", events.item_count)):
             rows, table = self.rows_of(role), self.tables[role]
             require_valid(count <= len(table), "the counts of users and items")
-            require_valid(rows.dtype == np.int64 and ((rows >= RESERVED) & (rows < count)).all(), "the events")
+            first = ANONYMOUS if role == "user" and events.sessions is not None else RESERVED
+            require_valid(rows.dtype == np.int64 and ((rows >= first) & (rows < count)).all(), "the events")
             require_valid(table.names is None or len(table.names) == len(table), "the names")
+        if events.types is not None:
+            require_valid(((events.types >= 0) & (events.types < len(events.event_types.names))).all(), "the types")
         for name, column in events.columns.items():
             is_sound = ~np.isinf(column) if name == "ratings" else np.isfinite(column)  # NaN is "not rated"
             require_valid(column.shape == (len(events),) and is_sound.all(), "the events")

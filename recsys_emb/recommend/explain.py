@@ -17,24 +17,29 @@ CHUNK_ENTRIES, CHUNK_TERMS = 2**15, 2**21
 
 def explain(blend: Blend, histories: Histories, lists: Tensor) -> Tensor:
     """By (history, rank, MAX_REASONS): item rows, the strongest first, and -1 where they run out."""
-    positives, targets = histories.positives(), lists.clamp(min=0)
-    reasons = []
-    for start, stop in positives.chunk_bounds(max(1, min(CHUNK_ENTRIES, CHUNK_TERMS // lists.shape[1]))):
-        chunk = positives.span(start, stop)
-        reasons.append(_top_reasons(contributions(blend, chunk, targets[start:stop]), chunk))
+    targets, reasons = lists.clamp(min=0), []
+    for start, stop in histories.chunk_bounds(max(1, min(CHUNK_ENTRIES, CHUNK_TERMS // lists.shape[1]))):
+        chunk = histories.span(start, stop)
+        reasons.append(_top_reasons(contributions(blend, chunk, targets[start:stop]), chunk.positives()))
     return torch.cat(reasons)
 
 
-def contributions(blend: Blend, positives: Histories, targets: Tensor) -> Tensor:
-    """By (history entry, target): what it adds to that score, with every scorer at its scale in the blend."""
+def contributions(blend: Blend, histories: Histories, targets: Tensor) -> Tensor:
+    """By (positive entry, target): what it adds to that score, with every scorer at its scale in the blend."""
+    positives = histories.positives()
     total = torch.zeros(len(positives.indices), targets.shape[1], device=targets.device)
-    if not len(total):
-        return total
-    for component, multipliers in blend.multipliers(positives, targets):
-        if isinstance(component.scorer, LinearScorer):
-            total += component.contributions(positives, targets) * multipliers[positives.owners]
-        elif component.scorer.personal:
-            total += _leave_one_out(component, positives, targets) * multipliers[positives.owners]
+    for component, multipliers in blend.multipliers(histories, targets):
+        read = component.visible(positives).positives()
+        if not component.scorer.personal or not len(read.indices):
+            continue
+        is_linear = isinstance(component.scorer, LinearScorer)
+        terms = component.contributions(read, targets) if is_linear else _leave_one_out(component, read, targets)
+        terms *= multipliers[read.owners]
+        if read is positives:
+            total += terms
+        else:
+            entries = positives.find(read)
+            total[entries[entries >= 0]] += terms[entries >= 0]
     return total
 
 

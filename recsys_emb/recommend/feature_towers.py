@@ -48,7 +48,9 @@ class FeatureTowers:
         if users is not None and queries is not None:
             settings["user_penalty"] = penalty = given.get("user_penalty", FEATURE_PENALTY)
             settings["user_events"] = given.get("user_events", 0)
-            bags = _add_intercept(users.bags.span(0, len(queries)), users.width)
+            bags = _add_intercept(
+                users.bags.extended(max(len(queries), len(users.bags))).span(0, len(queries)), users.width
+            )
             tensors["user_table"] = _regress(bags, users.width + 1, queries, positives.lengths > 0, penalty)
         return cls(settings, **tensors)
 

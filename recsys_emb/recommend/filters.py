@@ -54,7 +54,7 @@ def _read_listed(model: Model, argument: str, value: Any) -> Any:
     """Item IDs, or a DataFrame of pairs."""
     dataset = model.dataset
     if is_table(value):
-        # Two columns that could be either are pairs in `exclude`, as they always were. In `only` that is an error.
+        # Two columns that could be either are pairs in `exclude`. In `only` that is an error.
         return read_ids_or_pairs(value, "item", dataset.summary.columns, dataset.known_ids, argument == "exclude")
     check_is_selection(value, "item", dataset, argument)
     return value

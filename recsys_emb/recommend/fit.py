@@ -12,19 +12,21 @@ from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.pretrained import KeyedVectors, PretrainedTable
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.events.log import EventLog
+from recsys_emb.events.sessions import sessions_as_users, with_anonymous_users
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.io.sources import Source
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import METHODS_WITH_FEATURES, METHODS_WITH_VECTORS, Config
 from recsys_emb.recommend.dataset import Dataset, EntityTable
-from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.merging import build_histories
+from recsys_emb.recommend.model import BasketModel, Model
 from recsys_emb.recommend.scorers.als import ALS
 from recsys_emb.recommend.scorers.base import VectorScorer
 from recsys_emb.recommend.scorers.context import FitContext, TrainContext
-from recsys_emb.recommend.search.search import run_search
+from recsys_emb.recommend.search.search import SearchResult
+from recsys_emb.recommend.search.tasks import run_search
 from recsys_emb.recommend.side_features import FeatureBags, SideFeatures, StoredFeatures, merge_names
-from recsys_emb.recommend.strengths import Feedback, like_threshold
+from recsys_emb.recommend.strengths import Feedback
 
 # For the least memory that a fit takes, which is a little under the measured peak.
 BYTES_PER_EVENT, USUAL_DIM = 64, 128
@@ -60,12 +62,13 @@ def fit_model(
     _check_memory(log, config, pretrained.weight.shape[1] if pretrained else config.dim, device)
     encoders |= {role: side.encoder for role, side in sides.items()}
 
+    log = with_anonymous_users(log, len(encoders["user"]))
     features = _screen(sides, log, context) if sides and config.main_scorer.takes_features else {}
     cold = torch.arange(len(encoders["item"]), device=device) >= log.item_count if "item" in features else None
     context = replace(context, item_features=features.get("item"), user_features=features.get("user"), cold=cold)
 
     result = run_search(log, config, context)
-    histories = Histories.from_events(log, result.feedback).to(device)
+    histories = build_histories(log, result.feedback).to(device)
     stored = {
         role: StoredFeatures.from_table(side, features[role].scales if features else None)
         for role, side in sides.items()
@@ -84,15 +87,25 @@ def fit_model(
         fallback=Blend([result.fallback.fit(histories, context)]),
         fallback_weight=result.fallback_weight,
         validation=result.validation,
+        baskets=_fit_baskets(result, log, context),
     )
     model.check_finite()
     return model
 
 
+def _fit_baskets(result: SearchResult, log: EventLog, context: FitContext) -> BasketModel | None:
+    if result.baskets is None:
+        return None
+    sessions = build_histories(sessions_as_users(log), result.feedback).to(context.device)
+    blend = Blend([scorer.fit(sessions, context.for_sessions()) for scorer in result.baskets.scorers])
+    return BasketModel(blend, result.history_weights, result.baskets.validation)
+
+
 def _encode(data: Interactions, config: Config) -> Dataset:
     # Items go commonest first, so that a tie, which the lower row wins, goes to the more popular.
     dataset = Dataset.from_interactions(data, by_frequency=True)
-    log = replace(dataset.events, liked=like_threshold(dataset.events, config.liked))
+    settled = config.settle(dataset.log)
+    log = replace(dataset.events, liked=settled.liked, event_types=settled.event_types)
     if config.main_scorer.needs_order and not log.is_timed:
         warnings.warn(
             "There are no times to go by, so file order is used: each user's rows are taken to run from oldest to "
@@ -147,6 +160,7 @@ def _check_memory(log: EventLog, config: Config, dim: int | None, device: torch.
 
 
 def _screen(sides: Mapping[str, SideFeatures], log: EventLog, context: FitContext) -> dict[str, FeatureBags]:
-    by_user = Histories.from_events(log, Feedback()).positives().to(context.device)
-    events = {"user": (by_user, log.item_count), "item": (by_user.transpose(log.item_count), log.user_count)}
+    by_user = build_histories(log, Feedback()).positives().to(context.device)
+    of_users = by_user.span(0, len(sides["user"].encoder)) if "user" in sides else by_user  # not anonymous ones
+    events = {"user": (of_users, log.item_count), "item": (by_user.transpose(log.item_count), log.user_count)}
     return {role: FeatureBags.screen(side, *events[role], context.seed) for role, side in sides.items()}

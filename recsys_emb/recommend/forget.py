@@ -39,7 +39,7 @@ def erase(dataset: Dataset, erased: pd.DataFrame, unknown: str, keeps_unused: bo
     if has_pairs:
         keys = pair_keys(user_rows, dataset.tables["item"].encoder.transform(erased["item_id"]))
         event_keys = events.pairs
-        is_known = np.isin(keys, event_keys)
+        is_known = np.isin(keys, event_keys) & (user_rows != UNKNOWN)  # which anonymous rows have
     else:
         keys, event_keys, is_known = user_rows, events.users, user_rows != UNKNOWN
     is_forgotten = dataset.forgotten.find_users(erased["user_id"]) >= 0

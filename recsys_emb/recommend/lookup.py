@@ -42,22 +42,30 @@ class IdLookup:
         codes, distinct = ids.factorize(column)
         if (codes < 0).any():
             raise DataError(f"The ID at position {codes.argmin()} is missing. Leave it out.")
-        # Text could have had its zeros, so the user "7" may be someone else than "007". A number could not.
-        rows = find_rows(distinct, encoder) if ids.is_integer(distinct) else encoder.transform(distinct)
+        rows = _find_exactly(distinct, encoder)
         known = rows != UNKNOWN
         if known.all():
             rows = pd.unique(rows)
             return cls(encoder.categories.take(rows - RESERVED), rows)
-        labels = column.to_numpy(object)[np.unique(codes, return_index=True)[1]]
-        labels[known] = encoder.inverse_transform(rows[known])
         is_first = ~(known & pd.Index(rows).duplicated())
-        has_one_type = pd.api.types.infer_dtype(labels) in ("integer", "string")
-        return cls(pd.Index(labels[is_first].tolist(), dtype=None if has_one_type else object), rows[is_first])
+        given = column.iloc[np.unique(codes, return_index=True)[1]]
+        return cls(label_ids(given[is_first], rows[is_first], encoder), rows[is_first])
 
     def require_known(self, role: str) -> Self:
         if (self.rows == UNKNOWN).any():
             raise UnknownIdError(describe_unknown(role, self.labels[self.rows == UNKNOWN].tolist()))
         return self
+
+
+def label_ids(given: pd.Series | pd.Index, rows: np.ndarray, encoder: CategoryEncoder) -> pd.Index:
+    """For a result: the known IDs in their fitted form, and the unknown ones as given."""
+    known = rows != UNKNOWN
+    if known.all():
+        return encoder.categories.take(rows - RESERVED)
+    labels = given.to_numpy(object, copy=True)
+    labels[known] = encoder.inverse_transform(rows[known])
+    has_one_type = pd.api.types.infer_dtype(labels) in ("integer", "string")
+    return pd.Index(labels.tolist(), dtype=None if has_one_type else object)
 
 
 def describe_unknown(role: str, unknown: Sequence[object]) -> str:
@@ -104,6 +112,20 @@ def find_rows(values: Any, encoder: CategoryEncoder) -> np.ndarray:
     return rows[codes]
 
 
+def find_users(users: Sequence[Any], encoder: CategoryEncoder) -> np.ndarray:
+    """The table row of each basket's user, who may be None."""
+    if all(user is None for user in users):
+        return np.full(len(users), UNKNOWN)
+    if any(map(pd.api.types.is_list_like, users)):
+        raise SettingError("A basket has one user. For many baskets, use recommend_for_each.")
+    return _find_exactly(as_id_column(list(users), "user"), encoder)
+
+
+def _find_exactly(values: pd.Series | pd.Index, encoder: CategoryEncoder) -> np.ndarray:
+    # Text could have had its zeros, so the user "7" may be someone else than "007". A number could not.
+    return find_rows(values, encoder) if ids.is_integer(ids.factorize(values)[1]) else encoder.transform(values)
+
+
 def match_ids(values: pd.Series, encoder: CategoryEncoder) -> pd.Series:
     """The IDs, with the known ones spelled as the encoder has them."""
     rows, matched = find_rows(values, encoder), values.to_numpy(object, copy=True)
@@ -147,7 +169,7 @@ def check_not_by_id(values: Any, role: str, dataset: Dataset, argument: str) -> 
 
 
 def check_is_selection(values: Any, role: str, dataset: Dataset, argument: str) -> None:
-    """Refuse that, or a mask of zeros and ones, where each ID is wanted once."""
+    """Where each ID is wanted once, refuse a Series of values by ID, and a mask of zeros and ones."""
     check_not_by_id(values, role, dataset, argument)
     if isinstance(values, pd.Series | np.ndarray | list) and len(values) >= MIN_MASK:
         column = as_id_column(values, argument)
@@ -160,7 +182,7 @@ def holds_values_by_id(values: Any, role: str, dataset: Dataset) -> bool:
     if not isinstance(values, pd.Series) or values.dtype.kind not in "iuf" or values.empty:
         return False
     encoder, index, roles = dataset.tables[role].encoder, values.index, usual_roles([str(values.name)])
-    id_names = (dataset.summary.columns[role], "similar_id")
+    id_names = (dataset.summary.columns.get(role, f"{role}_id"), "similar_id")
     if role in roles or values.name in id_names or index.nlevels > 1:
         return False
     if role in usual_roles([str(index.name)]) or index.name in id_names:

@@ -14,14 +14,14 @@ def upgrade_recommender(state: State) -> State:
         for role, names in (("user", None), ("item", state["names"]))
     }
     dataset = {
-        "events": state["log"] | {"batch_starts": [0]},
+        "events": state["log"] | {"batch_starts": [0], "event_types": {}},
         **tables,
         "summary": state["data"],
         "schema": state["form"],
         "stats": state["upkeep"],
         "forgotten": {},
     }
-    return state | {"dataset": dataset}
+    return state | {"dataset": dataset, "baskets": None}
 
 
 def upgrade_rating_model(state: State) -> State:
@@ -30,7 +30,7 @@ def upgrade_rating_model(state: State) -> State:
         return state
     facts, no_rows = dict(state["facts"]), np.zeros(0, np.int64)
     dataset = {
-        "events": {"users": no_rows, "items": no_rows, "batch_starts": [0]},
+        "events": {"users": no_rows, "items": no_rows, "batch_starts": [0], "event_types": {}},
         **{f"{role}s": {"ids": ids, "features": None, "names": None} for role, ids in state["ids"].items()},
         "summary": facts.pop("data"),
         "schema": {"header": None, "width": 0, "places": {}, "time_style": state["time_style"], "given": {}},

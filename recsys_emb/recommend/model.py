@@ -14,18 +14,39 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import item_singular_vectors
 from recsys_emb.core.ranking import unit_rows
-from recsys_emb.errors import TrainingError
+from recsys_emb.errors import SettingError, TrainingError, option
 from recsys_emb.io.model_file import State
-from recsys_emb.recommend.blend import Blend, BlendComponent, find_vector_component
+from recsys_emb.recommend.blend import Blend, BlendComponent, find_vector_component, with_baskets
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.lookalikes import NameIndex
+from recsys_emb.recommend.merging import build_histories, fit_scales
 from recsys_emb.recommend.migrations import upgrade_recommender
 from recsys_emb.recommend.scorers.base import ItemToItemScorer, VectorScorer, validate_bags
 from recsys_emb.recommend.search.validation import ValidationSummary
-from recsys_emb.recommend.strengths import Feedback, RatingScale
+from recsys_emb.recommend.strengths import Feedback, Scales
 
 COLD_ITEMS_FOR_COLD_USERS = 0.5  # their weight beside warm items, which nothing can validate
 SIMILARITY_RANK = 64
+
+
+@dataclass(frozen=True)
+class BasketModel:
+    """The scorers that have learned from sessions, in a log whose users have several."""
+
+    blend: Blend
+    history_weights: tuple[float, float]  # of the users' blend beside it: for an anonymous basket, and a known user's
+    validation: ValidationSummary | None
+
+    def state(self) -> State:
+        validation = None if self.validation is None else asdict(self.validation)
+        return {"parts": self.blend.state(), "history_weights": list(self.history_weights), "validation": validation}
+
+    @classmethod
+    def from_state(cls, state: State, device: torch.device) -> Self:
+        anonymous, known = state["history_weights"]
+        validation = None if state["validation"] is None else ValidationSummary(**state["validation"])
+        return cls(Blend.from_state(state["parts"], device), (anonymous, known), validation)
 
 
 @dataclass(frozen=True)
@@ -35,11 +56,12 @@ class Model:
     dataset: Dataset
     pretrained_count: int | None  # the items that `item_vectors` covered
     feedback: Feedback
-    histories: Histories  # derived from the events
+    histories: Histories  # derived from the events. Past the users lie any anonymous sessions
     blend: Blend
     fallback: Blend  # for those of whom nothing is known
     fallback_weight: float  # in `cold_user_blend`
     validation: ValidationSummary | None
+    baskets: BasketModel | None = None
     has_stored_strengths: bool = False  # those of a version-1 file, where the events would now give others
 
     @property
@@ -55,8 +77,30 @@ class Model:
         return self.dataset.tables["item"].names
 
     @cached_property
-    def rating_scale(self) -> RatingScale | None:
-        return self.feedback.rating_scale(self.dataset.events)
+    def scales(self) -> Scales:
+        return fit_scales(self.dataset.log, self.feedback)
+
+    @cached_property
+    def name_index(self) -> NameIndex:
+        if self.names is None:
+            raise SettingError(
+                "Look-alikes are told by their names, and the model has none. Give it a table of them with "
+                f"{option('items')}, in a fit or an update."
+            )
+        return NameIndex(self.names, self.device)
+
+    @cached_property
+    def end_time(self) -> int:
+        """The time of a request's events. A heavy user's later ones do not move it."""
+        log = self.dataset.log
+        return log.where(log.is_typical).end_time
+
+    @cached_property
+    def basket_blends(self) -> tuple[Blend, ...]:
+        """For an anonymous basket, and for a known user's."""
+        if self.baskets is None:
+            return self.blend, self.blend
+        return tuple(with_baskets(self.blend, self.baskets.blend, weight) for weight in self.baskets.history_weights)
 
     @property
     def device(self) -> torch.device:
@@ -71,6 +115,10 @@ class Model:
     def vector_component(self) -> BlendComponent[VectorScorer] | None:
         """The one that gives vectors and similarity."""
         return find_vector_component(self.blend.components)
+
+    @property
+    def is_personal(self) -> bool:
+        return any(component.scorer.personal for component in self.blend.components)
 
     @property
     def has_item_weights(self) -> bool:
@@ -91,7 +139,7 @@ class Model:
 
     def user_vectors(self) -> Tensor:
         assert self.vector_component is not None
-        return self.vector_component.dense_queries(self.histories)
+        return self.vector_component.dense_queries(self.histories.span(0, min(len(self.histories), len(self.users))))
 
     def item_vectors(self) -> Tensor:
         """With reweighting, so that under a named method their products with the users' are the scores."""
@@ -118,7 +166,7 @@ class Model:
         return normalize(vectors, eps=1e-3)
 
     def check_finite(self) -> None:
-        for component in self.blend.components:
+        for component in self.basket_blends[0].components:
             if not component.is_finite:
                 name = component.scorer.name
                 raise TrainingError(f"{name} diverged. Leave its settings out, so that they are searched.")
@@ -135,13 +183,14 @@ class Model:
             "parts": self.blend.state(),
             "fallback": self.fallback.state(),
             "fallback_weight": self.fallback_weight,
+            "baskets": None if self.baskets is None else self.baskets.state(),
         }
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
         state = upgrade_recommender(state)
-        dataset, feedback = Dataset.from_state(state["dataset"]), Feedback(**state["feedback"])
-        histories, item_count = Histories.from_events(dataset.events, feedback), len(dataset.tables["item"])
+        dataset, feedback = Dataset.from_state(state["dataset"]), Feedback.from_state(state["feedback"])
+        histories, item_count = build_histories(dataset.log, feedback), len(dataset.tables["item"])
         stored = state["strengths"]
         has_stored_strengths = stored is not None and not np.array_equal(stored, histories.weights.numpy())
         if has_stored_strengths:
@@ -152,7 +201,8 @@ class Model:
             validate_bags(user_features)
             histories = histories.with_features(user_features)
         blend, fallback = Blend.from_state(state["parts"], device), Blend.from_state(state["fallback"], device)
-        for component in (*blend.components, *fallback.components):
+        baskets = None if state["baskets"] is None else BasketModel.from_state(state["baskets"], device)
+        for component in (*blend.components, *fallback.components, *(baskets.blend.components if baskets else ())):
             component.validate_state(dataset.events.item_count, item_count)
         return cls(
             dataset=dataset,
@@ -163,5 +213,6 @@ class Model:
             fallback=fallback,
             fallback_weight=state["fallback_weight"],
             validation=None if state["validation"] is None else ValidationSummary(**state["validation"]),
+            baskets=baskets,
             has_stored_strengths=has_stored_strengths,
         )

@@ -1,7 +1,7 @@
 """From a request in raw IDs to a table of results: look up, filter, score, take the top k, re-rank and explain."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self, TypedDict
@@ -20,20 +20,18 @@ from recsys_emb.display import progress_bar
 from recsys_emb.errors import SettingError
 from recsys_emb.io.paths import PathLike
 from recsys_emb.io.write import write_chunks
-from recsys_emb.recommend.baskets import basket_histories
-from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.explain import MAX_REASONS, explain
 from recsys_emb.recommend.filters import Filter, Filters
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.lookup import IdLookup, check_not_by_id
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.rerank import MAX_MMR_LIST, mmr, mmr_candidate_count
+from recsys_emb.recommend.scoring import assign_blends, blend_scores, score_candidates
 
 Columns = dict[str, object]
 
-CHUNK_HISTORIES = 2**16  # that are scored together
 CHUNK_USERS, CHUNK_RESULTS = 2**12, 2**18  # in one chunk of a stream
-_SOURCES = pd.Index(["popular", "personal"])
+SOURCES = pd.Index(["popular", "personal"])
 
 
 class RecommendOptions(TypedDict, total=False):
@@ -112,9 +110,8 @@ class Request:
             histories = model.histories.span(int(rows[0]), int(rows[0]) + 1)
         else:
             histories = model.histories.take(torch.from_numpy(rows).to(model.device))
-        owners, columns = recommend_for_histories(
-            model, histories, self.options, self.filters.span(start, stop), self.repeats
-        )
+        filters, banned = self.filters.span(start, stop), histories.banned(self.repeats)
+        owners, columns = recommend_for_histories(model, histories, self.options, filters, banned)
         return pd.DataFrame({"user_id": self.users.labels.take(start + owners), **columns}, copy=False)
 
     def chunks(self, progress: bool | None) -> Iterator[pd.DataFrame]:
@@ -144,21 +141,20 @@ class Request:
 
 
 def recommend_for_histories(
-    model: Model, histories: Histories, options: ListOptions, filters: Filters, repeats: bool
+    model: Model, histories: Histories, options: ListOptions, filters: Filters, banned: Bags
 ) -> tuple[np.ndarray, Columns]:
     """Score, filter, re-rank and explain. Returns the history that each result row is for, and the columns."""
     count, k, device = len(histories), options.k, model.device
-    banned = Bags.empty(count, device) if repeats else histories
     if filters.banned is not None:
         banned = banned.joined(filters.banned)
     lists = TopK.empty(count, k, device)
     is_personal = torch.zeros(count, dtype=torch.int64, device=device)
     reasons = torch.full((count if options.explain else 0, k, MAX_REASONS), -1, device=device)
-    for rows, blend in _assign_blends(model, histories):
+    for rows, blend in assign_blends(model, histories):
         chunk, chunk_banned = (histories, banned) if len(rows) == count else (histories.take(rows), banned.take(rows))
         candidates = None if filters.candidates is None else filters.candidates.take(rows)
         length = mmr_candidate_count(k) if options.diversity else k
-        top = blend.scores(chunk).top(length, filters.allowed, chunk_banned, candidates=candidates)
+        top = blend_scores(model, blend, chunk).top(length, filters.allowed, chunk_banned, candidates=candidates)
         if options.diversity:
             top = mmr(top, model.similarity_vectors, k, options.diversity)
         lists.items[rows], lists.scores[rows] = top
@@ -166,7 +162,7 @@ def recommend_for_histories(
         if options.explain:
             reasons[rows] = explain(blend, chunk, top.items)
     owners, columns = _list_columns(lists, "item_id", model.items.categories)
-    columns["source"] = _SOURCES.take(is_personal.cpu().numpy()[owners])
+    columns["source"] = SOURCES.take(is_personal.cpu().numpy()[owners])
     columns |= _name_column(model, lists)
     if options.explain:
         columns |= _reason_columns(model, reasons[lists.items >= 0])
@@ -174,10 +170,25 @@ def recommend_for_histories(
 
 
 def recommend_for_baskets(
-    model: Model, baskets: Sequence[Any], options: ListOptions, only: Filter, exclude: Filter
+    model: Model,
+    histories: Histories,
+    options: ListOptions,
+    filters: Filters,
+    repeats: bool | None,
+    fitted_repeats: bool,
+    lookalikes: bool,
 ) -> tuple[np.ndarray, Columns]:
-    histories = basket_histories(model, baskets)
-    return recommend_for_histories(model, histories, options, Filters.read(model, only, exclude), repeats=False)
+    """Unless `repeats` is given, what is in a basket stays out of its list, and earlier items are as fitted."""
+    baskets = Bags.empty(len(histories), model.device) if histories.baskets is None else histories.baskets
+    if repeats is None:
+        banned = histories.banned(fitted_repeats)
+        if fitted_repeats and histories.baskets is not None:
+            banned = banned.joined(histories.baskets.banned(repeats=False))
+    else:
+        banned = histories.banned(checks.flag("repeats", repeats))
+    if not checks.flag("lookalikes", lookalikes):
+        banned = banned.joined(model.name_index.lookalikes(baskets))
+    return recommend_for_histories(model, histories, options, filters, banned)
 
 
 def similar_items(model: Model, items: ids.Ids, k: int, only: Filter, exclude: Filter) -> pd.DataFrame:
@@ -210,9 +221,7 @@ def score_pairs(model: Model, users: np.ndarray, items: np.ndarray) -> np.ndarra
     pairs = Bags.from_pairs(torch.from_numpy(owners).to(device), torch.arange(len(items), device=device), len(distinct))
     histories = model.histories.take(torch.from_numpy(distinct).to(device))
     scores = torch.empty(len(items), dtype=torch.float32, device=device)
-    for rows, blend in _assign_blends(model, histories):
-        chunk = pairs.take(rows)
-        scores[chunk.indices] = blend.scores(histories.take(rows)).at(replace(chunk, indices=item_rows[chunk.indices]))
+    scores[pairs.indices], _ = score_candidates(model, histories, replace(pairs, indices=item_rows[pairs.indices]))
     return scores.cpu().numpy()
 
 
@@ -242,19 +251,3 @@ def _reason_columns(model: Model, reasons: Tensor) -> Columns:
         return {"because": as_lists(items)}
     names = [name or str(item) for name, item in zip(model.names.take(rows).tolist(), items, strict=True)]
     return {"because": as_lists(items), "because_names": as_lists(names)}
-
-
-def _assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor, Blend]]:
-    """Chunks of the histories, each with the blend that answers for it: by events, by features, or by popularity."""
-    positives = histories.positives()
-    is_warm = positives.where(~model.cold[positives.indices]).lengths > 0
-    has_features = torch.zeros_like(is_warm)
-    if model.cold_user_blend is not None and model.vector_component is not None and not is_warm.all():
-        cold = (~is_warm).nonzero()[:, 0]
-        has_features[cold] = model.vector_component.dense_queries(histories.take(cold)).any(1)
-    cases = (model.blend, is_warm), (model.cold_user_blend, has_features), (model.fallback, ~is_warm & ~has_features)
-    for blend, mask in cases:
-        rows = mask.nonzero()[:, 0]
-        if blend is not None and len(rows):
-            for chunk in rows.split(CHUNK_HISTORIES):
-                yield chunk, blend

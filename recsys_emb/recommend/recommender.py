@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Self, Unpack
 
@@ -28,14 +28,15 @@ from recsys_emb.io.sources import Source
 from recsys_emb.io.write import lists_path, part_path, write_export
 from recsys_emb.markup import for_a_notebook
 from recsys_emb.recommend import query
-from recsys_emb.recommend.baskets import Basket, Baskets, split_baskets
+from recsys_emb.recommend.baskets import Basket, Baskets, Events, basket_histories, for_each_basket, split_baskets
 from recsys_emb.recommend.config import METHODS_WITH_VECTORS, Config
-from recsys_emb.recommend.filters import Filter
+from recsys_emb.recommend.filters import Filter, Filters
 from recsys_emb.recommend.fit import fit_model
 from recsys_emb.recommend.forget import erase, read_request
 from recsys_emb.recommend.lookup import IdLookup
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.query import ListOptions, RecommendOptions, Request
+from recsys_emb.recommend.rank import rank_candidates
 from recsys_emb.recommend.relearn import learn_addition, learn_erasure
 from recsys_emb.recommend.scorers.context import TrainContext
 from recsys_emb.recommend.scorers.training import join_training_runs
@@ -52,7 +53,9 @@ class Recommender(UpdatableModel):
         dim: The width of the vectors. Left out, it is searched. `neighbours` and `popular` have none, and ignore it.
         effort: How much the search tries: `quick`, `normal` or `thorough`.
         repeats: Whether items that a user has already seen may be recommended.
-        liked: The least rating that counts as a like; by default the mean.
+        liked: The least rating that counts as a like. By default it is the mean, but 4 stars of 5 always are one.
+        goal: The type of event, or the types, that count as success; by default the strongest, such as `purchase`.
+        negative: The types that count as a no; by default those with words such as `dislike` and `remove_from_cart`.
         seed: On a CPU, the same data, seed and number of threads give the same model.
         device: `auto` (CUDA when present), `cpu`, `cuda` or `cuda:N`.
         progress: Whether to show progress bars; by default, in a terminal or a notebook.
@@ -81,13 +84,15 @@ class Recommender(UpdatableModel):
         effort: str = "normal",
         repeats: bool = False,
         liked: float | None = None,
+        goal: Events = None,
+        negative: Events = None,
         seed: int = 0,
         device: str | torch.device = "auto",
         progress: bool | None = None,
         distributed: bool = True,
         **settings: float | str | None,
     ) -> None:
-        self._config = Config.checked(method, dim, effort, repeats, liked, seed, settings)
+        self._config = Config.checked(method, dim, effort, repeats, liked, seed, settings, goal, negative)
         self._device = resolve_device(device)
         self._progress = progress
         self._distributed = checks.flag("distributed", distributed)
@@ -224,7 +229,7 @@ class Recommender(UpdatableModel):
             only: The items to choose from: IDs, or a table or `pathlib.Path` that lists them. A table of (user, item)
                 pairs gives each user their own, and a user who is not in it gets none.
             exclude: Items or pairs to leave out, given likewise.
-            repeats: Whether seen items may be recommended; by default, as fitted.
+            repeats: Whether seen items may be recommended; by default, as fitted. Disliked ones never are.
             diversity: From 0 to 1, how hard to re-rank against near-duplicates.
             explain: Whether to add `because`: up to three items of the history, those that did most for the score.
                 If the items have names, `because_names` has theirs.
@@ -311,16 +316,24 @@ class Recommender(UpdatableModel):
         items: Basket,
         k: int = 10,
         *,
+        user: ids.Id | None = None,
+        events: Events = None,
+        repeats: bool | None = None,
+        lookalikes: bool = True,
         only: Filter = None,
         exclude: Filter = None,
         diversity: float = 0.0,
         explain: bool = False,
     ) -> pd.DataFrame:
-        """The top-k items for an anonymous basket. Its own items never come back.
+        """The top-k items for what someone is doing now. It counts at once, and the model stays as it is.
 
         Args:
-            items: The basket, oldest item first: a list, or a dict or Series from item to rating. Unknown items in it
-                are ignored.
+            items: The basket or visit, oldest item first: a list, or a dict or Series from item to rating. Or else a
+                DataFrame of one person's rows in the columns of the fit, which is a history. Unknown items are ignored.
+            user: Whose stored history these items come on top of. An unknown user has none.
+            events: What was done with the items, such as `view`: one type for all, or one each. By default, the goal.
+            repeats: Whether seen items may be recommended. By default the basket's are not, and earlier ones as fitted.
+            lookalikes: If False, items named much like one in the basket are left out, such as its other colours.
             k, only, exclude, diversity, explain: As for `recommend`, but the filters take no pairs.
 
         Returns:
@@ -336,8 +349,11 @@ class Recommender(UpdatableModel):
         0     pot   [tea]
         """
         model = self._model
-        options = ListOptions.checked(k, diversity, explain, model)
-        _, columns = query.recommend_for_baskets(model, [items], options, only, exclude)
+        options, filters = ListOptions.checked(k, diversity, explain, model), Filters.read(model, only, exclude)
+        histories = basket_histories(model, [items], [user], [events])
+        _, columns = query.recommend_for_baskets(
+            model, histories, options, filters, repeats, self._config.repeats, lookalikes
+        )
         return pd.DataFrame(columns, copy=False)
 
     def recommend_for_each(
@@ -345,6 +361,10 @@ class Recommender(UpdatableModel):
         baskets: Baskets,
         k: int = 10,
         *,
+        users: Iterable[ids.Id | None] | None = None,
+        events: str | Iterable[Events] | None = None,
+        repeats: bool | None = None,
+        lookalikes: bool = True,
         only: Filter = None,
         exclude: Filter = None,
         diversity: float = 0.0,
@@ -354,13 +374,15 @@ class Recommender(UpdatableModel):
 
         Args:
             baskets: A list, dict or Series of baskets, each as for `recommend_for`.
-            k, only, exclude, diversity, explain: As for `recommend_for`, whose errors it raises.
+            users, events: Each basket's `user` and `events`, or None: a list in their order, or a dict or Series by
+                their keys. A single value holds for all.
+            k, repeats, lookalikes, only, exclude, diversity, explain: As for `recommend_for`, whose errors it raises.
 
         Returns:
             The column `basket`, with their positions or keys, and then those of `recommend_for`.
 
         Raises:
-            DataError: A basket is not a list of items.
+            DataError: A basket is not a list of items, or `users` or `events` do not match the baskets.
 
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
         >>> Recommender().fit(bought).recommend_for_each({"A": ["tea"], "B": ["pot"]})[["basket", "item_id"]]
@@ -370,9 +392,44 @@ class Recommender(UpdatableModel):
         """
         model = self._model
         keys, lists = split_baskets(baskets)
-        options = ListOptions.checked(k, diversity, explain, model)
-        owners, columns = query.recommend_for_baskets(model, lists, options, only, exclude)
+        options, filters = ListOptions.checked(k, diversity, explain, model), Filters.read(model, only, exclude)
+        histories = basket_histories(
+            model, lists, for_each_basket("users", users, keys), for_each_basket("events", events, keys)
+        )
+        owners, columns = query.recommend_for_baskets(
+            model, histories, options, filters, repeats, self._config.repeats, lookalikes
+        )
         return pd.DataFrame({"basket": keys.take(owners), **columns}, copy=False)
+
+    def rank(
+        self,
+        candidates: ids.Ids | Source,
+        *,
+        user: ids.Id | None = None,
+        basket: Basket | None = None,
+        events: Events = None,
+    ) -> pd.DataFrame:
+        """Put candidates, such as the results of a search, in the order that suits someone. Every one comes back.
+
+        Args:
+            candidates: Item IDs, or a table or `pathlib.Path` that lists them. A table of (user, item) pairs gives each
+                user their own, and then takes no other argument.
+            user, basket, events: As `user`, `items` and `events` of `recommend_for`. With neither a known user nor a
+                basket, the order is that of popularity.
+
+        Returns:
+            The columns of `recommend`, with `user_id` only for pairs, and each candidate once. Seen items have their
+            place. Disliked ones come after the others, and unknown ones last, as they were given and with no score.
+
+        Raises:
+            SettingError: An argument cannot be used.
+            DataError, FileError: The candidates or the basket cannot be read.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> Recommender().fit(bought).rank(["new", "pot"], user=3).item_id.tolist()
+        ['pot', 'new']
+        """
+        return rank_candidates(self._model, candidates, user, basket, events)
 
     def similar_items(
         self, items: ids.Ids, k: int = 10, *, only: Filter = None, exclude: Filter = None

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 
 from recsys_emb.core.encoder import RESERVED
+from recsys_emb.events.sessions import sessions_as_users
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.forget import Erasure
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.merging import build_histories
+from recsys_emb.recommend.model import BasketModel, Model
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 from recsys_emb.recommend.update import Addition
 
@@ -21,12 +23,12 @@ RESET_SHARE = 0.2  # of an item's users. If so many are forgotten, its vector te
 def learn_addition(model: Model, addition: Addition, config: Config, progress: bool | None) -> Model:
     if addition.is_empty:
         return replace(model, dataset=addition.dataset)
-    events, device = addition.dataset.events, model.device
-    histories = Histories.from_events(events, model.feedback).to(device)
+    events, device = addition.dataset.log, model.device
+    histories = build_histories(events, model.feedback).to(device)
     had_positives = model.histories.positives().indices.bincount(minlength=events.item_count) > 0
     new_items = (histories.positives().indices.bincount(minlength=events.item_count) > 0) & ~had_positives
     new_items[model.dataset.events.item_count :] = True
-    users = torch.from_numpy(np.unique(addition.events.users)).to(device)
+    users = torch.from_numpy(np.unique(events.users[len(model.dataset.events) :])).to(device)
     info = UpdateInfo(users, new_items, len(addition.events) / max(1, len(events)))
     return _relearn(model, addition.dataset, histories, info, config, progress)
 
@@ -34,8 +36,8 @@ def learn_addition(model: Model, addition: Addition, config: Config, progress: b
 def learn_erasure(model: Model, erasure: Erasure, config: Config, progress: bool | None) -> Model:
     if erasure.is_empty:
         return replace(model, dataset=erasure.dataset)
-    events, device = erasure.dataset.events, model.device
-    histories = Histories.from_events(events, model.feedback).to(device)
+    events, device = erasure.dataset.log, model.device
+    histories = build_histories(events, model.feedback).to(device)
     kept_items = torch.from_numpy(np.flatnonzero(erasure.kept["item"])[: events.item_count]).to(device)
     before = model.histories.indices.bincount(minlength=len(model.items))[kept_items]
     lost = before - histories.indices.bincount(minlength=events.item_count)
@@ -71,7 +73,19 @@ def _relearn(
         histories=context.add_user_features(histories),
         blend=Blend([component.update(histories, info, context) for component in model.blend.components]),
         fallback=Blend([component.update(histories, info, context) for component in model.fallback.components]),
+        baskets=_relearn_baskets(model, dataset, info, context),
         has_stored_strengths=False,
     )
     model.check_finite()
     return model
+
+
+def _relearn_baskets(model: Model, dataset: Dataset, info: UpdateInfo, context: FitContext) -> BasketModel | None:
+    if model.baskets is None:
+        return None
+    log = sessions_as_users(dataset.log)
+    is_new = log.batches >= len(model.dataset.events.batch_starts)
+    info = replace(info, users=torch.from_numpy(np.unique(log.users[is_new])).to(model.device))
+    sessions, context = build_histories(log, model.feedback).to(model.device), context.for_sessions()
+    components = [component.update(sessions, info, context) for component in model.baskets.blend.components]
+    return replace(model.baskets, blend=Blend(components))

@@ -3,6 +3,7 @@
 These settings apply to any scorer after it is fitted, so a trial of them costs one scoring and no fit.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from recsys_emb.recommend.histories import Histories, round_to_two_digits
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings
+from recsys_emb.validation.baskets import ORDERS, VISITS
 
 NEUTRAL: Settings = {
     "fade_visits": None,
@@ -65,23 +67,30 @@ class Reweighting:
         return {name: values for name, values in space.items() if name != "trend_days" or self.settings["trend"]}
 
 
-def default_reweighting(histories: Histories) -> Settings:
+def default_reweighting(histories: Histories, split: str) -> Settings:
     """Where the search starts."""
-    if not histories.is_timed:
-        return {}
-    return {"fade_visits": 10.0, "trend": 0.25, "trend_days": histories.default_half_life()}
+    settings: dict[str, float] = {}
+    if _has_order(histories, split):
+        settings["fade_visits"] = 10.0
+    if histories.is_timed:
+        settings |= {"trend": 0.25, "trend_days": histories.default_half_life()}
+    return settings
 
 
-def reweighting_search_space(histories: Histories, powers_first: bool) -> SearchSpace:
+def reweighting_search_space(histories: Histories, split: str, powers_first: bool) -> SearchSpace:
     """In the order to try them, which matters when trials run out."""
-    if not histories.is_timed:
-        return POWERS
-    by_time = {
-        "fade_visits": (None, 30.0, 10.0, 3.0, 1.0, 0.3),
-        "trend": (0.0, 0.25, 0.5, 1.0, 1.5),
-        "trend_days": histories.half_lives(),
-    }
+    by_time: dict[str, Sequence[float | None]] = {}
+    if _has_order(histories, split):
+        by_time["fade_visits"] = (None, 30.0, 10.0, 3.0, 1.0, 0.3)
+    if histories.is_timed:
+        by_time |= {"trend": (0.0, 0.25, 0.5, 1.0, 1.5), "trend_days": histories.half_lives()}
     space = {**POWERS, **by_time} if powers_first else {**by_time, **POWERS}
+    if not histories.is_timed or split in (VISITS, ORDERS):
+        return space
     mean_age = float(histories.days_before_last().mean())
     days = [round_to_two_digits(mean_age / 5**step) for step in range(4)] if mean_age else []
     return {**space, "fade_days": (None, *days)}
+
+
+def _has_order(histories: Histories, split: str) -> bool:
+    return split == VISITS or (histories.is_timed and split != ORDERS)

@@ -6,20 +6,26 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from recsys_emb.display import escape_controls, format_count
 from recsys_emb.io.summary import DataSummary
 from recsys_emb.markup import Displayed, render
+from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.search.validation import HOLDOUT, MIN_USERS
 from recsys_emb.recommend.side_features import describe_tables
+from recsys_emb.validation.baskets import ORDERS, VISITS
 
 Facts = dict[str, Any]
 _SPLITS = {
     "random": f"a random {HOLDOUT:.0%} of users' rows",
     "latest": f"the latest {HOLDOUT:.0%} of each user's rows",
     "date": f"the latest {HOLDOUT:.0%} of all rows",
+    VISITS: f"the latest {HOLDOUT:.0%} of the sessions, each predicted from its start",
+    ORDERS: f"the latest {HOLDOUT:.0%} of the orders, each predicted from its other lines",
 }
 
 
@@ -28,6 +34,7 @@ class ModelSummary(Displayed):
 
     def __init__(self, model: Model, config: Config) -> None:
         dataset = model.dataset
+        scale = None if dataset.events.ratings is None else model.scales.ratings
         self._data, self._searched = dataset.summary, config.searches
         self._facts: Facts = {
             "method": config.method,
@@ -43,18 +50,13 @@ class ModelSummary(Displayed):
             "given_vectors": model.pretrained_count,
             "tables": dataset.side_table_facts(),
             "liked": dataset.events.liked,
+            "disliked": None if scale is None or scale.disliked <= scale.bottom else float(scale.disliked),
             "file_order": config.main_scorer.needs_order and not dataset.events.is_timed,
-            "feedback": asdict(model.feedback),
-            "parts": {
-                component.scorer.name: {
-                    "weight": 1.0 if component.weight is None else component.weight,
-                    "cold_weight": component.cold_weight,
-                    "settings": {**component.scorer.settings, **component.tower_settings},
-                    "emphasis": component.reweighting.settings,
-                    "losses": component.scorer.losses,
-                }
-                for component in model.blend.components
-            },
+            "feedback": {name: value for name, value in asdict(model.feedback).items() if name != "worths"},
+            "event_types": _event_type_facts(model),
+            "anonymous_sessions": max(0, dataset.log.user_count - len(model.users)),
+            "parts": _part_facts(model.blend),
+            "baskets": _basket_facts(model),
             "fallback": model.fallback.components[0].scorer.name,
             "validation": None if model.validation is None else vars(model.validation),
         }
@@ -64,12 +66,13 @@ class ModelSummary(Displayed):
         return copy.deepcopy(self._facts)
 
     def __repr__(self) -> str:
-        parts = map(str, _describe_parts(self._facts))
+        parts = map(str, _describe_parts(self._facts["parts"]))
         return escape_controls("\n".join([*self._input_lines(), "Parts:", *parts, *self._search_lines()]))
 
     def __html__(self, without: Collection[str] = ()) -> str:
         lines = "\n".join([*self._search_lines(), *self._input_lines()]).split("\n")
-        return render("recommend/summary.html", parts=_describe_parts(self._facts), lines=lines, without=without)
+        parts = _describe_parts(self._facts["parts"])
+        return render("recommend/summary.html", parts=parts, lines=lines, without=without)
 
     def _input_lines(self) -> Iterator[str]:
         facts = self._facts
@@ -77,6 +80,8 @@ class ModelSummary(Displayed):
         yield str(self._data)
         yield from describe_updates(facts)
         users, items = format_count(facts["users"], "user"), format_count(facts["items"], "item")
+        if facts["anonymous_sessions"]:
+            users += f", {format_count(facts['anonymous_sessions'], 'anonymous session')}"
         yield f"Fitted on: {users}, {items}, {format_count(facts['pairs'], 'distinct pair')}"
         if facts["named_items"] is not None:
             yield f"Names: {facts['named_items']:,} of {facts['items']:,} items have one"
@@ -91,17 +96,21 @@ class ModelSummary(Displayed):
         facts, validation = self._facts, self._facts["validation"]
         yield f"Unknown users get: {SCORERS[facts['fallback']].description}"
         if validation:
-            yield (
-                f"Validation: {format_count(validation['trials'], 'trial')} at {facts['effort']} effort, on "
-                f"{_SPLITS[validation['split']]}; the winner was then refitted with those rows too"
-            )
-            scores = ", ".join(f"{name} {score:.4f}" for name, score in validation["ndcg"].items())
-            yield f"  NDCG@{validation['k']} over {format_count(validation['users'], 'user')}: {scores}"
+            yield from _describe_validation("Validation", validation, facts["effort"])
         elif self._searched:
             yield (
                 f"Validation: there is too little data to hold any out (it takes {MIN_USERS} users with "
                 "something to find), so the settings are fixed ones"
             )
+        if baskets := facts["baskets"]:
+            anonymous, known = baskets["history_weights"].values()
+            yield (
+                f"Parts for baskets, learned from sessions. Beside them, those above weigh {anonymous:.2f}, or "
+                f"{known:.2f} for a known user:"
+            )
+            yield from map(str, _describe_parts(baskets["parts"]))
+            if baskets["validation"]:
+                yield from _describe_validation("Validation of baskets", baskets["validation"], facts["effort"])
 
 
 class PartInWords(NamedTuple):
@@ -114,6 +123,49 @@ class PartInWords(NamedTuple):
     def __str__(self) -> str:
         remark = f", {self.remark}" if self.remark else ""
         return "\n    ".join([f"  {self.name}, weight {self.weight:.2f}{remark}: {self.purpose}", *self.details])
+
+
+def _part_facts(blend: Blend) -> Facts:
+    return {
+        component.scorer.name: {
+            "weight": 1.0 if component.weight is None else component.weight,
+            "cold_weight": component.cold_weight,
+            "settings": {**component.scorer.settings, **component.tower_settings},
+            "emphasis": component.reweighting.settings,
+            "losses": component.scorer.losses,
+        }
+        for component in blend.components
+    }
+
+
+def _basket_facts(model: Model) -> Facts | None:
+    if model.baskets is None:
+        return None
+    return {
+        "parts": _part_facts(model.baskets.blend),
+        "history_weights": dict(zip(("anonymous", "known"), model.baskets.history_weights, strict=True)),
+        "validation": None if model.baskets.validation is None else vars(model.baskets.validation),
+    }
+
+
+def _event_type_facts(model: Model) -> Facts:
+    """By type: its `rows`, its `role` of `goal`, `negative` or `signal`, and its `worth`."""
+    events, facts = model.dataset.events, {}
+    for code, name in enumerate(events.event_types.names):
+        worth = model.feedback.worth(name, events.event_types)
+        role = "goal" if events.event_types.is_goal(name) else "negative" if worth < 0 else "signal"
+        facts[name] = {"rows": int(np.count_nonzero(events.types == code)), "role": role, "worth": worth}
+    return facts
+
+
+def _describe_validation(label: str, validation: Facts, effort: str) -> Iterator[str]:
+    yield (
+        f"{label}: {format_count(validation['trials'], 'trial')} at {effort} effort, on "
+        f"{_SPLITS[validation['split']]}; the winner was then refitted with those rows too"
+    )
+    scores = ", ".join(f"{name} {score:.4f}" for name, score in validation["ndcg"].items())
+    scored = format_count(validation["users"], "basket" if validation["split"] in (VISITS, ORDERS) else "user")
+    yield f"  NDCG@{validation['k']} over {scored}: {scores}"
 
 
 def describe_updates(facts: Facts) -> Iterator[str]:
@@ -136,6 +188,17 @@ def _describe_feedback(facts: Facts) -> Iterator[str]:
     if facts["liked"] is not None:
         low = f"at most {low_rating:g} of a like, and less the lower it is" if low_rating else "nothing"
         yield f"Ratings: {facts['liked']:.4g} or more is a like; a lower one counts for {low}"
+    if facts["disliked"] is not None:
+        yield f"Dislikes: a rating under {facts['disliked']:.4g} pushes like items down"
+    if facts["event_types"]:
+        yield "Events:"
+    for name, taken in facts["event_types"].items():
+        meanings = {
+            "goal": "the goal; it makes an item seen",
+            "negative": "a no; it makes an item seen, and pushes like items down",
+            "signal": f"counts for {taken['worth']:g} of the goal; its item can still be recommended",
+        }
+        yield f"  {name}: {meanings[taken['role']]}"
     if "weight" in facts["data"]["columns"]:
         if facts["feedback"]["use_amounts"]:
             yield "Amounts: a larger one counts for more, but far less than in proportion"
@@ -143,8 +206,8 @@ def _describe_feedback(facts: Facts) -> Iterator[str]:
             yield "Amounts: they made the lists worse, so each row counts once"
 
 
-def _describe_parts(facts: Facts) -> Iterator[PartInWords]:
-    for name, part in facts["parts"].items():
+def _describe_parts(parts: Facts) -> Iterator[PartInWords]:
+    for name, part in parts.items():
         remark = "" if part["weight"] else "kept for vectors and similarity"
         if part["cold_weight"]:
             remark = f"and {part['cold_weight']:.2f} for cold items"

@@ -78,7 +78,7 @@ def _hashes(salt: str, users: Any, items: Any = None) -> np.ndarray:
         item_codes, item_texts = _spellings(items)
         codes, texts = pd.factorize(texts[codes] + "\0" + item_texts[item_codes])
     digests = (hashlib.blake2b(text.encode(), digest_size=8, key=salt.encode()).digest() for text in texts.tolist())
-    return np.frombuffer(b"".join(digests), "<i8")[codes]
+    return np.append(np.frombuffer(b"".join(digests), "<i8"), 0)[codes]  # the last is for a missing user
 
 
 def _spellings(values: Any) -> tuple[np.ndarray, pd.Index]:

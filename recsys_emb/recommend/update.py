@@ -55,7 +55,10 @@ def add(dataset: Dataset, rows: Interactions | None, sources: Mapping[str, Sourc
         rows = _drop_unwanted(rows, dataset)
         for role in ID_ROLES:
             encoders[role] = extend_encoder(encoders[role], rows.frame[f"{role}_id"], role, "The update")
-        events, summary = _encode(rows.events, encoders), replace(rows.summary(), ranges=find_ranges(rows.frame))
+        events, summary = (
+            _encode(rows.events, encoders, dataset),
+            replace(rows.summary(), ranges=find_ranges(rows.frame)),
+        )
         if events.times is None and dataset.events.times is not None:
             latest = dataset.events.times.max() if len(dataset.events) else 0
             events = replace(events, times=np.full(len(events), latest))
@@ -76,15 +79,16 @@ def add(dataset: Dataset, rows: Interactions | None, sources: Mapping[str, Sourc
     return Addition(grown, events, bool(sides))
 
 
-def _encode(frame: pd.DataFrame, encoders: Mapping[str, CategoryEncoder]) -> EventLog:
-    return EventLog.from_frame(frame, *(encoders[role].transform(frame[f"{role}_id"]) for role in ID_ROLES))
+def _encode(frame: pd.DataFrame, encoders: Mapping[str, CategoryEncoder], dataset: Dataset) -> EventLog:
+    users, items = (encoders[role].transform(frame[f"{role}_id"]) for role in ID_ROLES)
+    return EventLog.from_frame(frame, users, items, dataset.events.event_types)
 
 
 def _drop_unwanted(rows: Interactions, dataset: Dataset) -> Interactions:
     """Drop the rows that were forgotten or are in the model already, and returns of what nobody bought."""
     frame, stored, forgotten = rows.events, dataset.events, dataset.forgotten
     encoders = {role: copy.copy(dataset.tables[role].encoder).extend(frame[f"{role}_id"]) for role in ID_ROLES}
-    events = _encode(frame, encoders)
+    events = _encode(frame, encoders, dataset)
     is_copy, is_erased = find_sent_again(events, stored), np.zeros(len(events), bool)
     entries = forgotten.find_users(frame["user_id"]), forgotten.find_pairs(frame["user_id"], frame["item_id"])
     is_other = (entries[0] < 0) & (entries[1] < 0)

@@ -50,6 +50,8 @@ def fit(
     dim: flags.Dim = None,
     repeats: flags.Repeats = False,
     liked: flags.Liked = None,
+    goal: flags.Goal = None,
+    negative: flags.Negative = None,
     seed: flags.Seed = 0,
     device: flags.Device = "auto",
     progress: flags.Progress = None,
@@ -58,6 +60,8 @@ def fit(
     rating: flags.Rating = None,
     weight: flags.Weight = None,
     time: flags.Time = None,
+    event: flags.Event = None,
+    session: flags.Session = None,
     time_format: flags.TimeFormat = None,
     sep: flags.Sep = None,
     encoding: flags.Encoding = None,
@@ -94,7 +98,9 @@ def evaluate(
     context: Context,
     data: flags.Data,
     k: flags.Length = 10,
-    split: Annotated[str, Option(help="auto, random, latest (per user), date, or last (one per user).")] = "auto",
+    split: Annotated[
+        str, Option(help="auto, random, latest (per user), date, last (one per user) or sessions.")
+    ] = "auto",
     holdout: Annotated[str | None, Option(help="A fraction or, by date, a date or a period such as 30d.")] = None,
     stars: Annotated[
         bool,
@@ -110,6 +116,8 @@ def evaluate(
     dim: flags.Dim = None,
     repeats: flags.Repeats = False,
     liked: flags.Liked = None,
+    goal: flags.Goal = None,
+    negative: flags.Negative = None,
     seed: flags.Seed = 0,
     device: flags.Device = "auto",
     progress: flags.Progress = None,
@@ -118,6 +126,8 @@ def evaluate(
     rating: flags.Rating = None,
     weight: flags.Weight = None,
     time: flags.Time = None,
+    event: flags.Event = None,
+    session: flags.Session = None,
     time_format: flags.TimeFormat = None,
     sep: flags.Sep = None,
     encoding: flags.Encoding = None,
@@ -155,9 +165,10 @@ def recommend(
     model: flags.ModelPath,
     users: Annotated[list[str] | None, Argument(metavar="[USER]...", help="By default, every user.")] = None,
     k: flags.Length = 10,
-    basket: Annotated[
-        list[str] | None, Option(metavar="ITEM", help="In place of users, an item of a basket. Repeat it.")
-    ] = None,
+    basket: flags.Basket = None,
+    event: flags.BasketEvents = None,
+    rating: flags.BasketRatings = None,
+    lookalikes: Annotated[bool, Option(help="Offer items that are named much like one in the basket.")] = True,
     only: flags.Only = None,
     exclude: flags.Exclude = None,
     repeats: Annotated[bool | None, Option(help="Offer seen items too; by default, as fitted.")] = None,
@@ -169,9 +180,12 @@ def recommend(
     device: flags.Device = "auto",
     progress: flags.Progress = None,
 ) -> None:
-    """Top-k lists for users, or for one anonymous basket."""
-    if basket and users:
-        raise SettingError("Give users or --basket, not both.")
+    """Top-k lists for users, or for one basket, which may be one user's."""
+    items, events = flags.read_basket(basket, event, rating)
+    if basket and len(users or ()) > 1:
+        raise SettingError("A basket is one user's. With --basket, give one USER or none.")
+    if not lookalikes and not basket:
+        raise SettingError("--no-lookalikes is about the items of a basket. Give those with --basket.")
     if torchrun_env().processes > 1 and (basket or output is None):
         raise SettingError("Under torchrun, each process writes lists for its share of the users. Give -o FOLDER.")
     check_lists_output(output if torchrun_env().processes == 1 else None, model, only, exclude)
@@ -187,15 +201,45 @@ def recommend(
         return lists
 
     if basket:
-        write_results(record_sources(recommender.recommend_for(basket, **options)), output, raw, has_reasons=explain)
+        options |= {"user": users[0] if users else None, "events": events, "repeats": repeats, "lookalikes": lookalikes}
+        if users and unknown != "popular":
+            recommender.recommend(users, 1, unknown=unknown)  # which raises for one whom the model lacks
+        write_results(record_sources(recommender.recommend_for(items, **options)), output, raw, has_reasons=explain)
     elif output is None:
         print_chunks(map(record_sources, recommender.iter_recommendations(**user_options)), raw, explain)
     else:
         rows_by_source = recommender.write_recommendations(output, raw=raw, **user_options)
         sources.update(rows_by_source)
         note(f"Wrote {format_count(sum(rows_by_source.values()), 'row')} to {output}")
+    if not (basket or users or recommender.summary().to_dict()["users"]):
+        note("The model has sessions and no users, so it has lists only for baskets. Give --basket.")
     if "popular" in sources:
         note("Rows whose source is 'popular' are not personal: the model knows nothing of that user or basket.")
+
+
+def rank(
+    model: flags.ModelPath,
+    items: Annotated[list[str] | None, Argument(metavar="[ITEM]...", help="The candidates.")] = None,
+    candidates: Annotated[
+        Path | None, Option(metavar="FILE", help="In their place, a file of items, or of (user, item) pairs.")
+    ] = None,
+    user: Annotated[str | None, Option(metavar="ID", help="Whom to order them for.")] = None,
+    basket: flags.Basket = None,
+    event: flags.BasketEvents = None,
+    rating: flags.BasketRatings = None,
+    output: flags.Output = None,
+    raw: flags.Raw = False,
+    device: flags.Device = "auto",
+) -> None:
+    """Put search results or other candidates in order for someone. Every one comes back."""
+    if bool(items) == (candidates is not None):
+        raise SettingError("Say what to rank: give items, or else --candidates FILE.")
+    basket_items, events = flags.read_basket(basket, event, rating)
+    check_lists_output(output, model, candidates)
+    recommender = recsys_emb.Recommender.load(model, device=device)
+    write_results(
+        recommender.rank(candidates or items or [], user=user, basket=basket_items, events=events), output, raw
+    )
 
 
 def similar(
@@ -253,6 +297,8 @@ def update(
     rating: flags.Rating = None,
     weight: flags.Weight = None,
     time: flags.Time = None,
+    event: flags.Event = None,
+    session: flags.Session = None,
     time_format: flags.TimeFormat = None,
     sep: flags.Sep = None,
     encoding: flags.Encoding = None,
@@ -365,7 +411,7 @@ def embed(
     write_results(results, output, raw)
 
 
-for command in (fit, recommend, evaluate, similar, serve, update, forget, export, embed, info):
+for command in (fit, recommend, rank, evaluate, similar, serve, update, forget, export, embed, info):
     app.command()(command)
 
 

@@ -35,6 +35,14 @@ Checkpoint = Annotated[
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 AsJson = Annotated[bool, Option("--json", help="The same facts, as JSON.")]
 
+Basket = Annotated[list[str] | None, Option(metavar="ITEM", help="An item of a basket. Repeat it, oldest first.")]
+BasketEvents = Annotated[
+    list[str] | None, Option("--event", metavar="TYPE", help="What was done: once for the basket, or for each item.")
+]
+BasketRatings = Annotated[
+    list[float] | None, Option("--rating", metavar="NUMBER", help="A rating, once for each item of the basket.")
+]
+
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Ratings, purchases or plays: files, or a folder.")]
 Method = Annotated[str, Option(help="auto, two-tower, sequence, als, neighbours or popular.")]
 Effort = Annotated[str, Option(help="How much the search tries: quick, normal or thorough.")]
@@ -43,6 +51,8 @@ Users = Annotated[Path | None, Option(metavar="FILE", help="A table of user IDs 
 Dim = Annotated[int | None, Option(help="The width of the vectors.")]
 Repeats = Annotated[bool, Option("--repeats", help="Recommend seen items too.")]
 Liked = Annotated[float | None, Option(help="The least rating that is a like; by default the mean.")]
+Goal = Annotated[list[str] | None, Option(metavar="TYPE", help="A type of event that is success. It may be repeated.")]
+Negative = Annotated[list[str] | None, Option(metavar="TYPE", help="A type of event that is a no. Likewise.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Progress = Annotated[bool | None, Option(help="Show progress bars; by default, in a terminal.")]
 
@@ -51,6 +61,8 @@ Item = Annotated[str | None, _column_option("What.")]
 Rating = Annotated[str | None, _column_option("An opinion, such as stars.")]
 Weight = Annotated[str | None, _column_option("An amount, such as a quantity.")]
 Time = Annotated[str | None, _column_option("When.")]
+Event = Annotated[str | None, _column_option("What happened, such as view or purchase.")]
+Session = Annotated[str | None, _column_option("The ID of a visit or an order.")]
 TimeFormat = Annotated[str | None, _reading_option("Such as %d/%m/%Y.", "FORMAT")]
 Sep = Annotated[str | None, _reading_option("The text between cells.", "TEXT")]
 Encoding = Annotated[str | None, _reading_option("Such as euc-jp.", "NAME")]
@@ -67,29 +79,56 @@ LearningRate = Annotated[float | None, _setting_option("two-tower, sequence.")]
 Loss = Annotated[str | None, _setting_option("two-tower, sequence: softmax or bpr.")]
 
 _SHARED_FLAGS = ("dim", "seed", "device", "progress")  # of Recommender and RatingModel
-_LIST_FLAGS = ("method", "effort", "repeats", "liked", "penalty", "confidence", "epochs", "learning_rate", "loss")
+_LIST_FLAGS = (
+    "method",
+    "effort",
+    "repeats",
+    "liked",
+    "goal",
+    "negative",
+    "penalty",
+    "confidence",
+    "epochs",
+    "learning_rate",
+    "loss",
+)
 
 
 def recommender_keywords(context: Context) -> dict[str, Any]:
     """The arguments of `Recommender`, from a command's flags."""
     given = context.params
-    return {name: given[name] for name in (*_SHARED_FLAGS, *_LIST_FLAGS) if given[name] is not None}
+    return {name: given[name] for name in (*_SHARED_FLAGS, *_LIST_FLAGS) if given[name] not in (None, (), [])}
 
 
 def rating_model_keywords(context: Context) -> dict[str, Any]:
     """The arguments of `RatingModel`, from a command's flags. A flag that only lists can use is an error."""
     for parameter in context.command.params:
-        if parameter.name in ("k", *_LIST_FLAGS) and context.params[str(parameter.name)] != parameter.default:
+        if parameter.name in ("k", *_LIST_FLAGS) and context.params[parameter.name] not in (parameter.default, (), []):
             raise SettingError(f"{parameter.opts[0]} is for lists, and means nothing with --stars. Leave it out.")
     return {name: context.params[name] for name in _SHARED_FLAGS}
 
 
 def reading_keywords(context: Context) -> dict[str, Any]:
     """The arguments of `read_interactions`, from a command's flags."""
-    columns = {role: _parse_column(context.params[role]) for role in ("user", "item", "rating", "weight", "time")}
+    roles = ("user", "item", "rating", "weight", "time", "event", "session")
+    columns = {role: _parse_column(context.params[role]) for role in roles}
     others = {name: context.params[name] for name in ("time_format", "sep", "encoding", "header", "layout")}
     keywords = columns | others | {"unrated": _parse_unrated(context.params["unrated"])}
     return {name: value for name, value in keywords.items() if value is not None}
+
+
+def read_basket(items: list[str] | None, events: list[str] | None, ratings: list[float] | None) -> tuple[Any, Any]:
+    """The basket and its `events`, from `--basket`, `--event` and `--rating`."""
+    if not items:
+        if events or ratings:
+            raise SettingError("--event and --rating are about the items of a basket. Give those with --basket.")
+        return None, None
+    types = events[0] if events and len(events) == 1 else events or None
+    if not ratings:
+        return items, types
+    if len(ratings) != len(items) or len(set(items)) < len(items):
+        raise SettingError("Give --rating once for each --basket, and each item once.")
+    return dict(zip(items, ratings, strict=True)), types
 
 
 def _parse_unrated(text: str | None) -> float | None:

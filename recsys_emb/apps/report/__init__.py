@@ -53,6 +53,8 @@ def write_report(
         raise SettingError(f"A report is of what evaluate gives, not of a {type(evaluation).__name__}.")
     if checks.flag("samples", samples) and isinstance(evaluation, RatingEvaluation):
         raise SettingError(f"A report of predicted ratings has no lists to sample. Leave out {option('samples')}.")
+    if samples and evaluation.split == "sessions":
+        raise SettingError(f"A report of baskets has no users to sample. Leave out {option('samples')}.")
     file = page_path(path)
     variables: dict[str, Any] = {"title": title, "result": evaluation, "statistics": describe_data(evaluation.tested)}
     if isinstance(evaluation, Evaluation):
@@ -70,13 +72,16 @@ class DataStatistics(NamedTuple):
 def describe_data(rows: Rows) -> DataStatistics:
     frame = pd.concat([rows.train, rows.test])
     users, items = (frame[column].value_counts() for column in PAIR)
-    density = (~frame.duplicated(PAIR)).sum() / len(users) / len(items)
-    lines = [
-        f"Users: {len(users):,}, with a median of {format_count(round(users.median()), 'row')} each",
-        f"Items: {len(items):,}, with a median of {format_count(round(items.median()), 'row')} each",
-        f"Density: {100 * density:.3g}% of all pairs of a user and an item occur",
-    ]
-    charts = {"Users, by their number of rows": _size_bars(users), "Items, by their number of rows": _size_bars(items)}
+    lines, charts = [], {}
+    for label, counts in (("Users", users), ("Items", items)):
+        if len(counts):  # a log of sessions may have no users
+            lines.append(
+                f"{label}: {len(counts):,}, with a median of {format_count(round(counts.median()), 'row')} each"
+            )
+            charts[f"{label}, by their number of rows"] = _size_bars(counts)
+    if len(users):
+        density = len(frame[PAIR].dropna().drop_duplicates()) / len(users) / len(items)
+        lines.append(f"Density: {100 * density:.3g}% of all pairs of a user and an item occur")
     if "timestamp" in frame:
         first, last = frame["timestamp"].agg(["min", "max"]).to_numpy("datetime64[D]")
         lines.append(f"Period: {first} to {last}")

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Query
 from fastapi.responses import HTMLResponse, JSONResponse
+from pydantic import BaseModel
 from starlette.convertors import PathConvertor, register_url_convertor
 from uvicorn import Config, Server
 
@@ -61,8 +62,8 @@ def _item_routes(watched: WatchedModel) -> APIRouter:
     router = APIRouter(responses=guards.ERROR_RESPONSES, dependencies=[Depends(guards.refuse_query_in_post)])
     queue = batcher.Batcher(watched)
 
-    async def answer(handler: batcher.Handler, subject: str | list[str], request: schemas.BaseRequest) -> JSONResponse:
-        options = request.model_dump(exclude={"items", "q"})
+    async def answer(handler: batcher.Handler, subject: str | schemas.Visit, request: BaseModel) -> JSONResponse:
+        options = request.model_dump(exclude={"q", *schemas.RankRequest.model_fields})
         for name in ("only", "exclude"):
             watched.current.search.refuse_joined_ids(options.get(name) or ())
         return JSONResponse({"items": await queue.answer(handler, subject, options)})
@@ -79,8 +80,13 @@ def _item_routes(watched: WatchedModel) -> APIRouter:
 
     @router.post("/recommendations", response_model=schemas.Recommendations)
     async def recommend_for_basket(request: schemas.BasketRequest) -> JSONResponse:
-        """The list for an anonymous basket."""
-        return await answer(batcher.for_baskets, request.items, request)
+        """The list for what someone is doing now, on top of any stored history."""
+        return await answer(batcher.for_baskets, request, request)
+
+    @router.post("/rank", response_model=schemas.Candidates)
+    async def rank(request: schemas.RankRequest) -> JSONResponse:
+        """Search results or other candidates, in the order that suits someone."""
+        return await answer(batcher.rank, request, request)
 
     @router.get("/items/{item_id:id}/similar", response_model=schemas.SimilarItems)
     async def similar_items(item_id: str, request: Annotated[schemas.FilteredRequest, Query()]) -> JSONResponse:

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from recsys_emb.apps.server.schemas import RankRequest, Visit
 from recsys_emb.apps.server.watcher import LoadedModel, WatchedModel
 from recsys_emb.errors import RecsysError
 
@@ -28,7 +29,7 @@ class Batcher:
         self._lock = threading.Lock()
         self._waiting: dict[tuple[Handler, str], tuple[list[Any], Future]] = {}  # the batches that can still be joined
 
-    async def answer(self, handler: Handler, subject: str | list[str], options: dict[str, Any]) -> Answer:
+    async def answer(self, handler: Handler, subject: str | Visit, options: dict[str, Any]) -> Answer:
         key = handler, repr(options)
         with self._lock:
             if key not in self._waiting or len(self._waiting[key][0]) == MAX_BATCH_SIZE:
@@ -63,8 +64,18 @@ def for_users(loaded: LoadedModel, users: list[str], **options: Any) -> list[Ans
     return _split_by(loaded.model.recommend(users, **options), "user_id", users)
 
 
-def for_baskets(loaded: LoadedModel, baskets: list[list[str]], **options: Any) -> list[Answer]:
-    return _split_by(loaded.model.recommend_for_each(baskets, **options), "basket", range(len(baskets)))
+def for_baskets(loaded: LoadedModel, visits: list[Visit], **options: Any) -> list[Answer]:
+    options |= {"users": [visit.user for visit in visits], "events": [visit.events for visit in visits]}
+    table = loaded.model.recommend_for_each([visit.basket for visit in visits], **options)
+    return _split_by(table, "basket", range(len(visits)))
+
+
+def rank(loaded: LoadedModel, requests: list[RankRequest]) -> list[Answer]:
+    answers = []
+    for request in requests:
+        table = loaded.model.rank(request.candidates, user=request.user, basket=request.basket, events=request.events)
+        answers.append(_to_records(table.astype(object).where(table.notna(), None)))
+    return answers
 
 
 def similar_items(loaded: LoadedModel, items: list[str], **options: Any) -> list[Answer]:

@@ -1,14 +1,24 @@
 """The pydantic models of requests and responses, from which the OpenAPI description is made."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    StrictBool,
+    ValidationInfo,
+    field_validator,
+)
 
 from recsys_emb.io.limits import MAX_ID_LENGTH
 
 # One request must not keep the others waiting for seconds.
 MAX_K, MAX_EXPLAINED_K = 1000, 100
-MAX_BASKET_ITEMS = 1000
+MAX_BASKET_ITEMS, MAX_CANDIDATES = 1000, 10_000
+MAX_TYPE_LENGTH = 200
 MAX_SEARCH_LENGTH = 200
 
 
@@ -59,8 +69,40 @@ class UserRequest(RecommendRequest):
     unknown: Literal["popular", "raise"] = Field("popular", description="An unknown user gets popular items, or 404.")
 
 
-class BasketRequest(RecommendRequest):
+EventType = Annotated[Id, Field(max_length=MAX_TYPE_LENGTH)]
+
+
+class Visit(BaseModel):
+    """What someone is doing now."""
+
+    model_config = ConfigDict(extra="forbid")
+
     items: list[Id] = Field(max_length=MAX_BASKET_ITEMS, description="Oldest first. Unknown items are ignored.")
+    user: Id | None = Field(None, description="Whose stored history the items come on top of.")
+    events: EventType | list[EventType] | None = Field(None, description="One type for all the items, or one each.")
+    ratings: list[StrictBool | FiniteFloat | None] | None = Field(None, description="One for each item.")
+
+    @field_validator("ratings")
+    @classmethod
+    def _check_ratings(cls, ratings: list | None, given: ValidationInfo) -> list | None:
+        items = given.data.get("items", [])
+        if ratings is not None and not len(ratings) == len(items) == len(set(items)):
+            raise ValueError("There must be one for each item, and each item must come once")
+        return ratings
+
+    @property
+    def basket(self) -> list[str] | dict[str, Any]:
+        return self.items if self.ratings is None else dict(zip(self.items, self.ratings, strict=True))
+
+
+class BasketRequest(Visit, RecommendRequest):
+    repeats: bool | None = Field(None, description="Offer seen items too. By default, not those of the basket.")
+    lookalikes: bool = Field(True, description="Offer items that are named much like one in the basket.")
+
+
+class RankRequest(Visit):
+    items: list[Id] = Field([], max_length=MAX_BASKET_ITEMS, description="Any basket, oldest first.")
+    candidates: list[Id] = Field(max_length=MAX_CANDIDATES, description="Every one comes back, unknown ones last.")
 
 
 class Item(BaseModel):
@@ -77,6 +119,16 @@ class RecommendedItem(RankedItem):
     source: Literal["personal", "popular"]
     because: list[str] = Field([], description="Present with explain.")
     because_names: list[str] = Field([], description="Present with explain, if the model has names.")
+
+
+class Candidate(Item):
+    rank: int
+    score: float | None = Field(description="It is null for an unknown item.")
+    source: Literal["personal", "popular"]
+
+
+class Candidates(BaseModel):
+    items: list[Candidate]
 
 
 class Items(BaseModel):

@@ -67,6 +67,10 @@ class Bags:
         """For each entry, the number that come after it in its bag."""
         return self.offsets[1:][self.owners] - torch.arange(1, len(self.indices) + 1, device=self.offsets.device)
 
+    def norms(self) -> Tensor:
+        """The Euclidean length of each bag's weights."""
+        return self.weights.new_zeros(len(self)).index_add_(0, self.owners, self.weights.square()).sqrt()
+
     def largest(self, values: Tensor) -> Tensor:
         """For each entry, the largest of its bag's `values`, or zero if that is larger."""
         owners = self.owners

@@ -294,7 +294,10 @@ class RatingSummary(Displayed):
 
 
 def rated_rows(data: Interactions) -> Interactions:
-    """Rows that were not rated have nothing to teach."""
+    """Rows that were not rated, or have no user, have nothing to teach."""
     if "rating" not in data.frame:
         raise DataError(f"There are no ratings to predict. Name their column with {option('rating')}.")
+    if data.frame["user_id"].isna().all() and len(data):
+        raise DataError(f"Ratings are predicted for users, and these rows have none. Name them with {option('user')}.")
+    data = data.without(data.events["user_id"].isna().to_numpy(), "blank user")
     return data.without(data.events["rating"].isna().to_numpy(), "not rated")

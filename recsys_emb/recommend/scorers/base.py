@@ -43,7 +43,7 @@ class Scorer(ABC):
     knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
     concentrated: ClassVar[bool] = False  # whether a few items take most of its scores, so small blend weights matter
     reweighting_power: ClassVar[float] = 1  # to which the factors on its scores are raised
-    ignored_reweighting: ClassVar[frozenset[str]] = frozenset()  # the settings of `Reweighting` that it has no use for
+    takes_dislikes: ClassVar[bool] = False  # whether its table tells which items are alike, so that those can go down
 
     def __init__(self, settings: Settings, tensors: Tensors) -> None:
         self.settings = settings
@@ -121,6 +121,16 @@ class Scorer(ABC):
         return self.tensors["losses"].cpu().tolist() if "losses" in self.tensors else []
 
     @property
+    def ignored_reweighting(self) -> frozenset[str]:
+        """The settings of `Reweighting` that it has no use for."""
+        return frozenset()
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether its scores compare between users, so that a blend takes them as they are."""
+        return False
+
+    @property
     def is_pretrained(self) -> bool:
         """Whether it started from a user's item vectors. The tensor `given` then marks their rows."""
         return "freeze" in self.settings
@@ -157,6 +167,7 @@ class DenseScorer(Scorer):
 class VectorScorer(DenseScorer):
     """A dense scorer whose rows are embeddings: they can be pretrained and exported, and their cosine is similarity."""
 
+    takes_dislikes = True
     item_tensors: ClassVar[tuple[str, ...]]  # those that have a row for each item, if it has them
 
     def forget(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:

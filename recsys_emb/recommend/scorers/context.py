@@ -93,6 +93,7 @@ class FitContext:
     device: torch.device
     progress: bool | None
     repeats: bool = False  # whether seen items may be recommended
+    split: str | None = None  # how the search holds rows out, and so what is to be foreseen
     user_settings: Collection[str] = ()  # the names of those that the user gave, and not a trial
     pretrained: Mapping[str, PretrainedTable] = field(default_factory=dict)  # item vectors, by the scorer to start
     freeze: bool | int | None = None  # of those; None leaves it to the search
@@ -105,6 +106,10 @@ class FitContext:
     @property
     def has_features(self) -> bool:
         return self.item_features is not None or self.user_features is not None
+
+    def for_sessions(self) -> Self:
+        """For the scorers that learn from sessions. Features and pretrained vectors go to the users' scorers alone."""
+        return replace(self, item_features=None, user_features=None, pretrained={}, freeze=None)
 
     def add_user_features(self, histories: Histories) -> Histories:
         return histories.with_features(self.user_features.bags if self.user_features else None)

@@ -43,6 +43,7 @@ class EASE(ItemToItemScorer):
     name = "neighbours"
     description = "items that go with those in the user's history"
     is_method = True
+    takes_dislikes = True
     public_settings: ClassVar = {"penalty": checks.positive_number}
     size_settings = ("neighbours", "rank")
 

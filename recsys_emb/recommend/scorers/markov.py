@@ -17,6 +17,7 @@ from recsys_emb.recommend.scorers.base import (
     affordable_row_length,
 )
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.validation.baskets import ORDERS, VISITS
 
 POPULARITY_POWERS = 0.5, 0.12  # of the earlier and the later item; `Reweighting` tunes them from there
 WINDOW_DECAY = 0.125  # what an item would count for, one step past the window
@@ -35,7 +36,7 @@ class MarkovChain(ItemToItemScorer):
 
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:
-        return histories.is_timed
+        return context.split == VISITS or (histories.is_timed and context.split != ORDERS)
 
     @classmethod
     def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:

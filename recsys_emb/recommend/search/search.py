@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from recsys_emb.display import progress_bar
-from recsys_emb.events.log import EventLog
 from recsys_emb.recommend.blend import Blend, BlendComponent, find_vector_component
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
@@ -69,22 +68,30 @@ class SearchResult:
     feedback: Feedback = field(default_factory=Feedback)
     validation: ValidationSummary | None = None
     fallback_weight: float = 0  # beside the feature towers, for users of whom only features are known
+    baskets: "SearchResult | None" = None  # of the scorers that learn from sessions
+    history_weights: tuple[float, float] = (1, 1)  # beside those, for an anonymous basket and for a known user's
 
 
-def run_search(log: EventLog, config: Config, context: FitContext) -> SearchResult:
-    validation = ValidationSet.from_log(log, config, context) if config.searches else None
-    if validation is None:
-        return _fixed_result(config, context)
-    tuner = Tuner(validation, config, replace(context, item_features=None, user_features=None, cold=None))
-    histories = tuner.train_histories(Feedback()).positives()
+def search_scorers(
+    validation: ValidationSet, config: Config, context: FitContext, feedback: Feedback | None = None
+) -> tuple[SearchResult, Blend, Tuner]:
+    """The result, and its blend as fitted on the rows that were not held out. Any `feedback` is kept as it is."""
+    context = replace(context, split=validation.split)
+    tuner = Tuner(
+        validation, config, context if feedback else replace(context, item_features=None, user_features=None, cold=None)
+    )
+    histories = tuner.train_histories(feedback or Feedback()).positives()
     names = [config.method]
     if config.method == "auto":
         names = [name for name, scorer in SCORERS.items() if scorer.is_candidate(histories, context)]
     steps = len(names) * (1 + context.effort.passes) + (3 if context.has_features else 2)
     with progress_bar("Searching", steps, context.progress) as advance:
         # 1. The first scorer settles how feedback is read, and its reweighting is where the others start.
-        lead = tuner.first_trial(names[0], Feedback(), default_reweighting(histories))
-        lead = tuner.tune_feedback(tuner.tune_reweighting(tuner.tune_use_of_amounts(lead)))
+        lead = tuner.first_trial(names[0], feedback or Feedback(), default_reweighting(histories, validation.split))
+        if feedback is None:
+            lead = tuner.tune_feedback(tuner.tune_reweighting(tuner.tune_worths(tuner.tune_use_of_amounts(lead))))
+        else:
+            lead = tuner.tune_reweighting(lead)
 
         def try_scorer(name: str) -> Trial:
             return tuner.tune_reweighting(tuner.first_trial(name, lead.feedback, lead.reweighting), TUNED_IN_BLEND)
@@ -117,7 +124,8 @@ def run_search(log: EventLog, config: Config, context: FitContext) -> SearchResu
         if context.has_features:
             trials, components, tuner, fallback_weight = tune_features(trials, components, tuner, config, context)
             advance("")
-    return replace(_result(trials, components, tuner, config), fallback_weight=fallback_weight)
+    result, blend = _result(trials, components, tuner, config)
+    return replace(result, fallback_weight=fallback_weight), blend, tuner
 
 
 def _is_sasrec_worth_trying(trials: Mapping[str, Trial], histories: Histories, context: FitContext) -> bool:
@@ -131,11 +139,12 @@ def _is_sasrec_worth_trying(trials: Mapping[str, Trial], histories: Histories, c
     return all(map(markov.clearly_beats, others)) and SASRec.is_affordable(histories, context)
 
 
-def _fixed_result(config: Config, context: FitContext) -> SearchResult:
+def fixed_result(config: Config, context: FitContext, offers_own_items: bool) -> SearchResult:
+    """Where there is no search."""
     main = config.main_scorer.name
     scorers = {}
     if config.method == "auto":
-        for name, weight in (FIXED_WEIGHTS_WITH_REPEATS if config.repeats else FIXED_WEIGHTS).items():
+        for name, weight in (FIXED_WEIGHTS_WITH_REPEATS if offers_own_items else FIXED_WEIGHTS).items():
             if name == "als" and context.pretrained:
                 name = main  # which has the pretrained vectors
             scorers[name] = ScorerConfig(name, weight)
@@ -148,7 +157,9 @@ def _fixed_result(config: Config, context: FitContext) -> SearchResult:
     return SearchResult(list(scorers.values()))
 
 
-def _result(trials: Mapping[str, Trial], components: Components, tuner: Tuner, config: Config) -> SearchResult:
+def _result(
+    trials: Mapping[str, Trial], components: Components, tuner: Tuner, config: Config
+) -> tuple[SearchResult, Blend]:
     """Keep the components that have a weight, and the one that gives vectors."""
     validation, feedback = tuner.validation, next(iter(trials.values())).feedback
     scores = {name: trials[name].score for name in sorted(trials, key=lambda name: -trials[name].score)}
@@ -162,9 +173,10 @@ def _result(trials: Mapping[str, Trial], components: Components, tuner: Tuner, c
     fallback = ScorerConfig("popular")
     if impersonal := [component for component in ranked if not component.scorer.personal]:
         fallback = ScorerConfig.from_component(replace(impersonal[0], weight=None), config.warm_starts)
-    return SearchResult(
+    result = SearchResult(
         [ScorerConfig.from_component(component, config.warm_starts) for component in kept],
         fallback,
         feedback,
         ValidationSummary(validation.split, len(validation.users), tuner.trial_count, K, scores),
     )
+    return result, Blend(kept)

@@ -1,19 +1,22 @@
 """Tuning one scorer by coordinate search: one setting at a time, for as long as the lists get better."""
 
+import math
 from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from recsys_emb.events.event_types import EventTypes
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.reweighting import Reweighting, reweighting_search_space
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.search.validation import ValidationSet
-from recsys_emb.recommend.strengths import Feedback
+from recsys_emb.recommend.strengths import Feedback, worth_search_space
 
 Objective = Callable[[BlendComponent], np.ndarray]  # gives each validation user's NDCG
 STANDARD_ERRORS = 1.0  # by which a gain must exceed zero; a smaller one is too likely to be luck
@@ -25,6 +28,7 @@ class Trial:
     feedback: Feedback
     chosen: Settings  # the scorer's settings that were given or won; its others follow from these
     ndcg: np.ndarray  # for each validation user
+    event_types: EventTypes = field(default_factory=EventTypes)
 
     @property
     def score(self) -> float:
@@ -41,7 +45,12 @@ class Trial:
     @property
     def settings(self) -> Settings:
         """Everything that can be searched."""
-        return {**asdict(self.feedback), **self.scorer.settings, **self.reweighting, **self.component.tower_settings}
+        return {
+            **self.feedback.settings(self.event_types),
+            **self.scorer.settings,
+            **self.reweighting,
+            **self.component.tower_settings,
+        }
 
     def clearly_beats(self, other: "Trial") -> bool:
         return is_significant(self.ndcg - other.ndcg)
@@ -74,6 +83,7 @@ class Tuner:
         self.trial_count = 0
         self._config, self._context = config, replace(context, progress=False)
         self._histories: dict[Feedback, Histories] = {}
+        self._baskets: dict[Feedback, Histories] = {}
 
     def first_trial(self, name: str, feedback: Feedback, reweighting: Settings) -> Trial:
         """Fit the scorer of this `name` at its default settings."""
@@ -82,9 +92,8 @@ class Tuner:
 
     def tune_reweighting(self, trial: Trial, fixed: Collection[str] = (), objective: Objective | None = None) -> Trial:
         budget = Budget(self._context.effort.rescorings if trial.scorer.personal else 0)
-        space = reweighting_search_space(
-            self.train_histories(Feedback()).positives(), powers_first=objective is not None
-        )
+        histories = self.train_histories(Feedback()).positives()
+        space = reweighting_search_space(histories, self.validation.split, powers_first=objective is not None)
 
         def attempt(last: Trial, change: Settings) -> Trial | None:
             if not budget.spend():
@@ -108,7 +117,16 @@ class Tuner:
         )
 
         def attempt(last: Trial, change: Settings) -> Trial | None:
-            return self._refit(last, replace(last.feedback, **change), {}, budget)
+            return self._refit(last, last.feedback.changed(change), {}, budget)
+
+        return coordinate_search(trial, lambda _: space, attempt)
+
+    def tune_worths(self, trial: Trial) -> Trial:
+        """What each type of event is worth matters too much to be left out for its cost."""
+        budget, space = Budget(self._context.effort.refits, math.inf), worth_search_space(self.validation.train)
+
+        def attempt(last: Trial, change: Settings) -> Trial | None:
+            return self._refit(last, last.feedback.changed(change), {}, budget)
 
         return coordinate_search(trial, lambda _: space, attempt)
 
@@ -126,12 +144,16 @@ class Tuner:
     def train_histories(self, feedback: Feedback) -> Histories:
         """Every user's history, without the held-out rows."""
         if feedback not in self._histories:
-            self._histories[feedback] = Histories.from_events(self.validation.train, feedback).to(self._context.device)
+            self._histories[feedback] = build_histories(self.validation.train, feedback).to(self._context.device)
         return self._histories[feedback]
 
     def query_histories(self, feedback: Feedback) -> Histories:
         """Those of the validation users."""
-        return self._context.add_user_features(self.train_histories(feedback)).take(self.validation.users)
+        if self.validation.baskets is None:
+            return self._context.add_user_features(self.train_histories(feedback)).take(self.validation.users)
+        if feedback not in self._baskets:
+            self._baskets[feedback] = self.validation.basket_histories(feedback).take(self.validation.users)
+        return self._baskets[feedback]
 
     def _refit_budget(self, cost_share: float = 1) -> Budget:
         effort = self._context.effort
@@ -157,9 +179,8 @@ class Tuner:
     ) -> Trial:
         self.trial_count += 1
         component = self._component(scorer, feedback, reweighting)
-        return Trial(
-            component, feedback, chosen, objective(component) if objective else self._ndcg(component, feedback)
-        )
+        ndcg = objective(component) if objective else self._ndcg(component, feedback)
+        return Trial(component, feedback, chosen, ndcg, self.validation.train.event_types)
 
     def _fit_context(self, feedback: Feedback) -> FitContext:
         """It lets a scorer stop early."""

@@ -12,14 +12,14 @@ from torch import Tensor
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores
-from recsys_emb.events.duplicates import find_pasted
 from recsys_emb.events.log import EventLog
 from recsys_emb.recommend.blend import Blend, BlendComponent
-from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.merging import build_histories, fit_scales
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.strengths import Feedback
 from recsys_emb.validation import splits
+from recsys_emb.validation.baskets import BasketQuestions
 from recsys_emb.validation.metrics import PairSet, ndcg
 
 HOLDOUT = 0.15
@@ -38,31 +38,47 @@ class ValidationSet:
     relevant: Bags  # for each of `users`, as is `banned`
     banned: Bags
     allowed: Tensor  # by item
+    baskets: EventLog | None = None  # if lists are made for these, and `users` are theirs and not those of `train`
+    askers: np.ndarray | None = None  # by basket, the user whose session it is from
 
     @classmethod
-    def from_log(cls, log: EventLog, config: Config, context: FitContext) -> Self | None:
+    def for_users(cls, log: EventLog, held: np.ndarray, split: str, context: FitContext) -> Self | None:
         """None if too few users would have something to find."""
-        device = context.device
-        if config.repeats:
-            log = log.where(~find_pasted(log))
-        split = splits.choose_split(log, HOLDOUT, config.main_scorer.needs_order)
-        held = splits.hold_out(log, split, HOLDOUT, config.repeats, context.seed)
-        if split == "random":
-            # Only about as many users as will be scored give up rows, so that the rest is more like the whole.
-            gives_rows = np.random.default_rng([context.seed, 2]).permutation(log.user_count) < 2 * context.effort.users
-            held &= gives_rows[log.users]
-        rows = splits.relevant_rows(log, held, log.liked, config.repeats)
+        rows = splits.relevant_rows(log, held, log.liked, context.repeats)
         owners, items = torch.from_numpy(log.users[rows]), torch.from_numpy(log.items[rows])
-        relevant = Bags.from_pairs(owners, items, log.user_count).to(device)
-        train = log.where(~held)
-        seen = Histories.from_events(train, Feedback()).to(device)
-        users = ((relevant.lengths > 0) & (seen.positives().lengths > 0)).nonzero()[:, 0]
+        relevant, train = Bags.from_pairs(owners, items, log.user_count), log.where(~held)
+        return cls._sample(split, train, None, relevant, context)
+
+    @classmethod
+    def for_baskets(
+        cls, log: EventLog, questions: BasketQuestions, train: EventLog, split: str, context: FitContext
+    ) -> Self | None:
+        """`questions` are of the rows of `log`. None if they are too few."""
+        baskets = questions.as_log(log, train.end_time)
+        relevant = Bags.singles(torch.from_numpy(log.items[questions.answers]))
+        sample = cls._sample(split, train, baskets, relevant, context)
+        return None if sample is None else replace(sample, askers=log.users[questions.answers])
+
+    @classmethod
+    def _sample(
+        cls, split: str, train: EventLog, baskets: EventLog | None, relevant: Bags, context: FitContext
+    ) -> Self | None:
+        if len(relevant.indices) < MIN_USERS:
+            return None
+        histories = (
+            build_histories(train, Feedback()) if baskets is None else _basket_histories(baskets, train, Feedback())
+        )
+        users = ((relevant.lengths > 0) & (histories.positives().lengths > 0)).nonzero()[:, 0]
         users = users[np.random.default_rng(context.seed).permutation(len(users))[: context.effort.users]]
         if len(users) < MIN_USERS:
             return None
-        banned = Bags.empty(len(users), device) if config.repeats else seen.take(users)
-        allowed = torch.arange(log.item_count, device=device) >= RESERVED
-        return cls(split, train, users, relevant.take(users), banned, allowed)
+        device, banned = context.device, histories.take(users).banned(context.repeats)
+        allowed = torch.arange(train.item_count, device=device) >= RESERVED
+        return cls(split, train, users.to(device), relevant.take(users).to(device), banned.to(device), allowed, baskets)
+
+    def basket_histories(self, feedback: Feedback) -> Histories:
+        assert self.baskets is not None
+        return _basket_histories(self.baskets, self.train, feedback).to(self.users.device)
 
     def keep_items(self, allowed: Tensor) -> Self:
         """Rank only the items in this mask, and so only for the users who have one of them to find."""
@@ -91,6 +107,20 @@ class ValidationSet:
     @cached_property
     def _relevant_pairs(self) -> PairSet:
         return PairSet(self.relevant.owners.cpu().numpy(), self.relevant.indices.cpu().numpy())
+
+
+def _basket_histories(baskets: EventLog, train: EventLog, feedback: Feedback) -> Histories:
+    return build_histories(baskets, fit_scales(train, feedback))
+
+
+def hold_out(log: EventLog, split: str, context: FitContext) -> np.ndarray:
+    """The mask of the rows that a search holds out."""
+    held = splits.hold_out(log, split, HOLDOUT, context.repeats, context.seed)
+    if split == "random":
+        # Only about as many users as will be scored give up rows, so that the rest is more like the whole.
+        gives_rows = np.random.default_rng([context.seed, 2]).permutation(log.user_count) < 2 * context.effort.users
+        held &= gives_rows[log.users]
+    return held
 
 
 class CandidatePool:

@@ -1,0 +1,72 @@
+"""Ordering given candidates, such as the results of a search. None is left out."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from recsys_emb import ids
+from recsys_emb.core.encoder import UNKNOWN
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.errors import DataError, SettingError
+from recsys_emb.io.id_lists import read_ids_or_pairs
+from recsys_emb.io.sources import is_table
+from recsys_emb.recommend.baskets import Basket, Events, basket_histories
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.lookup import as_id_column, check_is_selection, find_items, find_users, label_ids
+from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.query import SOURCES
+from recsys_emb.recommend.scoring import score_candidates
+
+
+def rank_candidates(model: Model, candidates: Any, user: Any, basket: Basket | None, events: Events) -> pd.DataFrame:
+    """`candidates` are items, for the one `user` and `basket`, or else a table of (user, item) pairs."""
+    dataset = model.dataset
+    if is_table(candidates):
+        candidates = read_ids_or_pairs(candidates, "item", dataset.summary.columns, dataset.known_ids)
+    else:
+        check_is_selection(candidates, "item", dataset, "candidates")
+        candidates = list(candidates) if pd.api.types.is_iterator(candidates) else candidates
+    if not isinstance(candidates, pd.DataFrame):
+        if basket is None and events is not None:
+            raise SettingError("events are the types of a basket's items. Give the basket too.")
+        histories = basket_histories(model, [[] if basket is None else basket], [user], [events])
+        owners = np.zeros(len(as_id_column(candidates, "candidates")), np.int64)
+        return _in_order(model, histories, owners, candidates)[1]
+    if user is not None or basket is not None or events is not None:
+        raise SettingError("A table of (user, item) pairs names its own users. Leave out user and basket.")
+    owners, users = ids.factorize(candidates["user_id"])
+    user_rows = find_users(users.tolist(), model.users)
+    histories = model.histories.take(torch.from_numpy(user_rows).to(model.device))
+    owners, table = _in_order(model, histories, owners, candidates["item_id"])
+    table.insert(0, "user_id", label_ids(users, user_rows, model.users).take(owners))
+    return table
+
+
+def _in_order(model: Model, histories: Histories, owners: np.ndarray, given: Any) -> tuple[np.ndarray, pd.DataFrame]:
+    """The history that each result row is for, and the rows. Ties and unknown items keep the order given."""
+    column = as_id_column(given, "candidates")
+    if column.isna().any():
+        raise DataError(f"The candidate at position {column.isna().argmax()} is missing. Leave it out.")
+    items = find_items(given, model.dataset.tables["item"], "candidates")
+    labels = label_ids(column, items, model.items)
+    is_first = ~pd.DataFrame({"owner": owners, "item": ids.factorize(labels)[0]}).duplicated().to_numpy()
+    rows = np.flatnonzero(is_first)
+    rows = rows[owners[rows].argsort(kind="stable")]
+    bags = Bags.from_pairs(torch.from_numpy(owners[rows]), torch.from_numpy(items[rows]), len(histories))
+    found, is_personal = score_candidates(model, histories, bags.to(model.device))
+    scores = np.where(items[rows] == UNKNOWN, np.nan, found.cpu().numpy())
+    dislikes = histories.where(histories.weights < 0)
+    is_disliked = (dislikes.find(bags.to(model.device)) >= 0).cpu().numpy()
+    order = np.lexsort((-scores, is_disliked, np.isnan(scores), owners[rows]))
+    rows = rows[order]
+    table = pd.DataFrame(
+        {
+            "item_id": labels.take(rows),
+            "rank": np.arange(1, len(rows) + 1) - bags.offsets.numpy()[owners[rows]],
+            "score": scores[order],
+            "source": SOURCES.take(is_personal.cpu().numpy()[owners[rows]].astype(int)),
+        }
+    )
+    return owners[rows], table if model.names is None else table.assign(name=model.names.take(items[rows]))

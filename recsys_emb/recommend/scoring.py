@@ -1,0 +1,70 @@
+"""Which blend answers for a history, and its scores."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ranking import Scores, SparseTerm, nearest_by_cosine
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.model import Model
+
+CHUNK_HISTORIES = 2**16  # that are scored together
+MAX_RESEMBLING = 50  # items, for each dislike
+RESEMBLANCE = 0.5  # an item resembles another if its cosine is this share of the nearest one's
+
+
+def assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor, Blend]]:
+    """Chunks of the histories, each with the blend that answers for it: by events, by features, or by popularity."""
+    is_warm = _has_warm_likes(model, histories)
+    has_features = torch.zeros_like(is_warm)
+    if model.cold_user_blend is not None and model.vector_component is not None and not is_warm.all():
+        cold = (~is_warm).nonzero()[:, 0]
+        has_features[cold] = model.vector_component.dense_queries(histories.take(cold)).any(1)
+    cases = [(model.cold_user_blend, has_features), (model.fallback, ~is_warm & ~has_features)]
+    if model.baskets is not None and histories.baskets is not None:
+        has_basket = is_warm & _has_warm_likes(model, histories.baskets)
+        has_past = histories.lengths > histories.baskets.lengths
+        cases += zip(model.basket_blends, (has_basket & ~has_past, has_basket & has_past), strict=True)
+        is_warm = is_warm & ~has_basket
+    for blend, mask in ((model.blend, is_warm), *cases):
+        rows = mask.nonzero()[:, 0]
+        if blend is not None and len(rows):
+            for chunk in rows.split(CHUNK_HISTORIES):
+                yield chunk, blend
+
+
+def blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
+    """Popular items are for those with no likes, so there what resembles a dislike loses its popularity."""
+    scores = blend.scores(histories)
+    if blend is not model.fallback or not model.is_personal or not (histories.weights < 0).any():
+        return scores
+    dislikes = histories.dislikes()
+    items, positions = dislikes.indices.unique(return_inverse=True)
+    allowed = torch.arange(len(model.items), device=model.device) >= RESERVED
+    nearest = nearest_by_cosine(model.similarity_vectors, items, MAX_RESEMBLING, allowed)
+    resembles = (nearest.items >= 0) & (nearest.scores > (RESEMBLANCE * nearest.scores[:, :1]).clamp(min=0))
+    component = blend.components[0]
+    popularity = component.item_table()[:, 0] * component.factors()
+    table = Bags.from_matrix(nearest.items).where(resembles.flatten())
+    return replace(scores, sparse=[SparseTerm(replace(dislikes, indices=positions), table, -popularity)])
+
+
+def score_candidates(model: Model, histories: Histories, candidates: Bags) -> tuple[Tensor, Tensor]:
+    """The score of each entry of `candidates`, which has a bag for each history, and by history if it is personal."""
+    scores = torch.empty(len(candidates.indices), dtype=torch.float32, device=model.device)
+    is_personal = torch.zeros(len(histories), dtype=torch.bool, device=model.device)
+    entries = replace(candidates, indices=torch.arange(len(scores), device=model.device))
+    for rows, blend in assign_blends(model, histories):
+        scores[entries.take(rows).indices] = blend_scores(model, blend, histories.take(rows)).at(candidates.take(rows))
+        is_personal[rows] = blend is not model.fallback
+    return scores, is_personal
+
+
+def _has_warm_likes(model: Model, histories: Histories) -> Tensor:
+    is_warm_like = (histories.weights > 0) & ~model.cold[histories.indices]
+    return Bags(histories.offsets, histories.indices, histories.weights).where(is_warm_like).lengths > 0
