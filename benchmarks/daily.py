@@ -20,7 +20,7 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.events.log import EventLog
 from recsys_emb.recommend import fit
 from recsys_emb.recommend.dataset import EntityTable
-from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.search.search import ScorerConfig, SearchResult
 
 K, DAYS, REPEATS = 10, 14, 3
@@ -44,7 +44,7 @@ def with_histories(recommender, rows):
     log = EventLog.from_frame(rows, users.transform(rows.user_id), model.items.transform(rows.item_id))
     log = replace(log, item_count=len(model.items))
     dataset = replace(model.dataset, events=log, tables=model.dataset.tables | {"user": EntityTable(users)})
-    changed._fitted = replace(model, dataset=dataset, histories=Histories.from_events(log, model.feedback))
+    changed._fitted = replace(model, dataset=dataset, histories=build_histories(log, model.feedback))
     return changed
 
 

@@ -21,7 +21,13 @@ def upgrade_recommender(state: State) -> State:
         "stats": state["upkeep"],
         "forgotten": {},
     }
-    return state | {"dataset": dataset, "baskets": None}
+    blends = {key: {name: _with_emphasis(part) for name, part in state[key].items()} for key in ("parts", "fallback")}
+    return state | blends | {"dataset": dataset, "baskets": None}
+
+
+def _with_emphasis(part: State) -> State:
+    settings = part["emphasis"]["settings"] | {"browsing": 1.0, "conversion": 0.0}
+    return part | {"emphasis": part["emphasis"] | {"settings": settings}}
 
 
 def upgrade_rating_model(state: State) -> State:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from recsys_emb.recommend.histories import Histories, round_to_two_digits
@@ -20,8 +21,12 @@ NEUTRAL: Settings = {
     "fade_days": None,
     "popularity": 0.0,
     "rarity": 0.0,
+    "browsing": 1.0,
+    "conversion": 0.0,
 }
 POWERS = {"popularity": (-0.3, -0.15, 0.0, 0.15, 0.35, 0.7), "rarity": (0.5, 0.2, 0.0, -0.2, -0.5)}
+BY_TYPE = {"conversion": (0.0, 0.25, 0.5, 1.0), "browsing": (2.0, 1.0, 0.5, 0.25)}
+CONVERSION_PRIOR = 5  # users; an item with fewer is taken to convert much as any other does
 TREND_PRIOR = 1.0  # recent events; an item with no more than these is taken to be neither rising nor falling
 
 
@@ -31,6 +36,9 @@ class Reweighting:
 
     It is also divided by its item's popularity to the power `rarity`. A score is multiplied by the item's
     popularity to the power `popularity`, and by its recent share over its overall share to the power `trend`.
+
+    With types of event, an item that has not had the goal is multiplied by `browsing` in a history, and a score by the
+    item's relative share of users who reach the goal, to the power `conversion`.
     """
 
     settings: Settings
@@ -51,10 +59,14 @@ class Reweighting:
             recent = histories.popularity(len(cold), settings["trend_days"])
             expected = totals * (recent.sum() / totals.sum().clamp(min=1e-30))
             targets *= ((recent + TREND_PRIOR) / (expected + TREND_PRIOR)) ** settings["trend"]
+        if settings["conversion"]:
+            targets *= _conversion_rates(histories.positives(), len(cold)) ** settings["conversion"]
         return cls(settings, relative ** -settings["rarity"], targets**scorer.reweighting_power, cold)
 
     def apply(self, histories: Histories) -> Histories:
         weights = histories.weights * self.sources[histories.indices]
+        if self.settings["browsing"] != 1:
+            weights = torch.where(histories.is_seen, weights, weights * self.settings["browsing"])
         # A hyperbola, unlike a half-life, leaves the distant past some say.
         if visits := self.settings["fade_visits"]:
             weights /= 1 + histories.visits_before_last() / visits
@@ -67,9 +79,16 @@ class Reweighting:
         return {name: values for name, values in space.items() if name != "trend_days" or self.settings["trend"]}
 
 
+def _conversion_rates(positives: Histories, item_count: int) -> Tensor:
+    users = positives.indices.bincount(minlength=item_count)
+    buyers = positives.indices[positives.is_seen].bincount(minlength=item_count)
+    overall_rate = (buyers.sum() + 1) / (users.sum() + 1)
+    return (buyers / overall_rate + CONVERSION_PRIOR) / (users + CONVERSION_PRIOR)
+
+
 def default_reweighting(histories: Histories, split: str) -> Settings:
     """Where the search starts."""
-    settings: dict[str, float] = {}
+    settings = {} if histories.is_seen.all() else {"conversion": 0.5}
     if _has_order(histories, split):
         settings["fade_visits"] = 10.0
     if histories.is_timed:
@@ -85,6 +104,8 @@ def reweighting_search_space(histories: Histories, split: str, powers_first: boo
     if histories.is_timed:
         by_time |= {"trend": (0.0, 0.25, 0.5, 1.0, 1.5), "trend_days": histories.half_lives()}
     space = {**POWERS, **by_time} if powers_first else {**by_time, **POWERS}
+    if not histories.is_seen.all():
+        space = {**BY_TYPE, **space}
     if not histories.is_timed or split in (VISITS, ORDERS):
         return space
     mean_age = float(histories.days_before_last().mean())

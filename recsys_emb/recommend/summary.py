@@ -227,5 +227,9 @@ def _describe_reweighting(settings: Facts) -> Iterator[str]:
         yield f"a history's {'rare' if settings['rarity'] > 0 else 'popular'} items count more"
     if settings["popularity"]:
         yield f"favours {'popular' if settings['popularity'] > 0 else 'less known'} items"
+    if settings["browsing"] != 1:
+        yield f"an item without the goal counts {settings['browsing']:g} times its worth"
+    if settings["conversion"]:
+        yield "favours items that reach the goal"
     if settings["trend"]:
         yield f"favours items on the rise in the last {settings['trend_days']:g} days"

@@ -8,13 +8,12 @@ from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, SettingError
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.recommend import explain
+from recsys_emb.recommend import explain, fit
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import METHODS
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import LinearScorer
 from recsys_emb.recommend.scorers.content import ContentBased
-from recsys_emb.recommend.search import search
 from recsys_emb.recommend.search.search import ScorerConfig, SearchResult
 
 PERSONAL = [method for method in METHODS if method != "popular"]
@@ -29,8 +28,7 @@ def of_every_part(sample, monkeypatch, device):
         ScorerConfig(name, 0.1 + place / 20, {"strongest": 5} if name == ContentBased.name else {}, EMPHASIS, None, 0.3)
         for place, name in enumerate(SCORERS)
     ]
-    monkeypatch.setattr(search.ValidationSet, "from_log", lambda *_: None)
-    monkeypatch.setattr(search, "_fixed_result", lambda *_: SearchResult(recipes))
+    monkeypatch.setattr(fit, "run_search", lambda *_: SearchResult(recipes))
     items = pd.concat([pd.read_csv(sample / "items.csv"), pd.DataFrame({"item_id": [200], "shelf": "tea"})])
     return Recommender(dim=8, effort="quick", device=device).fit(sample / "ratings.csv", items=items)._model
 

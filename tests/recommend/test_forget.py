@@ -136,7 +136,7 @@ def test_the_hashes_are_salted(fitted):
 
 def test_nothing_of_them_is_left_in_the_file(shop, saved, tmp_path, monkeypatch):
     monkeypatch.setattr(search, "FIXED_WEIGHTS", {"similar-users": 0.5, "two-tower": 0.5})
-    monkeypatch.setattr(search.ValidationSet, "from_log", lambda *_: None)
+    monkeypatch.setattr(search.ValidationSet, "for_users", lambda *_: None)
     data = shop.data.assign(user_id=shop.data.user_id.astype(str).replace("7", "山田"), timestamp=1_700_000_000)
     data.loc[data.user_id == "山田", "timestamp"] = 1_700_345_678
     users = shop.users.assign(user_id=shop.users.user_id.astype(str).replace("7", "山田"))

@@ -86,7 +86,7 @@ def test_similarity_follows_the_new_vectors(fitted, method):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_loaded_model_updates_as_the_first_does_and_nothing_is_searched(fitted, method, saved, reloaded, monkeypatch):
     model, before = fitted(method), saved(fitted(method))
-    monkeypatch.setattr(ValidationSet, "from_log", None)
+    monkeypatch.setattr(ValidationSet, "for_users", None)
     twin = reloaded(model).update(TODAY)
     assert saved(model.update(TODAY)) == saved(twin)
     assert_frame_equal(reloaded(model).recommend(), model.recommend(), check_exact=True)

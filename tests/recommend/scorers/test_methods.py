@@ -13,7 +13,7 @@ from recsys_emb import Recommender, read_interactions
 from recsys_emb.core import ranking
 from recsys_emb.events.log import EventLog
 from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.scorers import ease
 from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
 from recsys_emb.recommend.search.search import ScorerConfig
@@ -86,7 +86,7 @@ def test_neighbours_hold_no_items_by_items_matrix():
 def test_one_similar_user_with_much_in_common_outweighs_several_with_little(device):
     histories = [[2, 3, 4, 5, 6], [2, 7, 10, 11, 12], [3, 7, 13, 14, 15], [4, 7, 16, 17, 18], [2, 3, 4, 5]]
     rows = np.array([(user, item) for user, items in enumerate(histories) for item in items])
-    fitted = Histories.from_events(EventLog(*rows.T.copy(), user_count=5, item_count=19), Feedback()).to(device)
+    fitted = build_histories(EventLog(*rows.T.copy(), user_count=5, item_count=19), Feedback()).to(device)
     context = FitContext(19, None, EFFORTS["normal"], 0, device, False)
 
     def best(**settings):

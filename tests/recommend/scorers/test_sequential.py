@@ -12,10 +12,12 @@ from pandas.testing import assert_frame_equal
 from recsys_emb import Recommender, evaluate
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.recommend.histories import Histories
+from recsys_emb.events.log import EventLog
+from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.scorers import markov
 from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
 from recsys_emb.recommend.scorers.sasrec import SASRec, SequenceBatches
+from recsys_emb.recommend.strengths import Feedback
 
 RING = 60
 FIXED = {"dim": 16, "epochs": 10, "learning_rate": 0.1, "loss": "softmax", "device": "cpu"}
@@ -158,7 +160,7 @@ def test_items_that_are_played_again_keep_every_place():
 
 
 def test_an_item_that_is_left_out_of_a_history_goes_from_every_place():
-    history = Histories.from_baskets(Bags.from_matrix(torch.tensor([[5, 6, 5, 7, 6]])))
+    history = build_histories(EventLog(np.zeros(5, int), np.array([5, 6, 5, 7, 6])), Feedback())
     assert as_lists(history.in_order()) == [[5, 6, 5, 7, 6]]
     assert as_lists(history.where(history.indices != 6).take(torch.tensor([0, 0])).in_order()) == [[5, 5, 7]] * 2
 

@@ -13,7 +13,7 @@ from recsys_emb.recommend.scorers import SCORERS, context
 from recsys_emb.recommend.scorers.base import Scorer
 from recsys_emb.recommend.search.blend_weights import select_weights
 from recsys_emb.recommend.search.tuner import Trial, coordinate_search
-from recsys_emb.recommend.search.validation import ValidationSet
+from recsys_emb.recommend.search.validation import ValidationSet, hold_out
 
 FEW_PAIRS = context.FEW_PAIRS
 START = pd.Timestamp("2024-01-01")
@@ -223,5 +223,6 @@ def test_a_held_out_like_that_was_later_taken_back_is_not_relevant():
     frame["timestamp"] = START + pd.to_timedelta(frame.index % 20, "D")
     model = Recommender("popular").fit(frame)._model
     fit_context = context.FitContext(len(model.items), None, context.EFFORTS["quick"], 0, torch.device("cpu"), False)
-    validation = ValidationSet.from_log(model.dataset.events, Recommender()._config, fit_context)
+    log = model.dataset.events
+    validation = ValidationSet.for_users(log, hold_out(log, "latest", fit_context), "latest", fit_context)
     assert model.items.inverse_transform(validation.relevant.indices).tolist() == [18] * 60
