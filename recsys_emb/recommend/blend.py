@@ -31,7 +31,8 @@ S = TypeVar("S", bound=Scorer, covariant=True)
 _INTEGERS: tuple[torch.dtype, ...] = torch.int32, torch.int64
 _DTYPES = dict.fromkeys(("offsets", "indices", "counts", "now"), _INTEGERS)
 _DTYPES |= dict.fromkeys(("cold", "given"), (torch.bool,))
-DISLIKE_PUSH = 0.3  # what a plain no counts for against its neighbours, where a like counts 1 for them
+# All of a user's dislikes together move their query by less than this share of its length. So many move it half as far.
+DISLIKE_PUSH, DISLIKE_PRIOR = 1.0, 2.0
 
 
 class Blend:
@@ -218,13 +219,14 @@ class BlendComponent(Generic[S]):
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
     def _dislikes(self, histories: Histories) -> Bags | None:
-        """How hard each pushes, for a query of unit length. The more a user has said, the less one word counts."""
+        """How hard each pushes, for a query of unit length. They share it, so that many cannot outweigh the likes."""
         if not self.scorer.takes_dislikes or not (histories.weights < 0).any():
             return None
         dislikes = histories.dislikes()
         dislikes = dislikes.where(self._is_known(dislikes))
-        shares = histories.lengths[dislikes.owners].rsqrt()
-        return replace(dislikes, weights=DISLIKE_PUSH * dislikes.weights * shares)
+        owners = dislikes.owners
+        totals = dislikes.weights.new_zeros(len(dislikes)).index_add_(0, owners, dislikes.weights)
+        return replace(dislikes, weights=DISLIKE_PUSH * dislikes.weights / (totals[owners] + DISLIKE_PRIOR))
 
     def _is_known(self, histories: Bags) -> Tensor:
         """By entry, whether the scorer can use its item."""

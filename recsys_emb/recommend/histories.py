@@ -34,6 +34,7 @@ class Histories(Bags):
     times: Tensor  # of the pair's latest row, in microseconds
     counts: Tensor  # of the pair's rows that were not returned
     is_seen: Tensor  # whether the item is done with, and not just viewed or in a cart
+    is_liked: Tensor  # which one with a middling rating is not, though it has some strength
     features: Bags | None = None  # of the users, one bag for each history
     sequences: Sequences | None = None  # if any pair is repeated, or rows have types
     baskets: "Histories | None" = None  # in a request: of each history, what is being done now

@@ -63,7 +63,10 @@ class _Pairs:
             strengths *= (scales.most_rows / lengths.clip(min=scales.most_rows)).repeat(np.diff(self.offsets))
         times = np.zeros(len(events), np.int64) if events.times is None else events.times
         counts = (totals.counts * (totals.amounts > 0)).astype(np.float32)
-        columns = self.offsets, events.items[latest], strengths, times[latest], counts, is_seen
+        is_liked = strengths > 0
+        if events.ratings is not None and scales.ratings is not None:
+            is_liked &= ~(events.ratings[latest] < scales.ratings.liked)
+        columns = self.offsets, events.items[latest], strengths, times[latest], counts, is_seen, is_liked
         histories = Histories(*map(torch.from_numpy, columns))  # type: ignore[arg-type]
         if len(latest) == len(order) and events.types is None:
             return histories

@@ -51,7 +51,8 @@ def blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
     component = blend.components[0]
     popularity = component.item_table()[:, 0] * component.factors()
     table = Bags.from_matrix(nearest.items).where(resembles.flatten())
-    return replace(scores, sparse=[SparseTerm(replace(dislikes, indices=positions), table, -popularity)])
+    shares = Bags(dislikes.offsets, positions, dislikes.weights.sqrt())  # with nothing else to go by, a mild no counts
+    return replace(scores, sparse=[SparseTerm(shares, table, -popularity)])
 
 
 def score_candidates(model: Model, histories: Histories, candidates: Bags) -> tuple[Tensor, Tensor]:
@@ -66,5 +67,5 @@ def score_candidates(model: Model, histories: Histories, candidates: Bags) -> tu
 
 
 def _has_warm_likes(model: Model, histories: Histories) -> Tensor:
-    is_warm_like = (histories.weights > 0) & ~model.cold[histories.indices]
+    is_warm_like = histories.is_liked & ~model.cold[histories.indices]
     return Bags(histories.offsets, histories.indices, histories.weights).where(is_warm_like).lengths > 0

@@ -63,7 +63,7 @@ class RatingScale:
         like = 1 + (STRONGEST_LIKE - 1) * np.interp(ratings, self.levels, self.likes_below)
         least_like = next(iter(self.levels[self.levels >= self.liked]), self.liked)
         low = self.low_rating * (ratings.clip(0, max(0, least_like)) / max(least_like, 1e-300)) ** 2
-        dislike = ((ratings - self.disliked) / max(self.disliked - self.bottom, 1e-9)).clip(min=-1)
+        dislike = -(((self.disliked - ratings) / max(self.disliked - self.bottom, 1e-9)).clip(0, 1) ** 2)
         cases = np.isnan(ratings), ratings >= self.liked, ratings < self.disliked
         return np.select(cases, (UNRATED, like, dislike), low)
 

@@ -11,9 +11,10 @@ from recsys_emb.recommend.histories import Sequences
 
 PRIOR_USERS = 5  # an item with fewer is taken to be much like any other
 HALF_LIVES_IN_VISITS = (1, 4, 16)
-HALF_LIVES_IN_PERIODS = (0.25, 1, 4)
+HALF_LIVES_IN_PERIODS = (0.25, 1, 2, 4, 10)
+ITEM_HALF_LIVES = (0.125, 0.5, 2)  # in periods too
 TYPES = 6  # the commonest, which have features of their own
-ITEM_FEATURES, ALL_FEATURES = 6, 45
+ITEM_FEATURES, ALL_FEATURES = 12, 63
 
 
 class Pairs(NamedTuple):
@@ -38,33 +39,45 @@ class Pairs(NamedTuple):
         goals = _sums(rows.weights, of_row, len(keys))
         return cls(of_row, keys >> 32, keys & 0xFFFFFFFF, counts.float(), goals, first, last)
 
+    def is_repeat(self) -> Tensor:
+        """By row, whether its pair has an earlier one."""
+        return torch.arange(len(self.of_row), device=self.of_row.device) != self.first[self.of_row]
+
     def as_bags(self, weights: Tensor, count: int) -> Bags:
         return Bags.from_pairs(self.owners, self.items, count, weights)
 
 
 def item_features(rows: Sequences, item_count: int, period: float) -> Tensor:
-    """By item: its users, how often they repeat it and how often it is the goal, its trend, and its cycle."""
+    """By item: its users, how they repeat it, its cycle, how often it is the goal, and how it has sold lately."""
     pairs = Pairs.of(rows)
-    users = _sums(torch.ones_like(pairs.counts), pairs.items, item_count)
+
+    def of_pairs(values: Tensor) -> Tensor:
+        return _sums(values, pairs.items, item_count)
+
+    def of_rows(values: Tensor) -> Tensor:
+        return _sums(values, rows.indices, item_count)
 
     def rate(totals: Tensor, counts: Tensor) -> Tensor:
         """Relative to that of all items, towards which it is shrunk."""
         overall = (totals.sum() + 1) / (counts.sum() + 1)
         return (totals / overall + PRIOR_USERS) / (counts + PRIOR_USERS)
 
-    def by_item(values: Tensor) -> Tensor:
-        return _sums(values.float(), pairs.items, item_count)
-
-    ages = (rows.times.max() - rows.times) / DAY if len(rows.times) else rows.weights
-    recent = _sums(torch.exp2(-ages / period) * rows.weights, rows.indices, item_count)
-    spans = (rows.times[pairs.last] - rows.times[pairs.first]) / DAY / period
+    ages = ((rows.times.max() - rows.times) / DAY / period).float() if len(rows.times) else rows.weights
+    users, repeats = of_pairs(torch.ones_like(pairs.counts)), of_pairs(pairs.counts - 1)
+    is_repeat, is_last = pairs.is_repeat(), rows.distance_from_end == 0
     columns = [
         users + 1,
-        rate(by_item(pairs.counts > 1), users),
-        rate(by_item(pairs.counts - 1), users),
-        rate(by_item(pairs.goals > 0), users),
-        rate(recent, by_item(pairs.goals)),
-        rate(by_item(spans), by_item(pairs.counts - 1)),
+        rate(of_pairs(pairs.counts > 1), users),
+        rate(repeats, users),
+        rate(of_pairs(ages[pairs.first] - ages[pairs.last]), repeats),
+        rate(of_rows(_follows_itself(rows)), of_rows(~is_last)),
+        rate(of_rows(is_last), users + repeats),
+        rate(of_pairs(pairs.goals > 0), users),
+        *(of_rows(torch.exp2(-ages / half_life) * rows.weights) + 1 for half_life in ITEM_HALF_LIVES),
+        *(
+            rate(of_rows(torch.exp2(-ages / half_life) * is_repeat), of_rows(torch.exp2(-ages / (4 * half_life))))
+            for half_life in ITEM_HALF_LIVES[1:]
+        ),
     ]
     return torch.stack(columns, 1).log()
 
@@ -74,52 +87,68 @@ def pair_features(rows: Sequences, pairs: Pairs, by_item: Tensor, now: Tensor | 
 
     Ages are counted in periods of so many days, back from the history's last row or from `now`, if that is later.
     """
-    owners, count = rows.owners, len(pairs.items)
+    owners = rows.owners
     ends = rows.offsets[1:][owners] - 1
     latest = rows.times[ends] if now is None else rows.times[ends].clamp(min=now)
     ages = ((latest - rows.times) / DAY / period).float()
     visits = (rows.times.diff(prepend=rows.times[:1]) != 0).cumsum(0)
     visits_ago = (visits[ends] - visits).float()
     first_rows, last_rows = rows.offsets[pairs.owners], ends[pairs.last]
+    is_repeat, follows_itself = pairs.is_repeat(), _follows_itself(rows)
 
     def by_pair(values: Tensor) -> Tensor:
-        return _sums(values, pairs.of_row, count)
+        return _sums(values, pairs.of_row, len(pairs.items))
 
     def by_user(values: Tensor) -> Tensor:
-        return _sums(values, pairs.owners, len(rows))[pairs.owners]
+        return _sums(values, owners, len(rows))[pairs.owners]
 
-    def short_and_long(age: Tensor) -> list[Tensor]:
-        return [age, 30 * age]
-
-    items, goals = by_user(torch.ones_like(pairs.counts)), by_user(pairs.goals)
     is_type = [rows.types == code for code in range(TYPES)]
-    columns = [
+    cycle = (ages[pairs.first] - ages[pairs.last]) / (pairs.counts - 1).clamp(min=1)
+    of_pair = [
         pairs.counts,
         pairs.goals,
-        (pairs.goals > 0).float(),
-        *(by_pair(mask.float()) for mask in is_type),
-        *(mask[pairs.last].float() for mask in is_type),
+        pairs.goals > 0,
+        *map(by_pair, is_type),
+        *(mask[pairs.last] for mask in is_type),
         *(by_pair(torch.exp2(-visits_ago / half_life)) for half_life in HALF_LIVES_IN_VISITS),
         *(by_pair(torch.exp2(-ages / half_life)) for half_life in HALF_LIVES_IN_PERIODS),
-        *short_and_long(ages[pairs.last]),
-        *short_and_long((ages[pairs.first] - ages[pairs.last]) / (pairs.counts - 1).clamp(min=1)),  # its cycle here
+        *(scale * age for age in (ages[pairs.last], cycle) for scale in (1, 30)),  # to tell short ones apart too
         ages[pairs.first],
-        visits_ago[pairs.last],
-        (visits_ago[pairs.last] == 0).float(),
-        (visits_ago[pairs.last] == 1).float(),
         visits_ago[pairs.first],
-        (pairs.first == first_rows).float(),
+        visits_ago[pairs.last],
+        visits_ago[pairs.last] == 0,
+        visits_ago[pairs.last] == 1,
+        pairs.first == first_rows,
+        by_pair(follows_itself),
+    ]
+    items, has_goal = by_user(~is_repeat), (pairs.goals > 0)[pairs.of_row]
+    of_user = [
         items,
-        by_user(pairs.counts) / items,
-        goals,
-        by_user((pairs.goals == 0).float()),
-        by_user(((pairs.goals > 0) & (pairs.goals < pairs.counts)).float()),
+        by_user(is_repeat) / items,
+        by_user(rows.weights),
+        by_user(~has_goal),
+        by_user(has_goal & (rows.weights == 0)),
+        by_user(follows_itself),
+        *(by_user(torch.exp2(-ages / half_life)) for half_life in (1, 4)),
+        by_user(torch.exp2(-ages / 2) * is_repeat),
+        by_user(by_item[rows.indices, 0] * ~is_repeat) / items,  # how popular their items are
         visits_ago[first_rows],
         ages[first_rows],
         ages[last_rows],
+        is_repeat[last_rows],
+        follows_itself[last_rows],
+        by_item[rows.indices[last_rows], 0],
+        visits_ago[first_rows] == 0,
     ]
-    return torch.cat([torch.stack(columns, 1).log1p_(), by_item[pairs.items]], 1)
+    columns = torch.stack([column.float() for column in (*of_pair, *of_user)], 1)
+    return torch.cat([columns.log1p_(), by_item[pairs.items]], 1)
+
+
+def _follows_itself(rows: Sequences) -> Tensor:
+    """By row, whether the one before it in its history has the same item."""
+    keys = (rows.owners << 32) + rows.indices
+    return keys.diff(prepend=keys[:1] - 1) == 0
 
 
 def _sums(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    return values.new_zeros(count).index_add_(0, groups, values)
+    return torch.zeros(count, device=values.device).index_add_(0, groups, values.float())

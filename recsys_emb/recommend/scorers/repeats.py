@@ -30,10 +30,11 @@ from recsys_emb.recommend.scorers.repeat_features import (
     pair_features,
 )
 
-ROUNDS, FUTURE_SHARE = 4, 0.1  # each round of examples hides such a share of the rows
+ROUNDS, FUTURE_SHARE = 8, 0.05  # each round of examples hides such a share of the rows
 MIN_COMEBACKS = 200  # among the examples
-MAX_ROUND_ROWS = 2**19
-HIDDEN, BATCH_SIZE, MAX_STEPS, MAX_EPOCHS, LEARNING_RATE = 32, 1024, 2000, 8, 0.005
+MAX_ROUND_ROWS, MAX_ROUND_EXAMPLES = 2**21, 2**17
+CUT_VISITS = 0.5  # the share that a round cuts
+HIDDEN, BATCH_SIZE, MAX_STEPS, MAX_EPOCHS, LEARNING_RATE = 32, 1024, 5000, 6, 0.005
 CHUNK_ROWS = 2**18
 CALIBRATION = {"sharpness", "evenness"}  # the settings that need no new network
 
@@ -143,7 +144,8 @@ def _repeat_rates(histories: Histories, item_count: int) -> Tensor:
 def _train(rows: Sequences, settings: Settings, context: FitContext) -> Tensors | None:
     """The network's weights and the usual length of a user's chances, or None if too few came back."""
     with seeded([context.seed], context.device):
-        rounds = [_examples(*hidden, settings, context) for hidden in _hide_rows(rows, settings["split"])]
+        hidden = _hide_rows(rows, settings["split"], int(ROUNDS * min(1, context.effort.size)))
+        rounds = [_examples(shown, future, settings, context) for shown, future in hidden]
         by_round, labels_by_round, users = zip(*rounds, strict=True)
         features, labels = torch.cat(by_round), torch.cat(labels_by_round)
         if min(labels.sum(), (1 - labels).sum()) < MIN_COMEBACKS:
@@ -175,14 +177,14 @@ def _train(rows: Sequences, settings: Settings, context: FitContext) -> Tensors 
     return weights | {"usual_length": (_logits(features, weights).sigmoid().square().sum() / sum(users)).sqrt().view(1)}
 
 
-def _hide_rows(rows: Sequences, split: str) -> Iterator[tuple[Sequences, Sequences]]:
+def _hide_rows(rows: Sequences, split: str, rounds: int) -> Iterator[tuple[Sequences, Sequences]]:
     """For each round: the rows that are shown, and the goals that are to be foreseen."""
-    device, lengths, from_end = rows.times.device, rows.lengths[rows.owners], rows.distance_from_end
-    is_goal, times = rows.weights > 0, rows.times.sort().values
-    by_row = torch.rand(len(times)).to(device)
-    by_user, cuts = torch.rand(2, len(rows)).to(device)[:, rows.owners]
-    for number in range(ROUNDS):
+    owners, from_end, is_goal = rows.owners, rows.distance_from_end, rows.weights > 0
+    lengths, times = rows.lengths[owners], rows.times.sort().values
+    by_row = torch.rand(len(times)).to(times.device)
+    for number in range(rounds):
         near, far = number * FUTURE_SHARE, (number + 1) * FUTURE_SHARE
+        draws, cuts = torch.rand(2, len(rows)).to(times.device)[:, owners]
         if split == "date":
             start, end = (times[int((1 - share) * (len(times) - 1))] for share in (far, near))
             is_hidden, is_next = rows.times > start, rows.times <= end
@@ -190,8 +192,8 @@ def _hide_rows(rows: Sequences, split: str) -> Iterator[tuple[Sequences, Sequenc
             is_hidden = is_next = is_goal & (near <= by_row) & (by_row < far)
         elif split == "latest":
             is_hidden, is_next = from_end < (far * lengths + cuts).floor(), from_end >= (near * lengths + cuts).floor()
-        else:  # some of the visits are cut anywhere, and the others stay whole to tell of the items
-            is_hidden = ((by_user * ROUNDS).floor() == number) & (from_end < (cuts * (lengths - 1)).floor() + 1)
+        else:  # some visits are cut anywhere, and the others stay whole to tell of the items
+            is_hidden = (draws < CUT_VISITS) & (from_end <= (cuts * (lengths - 1)).floor())
             is_next = from_end == rows.largest(from_end * (is_hidden & is_goal))
         yield rows.where(~is_hidden), rows.where(is_hidden & is_next & is_goal)
 
@@ -210,7 +212,11 @@ def _examples(
     shown, future = shown.take(users), future.take(users)
     pairs = Pairs.of(shown)
     labels = torch.isin((pairs.owners << 32) + pairs.items, (future.owners << 32) + future.indices)
-    return pair_features(shown, pairs, by_item, now, settings["period_days"]), labels.float(), len(users)
+    features = pair_features(shown, pairs, by_item, now, settings["period_days"])
+    if len(labels) > MAX_ROUND_EXAMPLES:  # items that were had once are the most, and seldom reach a list
+        kept = (torch.rand(len(labels)).to(labels.device) / pairs.counts.square()).argsort()[:MAX_ROUND_EXAMPLES]
+        features, labels = features[kept], labels[kept]
+    return features, labels.float(), len(users)
 
 
 def _logits(features: Tensor, weights: Tensors) -> Tensor:

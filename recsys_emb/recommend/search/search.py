@@ -74,7 +74,7 @@ class SearchResult:
 
 def search_scorers(
     validation: ValidationSet, config: Config, context: FitContext, feedback: Feedback | None = None
-) -> tuple[SearchResult, Blend, Tuner]:
+) -> tuple[SearchResult, Blend]:
     """The result, and its blend as fitted on the rows that were not held out. Any `feedback` is kept as it is."""
     context = replace(context, split=validation.split)
     tuner = Tuner(
@@ -125,7 +125,7 @@ def search_scorers(
             trials, components, tuner, fallback_weight = tune_features(trials, components, tuner, config, context)
             advance("")
     result, blend = _result(trials, components, tuner, config)
-    return replace(result, fallback_weight=fallback_weight), blend, tuner
+    return replace(result, fallback_weight=fallback_weight), blend
 
 
 def _is_sasrec_worth_trying(trials: Mapping[str, Trial], histories: Histories, context: FitContext) -> bool:
