@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recsys_emb import DataError, Recommender, RecsysError, WordVectors, read_interactions
-from recsys_emb.evaluation.holdout import split_rows
+from recsys_emb.evaluation.holdout import encode_events, split_rows
 from recsys_emb.io.write import FORMATS, write_table
 
 ODD_IDS = ["007", "7", "none of them", "#1", "1e5", "１２", "-0", "=1", '"', "a,b;c|d::e", "a\n \nb", str(2**63)]
@@ -129,7 +129,8 @@ def test_saving_and_loading_change_nothing(tmp_path, events, names, method, repe
 def test_a_split_loses_no_row(events, split, repeats, seed):
     frame = as_frame(events)
     with contextlib.suppress(DataError):
-        chosen = split_rows(read_interactions(frame), split, None, repeats, seed)
+        data = read_interactions(frame)
+        chosen = split_rows(data, encode_events(data.events), split, None, repeats, seed)
         frame, train, test = chosen.data.frame, chosen.training.frame, chosen.test
         assert pd.concat([train, test]).sort_index().equals(frame) and len(train)
         if chosen.name == "date":

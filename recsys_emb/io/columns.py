@@ -64,8 +64,13 @@ def find_other_columns(contents: Contents, given: Mapping[str, Column], found: d
     table, found = contents.table, dict(found)
     if given["item"] is None and "user" in found:
         _refuse_lists_in_cells(contents)
-    if given["event"] is None and (position := find_event_column(contents, found.values())) is not None:
-        found["event"] = position
+
+    def find_events(by_cells: bool) -> None:
+        if given["event"] is None and "event" not in found:
+            position = find_event_column(contents, found.values(), by_cells)
+            found.update({} if position is None else {"event": position})
+
+    find_events(by_cells=table.header is None)
     if table.header is None:
         check_first_columns(contents, given)
         found |= find_by_position(contents, given, found)
@@ -75,6 +80,7 @@ def find_other_columns(contents: Contents, given: Mapping[str, Column], found: d
             for role in wanted:
                 if role not in found and (position := find(contents, role, found)) is not None:
                     found[role] = position
+        find_events(by_cells="rating" not in found)
         if {"rating", "weight"} <= set(wanted) - set(found):
             _ask_about_numbers(contents, found.values())
     return {role: found[role] for role in given if role in found}
@@ -103,8 +109,8 @@ def find_session_column(table: Table, taken: Collection[int]) -> int | None:
     return next((position for position in named if not filled_sample(table, position).empty), None)
 
 
-def find_event_column(contents: Contents, taken: Collection[int]) -> int | None:
-    """The column of event types: by its name, or else by cells such as `view` and `purchase`."""
+def find_event_column(contents: Contents, taken: Collection[int], by_cells: bool) -> int | None:
+    """The column of event types: by its name, or else `by_cells` such as `view` and `purchase`."""
     table = contents.table
 
     def stages_by_row(position: int) -> np.ndarray:
@@ -130,7 +136,7 @@ def find_event_column(contents: Contents, taken: Collection[int]) -> int | None:
         return len(known) > 0.9 * len(stages) and len(set(known)) > 1 and not contents.describes_either(position)
 
     named = find_by_usual_name(table, "event", taken, may_hold_types)
-    if named is not None:
+    if named is not None or not by_cells:
         return named
     others = [position for position in range(min(table.width, MAX_INSPECTED)) if position not in taken]
     return next(filter(holds_types, others), None)

@@ -148,7 +148,8 @@ def _read_like_fitted(
         options["unrated"] = _unrated_beside(fitted.events.ratings)
     if "event" not in schema.places and keywords.get("event") is not False:
         ids_at = {"user": places.get("user", places.get("session", 0)), "item": places["item"]}
-        if (position := find_event_column(Contents(table, ids_at), places.values())) is not None:
+        position = find_event_column(Contents(table, ids_at), places.values(), by_cells="rating" not in places)
+        if position is not None:
             name = table.header[position] if table.header else position
             _refuse_new_types(parse_event_types(table.column(position)), name, schema)
     schema = replace(schema, places=places, given=options, item_names=_match_item_names(table, schema))

@@ -61,6 +61,8 @@ def basket_histories(model: Model, baskets: Sequence[Any], users: Sequence[Any],
 
     Its `baskets` have the lists and mappings alone. A table holds rows of the past, as a history does.
     """
+    if not baskets:
+        return model.histories.span(0, 0)
     rows, is_table = _read_baskets(model, baskets, events)
     user_rows = find_users(users, model.users)
     if not len(rows) and model.has_stored_strengths:

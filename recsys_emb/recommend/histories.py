@@ -48,8 +48,10 @@ class Histories(Bags):
         return Bags(self.offsets, self.indices, -self.weights).where(self.weights < 0)
 
     def banned(self, repeats: bool) -> Bags:
-        """What a list must not hold. Even with `repeats`, a no is a no."""
-        return self.dislikes() if repeats else Bags(self.offsets, self.indices, self.weights).where(self.is_seen)
+        """What a list must not hold."""
+        if repeats:
+            return Bags.empty(len(self), self.offsets.device)
+        return Bags(self.offsets, self.indices, self.weights).where(self.is_seen)
 
     def rows(self) -> Sequences:
         """The rows behind these entries."""

@@ -57,9 +57,7 @@ def _in_order(model: Model, histories: Histories, owners: np.ndarray, given: Any
     bags = Bags.from_pairs(torch.from_numpy(owners[rows]), torch.from_numpy(items[rows]), len(histories))
     found, is_personal = score_candidates(model, histories, bags.to(model.device))
     scores = np.where(items[rows] == UNKNOWN, np.nan, found.cpu().numpy())
-    dislikes = histories.where(histories.weights < 0)
-    is_disliked = (dislikes.find(bags.to(model.device)) >= 0).cpu().numpy()
-    order = np.lexsort((-scores, is_disliked, np.isnan(scores), owners[rows]))
+    order = np.lexsort((-scores, np.isnan(scores), owners[rows]))
     rows = rows[order]
     table = pd.DataFrame(
         {

@@ -229,7 +229,7 @@ class Recommender(UpdatableModel):
             only: The items to choose from: IDs, or a table or `pathlib.Path` that lists them. A table of (user, item)
                 pairs gives each user their own, and a user who is not in it gets none.
             exclude: Items or pairs to leave out, given likewise.
-            repeats: Whether seen items may be recommended; by default, as fitted. Disliked ones never are.
+            repeats: Whether seen items may be recommended; by default, as fitted.
             diversity: From 0 to 1, how hard to re-rank against near-duplicates.
             explain: Whether to add `because`: up to three items of the history, those that did most for the score.
                 If the items have names, `because_names` has theirs.
@@ -419,7 +419,7 @@ class Recommender(UpdatableModel):
 
         Returns:
             The columns of `recommend`, with `user_id` only for pairs, and each candidate once. Seen items have their
-            place. Disliked ones come after the others, and unknown ones last, as they were given and with no score.
+            place, and unknown ones come last, as they were given and with no score.
 
         Raises:
             SettingError: An argument cannot be used.

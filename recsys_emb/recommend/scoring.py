@@ -39,20 +39,29 @@ def assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor, 
 
 
 def blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
-    """Popular items are for those with no likes, so there what resembles a dislike loses its popularity."""
+    """The blend's scores, in which a disliked item itself goes to the bottom. Named methods stay plain products."""
     scores = blend.scores(histories)
-    if blend is not model.fallback or not model.is_personal or not (histories.weights < 0).any():
+    is_named = blend is not model.fallback and blend.components[0].weight is None
+    if is_named or not model.is_personal or not (histories.weights < 0).any():
         return scores
     dislikes = histories.dislikes()
     items, positions = dislikes.indices.unique(return_inverse=True)
+    if blend is not model.fallback:  # whose scores are seldom above 1
+        term = SparseTerm(Bags(dislikes.offsets, positions, -torch.ones_like(dislikes.weights)), Bags.singles(items))
+        return replace(scores, sparse=[*scores.sparse, term])
+    # With no likes to go by, what resembles a dislike loses its popularity, and even a mild no counts.
+    component = blend.components[0]
+    popularity = component.item_table()[:, 0] * component.factors()
+    resembling = _resembling(model, items).joined(Bags.singles(items))
+    shares = Bags(dislikes.offsets, positions, dislikes.weights.sqrt())
+    return replace(scores, sparse=[SparseTerm(shares, resembling, -popularity)])
+
+
+def _resembling(model: Model, items: Tensor) -> Bags:
     allowed = torch.arange(len(model.items), device=model.device) >= RESERVED
     nearest = nearest_by_cosine(model.similarity_vectors, items, MAX_RESEMBLING, allowed)
     resembles = (nearest.items >= 0) & (nearest.scores > (RESEMBLANCE * nearest.scores[:, :1]).clamp(min=0))
-    component = blend.components[0]
-    popularity = component.item_table()[:, 0] * component.factors()
-    table = Bags.from_matrix(nearest.items).where(resembles.flatten())
-    shares = Bags(dislikes.offsets, positions, dislikes.weights.sqrt())  # with nothing else to go by, a mild no counts
-    return replace(scores, sparse=[SparseTerm(shares, table, -popularity)])
+    return Bags.from_matrix(nearest.items).where(resembles.flatten())
 
 
 def score_candidates(model: Model, histories: Histories, candidates: Bags) -> tuple[Tensor, Tensor]:

@@ -115,7 +115,7 @@ def test_evaluate_takes_every_flag_of_fit():
         ("fit clubs.csv", "-o"),
         ("recommend a.model 1 -k 0", "k must be"),
         ("recommend a.model 1 -k ten", "'-k'"),
-        ("recommend a.model 1 --basket 2", "not both"),
+        ("recommend a.model 1 2 --basket 2", "one user"),
         ("recommend a.model nobody --unknown raise", "Unknown user 'nobody'"),
         ("recommend a.model -o lists.doc", ".parquet"),
         ("recommend clubs.csv", "not a recsys_emb model"),

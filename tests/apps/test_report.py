@@ -25,7 +25,11 @@ def test_the_command_writes_every_section_and_still_prints_its_verdict(command, 
     found = sections(tmp_path / "a.html")
     assert list(found) == ["result", "groups", "data", "model", "map", "users"]
     assert found["result"].startswith(out.splitlines()[-1]) and "95% interval" in found["result"]
-    assert "992 read" in found["data"] and "blank user: " in found["data"] and "2025-07-01 to " in found["data"]
+    assert (
+        "992 read" in found["data"]
+        and "have a session but no user" in found["data"]
+        and "2025-07-01 to " in found["data"]
+    )
     assert "trials at quick effort" in found["model"] and "dropped" not in found["model"]
     assert (
         "--items" not in found["map"]

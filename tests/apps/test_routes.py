@@ -158,6 +158,7 @@ def test_input_never_causes_a_server_error(server, key, items, options):
 def test_openapi_has_every_route_and_the_fields_of_their_answers(server):
     description = server.send("/openapi.json")[1]
     assert {path: list(methods) for path, methods in description["paths"].items()} == {
+        "/rank": ["post"],
         "/users/{user_id}/recommendations": ["get", "post"],
         "/recommendations": ["post"],
         "/items/{item_id}/similar": ["get"],

@@ -16,7 +16,7 @@ def strengths(liked=None, **columns):
 def test_strength_rises_with_the_rating_and_jumps_at_a_like():
     ratings = np.array([-1.0, 0, 1, 2, 4, 5])
     found = RatingScale.fit(ratings, liked=3, low_rating=0.2).strengths(ratings)
-    assert found.tolist() == pytest.approx([0, 0, 0.0125, 0.05, 1, 1.25])
+    assert found.tolist() == pytest.approx([-1, -0.25, 0.0125, 0.05, 1, 1.25])
 
 
 def test_the_latest_rating_stands_by_time_and_then_by_file_order():
@@ -50,7 +50,7 @@ def test_zero_is_a_like_only_when_the_user_says_so():
 
 
 def test_a_shops_quantities_do_no_harm_as_weights(real_data):
-    columns = {"user": "CustomerID", "item": "StockCode", "weight": "Quantity", "time": False}
+    columns = {"user": "CustomerID", "item": "StockCode", "weight": "Quantity", "time": False, "session": False}
     frame = read_interactions(real_data / "online-retail/transactions.csv.gz", **columns).frame
     held = hold_out_random(frame.user_id.to_numpy(), 0.2, seed=0)
     bought = frame.loc[held, ["user_id", "item_id"]].drop_duplicates()
