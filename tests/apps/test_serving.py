@@ -139,7 +139,7 @@ def test_a_token_guards_every_route_but_health(model_file, monkeypatch):
         for route, method in ((each, method) for each in routes for method in routes[each]):
             path, body = route.format(user_id=7, item_id=7), None
             if method == "post":
-                body = {"items": []} if path == "/recommendations" else {}
+                body = {"/recommendations": {"items": []}, "/rank": {"candidates": [7]}}.get(path, {})
             assert server.items(path, body, Authorization="bearer s3cret", Host="shop.example")
             for wrong in ("", "s3cret", "Bearer s3cre", "Basic s3cret", "Bearer é"):
                 status, answer = server.send(path, body, Authorization=wrong)

@@ -316,9 +316,7 @@ def test_online_retail(real_data):
     read = read_interactions(path)
     assert read.frame.user_id[0] == 17850 and read.item_names["85123A"] == "WHITE HANGING HEART T-LIGHT HOLDER"
     lines = pd.read_csv(path, usecols=["CustomerID", "StockCode", "Quantity"], dtype={"StockCode": str})
-    lines = lines.dropna(subset="CustomerID")
-    assert read.summary().dropped == {
-        "blank user": 541_909 - len(lines),
-        "weight of zero or less": sum(lines.Quantity <= 0),
-    }
-    assert read.frame.item_id.tolist() == lines.StockCode[lines.Quantity > 0].tolist()
+    assert read.summary().dropped == {"weight of zero or less": sum(lines.Quantity <= 0)}
+    lines = lines[lines.Quantity > 0]
+    assert read.frame.item_id.tolist() == lines.StockCode.tolist()
+    assert read.summary().anonymous == read.frame.user_id.isna().sum() == lines.CustomerID.isna().sum() > 130_000

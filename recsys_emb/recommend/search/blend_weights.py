@@ -26,7 +26,8 @@ def tune_blend(trials: Mapping[str, Trial], tuner: Tuner, seed: int, fixed: Coll
     # The best scorer that discovers goes first and so keeps a share: baskets rely on it.
     names = sorted(trials, key=lambda name: (not trials[name].scorer.discovers, -trials[name].score))
     components = {name: trials[name].component for name in names}
-    pool = CandidatePool(list(components.values()), tuner.query_histories(trials[names[0]].feedback), tuner.validation)
+    queries = tuner.query_histories(trials[names[0]].feedback)
+    pool = CandidatePool.of(components.values(), queries, tuner.validation)
     scores = {name: pool.scores(component) for name, component in components.items()}
     concentrated = [name for name in names if trials[name].scorer.concentrated]
     weights = select_weights(scores, pool, seed, concentrated)
@@ -47,6 +48,9 @@ def tune_blend(trials: Mapping[str, Trial], tuner: Tuner, seed: int, fixed: Coll
         if best is not components[name]:
             components[name], scores[name] = best, pool.scores(best)
     if any(components[name] is not trials[name].component for name in names):
+        # A scorer that was tuned on the pool may now favour items outside it, whose harm would go unseen.
+        pool = CandidatePool.of(components.values(), queries, tuner.validation)
+        scores = {name: pool.scores(component) for name, component in components.items()}
         weights = select_weights(scores, pool, seed, concentrated)
     return {name: replace(component, weight=weights[name]) for name, component in components.items()}
 

@@ -130,7 +130,7 @@ class Scenario:
         return {name: best.settings[name]}
 
     def weights(self, components: Components) -> dict[str, float]:
-        pool = CandidatePool(list(components.values()), self.histories, self.validation)
+        pool = CandidatePool.of(components.values(), self.histories, self.validation)
         scores = {name: pool.scores(component) for name, component in components.items()}
         return select_weights(scores, pool, self.context.seed)
 

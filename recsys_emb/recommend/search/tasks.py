@@ -10,7 +10,7 @@ from recsys_emb.core.encoder import RESERVED
 from recsys_emb.events.duplicates import find_pasted
 from recsys_emb.events.log import EventLog
 from recsys_emb.events.sessions import are_ordered, has_baskets, sessions_as_users
-from recsys_emb.recommend.blend import Blend, with_baskets
+from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.merging import build_histories, fit_scales
@@ -19,14 +19,15 @@ from recsys_emb.recommend.scorers.repeats import RepeatModel
 from recsys_emb.recommend.search.blend_weights import bootstrap_winners
 from recsys_emb.recommend.search.search import ScorerConfig, SearchResult, fixed_result, search_scorers
 from recsys_emb.recommend.search.tuner import Tuner
-from recsys_emb.recommend.search.validation import HOLDOUT, ValidationSet, hold_out
+from recsys_emb.recommend.search.validation import HOLDOUT, CandidatePool, ValidationSet, hold_out
 from recsys_emb.recommend.strengths import Feedback
 from recsys_emb.validation import splits
 from recsys_emb.validation.baskets import ORDERS, VISITS, basket_questions
 
 # The users' blend always has some say in a basket's list, for the items that no session has shown with another.
 HISTORY_WEIGHTS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.9)
-OWN_ITEM_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
+OWN_ITEM_WEIGHTS = (0.0, 0.05, 0.1, 0.15, 0.25, 0.4, 0.6)
+MAX_WEIGHED = 3000  # baskets, which are enough to choose among those
 FIXED_BASKETS, FIXED_HISTORY_WEIGHTS = SearchResult([ScorerConfig("neighbours", 1.0)]), (0.3, 0.5)
 
 
@@ -93,10 +94,12 @@ class BasketSearch:
             train.with_later_rows(validation.askers, validation.baskets), fit_scales(train, feedback)
         )
 
+        sample = validation.keep_users(torch.arange(len(validation.users), device=self.context.device) < MAX_WEIGHED)
+        of_baskets = Blend([replace(component, reads_baskets=True) for component in baskets.components])
+
         def best_weight(histories: Histories) -> float:
-            queries = replace(histories.to(self.context.device), baskets=alone).take(validation.users)
-            blends = (with_baskets(users, baskets, weight) for weight in HISTORY_WEIGHTS)
-            return self._best(HISTORY_WEIGHTS, [validation.ndcg(blend.scores(queries)) for blend in blends])
+            queries = replace(histories.to(self.context.device), baskets=alone).take(sample.users)
+            return self._best_share(HISTORY_WEIGHTS, users, of_baskets, queries, sample)
 
         return best_weight(alone), best_weight(known)
 
@@ -137,10 +140,20 @@ class BasketSearch:
             tuner.first_trial(RepeatModel.name, result.feedback, {}).component,
             tuner.query_histories(result.feedback),
         )
-        blends = (Blend([*blend.components, replace(own, weight=weight)]) for weight in OWN_ITEM_WEIGHTS)
-        weight = self._best(OWN_ITEM_WEIGHTS, [validation.ndcg(blend.scores(queries)) for blend in blends])
-        added = ScorerConfig.from_component(replace(own, weight=weight), warm_start=False)
-        return replace(result, scorers=[*result.scorers, added]) if weight else result
+        share = self._best_share(OWN_ITEM_WEIGHTS, Blend([replace(own, weight=1.0)]), blend, queries, validation)
+        if not share:
+            return result
+        others = [
+            replace(scorer, weight=(1 - share) * (scorer.weight or 0), cold_weight=(1 - share) * scorer.cold_weight)
+            for scorer in result.scorers
+        ]
+        return replace(result, scorers=[*others, ScorerConfig.from_component(replace(own, weight=share), False)])
 
-    def _best(self, weights: tuple[float, ...], ndcgs: list[np.ndarray]) -> float:
-        return float(np.median(np.array(weights)[bootstrap_winners(np.stack(ndcgs), self.context.seed)]))
+    def _best_share(
+        self, shares: tuple[float, ...], blend: Blend, other: Blend, queries: Histories, validation: ValidationSet
+    ) -> float:
+        """The best of these `shares` for `blend`, where the `other` has the rest."""
+        pool = CandidatePool([blend, other], queries, validation)
+        scores, other_scores = pool.blend_scores(blend), pool.blend_scores(other)
+        ndcgs = np.stack([pool.ndcg(share * scores + (1 - share) * other_scores) for share in shares])
+        return float(np.median(np.array(shares)[bootstrap_winners(ndcgs, self.context.seed)]))

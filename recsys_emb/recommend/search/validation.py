@@ -1,6 +1,6 @@
 """The rows that a search holds out, and how well lists find them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -126,8 +126,8 @@ def hold_out(log: EventLog, split: str, context: FitContext) -> np.ndarray:
 class CandidatePool:
     """Each validation user's best candidates, pooled from all scorers. On these, a blend is scored in milliseconds."""
 
-    def __init__(self, components: Sequence[BlendComponent], histories: Histories, validation: ValidationSet) -> None:
-        tops = [validation.top(Blend([component]).scores(histories), CANDIDATES_PER_SCORER) for component in components]
+    def __init__(self, blends: Sequence[Blend], histories: Histories, validation: ValidationSet) -> None:
+        tops = [validation.top(blend.scores(histories), CANDIDATES_PER_SCORER) for blend in blends]
         items = torch.cat(tops, 1).sort().values
         hits = validation.hits(items)
         # Users with no hit score zero under any blend. One stays, so that there is always someone to score.
@@ -140,10 +140,17 @@ class CandidatePool:
         self._hits = torch.from_numpy(hits[kept]).to(items.device) & ~self._is_void
         self._relevant_counts = validation.relevant_counts[kept]
 
+    @classmethod
+    def of(cls, components: Iterable[BlendComponent], histories: Histories, validation: ValidationSet) -> Self:
+        return cls([Blend([component]) for component in components], histories, validation)
+
     def scores(self, component: BlendComponent) -> Tensor:
         """By (user, candidate), at a weight of 1. Cold items get that too if the component has a `cold_weight`."""
         unit = replace(component, weight=1.0, cold_weight=float(component.cold_weight > 0))
-        return Blend([unit]).scores(self._histories).at(self._items).view_as(self._is_void)
+        return self.blend_scores(Blend([unit]))
+
+    def blend_scores(self, blend: Blend) -> Tensor:
+        return blend.scores(self._histories).at(self._items).view_as(self._is_void)
 
     def ndcg(self, scores: Tensor) -> np.ndarray:
         best = scores.masked_fill(self._is_void, -torch.inf).topk(min(K, scores.shape[1])).indices
