@@ -27,6 +27,7 @@ from recsys_emb.validation.baskets import ORDERS, VISITS, basket_questions
 # The users' blend always has some say in a basket's list, for the items that no session has shown with another.
 HISTORY_WEIGHTS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.9)
 OWN_ITEM_WEIGHTS = (0.0, 0.05, 0.1, 0.15, 0.25, 0.4, 0.6)
+VISITS_PER_USER = 2  # that are validated on in place of one user: a visit is quick to score, and has one answer
 MAX_WEIGHED = 3000  # baskets, which are enough to choose among those
 FIXED_BASKETS, FIXED_HISTORY_WEIGHTS = SearchResult([ScorerConfig("neighbours", 1.0)]), (0.3, 0.5)
 
@@ -117,6 +118,8 @@ class BasketSearch:
 
     def _validate(self, context: FitContext) -> ValidationSet | None:
         log, is_ordered = self.log, self._split == VISITS
+        if is_ordered:
+            context = replace(context, effort=replace(context.effort, users=VISITS_PER_USER * context.effort.users))
         questions = basket_questions(
             log, self.held, is_ordered, log.liked, context.repeats, context.effort.users, context.seed
         )
