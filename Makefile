@@ -32,6 +32,7 @@ bench-gpu: .venv/installed
 bench: .venv/installed
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python benchmarks/quality.py
+	$(BIN)/python benchmarks/shops.py
 	$(BIN)/python benchmarks/sequences.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/serving.py

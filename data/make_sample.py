@@ -18,7 +18,7 @@ SHELVES = {
     "garden": "Trowel, Watering can, Basil seeds, Tomato seeds, Clay pot, Secateurs, Compost, Garden gloves, "
     "Twine, 盆栽",
 }
-CUSTOMERS = 300
+CUSTOMERS, VISITS = 300, 700
 PREFECTURES = {
     "北海道": 0.7,
     "東京都": 0.1,
@@ -48,7 +48,9 @@ def make_sample():
     ratings = pd.DataFrame(ratings, columns=["user_id", "item_id", "rating", "date"])
     ratings = ratings.sort_values("date", kind="stable")
     invoices = make_invoices(ratings, items, random)
-    return {"ratings.csv": ratings, "items.csv": items, **invoices, "customers.csv": make_customers(favourites, random)}
+    customers = make_customers(favourites, random)
+    tables = {"ratings.csv": ratings, "items.csv": items, **invoices, "customers.csv": customers}
+    return tables | {"events.csv": make_events(items, favourites, random)}
 
 
 def make_customers(favourites, random):
@@ -82,6 +84,30 @@ def make_invoices(ratings, items, random):
     today = today.assign(InvoiceDate="2026-01-01", CustomerID=buyers)
     in_stock = pd.DataFrame({"StockCode": [*items.item_id[random.random(len(items)) < 0.8], 901]})
     return {"invoices.csv": lines.sort_values("InvoiceNo"), "invoices_today.csv": today, "in_stock.csv": in_stock}
+
+
+def make_events(items, favourites, random):
+    """A quarter's visits to the web shop, each to one shelf. A cart is often bought on the customer's next visit."""
+    rows, carts = [], {}
+    minutes = np.sort(random.integers(90 * 24 * 60, size=VISITS))
+    for number, minute in enumerate(minutes):
+        user = int(random.integers(1, 151)) if random.random() < 0.8 else None
+        shelf = favourites[user - 1] if user and random.random() < 0.8 else random.choice(list(SHELVES))
+        steps = [(item, "purchase") for item in carts.pop(user, []) if random.random() < 0.7]
+        for item in random.choice(items.item_id[items.shelf == shelf], random.integers(1, 5)):
+            steps.append((item, "view"))
+            fate = random.choice(["", "purchase", "remove_from_cart", "later"], p=[0.6, 0.15, 0.05, 0.2])
+            if fate:
+                steps.append((item, "add_to_cart"))
+            if fate == "later" and user:
+                carts.setdefault(user, []).append(item)
+            elif fate in ("purchase", "remove_from_cart"):
+                steps.append((item, fate))
+        start = pd.Timestamp("2025-10-01") + pd.Timedelta(minutes=int(minute))
+        for step, (item, event) in enumerate(steps):
+            rows.append((start + pd.Timedelta(seconds=40 * step), event, item, user, f"V{number + 1}"))
+    events = pd.DataFrame(rows, columns=["event_time", "event_type", "item_id", "user_id", "session_id"])
+    return events.astype({"user_id": "Int64"}).sort_values("event_time", kind="stable")
 
 
 if __name__ == "__main__":

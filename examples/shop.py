@@ -11,7 +11,7 @@ DATA = Path(__file__).resolve().parents[1] / "data"
 IN_STOCK = DATA / "in_stock.csv"
 MATCHA, TENT, HEAD_TORCH, BARLEY_TEA = 102, 131, 133, 901
 
-# The columns are found. Returns are taken off their purchases, and lines with no customer are dropped and counted.
+# The columns are found. Returns are taken off their purchases, and lines with no customer still teach.
 model = Recommender().fit(DATA / "invoices.csv", items=DATA / "items.csv")
 print(model.summary(), end="\n\n")
 

@@ -18,7 +18,7 @@ from recsys_emb.io.sources import Source
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import METHODS_WITH_FEATURES, METHODS_WITH_VECTORS, Config
 from recsys_emb.recommend.dataset import Dataset, EntityTable
-from recsys_emb.recommend.merging import build_histories
+from recsys_emb.recommend.merging import build_histories, scales_and_histories
 from recsys_emb.recommend.model import BasketModel, Model
 from recsys_emb.recommend.scorers.als import ALS
 from recsys_emb.recommend.scorers.base import VectorScorer
@@ -68,7 +68,8 @@ def fit_model(
     context = replace(context, item_features=features.get("item"), user_features=features.get("user"), cold=cold)
 
     result = run_search(log, config, context)
-    histories = build_histories(log, result.feedback).to(device)
+    scales, histories = scales_and_histories(log, result.feedback)
+    histories = histories.to(device)
     stored = {
         role: StoredFeatures.from_table(side, features[role].scales if features else None)
         for role, side in sides.items()
@@ -81,7 +82,7 @@ def fit_model(
     model = Model(
         dataset=replace(dataset, tables=entities),
         pretrained_count=pretrained.coverage.found if pretrained else None,
-        feedback=result.feedback,
+        scales=scales,
         histories=context.add_user_features(histories),
         blend=Blend([scorer.fit(histories, context) for scorer in result.scorers]),
         fallback=Blend([result.fallback.fit(histories, context)]),

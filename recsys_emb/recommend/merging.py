@@ -19,6 +19,13 @@ def build_histories(events: EventLog, measure: Feedback | Scales) -> Histories:
     return pairs.histories(measure if isinstance(measure, Scales) else pairs.scales(measure))
 
 
+def scales_and_histories(events: EventLog, feedback: Feedback) -> tuple[Scales, Histories]:
+    """Both, from one pass over the rows."""
+    pairs = _Pairs.merge(events)
+    scales = pairs.scales(feedback)
+    return scales, pairs.histories(scales)
+
+
 def fit_scales(events: EventLog, feedback: Feedback) -> Scales:
     return _Pairs.merge(events).scales(feedback)
 

@@ -20,7 +20,7 @@ from recsys_emb.recommend.blend import Blend, BlendComponent, find_vector_compon
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.lookalikes import NameIndex
-from recsys_emb.recommend.merging import build_histories, fit_scales
+from recsys_emb.recommend.merging import scales_and_histories
 from recsys_emb.recommend.migrations import upgrade_recommender
 from recsys_emb.recommend.scorers.base import ItemToItemScorer, VectorScorer, validate_bags
 from recsys_emb.recommend.search.validation import ValidationSummary
@@ -55,8 +55,8 @@ class Model:
 
     dataset: Dataset
     pretrained_count: int | None  # the items that `item_vectors` covered
-    feedback: Feedback
-    histories: Histories  # derived from the events. Past the users lie any anonymous sessions
+    scales: Scales  # derived from the events, as are the histories
+    histories: Histories  # past the users lie any anonymous sessions
     blend: Blend
     fallback: Blend  # for those of whom nothing is known
     fallback_weight: float  # in `cold_user_blend`
@@ -76,9 +76,9 @@ class Model:
     def names(self) -> pd.Index | None:
         return self.dataset.tables["item"].names
 
-    @cached_property
-    def scales(self) -> Scales:
-        return fit_scales(self.dataset.log, self.feedback)
+    @property
+    def feedback(self) -> Feedback:
+        return self.scales.feedback
 
     @cached_property
     def name_index(self) -> NameIndex:
@@ -190,7 +190,8 @@ class Model:
     def from_state(cls, state: State, device: torch.device) -> Self:
         state = upgrade_recommender(state)
         dataset, feedback = Dataset.from_state(state["dataset"]), Feedback.from_state(state["feedback"])
-        histories, item_count = build_histories(dataset.log, feedback), len(dataset.tables["item"])
+        scales, histories = scales_and_histories(dataset.log, feedback)
+        item_count = len(dataset.tables["item"])
         stored = state["strengths"]
         has_stored_strengths = stored is not None and not np.array_equal(stored, histories.weights.numpy())
         if has_stored_strengths:
@@ -207,7 +208,7 @@ class Model:
         return cls(
             dataset=dataset,
             pretrained_count=state["given_vectors"],
-            feedback=feedback,
+            scales=scales,
             histories=histories.to(device),
             blend=blend,
             fallback=fallback,

@@ -12,7 +12,7 @@ from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.forget import Erasure
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.merging import build_histories
+from recsys_emb.recommend.merging import build_histories, scales_and_histories
 from recsys_emb.recommend.model import BasketModel, Model
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 from recsys_emb.recommend.update import Addition
@@ -24,7 +24,8 @@ def learn_addition(model: Model, addition: Addition, config: Config, progress: b
     if addition.is_empty:
         return replace(model, dataset=addition.dataset)
     events, device = addition.dataset.log, model.device
-    histories = build_histories(events, model.feedback).to(device)
+    scales, histories = scales_and_histories(events, model.feedback)
+    model, histories = replace(model, scales=scales), histories.to(device)
     had_positives = model.histories.positives().indices.bincount(minlength=events.item_count) > 0
     new_items = (histories.positives().indices.bincount(minlength=events.item_count) > 0) & ~had_positives
     new_items[model.dataset.events.item_count :] = True
@@ -37,7 +38,8 @@ def learn_erasure(model: Model, erasure: Erasure, config: Config, progress: bool
     if erasure.is_empty:
         return replace(model, dataset=erasure.dataset)
     events, device = erasure.dataset.log, model.device
-    histories = build_histories(events, model.feedback).to(device)
+    scales, histories = scales_and_histories(events, model.feedback)
+    model, histories = replace(model, scales=scales), histories.to(device)
     kept_items = torch.from_numpy(np.flatnonzero(erasure.kept["item"])[: events.item_count]).to(device)
     before = model.histories.indices.bincount(minlength=len(model.items))[kept_items]
     lost = before - histories.indices.bincount(minlength=events.item_count)

@@ -207,3 +207,17 @@ def test_questions_that_wait_are_asked_together_and_fail_alone(monkeypatch):
         answers = pool.submit(asyncio.run, all_at_once()).result()
     assert list(map(str, answers)) == ["x" * 9, *"abcd?", "ee"] and isinstance(answers[5], UnknownIdError)
     assert asked == ["x", "abc", "d?", "d", "?", "e"]
+
+
+def test_live_events_and_ranking_are_the_librarys(server, model):
+    visit = {"items": ["n15", "n35"], "user": "n21", "events": ["view", "dislike"]}
+    expected = model.recommend_for(**visit, repeats=True, lookalikes=False)
+    assert server.items("/recommendations", visit | {"repeats": True, "lookalikes": False}) == as_items(expected)
+    ranked = server.items("/rank", visit | {"candidates": ["new", "n36", "n16"]})
+    assert [(item["item_id"], item["score"] is None) for item in ranked] == [
+        ("n16", False),
+        ("n36", False),
+        ("new", True),
+    ]
+    for wrong in ({"events": ["view"]}, {"events": "veiw"}, {"ratings": [5]}, {"ratings": [5, 1]}):
+        assert server.send("/recommendations", visit | wrong)[0] == 422

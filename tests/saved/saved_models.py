@@ -36,6 +36,17 @@ def ratings(users):
     return pd.DataFrame(rows, columns=list(LATER))
 
 
+def visits():
+    """Each of 40 users, and as many strangers, has visits of five rows, and mostly buys the item that came first."""
+    random, rows = np.random.default_rng(0), []
+    for visit in range(400):
+        user, items = visit % 80, [f"{item:03}" for item in random.choice(12, 3, replace=False)]
+        steps = [(items[0], "cart"), (items[1], "view"), (items[2], "view"), (items[2], "dislike")]
+        for step, (item, event) in enumerate([*steps, (items[visit % 4 == 0], "purchase")]):
+            rows.append((user if user < 40 else None, item, event, 1.7e9 + 9e4 * visit + step, visit))
+    return pd.DataFrame(rows, columns=["user_id", "item_id", "event", "date", "session_id"])
+
+
 def models():
     weights = {name: 0.1 for name in SCORERS if name != "features"}
     with mock.patch.object(search, "FIXED_WEIGHTS_WITH_REPEATS", weights):
@@ -43,6 +54,7 @@ def models():
     vectors = pd.DataFrame(np.eye(9, 2) + 0.5, ITEMS.item_id[:9])
     searched = Recommender("als", repeats=True).fit(ratings(90), item_vectors=vectors)
     yield "Recommender-searched-and-updated", searched.update(LATER.assign(date="2024-12-01")).forget(5)
+    yield "Recommender-events-and-sessions", Recommender(dim=2, effort="quick", repeats=True).fit(visits())
     yield "RatingModel", RatingModel(dim=2).fit(ratings(9), items=ITEMS)
     usual = {"dim": 2, "epochs": 2, "random_state": 0}
     given = {"size": pd.DataFrame(np.eye(3, 2), [*"SML"])}
