@@ -18,7 +18,7 @@ SHELVES = {
     "garden": "Trowel, Watering can, Basil seeds, Tomato seeds, Clay pot, Secateurs, Compost, Garden gloves, "
     "Twine, 盆栽",
 }
-CUSTOMERS, VISITS = 300, 700
+CUSTOMERS, VISITS = 300, 1200
 PREFECTURES = {
     "北海道": 0.7,
     "東京都": 0.1,

@@ -15,16 +15,23 @@ from recsys_emb.core.ranking import Scores, SparseTerm
 
 SHARED_WORDS = 0.55  # the cosine of two names' sets of words, above which they are look-alikes
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and kanji
+_VARIANTS = re.compile(
+    r"\b(black|white|gr[ae]y|red|blue|green|yellow|pink|purple|orange|brown|beige|ivory|navy|silver|gold"
+    r"|small|medium|large|x*[sl]|m|\d+(\.\d+)? ?([mc]?m|[mk]?g|m?l|oz)"
+    r"|[黒白赤青緑黄紫茶紺金銀灰]色|[黒白赤青緑黄紫紺大中小])\b"
+    "|ブラック|ホワイト|グレー|レッド|ブルー|グリーン|イエロー|ピンク|パープル|オレンジ"
+    "|ブラウン|ベージュ|アイボリー|ネイビー|シルバー|ゴールド|(x*[sl]|m)?サイズ"
+)
 
 
 def name_words(name: str) -> list[str]:
-    """A name's distinct words. Japanese has no spaces, so there each two neighbouring characters are one.
+    """A name's distinct words, less colours and sizes. In Japanese, each two neighbouring characters are a word.
 
-    >>> name_words("Alarm clock, RED"), name_words("置き時計 赤")
-    (['alarm', 'clock', 'red'], ['置き', 'き時', '時計', '赤'])
+    >>> name_words("Alarm clock, RED"), name_words("置き時計 赤 Lサイズ")
+    (['alarm', 'clock'], ['置き', 'き時', '時計'])
     """
-    words = []
-    for run in re.findall(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+", unicodedata.normalize("NFKC", name).casefold()):
+    words, text = [], _VARIANTS.sub(" ", unicodedata.normalize("NFKC", name).casefold())
+    for run in re.findall(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+", text):
         is_unspaced = len(run) > 1 and re.match(rf"[{_UNSPACED}]", run)
         words += [run[start : start + 2] for start in range(len(run) - 1)] if is_unspaced else [run]
     return list(dict.fromkeys(words))

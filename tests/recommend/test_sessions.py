@@ -16,7 +16,7 @@ def quick(**options):
 
 @pytest.fixture(scope="module")
 def orders():
-    """Items 2n and 2n + 1 are ordered together. Each of 60 users keeps to ten items, and a fifth of orders have none."""
+    """Items 2n and 2n + 1 are ordered together. Each of 60 users keeps to ten items. A fifth have no user."""
     random, rows = np.random.default_rng(0), []
     for order in range(900):
         user, first = order % 75, order % 75 % 4 * 10 + 2 * random.integers(5)
@@ -134,7 +134,7 @@ def test_evaluate_judges_every_start_of_later_visits_where_there_are_no_users(vi
     assert result.table.hit_rate["model"] > 0.9 and result.table.hit_rate["own-items"] > 0.33
     assert evaluate(visits, model=quick(method="popular")).table.users["model"] == 240 * 2
     write_report(result, tmp_path / "report.html")
-    assert "Items: 60" in (tmp_path / "report.html").read_text("utf-8")
+    assert "60, with a median" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_users_are_judged_without_the_anonymous(orders):

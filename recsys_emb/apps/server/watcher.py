@@ -76,7 +76,8 @@ class WatchedModel:
         model = Recommender.load(self._path, device=self._device, progress=False, distributed=False)
         catalogue = model.catalogue()
         # Kernels and tables are made on first use, which no request should wait for.
-        model.recommend_for(catalogue.index[:2], diversity=0.5, explain=True)
+        first_user = next(iter(model._model.users.categories), None)
+        model.recommend_for(catalogue.index[:2], user=first_user, diversity=0.5, explain=True)
         with suppress(SettingError):  # `popular` has none
             model.similar_items(catalogue.index[:1])
         return LoadedModel(model, ItemSearch(catalogue), saved)

@@ -29,7 +29,9 @@ HISTORY_WEIGHTS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.9)
 OWN_ITEM_WEIGHTS = (0.0, 0.05, 0.1, 0.15, 0.25, 0.4, 0.6)
 VISITS_PER_USER = 2  # that are validated on in place of one user: a visit is quick to score, and has one answer
 MAX_WEIGHED = 3000  # baskets, which are enough to choose among those
-FIXED_BASKETS, FIXED_HISTORY_WEIGHTS = SearchResult([ScorerConfig("neighbours", 1.0)]), (0.3, 0.5)
+# Where there are too few baskets to search.
+FIXED_BASKETS = SearchResult([ScorerConfig("neighbours", 0.6), ScorerConfig("again", 0.4)])
+FIXED_HISTORY_WEIGHTS = 0.3, 0.5
 
 
 def run_search(log: EventLog, config: Config, context: FitContext) -> SearchResult:
