@@ -1,6 +1,7 @@
 """What a team would do with no recommender. A rule's list that runs short is filled from a simpler rule's."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -129,7 +130,7 @@ def _popular(train: TrainingRows, ask: Callable[[Recommender], pd.DataFrame], k:
 
 
 def _bought_together(train: TrainingRows, baskets: pd.DataFrame, seen: pd.DataFrame, k: int) -> pd.DataFrame:
-    """For each basket, the items that were in the most sessions with its own."""
+    """For each basket, the items most often in a session with its own. By cosine, or they would be best-sellers."""
     events, count = train.events, int(baskets["user_id"].max()) + 1
     width = max(events.item_count, int(baskets["item_row"].max()) + 1)
 
@@ -140,6 +141,7 @@ def _bought_together(train: TrainingRows, baskets: pd.DataFrame, seen: pd.DataFr
     is_counted = (events.net_amounts() > 0) & ~events.is_standing_no()
     numbers = number_sessions(events)
     sessions = as_bags(numbers[is_counted], events.items[is_counted], int(numbers.max()) + 1)
+    sessions = replace(sessions, weights=sessions.indices.bincount()[sessions.indices].rsqrt())
     partners = pruned_product(sessions.transpose(width), sessions, width, MAX_PARTNERS)
     partners = partners.where(partners.indices != partners.owners)
     scores = Scores(width, sparse=[SparseTerm(as_bags(baskets["user_id"], baskets["item_row"], count), partners)])

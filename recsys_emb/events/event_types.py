@@ -55,8 +55,9 @@ _WORDS = {
     ),
     Stage.CART: (r"carts?|carted|basket|bag|add ?(to|2) ?(cart|basket|bag)|atc|product added", "カート|かご|カゴ"),
     Stage.PURCHASE: (
-        r"purchase[sd]?|buy|buys|bought|orders?|ordered|transactions?|sales?|sold|paid|conversions?|booking|booked",
-        "購入|購買|注文|受注|買上|買い上げ|売上|販売|決済|成約",
+        r"purchase[sd]?|buy|buys|bought|orders?|ordered|transactions?|sales?|sold|paid|conversions?|booking|booked"
+        r"|shipped|delivered|fulfilled",
+        "購入|購買|注文|受注|買上|買い上げ|売上|販売|決済|成約|発送|出荷",
     ),
     Stage.PLAY: (
         r"plays?|played|watch|watched|listen|listened|read|stream|download|downloaded",

@@ -114,22 +114,26 @@ def find_event_column(contents: Contents, taken: Collection[int], by_cells: bool
     table = contents.table
 
     def stages_by_row(position: int) -> np.ndarray:
-        """There are none where the column is blank, or has too many values."""
-        if contents.sample(position).empty or contents.count_distinct(position) > MAX_TYPES:
-            return np.zeros(0)
-        types = parse_event_types(table.column(position)).cat
+        """Of a column with too many values, only the first cells are judged."""
+        is_few = contents.count_distinct(position) <= MAX_TYPES
+        types = parse_event_types(table.column(position) if is_few else contents.sample(position)).cat
         return np.array(list(map(usual_stage, types.categories)))[types.codes]
 
     def may_hold_types(position: int) -> bool:
         """A column called `Action` may be a genre, and one called `event` a concert."""
-        stages = stages_by_row(position)
-        return len(stages) > 0 and ((stages != Stage.UNKNOWN).mean() > 0.5 or not contents.describes_either(position))
+        if contents.sample(position).empty:
+            return False
+        if (stages_by_row(position) != Stage.UNKNOWN).mean() > 0.5:
+            return True
+        return contents.count_distinct(position) <= MAX_TYPES and not contents.describes_either(position)
 
     def holds_types(position: int) -> bool:
         cells = contents.sample(position)
         if cells.dtype.kind != "O" or cells.empty or contents.holds_numbers(position):  # likes alone are ratings
             return False
         if all(usual_stage(type_name(cell)) == Stage.UNKNOWN for cell in cells.iloc[:20]):
+            return False
+        if contents.count_distinct(position) > MAX_TYPES:  # such as comments
             return False
         stages = stages_by_row(position)
         known = stages[stages != Stage.UNKNOWN]

@@ -72,10 +72,6 @@ def parse_table(
     """Drop the unusable rows, and parse the rest. `known` are a model's IDs, by role."""
     places = {role: schema.places[role] for role in ROLE_COLUMNS if role in schema.places}
     rows = pd.DataFrame({role: table.column(position) for role, position in places.items()}, copy=False)
-    if "session" in places:
-        rows["session"] = hash_codes(rows["session"])
-    if "event" in places:
-        rows["event"] = _parse_types(table, rows["event"].rename(places["event"]))
     dropped: dict[str, int] = {}
     gaps: dict[str, int] = {}
     returns = rows[:0]
@@ -92,21 +88,24 @@ def parse_table(
         return rows[~unusable]
 
     def drop_without(role: str, is_missing: pd.Series) -> pd.DataFrame:
+        """A row with no user is kept if it has a session."""
         if role == "item" or "session" not in places:
             return drop(is_missing, role, f"blank {role}")
         kept = drop(is_missing & (rows["session"] == 0), role, "blank user")
         return kept.assign(is_anonymous=kept["is_anonymous"] | is_missing[kept.index])
 
     if "session" in places:
-        rows["is_anonymous"] = False
+        rows = rows.assign(session=hash_codes(rows["session"]), is_anonymous="user" not in places)
     if "user" not in places:
-        rows = drop(rows["session"] == 0, "session", "blank session").assign(is_anonymous=True)
+        rows = drop(rows["session"] == 0, "session", "blank session")
     # Marks are judged after blanks, so that a row of totals, which has no item, does not pass for a user.
     with_gaps = [role for role in ID_ROLES if role in places and may_be_missing_id(rows[role]).any()]
     for role in with_gaps:
         rows = drop_without(role, is_blank(rows[role]))
     for role in with_gaps:
         rows = drop_without(role, is_missing_id(rows[role], known[role] if known else None))
+    if "event" in places:
+        rows = rows.assign(event=_parse_types(table, cells("event")))
     if "weight" in places:
         rows = rows.assign(weight=_parse_feedback(table, "weight", cells("weight")))
         if "event" in places:  # a view has no quantity, which some exports write as 0

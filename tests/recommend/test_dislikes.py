@@ -15,7 +15,10 @@ def films():
     random, rows = np.random.default_rng(0), []
     for user in range(240):
         for kind in {user % 6, 0 if user % 4 == 0 else user // 6 % 6}:
-            rows += [(user, kind * 10 + film, random.integers(4, 6), random.integers(99)) for film in random.permutation(10)[:6]]
+            rows += [
+                (user, kind * 10 + film, random.integers(4, 6), random.integers(99))
+                for film in random.permutation(10)[:6]
+            ]
     return pd.DataFrame(rows, columns=["user", "item", "rating", "time"])
 
 
