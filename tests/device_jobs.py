@@ -11,7 +11,7 @@ import pandas as pd
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, WordVectors
 from recsys_emb.recommend.config import METHODS
 from recsys_emb.recommend.ratings import bpmf
-from recsys_emb.recommend.scorers import context, ease, sasrec
+from recsys_emb.recommend.scorers import context, ease, repeats, sasrec
 from recsys_emb.tabular import training as table_training
 from recsys_emb.text import training as text_training
 
@@ -60,6 +60,15 @@ def with_features(device, folder):
     found += [model.recommend([1, 302]).score, model.recommend_for([200, 131], k=3, explain=True).because.map(sum)]
     RatingModel(dim=2, device=device).fit(SAMPLE / "ratings.csv", **tables).save(folder / "model")
     return [*found, RatingModel.load(folder / "model", device=device).predict(pairs)]
+
+
+def with_events_and_sessions(device, folder):
+    rows = pd.read_csv(SAMPLE / "events.csv").merge(pd.read_csv(SAMPLE / "items.csv")).sort_values("event_time")
+    with mock.patch.object(repeats, "MIN_COMEBACKS", 5), mock.patch.object(repeats, "MAX_EPOCHS", 1):
+        Recommender(dim=4, effort="quick", device=device).fit(rows[:-50]).update(rows[-50:]).save(folder / "model")
+    model, events = Recommender.load(folder / "model", device=device), ["view", "dislike"]
+    lists = model.recommend_for([101, 131], user=1, events=events, lookalikes=False, explain=True)
+    return [lists.score, model.rank([102, 131, 132], basket=[131], events="dislike").score, model.recommend(1).score]
 
 
 def with_item_vectors(method, device, folder):
@@ -115,6 +124,7 @@ def embedded(y, epochs, device, folder):
 
 
 JOBS = {
+    "events and sessions": with_events_and_sessions,
     **{method: partial(answers, method) for method in METHODS},
     **{f"{method} with vectors": partial(with_item_vectors, method) for method in ("als", "two-tower")},
     **{tower: partial(classified, tower) for tower in ("bag", "lstm", "transformer")},

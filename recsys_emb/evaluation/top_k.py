@@ -79,9 +79,10 @@ class Evaluation(Result):
             relevant += ", or not rated"
         if self.goal:
             relevant += f" with a {' or '.join(self.goal)}"
+        unseen = "if it had none before" if self.goal else f"if new to the {self.subject}"
         lines = [
             f"Held out: {self.held_out} ({format_count(self.test_rows, 'row')})",
-            f"Relevant: {relevant}, {'seen before or not' if self.repeats else f'if new to the {self.subject}'}",
+            f"Relevant: {relevant}, {'seen before or not' if self.repeats else unseen}",
         ]
         if self.new_users:
             lines.append(f"Not scored: {format_count(self.new_users, 'user')} with no earlier rows")

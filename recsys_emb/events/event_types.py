@@ -56,15 +56,21 @@ _WORDS = {
     Stage.CART: (r"carts?|carted|basket|bag|add ?(to|2) ?(cart|basket|bag)|atc|product added", "カート|かご|カゴ"),
     Stage.PURCHASE: (
         r"purchase[sd]?|buy|buys|bought|orders?|ordered|transactions?|sales?|sold|paid|conversions?|booking|booked"
-        r"|shipped|delivered|fulfilled",
-        "購入|購買|注文|受注|買上|買い上げ|売上|販売|決済|成約|発送|出荷",
+        r"|shipped|delivered|fulfilled|re ?order(ed)?|re ?purchased?|cv",
+        "購入|購買|注文|受注|買上|買い上げ|売上|販売|決済|成約|発送|出荷|コンバージョン",
     ),
     Stage.PLAY: (
         r"plays?|played|watch|watched|listen|listened|read|stream|download|downloaded",
         "視聴|再生|ダウンロード",
     ),
 }
-_COMPLETED_CHECKOUT = r"checkout (completed?|success)|completed? checkout|手続き?完了"
+# Phrases that mean something else than their words.
+_PHRASES = {
+    r"\b(fail|failed|failure|error|declined|abandon\w*)\b|^未|失敗|エラー|放棄": Stage.UNKNOWN,
+    r"\b(no|not|non) (purchase|bought|buy|order|click|view)": Stage.UNKNOWN,
+    r"checkout (completed?|success)|completed? checkout|手続き?完了": Stage.PURCHASE,
+    r"return(ing)? (visit|user|customer)": Stage.VIEW,
+}
 
 
 def type_name(value: object) -> str:
@@ -86,8 +92,9 @@ def usual_stage(name: str) -> Stage:
     ['VIEW', 'CART', 'REMOVAL', 'UNKNOWN']
     """
     words = re.sub(r"[\W_]+", " ", name)
-    if re.search(_COMPLETED_CHECKOUT, words):
-        return Stage.PURCHASE
+    for phrase, stage in _PHRASES.items():
+        if re.search(phrase, words):
+            return stage
     for stage, (english, japanese) in _WORDS.items():
         if re.search(rf"\b({english})\b|{japanese}", words):
             return stage

@@ -106,7 +106,16 @@ def find_item_names(contents: Contents, taken: Collection[int]) -> int | None:
 
 def find_session_column(table: Table, taken: Collection[int]) -> int | None:
     named = (position for tier in names.SESSION_NAMES for position in _named(table, tier, taken))
-    return next((position for position in named if not filled_sample(table, position).empty), None)
+    found = next((position for position in named if not filled_sample(table, position).empty), None)
+    if found is not None:
+        return found
+
+    def numbers_orders(position: int) -> bool:
+        """Shopify calls `#1001` the name of an order."""
+        cells = filled_sample(table, position).astype(str)
+        return not cells.empty and bool(cells.str.fullmatch(r"#\w*\d+").all())
+
+    return next(filter(numbers_orders, _named(table, {"name"}, taken)), None)
 
 
 def find_event_column(contents: Contents, taken: Collection[int], by_cells: bool) -> int | None:

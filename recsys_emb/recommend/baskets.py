@@ -22,7 +22,7 @@ from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.model import Model
 
 Basket: TypeAlias = ids.Ids | Mapping[Any, float] | pd.DataFrame
-Events: TypeAlias = str | int | Iterable[str | int] | None  # one type for a whole basket, or one for each item
+Events: TypeAlias = str | int | Iterable[str | int | None] | None  # one type for a whole basket, or one for each item
 Baskets: TypeAlias = Iterable[Basket] | Mapping[Any, Basket]
 _ARGUMENT, _USER_COLUMN = "items", "the user of the basket"
 
@@ -135,7 +135,7 @@ def _read_table(model: Model, table: pd.DataFrame, events: Events) -> pd.DataFra
         return pd.DataFrame({"item_id": []})
     column = dataset.summary.columns.get("user")
     if isinstance(column, str) and column in table and table[column].nunique() > 1:
-        raise DataError(f"A basket is one person's, and this table has several in {column!r}. Use recommend_for_each.")
+        raise DataError(f"A basket is one person's, and this table has several in {column!r}. Give one's rows.")
     schema = replace(dataset.schema, places={"user": 0} | dataset.schema.places)
     fitted = FittedRows(schema, dataset.known_ids, dataset.events)
     rows = read_update(table.assign(**{_USER_COLUMN: 0}), {"user": _USER_COLUMN}, fitted, optional=False)
@@ -177,17 +177,18 @@ def _read_types(
 ) -> tuple[np.ndarray, EventTypes]:
     """The code of each row's type, and the types with any new ones. Where none is given, it is the goal."""
     types = known if known.names else known.extended(["purchase"])  # the type of all of a plain log's rows
-    codes = np.full(count, types.goals.argmax(), np.int16)
+    goal = types.names[types.goals.argmax()]
+    codes = np.full(count, types.names.index(goal), np.int16)
     for given, span in zip(events, spans, strict=True):
         if given is None:
             continue
         if isinstance(given, Mapping):
             raise SettingError("events takes one type for all the items, or a list with one for each, not a dict.")
-        names = list(map(type_name, given)) if pd.api.types.is_list_like(given) else [type_name(given)]  # type: ignore[arg-type]
-        if pd.api.types.is_list_like(given) and len(names) != span.stop - span.start:
-            raise DataError(
-                f"events must have one type for each of the {span.stop - span.start} items, not {len(names)}."
-            )
+        length = span.stop - span.start
+        values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given] * length
+        if len(values) != length:
+            raise DataError(f"events must have one type for each of the {length} items, not {len(values)}.")
+        names = [goal if value is None else type_name(value) for value in values]
         for name in dict.fromkeys(names):
             if name not in types.names:
                 if usual_stage(name) == Stage.UNKNOWN:

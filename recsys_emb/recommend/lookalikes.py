@@ -49,14 +49,13 @@ class NameIndex:
         self._items = self._words.transpose(max(1, len(vocabulary)))
 
     def lookalikes(self, baskets: Bags) -> Bags:
-        """For each basket, the other items whose names are like that of one of its own."""
+        """For each basket, the items whose names are like that of one of its own. Those are among them."""
         items, positions = baskets.indices.unique(return_inverse=True)
         found = [Bags.empty(0, items.device)]
         if len(items):
             cosines = Scores(len(self._words), sparse=[SparseTerm(self._words.take(items), self._items)])
             for start, stop, block in cosines.blocks():
                 owners, others = (block > SHARED_WORDS).nonzero(as_tuple=True)
-                is_other = others != items[start:stop][owners]
-                found.append(Bags.from_pairs(owners[is_other], others[is_other], stop - start))
+                found.append(Bags.from_pairs(owners, others, stop - start))
         by_entry = Bags.concat(found).take(positions)
         return replace(by_entry, offsets=by_entry.offsets[baskets.offsets])

@@ -118,7 +118,11 @@ def find_users(users: Sequence[Any], encoder: CategoryEncoder) -> np.ndarray:
         return np.full(len(users), UNKNOWN)
     if any(map(pd.api.types.is_list_like, users)):
         raise SettingError("A basket has one user. For many baskets, use recommend_for_each.")
-    return _find_exactly(as_id_column(list(users), "user"), encoder)
+    column, rows = as_id_column(list(users), "user"), np.empty(len(users), np.int64)
+    is_text = np.array([isinstance(user, str) for user in users])
+    for kind in (is_text, ~is_text):  # so that one basket's user does not depend on how another's is written
+        rows[kind] = _find_exactly(column[kind], encoder)
+    return rows
 
 
 def _find_exactly(values: pd.Series | pd.Index, encoder: CategoryEncoder) -> np.ndarray:

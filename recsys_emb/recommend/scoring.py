@@ -46,15 +46,15 @@ def blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
         return scores
     dislikes = histories.dislikes()
     items, positions = dislikes.indices.unique(return_inverse=True)
-    if blend is not model.fallback:  # whose scores are seldom above 1
-        term = SparseTerm(Bags(dislikes.offsets, positions, -torch.ones_like(dislikes.weights)), Bags.singles(items))
-        return replace(scores, sparse=[*scores.sparse, term])
-    # With no likes to go by, what resembles a dislike loses its popularity, and even a mild no counts.
-    component = blend.components[0]
-    popularity = component.item_table()[:, 0] * component.factors()
-    resembling = _resembling(model, items).joined(Bags.singles(items))
-    shares = Bags(dislikes.offsets, positions, dislikes.weights.sqrt())
-    return replace(scores, sparse=[SparseTerm(shares, resembling, -popularity)])
+    depth, terms = 1.0, list(scores.sparse)  # a blend's scores are seldom above 1
+    if blend is model.fallback:  # with no likes to go by, what resembles a dislike loses its popularity
+        component = blend.components[0]
+        popularity = component.item_table()[:, 0] * component.factors()
+        shares = Bags(dislikes.offsets, positions, dislikes.weights.sqrt())  # even a mild no counts here
+        terms.append(SparseTerm(shares, _resembling(model, items), -popularity))
+        depth = float(popularity.max()) + 1
+    depths = -depth * dislikes.lengths[dislikes.owners].float()  # which is below all that resembles them
+    return replace(scores, sparse=[*terms, SparseTerm(Bags(dislikes.offsets, positions, depths), Bags.singles(items))])
 
 
 def _resembling(model: Model, items: Tensor) -> Bags:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recsys_emb.display import escape_controls, format_count
+from recsys_emb.events.event_types import Stage, usual_stage
 from recsys_emb.io.summary import DataSummary
 from recsys_emb.markup import Displayed, render
 from recsys_emb.recommend.blend import Blend
@@ -198,7 +199,8 @@ def _describe_feedback(facts: Facts) -> Iterator[str]:
             "negative": "a no; it makes an item seen, and pushes like items down",
             "signal": f"counts for {taken['worth']:g} of the goal; its item can still be recommended",
         }
-        yield f"  {name}: {meanings[taken['role']]}"
+        is_unknown = taken["role"] == "signal" and usual_stage(name) == Stage.UNKNOWN
+        yield f"  {name}: {'no word that is known, so it ' if is_unknown else ''}{meanings[taken['role']]}"
     if "weight" in facts["data"]["columns"]:
         if facts["feedback"]["use_amounts"]:
             yield "Amounts: a larger one counts for more, but far less than in proportion"

@@ -5,17 +5,17 @@ from recsys_emb import DataError, read_interactions
 from recsys_emb.events.event_types import Stage, type_name, usual_stage
 
 WORDS = {
-    Stage.VIEW: "view|view_item|Product Viewed|pv|PageView|view_cart|detail|閲覧|商品詳細",
+    Stage.VIEW: "view|view_item|Product Viewed|pv|PageView|view_cart|return_visit|detail|閲覧|商品詳細",
     Stage.CLICK: "click|select_item|クリック",
     Stage.PLAY: "watch|再生",
     Stage.FAVOURITE: "favourite|fav|like|add_to_wishlist|Product Added to Wishlist|review|お気に入り登録",
     Stage.CART: "cart|addtocart|addToCart|ADD-TO-CART|Product Added|ｶｰﾄ追加|かごに入れる",
     Stage.CHECKOUT: "begin_checkout|add_payment_info|購入手続き",
-    Stage.PURCHASE: "purchase|transaction|buy|Order Completed|checkout_completed|購入|注文確定",
+    Stage.PURCHASE: "purchase|transaction|buy|reorder|CV|Order Completed|checkout_completed|購入|注文確定",
     Stage.REMOVAL: "remove_from_cart|removeFromCart|removefromcart|unfavorite|カート削除|お気に入り解除",
     Stage.DISLIKE: "dislike|return|refund|Order Cancelled|thumbs_down|返品|注文キャンセル|低評価",
     Stage.IMPRESSION: "impression|view_item_list",
-    Stage.UNKNOWN: "scan|4|border|cartoon",
+    Stage.UNKNOWN: "scan|4|border|cartoon|purchase_failed|not_purchased|未購入",
 }
 
 
@@ -91,3 +91,7 @@ def test_a_log_needs_no_users_but_they_are_not_overlooked():
     assert read_interactions(with_buyers, user=False).summary().anonymous == 40
     with pytest.raises(DataError, match="no session has two rows"):
         read_interactions(orders.assign(注文番号=range(40)))
+
+
+def test_shopifys_name_is_the_order():
+    assert read_interactions(log(Name=["#1001", "#1001", "#1002"] * 2)).summary().columns["session"] == "Name"

@@ -77,3 +77,7 @@ def test_a_rating_is_judged_by_its_scale(ratings, likes, dislikes):
     scale = RatingScale.fit(ratings, like_threshold(EventLog(rows, rows, ratings), None), 0.25)
     strengths = scale.strengths(scale.levels)
     assert (scale.levels[strengths >= 1].tolist(), scale.levels[strengths < 0].tolist()) == (likes, dislikes)
+
+
+def test_a_lone_dislike_comes_after_all_that_resembles_it(model):
+    assert model.rank(range(60), basket={0: 1}).item_id.iloc[-1] == 0

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from servers import serving
 
 from recsys_emb import DataError, Recommender, SettingError
 from recsys_emb.recommend.config import METHODS
@@ -155,3 +156,17 @@ def test_the_command_ranks_and_takes_a_users_basket(fitted, command, write):
     expected = fitted("als").recommend_for([11], 1, user=0, events="view").item_id[0]
     assert command("recommend m 0 --basket 11 --event view -k 1").out.splitlines()[1].startswith(f"{expected},")
     assert "once for each" in command("recommend m --basket 1 --basket 2 --rating 5", status=2).err
+
+
+def test_a_number_finds_a_user_with_leading_zeros_whatever_else_is_asked(clubs, tmp_path):
+    model = Recommender("als", dim=4, penalty=9, confidence=9, epochs=2).fit(
+        clubs.assign(user_id=clubs.user_id.map("{:03}".format))
+    )
+    sources = model.recommend_for_each([[]] * 4, 1, users=[7, "7", "007", None]).source
+    assert sources.tolist() == ["personal", "popular"] * 2
+    model.save(tmp_path / "m")
+    with serving(tmp_path / "m") as server:
+        assert server.items("/rank", {"candidates": [1], "user": 7})[0]["source"] == "personal"
+        assert server.items("/recommendations", {"items": [1, 2], "events": ["view", None]})
+        status, answer = server.send("/recommendations", {"items": [1], "events": [1.5]})
+    assert status == 422 and "function" not in answer["detail"]

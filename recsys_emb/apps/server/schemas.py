@@ -1,5 +1,6 @@
 """The pydantic models of requests and responses, from which the OpenAPI description is made."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -10,6 +11,7 @@ from pydantic import (
     FiniteFloat,
     StrictBool,
     ValidationInfo,
+    WrapValidator,
     field_validator,
 )
 
@@ -69,7 +71,21 @@ class UserRequest(RecommendRequest):
     unknown: Literal["popular", "raise"] = Field("popular", description="An unknown user gets popular items, or 404.")
 
 
-EventType = Annotated[Id, Field(max_length=MAX_TYPE_LENGTH)]
+def _keep_integer(value: object, as_text: Callable[[object], str]) -> str | int:
+    """The number 7 may be the user "007", which the text "7" is not."""
+    text = as_text(value)
+    return value if type(value) is int else text
+
+
+def _check_events(value: object) -> object:
+    for name in value if isinstance(value, list) else [value]:
+        if name is not None and (type(name) not in (str, int) or len(str(name)) > MAX_TYPE_LENGTH):
+            raise ValueError(f"A type of event must be a whole number, or text of at most {MAX_TYPE_LENGTH} characters")
+    return value
+
+
+UserId = Annotated[Id, WrapValidator(_keep_integer)]
+Events = Annotated[str | int | list[str | int | None] | None, BeforeValidator(_check_events)]
 
 
 class Visit(BaseModel):
@@ -78,8 +94,8 @@ class Visit(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     items: list[Id] = Field(max_length=MAX_BASKET_ITEMS, description="Oldest first. Unknown items are ignored.")
-    user: Id | None = Field(None, description="Whose stored history the items come on top of.")
-    events: EventType | list[EventType] | None = Field(None, description="One type for all the items, or one each.")
+    user: UserId | None = Field(None, description="Whose stored history the items come on top of.")
+    events: Events = Field(None, description="One type for all the items, or one each.")
     ratings: list[StrictBool | FiniteFloat | None] | None = Field(None, description="One for each item.")
 
     @field_validator("ratings")

@@ -160,7 +160,8 @@ def _train(rows: Sequences, settings: Settings, context: FitContext) -> Tensors 
         logits = _logits((features[batch] - mean) * scale, dict(model.named_parameters()))
         return functional.binary_cross_entropy_with_logits(logits, labels[batch])
 
-    size = min(BATCH_SIZE, len(labels) // 32)
+    size = max(1, min(BATCH_SIZE, len(labels) // 32))
+    epochs = min(MAX_EPOCHS, MAX_STEPS * size // len(labels) + 1)
     Trainer(
         network,
         loss,
@@ -170,7 +171,7 @@ def _train(rows: Sequences, settings: Settings, context: FitContext) -> Tensors 
         device=context.device,
         progress=False,
         distributed=False,
-    ).fit(lambda: torch.randperm(len(labels)).split(size), epochs=min(MAX_EPOCHS, MAX_STEPS * size // len(labels) + 1))
+    ).fit(lambda: torch.randperm(len(labels)).to(labels.device).split(size), epochs=epochs)
     weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
     weights["hidden.weight"] *= scale  # so that it takes the features as they are
     weights["hidden.bias"] -= weights["hidden.weight"] @ mean
