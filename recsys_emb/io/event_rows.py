@@ -23,9 +23,7 @@ from recsys_emb.io.cells import (
     parse_ids,
     parse_numbers,
 )
-from recsys_emb.io.columns import (
-    ROLE_COLUMNS,
-)
+from recsys_emb.io.columns import ROLE_COLUMNS
 from recsys_emb.io.event_times import fill_times, find_clock_column, find_time_outliers, parse_event_times
 from recsys_emb.io.feedback import (
     find_rating_outliers,

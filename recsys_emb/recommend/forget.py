@@ -117,9 +117,9 @@ def _rows_in_use(dataset: Dataset, role: str) -> np.ndarray:
 
 
 def _smallest_files(events: EventLog, keys: np.ndarray, kept: np.ndarray) -> pd.Series:
-    """By the key of a user or pair that goes, the fewest rows of theirs in an earlier file that nothing else shows.
+    """By forgotten user or pair, how many of their rows without times mark a file as an old one.
 
-    A batch with rows that are kept shows itself by those. For any other, and for their whole history, only a count can.
+    An old file that also has others' rows is known by those. One with theirs alone is known only by its size.
     """
     batches = events.batches
     rows = pd.DataFrame({"key": keys, "batch": batches})[~kept]

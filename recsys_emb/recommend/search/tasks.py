@@ -40,11 +40,9 @@ def run_search(log: EventLog, config: Config, context: FitContext) -> SearchResu
         return fixed
     if config.repeats:
         log = log.where(~find_pasted(log))
-    split = (
-        "sessions"
-        if splits.are_users_visits(log)
-        else splits.choose_split(log, HOLDOUT, config.main_scorer.needs_order)
-    )
+    split = splits.choose_split(log, HOLDOUT, config.main_scorer.needs_order)
+    if splits.are_users_visits(log):
+        split = "sessions"
     if split == "sessions" and context.user_features is not None:  # which only held-out users can tune
         split = "latest"
     held = hold_out(log, split, context)
