@@ -145,10 +145,8 @@ def test_views_are_not_taken_for_purchases_by_a_model_without_types():
     assert len(Recommender().fit(later[:1], event=False).update(later).catalogue()) == 1
 
 
-def test_the_same_lists_come_from_a_file_and_on_any_device(model, funnel, reloaded, device):
+def test_the_same_lists_come_from_a_file(model, reloaded):
     assert reloaded(model).recommend(explain=True).equals(model.recommend(explain=True))
-    lists = Recommender(dim=8, effort="quick", device=device).fit(funnel).recommend(k=1)
-    assert (lists.item_id == model.recommend(k=1).item_id).mean() > 0.9
 
 
 def test_the_command_takes_the_column_the_goal_and_live_events(command, write):

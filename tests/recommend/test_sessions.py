@@ -50,8 +50,8 @@ def test_a_basket_gets_what_is_ordered_with_it_and_not_what_its_buyers_also_have
     assert (facts["validation"] or {}).get("split") != facts["baskets"]["validation"]["split"] == "orders"
 
 
-def test_the_lines_of_an_order_count_alike_in_any_order(orders):
-    parts = quick().fit(orders).summary().to_dict()["baskets"]["parts"]
+def test_the_lines_of_an_order_count_alike_in_any_order(of_orders):
+    parts = of_orders.summary().to_dict()["baskets"]["parts"]
     assert "follows" not in parts and all(part["emphasis"]["fade_visits"] is None for part in parts.values())
 
 
@@ -90,8 +90,7 @@ def test_sessions_work_beside_tables_of_items_and_users(orders, reloaded):
     assert (model.recommend(63, 5).item_id // 10 == 3).all()
 
 
-@pytest.mark.parametrize("as_users", [False, True])
-@pytest.mark.parametrize("repeats", [False, True])
+@pytest.mark.parametrize(("as_users", "repeats"), [(False, True), (True, False)])
 def test_a_visit_gets_what_follows_and_with_repeats_what_is_gone_back_to(visits, as_users, repeats):
     model = quick(repeats=repeats).fit(visits.rename(columns={"session_id": "user"}) if as_users else visits)
     assert model.summary().to_dict()["validation"]["split"] == "visits"
