@@ -68,7 +68,8 @@ def find_other_columns(contents: Contents, given: Mapping[str, Column], found: d
     def find_events(by_cells: bool) -> None:
         if given["event"] is None and "event" not in found:
             position = find_event_column(contents, found.values(), by_cells)
-            found.update({} if position is None else {"event": position})
+            if position is not None:
+                found["event"] = position
 
     find_events(by_cells=table.header is None)
     if table.header is None:

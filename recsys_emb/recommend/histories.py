@@ -13,6 +13,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.events.log import DAY, heavy_user_limit
 
 RECENT_SHARES = (0.3, 0.1, 0.03, 0.01)  # of all events; the ages that hold them are the half-lives to try
+PRIOR_COUNT = 5  # an item with fewer users, or rows, is taken to be much like any other
 AGE_SAMPLE = 2**20  # events, which are enough to find those ages to two digits
 
 
@@ -34,7 +35,7 @@ class Histories(Bags):
     times: Tensor  # of the pair's latest row, in microseconds
     counts: Tensor  # of the pair's rows that were not returned
     is_seen: Tensor  # whether the item is done with, and not just viewed or in a cart
-    is_liked: Tensor  # which one with a middling rating is not, though it has some strength
+    is_liked: Tensor  # False for a middling rating too, though that has some strength
     features: Bags | None = None  # of the users, one bag for each history
     sequences: Sequences | None = None  # if any pair is repeated, or rows have types
     baskets: "Histories | None" = None  # in a request: of each history, what is being done now
@@ -64,8 +65,8 @@ class Histories(Bags):
         """For each entry of `bags`, the entry of its history that has the same item, or -1."""
         if not len(self.indices):
             return torch.full_like(bags.indices, -1)
-        pairs, entries = ((self.owners << 32) + self.indices).sort()
-        wanted = (bags.owners << 32) + bags.indices
+        pairs, entries = self.pairs.sort()
+        wanted = bags.pairs
         positions = torch.searchsorted(pairs[:-1], wanted)
         return torch.where(pairs[positions] == wanted, entries[positions], -1)
 
@@ -155,6 +156,12 @@ def _heavy_user_factors(totals: np.ndarray) -> np.ndarray:
     """By user, the factor that brings a heavy one's total down to the limit. It is 1 for all the others."""
     limit = heavy_user_limit(totals)
     return limit / totals.clip(min=limit)
+
+
+def relative_rates(totals: Tensor, counts: Tensor) -> Tensor:
+    """By item, `totals` ÷ `counts` relative to that of all items. With few counts it is shrunk towards 1."""
+    overall = (totals.sum() + 1) / (counts.sum() + 1)
+    return (totals / overall + PRIOR_COUNT) / (counts + PRIOR_COUNT)
 
 
 def round_to_two_digits(value: Tensor | float) -> float:

@@ -10,7 +10,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from recsys_emb.recommend.histories import Histories, round_to_two_digits
+from recsys_emb.recommend.histories import Histories, relative_rates, round_to_two_digits
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings
 from recsys_emb.validation.baskets import ORDERS, VISITS
 
@@ -26,7 +26,6 @@ NEUTRAL: Settings = {
 }
 POWERS = {"popularity": (-0.3, -0.15, 0.0, 0.15, 0.35, 0.7), "rarity": (0.5, 0.2, 0.0, -0.2, -0.5)}
 BY_TYPE = {"conversion": (0.0, 0.25, 0.5, 1.0), "browsing": (2.0, 1.0, 0.5, 0.25)}
-CONVERSION_PRIOR = 5  # users; an item with fewer is taken to convert much as any other does
 TREND_PRIOR = 1.0  # recent events; an item with no more than these is taken to be neither rising nor falling
 
 
@@ -82,8 +81,7 @@ class Reweighting:
 def _conversion_rates(positives: Histories, item_count: int) -> Tensor:
     users = positives.indices.bincount(minlength=item_count)
     buyers = positives.indices[positives.is_seen].bincount(minlength=item_count)
-    overall_rate = (buyers.sum() + 1) / (users.sum() + 1)
-    return (buyers / overall_rate + CONVERSION_PRIOR) / (users + CONVERSION_PRIOR)
+    return relative_rates(buyers, users)
 
 
 def default_reweighting(histories: Histories, split: str) -> Settings:

@@ -63,6 +63,11 @@ class Bags:
         return torch.repeat_interleave(self.lengths, output_size=len(self.indices))
 
     @property
+    def pairs(self) -> Tensor:
+        """One integer for each entry, which sorts by bag and then by index."""
+        return (self.owners << 32) + self.indices
+
+    @property
     def distance_from_end(self) -> Tensor:
         """For each entry, the number that come after it in its bag."""
         return self.offsets[1:][self.owners] - torch.arange(1, len(self.indices) + 1, device=self.offsets.device)

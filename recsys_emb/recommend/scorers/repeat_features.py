@@ -7,9 +7,8 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.events.log import DAY
-from recsys_emb.recommend.histories import Sequences
+from recsys_emb.recommend.histories import Sequences, relative_rates
 
-PRIOR_USERS = 5  # an item with fewer is taken to be much like any other
 HALF_LIVES_IN_VISITS = (1, 4, 16)
 HALF_LIVES_IN_PERIODS = (0.25, 1, 2, 4, 10)
 ITEM_HALF_LIVES = (0.125, 0.5, 2)  # in periods too
@@ -30,7 +29,7 @@ class Pairs(NamedTuple):
 
     @classmethod
     def of(cls, rows: Sequences) -> Self:
-        keys, of_row, counts = ((rows.owners << 32) + rows.indices).unique(return_inverse=True, return_counts=True)
+        keys, of_row, counts = rows.pairs.unique(return_inverse=True, return_counts=True)
         positions = torch.arange(len(of_row), device=keys.device)
         first, last = (
             torch.zeros_like(keys).scatter_reduce_(0, of_row, positions, end, include_self=False)
@@ -57,25 +56,22 @@ def item_features(rows: Sequences, item_count: int, period: float) -> Tensor:
     def of_rows(values: Tensor) -> Tensor:
         return _sums(values, rows.indices, item_count)
 
-    def rate(totals: Tensor, counts: Tensor) -> Tensor:
-        """Relative to that of all items, towards which it is shrunk."""
-        overall = (totals.sum() + 1) / (counts.sum() + 1)
-        return (totals / overall + PRIOR_USERS) / (counts + PRIOR_USERS)
-
     ages = ((rows.times.max() - rows.times) / DAY / period).float() if len(rows.times) else rows.weights
     users, repeats = of_pairs(torch.ones_like(pairs.counts)), of_pairs(pairs.counts - 1)
     is_repeat, is_last = pairs.is_repeat(), rows.distance_from_end == 0
     columns = [
         users + 1,
-        rate(of_pairs(pairs.counts > 1), users),
-        rate(repeats, users),
-        rate(of_pairs(ages[pairs.first] - ages[pairs.last]), repeats),
-        rate(of_rows(_follows_itself(rows)), of_rows(~is_last)),
-        rate(of_rows(is_last), users + repeats),
-        rate(of_pairs(pairs.goals > 0), users),
+        relative_rates(of_pairs(pairs.counts > 1), users),
+        relative_rates(repeats, users),
+        relative_rates(of_pairs(ages[pairs.first] - ages[pairs.last]), repeats),
+        relative_rates(of_rows(_follows_itself(rows)), of_rows(~is_last)),
+        relative_rates(of_rows(is_last), users + repeats),
+        relative_rates(of_pairs(pairs.goals > 0), users),
         *(of_rows(torch.exp2(-ages / half_life) * rows.weights) + 1 for half_life in ITEM_HALF_LIVES),
         *(
-            rate(of_rows(torch.exp2(-ages / half_life) * is_repeat), of_rows(torch.exp2(-ages / (4 * half_life))))
+            relative_rates(
+                of_rows(torch.exp2(-ages / half_life) * is_repeat), of_rows(torch.exp2(-ages / (4 * half_life)))
+            )
             for half_life in ITEM_HALF_LIVES[1:]
         ),
     ]
@@ -146,7 +142,7 @@ def pair_features(rows: Sequences, pairs: Pairs, by_item: Tensor, now: Tensor | 
 
 def _follows_itself(rows: Sequences) -> Tensor:
     """By row, whether the one before it in its history has the same item."""
-    keys = (rows.owners << 32) + rows.indices
+    keys = rows.pairs
     return keys.diff(prepend=keys[:1] - 1) == 0
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from recsys_emb.core.devices import seeded
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.recommend.histories import Histories, Sequences
+from recsys_emb.recommend.histories import Histories, Sequences, relative_rates
 from recsys_emb.recommend.reweighting import NEUTRAL
 from recsys_emb.recommend.scorers.base import (
     ItemToItemScorer,
@@ -24,7 +24,6 @@ from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 from recsys_emb.recommend.scorers.repeat_features import (
     ALL_FEATURES,
     ITEM_FEATURES,
-    PRIOR_USERS,
     Pairs,
     item_features,
     pair_features,
@@ -136,9 +135,7 @@ def _tensors(histories: Histories, network: Tensors | None, settings: Settings, 
 def _repeat_rates(histories: Histories, item_count: int) -> Tensor:
     """By item, the share of its users who have it more than once, relative to that of all items."""
     items, is_repeated = histories.indices, (histories.counts > 1).double()
-    overall_rate = (is_repeated.sum() + 1) / (len(items) + 1)
-    repeaters, users = items.bincount(is_repeated, item_count), items.bincount(minlength=item_count)
-    return ((repeaters / overall_rate + PRIOR_USERS) / (users + PRIOR_USERS)).float()
+    return relative_rates(items.bincount(is_repeated, item_count), items.bincount(minlength=item_count)).float()
 
 
 def _train(rows: Sequences, settings: Settings, context: FitContext) -> Tensors | None:
@@ -212,7 +209,7 @@ def _examples(
     now = shown.times.max() if settings["split"] == "date" else None
     shown, future = shown.take(users), future.take(users)
     pairs = Pairs.of(shown)
-    labels = torch.isin((pairs.owners << 32) + pairs.items, (future.owners << 32) + future.indices)
+    labels = torch.isin((pairs.owners << 32) + pairs.items, future.pairs)
     features = pair_features(shown, pairs, by_item, now, settings["period_days"])
     if len(labels) > MAX_ROUND_EXAMPLES:  # items that were had once are the most, and seldom reach a list
         kept = (torch.rand(len(labels)).to(labels.device) / pairs.counts.square()).argsort()[:MAX_ROUND_EXAMPLES]

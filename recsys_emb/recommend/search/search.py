@@ -77,9 +77,9 @@ def search_scorers(
 ) -> tuple[SearchResult, Blend]:
     """The result, and its blend as fitted on the rows that were not held out. Any `feedback` is kept as it is."""
     context = replace(context, split=validation.split)
-    tuner = Tuner(
-        validation, config, context if feedback else replace(context, item_features=None, user_features=None, cold=None)
-    )
+    # Features are added in the last step. A second search has none, and keeps `cold` so as to be as wide as the first.
+    plain = context if feedback else replace(context, item_features=None, user_features=None, cold=None)
+    tuner = Tuner(validation, config, plain)
     histories = tuner.train_histories(feedback or Feedback()).positives()
     names = [config.method]
     if config.method == "auto":
