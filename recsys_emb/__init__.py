@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from recsys_emb.not_fitted import NotFittedError
     from recsys_emb.recommend.ratings.model import RatingModel
     from recsys_emb.recommend.recommender import Recommender
+    from recsys_emb.recommend.scorers.base import Scorer
     from recsys_emb.tabular.embedder import CategoryEmbedder
     from recsys_emb.tabular.predictors import TableClassifier, TableRegressor
     from recsys_emb.text.classifier import TextClassifier
@@ -52,6 +53,7 @@ _HOMES = {
     "RatingEvaluation": "evaluation.ratings",
     "RatingModel": "recommend.ratings.model",
     "Recommender": "recommend.recommender",
+    "Scorer": "recommend.scorers.base",
     "TableClassifier": "tabular.predictors",
     "TableRegressor": "tabular.predictors",
     "TextClassifier": "text.classifier",
@@ -84,6 +86,7 @@ __all__ = [
     "RatingModel",
     "Recommender",
     "RecsysError",
+    "Scorer",
     "SettingError",
     "TableClassifier",
     "TableRegressor",

@@ -37,6 +37,17 @@ def positive_number(name: str, value: object) -> float:
     return number
 
 
+def non_negative_number(name: str, value: object) -> float:
+    number = finite_number(name, value)
+    if number < 0:
+        raise SettingError(f"{name} must be at least zero, not {value!r}.")
+    return number
+
+
+def vector_width(name: str, value: object) -> int:
+    return whole_number(name, value, most=MAX_DIM)
+
+
 def flag(name: str, value: object) -> bool:
     if value not in (True, False):
         raise SettingError(f"{name} must be True or False, not {value!r}.")

@@ -33,6 +33,7 @@ class SavedStateMixin:
 
     _state_attributes: ClassVar[tuple[str, ...]]
     _device: "torch.device"
+    _supplied: Sequence[Any] = ()
 
     def _state(self) -> "State":
         """The state that `write_model` takes. If it is empty, as it may be before `fit`, `_restore` is not called."""
@@ -41,6 +42,10 @@ class SavedStateMixin:
     def _restore(self, state: "State") -> None:
         """Set the `_state_attributes` on `_device`, which is the only attribute that is sure to be there."""
         raise NotImplementedError
+
+    def _code(self) -> list[Any]:
+        """Any classes and functions of the user's that the state names. `_restore` finds them in `_supplied`."""
+        return []
 
     def __reduce__(self) -> tuple[Any, ...]:
         from recsys_emb.io.model_file import FORMAT_VERSION, pack
@@ -52,7 +57,11 @@ class SavedStateMixin:
         device = str(getattr(self, "_device", "cpu"))
         attributes: Any = self.__getstate__()
         plain = {name: value for name, value in attributes.items() if name not in (*self._state_attributes, "_device")}
-        return unpickle, (cls.__name__ if is_ours else cls, FORMAT_VERSION, header, tensors, device), plain
+        return (
+            unpickle,
+            (cls.__name__ if is_ours else cls, FORMAT_VERSION, header, tensors, device, *self._code()),
+            plain,
+        )
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         if "_fitted" in attributes or "_device" in attributes:  # only release 0.1.0 pickled these
@@ -65,13 +74,17 @@ class SavedStateMixin:
         return duplicate
 
 
-def unpickle(cls: str | type, version: int, header: str, tensors: "dict[str, np.ndarray]", device: str) -> Any:
+def unpickle(
+    cls: str | type, version: int, header: str, tensors: "dict[str, np.ndarray]", device: str, *code: Any
+) -> Any:
     """Build a model from a pickle's contents. Pickles name this function, so its place and arguments never change.
 
     `cls` is the name of one of our public classes, or a user's subclass.
     """
     model = object.__new__(getattr(import_module("recsys_emb"), cls) if isinstance(cls, str) else cls)
+    model._supplied = code
     _load_state(model, version, header, tensors, device)
+    del model._supplied
     return model
 
 

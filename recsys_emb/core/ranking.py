@@ -1,9 +1,9 @@
-"""The one ranking path: score the whole catalogue a block of queries at a time, and keep the best."""
+"""The one ranking path: score given candidates, or the whole catalogue a block at a time, and keep the best."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -12,11 +12,22 @@ from torch.nn.functional import normalize
 from recsys_emb import memory
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.dense import ROWS_PER_THREAD, pack_panels, tiled_product, top_k, top_k_of_product, use_tiles
-from recsys_emb.core.ops.sparse import add_sparse_product
+from recsys_emb.core.ops.dense import (
+    ROWS_PER_THREAD,
+    pack_panels,
+    product_at,
+    tiled_product,
+    top_k,
+    top_k_of_product,
+    use_tiles,
+)
+from recsys_emb.core.ops.sparse import add_sparse_product, sparse_product_at
 
 BUFFER_SCORES = 2**26  # 256 MB
 BYTES_PER_RESULT = 64  # the memory that one item of a list takes on its way to a table of results
+# A cell that is scored alone takes as long as `CELL_COST` in a whole row. In narrow rows, it never pays.
+CELL_COST, MIN_WIDTH_FOR_CELLS = 40, 4096
+MAX_SORTED_CELLS = 2**22  # that `top` makes of a narrow filter
 
 
 class DenseTerm(NamedTuple):
@@ -29,6 +40,17 @@ class SparseTerm(NamedTuple):
     table: Bags
     factors: Tensor | None = None  # by which each column is multiplied
     norm_factors: Tensor | None = None  # each row is divided by the length that it would have with these factors
+
+
+class ComputedTerm(Protocol):
+    """Scores that are no product with a table."""
+
+    @property
+    def queries(self) -> Bags: ...
+
+    def at(self, entries: Bags) -> Tensor: ...
+
+    def rows(self, start: int, stop: int) -> Tensor: ...
 
 
 class TopK(NamedTuple):
@@ -47,18 +69,19 @@ class TopK(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """A (queries, width) matrix that is never held whole: a dense product, plus any sparse ones."""
+    """A (queries, width) matrix that is never held whole: a dense product, plus any sparse ones and other terms."""
 
     width: int
     dense: DenseTerm | None = None
     sparse: Sequence[SparseTerm] = ()
+    computed: Sequence[ComputedTerm] = ()
 
     def __len__(self) -> int:
-        return len(self.dense.queries if self.dense else self.sparse[0].queries)
+        return len(self.dense.queries if self.dense else (self.sparse or self.computed)[0].queries)
 
     @property
     def device(self) -> torch.device:
-        return (self.dense.queries if self.dense else self.sparse[0].table.weights).device
+        return (self.dense.queries if self.dense else (self.sparse or self.computed)[0].queries.offsets).device
 
     def top(
         self, k: int, allowed: Tensor, banned: Bags, floor: float = -math.inf, candidates: Bags | None = None
@@ -66,25 +89,39 @@ class Scores:
         """The best k items that are `allowed`, above `floor`, not `banned` for the query and among any `candidates`."""
         k = min(k, self.width)
         lists = TopK.empty(len(self), k, self.device)
-        if self.dense and not self.sparse and candidates is None and use_tiles(self.dense.queries):
+        if candidates is None and self.width >= MIN_WIDTH_FOR_CELLS:
+            cells = len(self) * int(allowed.count_nonzero())
+            if cells <= MAX_SORTED_CELLS and self._are_few(4 * cells):  # they must be sorted too
+                candidates = Bags.from_matrix(allowed.nonzero().T.expand(len(self), -1))
+        if candidates is not None:
+            ranked = self._ranked(candidates.where(allowed[candidates.indices]), banned)
+            ranks = ranked.lengths[ranked.owners] - 1 - ranked.distance_from_end
+            kept = (ranks < k) & (ranked.weights > floor)
+            places = ranked.owners[kept], ranks[kept]
+            lists.items[places], lists.scores[places] = ranked.indices[kept], ranked.weights[kept]
+        elif self.dense and not self.sparse and not self.computed and use_tiles(self.dense.queries):
             lists.items[:], lists.scores[:] = top_k_of_product(*self.dense, k, allowed, banned, floor)
-            return lists
-        for start, stop, block in self.blocks():
-            if candidates is not None:
-                span = candidates.span(start, stop)
-                scores = block[span.owners, span.indices]
-                block.fill_(-math.inf)[span.owners, span.indices] = scores
-            found = top_k(block, k, allowed, banned.span(start, stop), floor)
-            lists.items[start:stop], lists.scores[start:stop] = found
+        else:
+            for start, stop, block in self.blocks():
+                found = top_k(block, k, allowed, banned.span(start, stop), floor)
+                lists.items[start:stop], lists.scores[start:stop] = found
         return lists
 
     def at(self, entries: Bags) -> Tensor:
-        """The score of each entry of `entries`, which has one bag of items for each query."""
-        picked = [entries.weights[:0]]
-        for start, stop, block in self.blocks():
-            span = entries.span(start, stop)
-            picked.append(block[span.owners, span.indices])
-        return torch.cat(picked)
+        """The score of each entry of `entries`, which has one bag of items for each query. Few cost little."""
+        total = torch.zeros_like(entries.weights)
+        for term in self.computed:
+            total += term.at(entries)
+        if jit.use_kernel(total) and self._are_few(len(total)):
+            if self.dense:
+                total += product_at(*self.dense, entries)
+            for product in self.sparse:
+                total += sparse_product_at(entries, self.width, *product)
+        elif self.dense or self.sparse:
+            for start, stop, block in replace(self, computed=()).blocks():
+                span = entries.span(start, stop)
+                total[entries.offsets[start] : entries.offsets[stop]] += block[span.owners, span.indices]
+        return total
 
     def blocks(self) -> Iterator[tuple[int, int, Tensor]]:
         """Yield `(start, stop, scores)`. All share one buffer: page faults would otherwise take a third of the time."""
@@ -104,7 +141,20 @@ class Scores:
                 tiled_product(self.dense.queries[start:stop], panels, block)
             for queries, table, factors, norm_factors in self.sparse:
                 add_sparse_product(block, queries.span(start, stop), table, factors, norm_factors)
+            for term in self.computed:
+                block += term.rows(start, stop)
             yield start, stop, block
+
+    def _are_few(self, cells: int) -> bool:
+        return self.width >= MIN_WIDTH_FOR_CELLS and CELL_COST * cells < len(self) * self.width
+
+    def _ranked(self, candidates: Bags, banned: Bags) -> Bags:
+        """Each query's distinct candidates, weighted by their scores and best first. A tie goes to the lower."""
+        pairs = candidates.pairs.unique()
+        pairs = pairs[~torch.isin(pairs, banned.pairs)]
+        owners, items = pairs >> 32, pairs & 0xFFFFFFFF
+        scores, order = self.at(Bags.from_pairs(owners, items, len(self))).sort(descending=True, stable=True)
+        return Bags.from_pairs(owners[order], items[order], len(self), scores)
 
 
 def unit_rows(vectors: Tensor) -> Tensor:

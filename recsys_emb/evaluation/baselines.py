@@ -14,7 +14,7 @@ from recsys_emb.events.log import DAY, EventLog
 from recsys_emb.events.sessions import number_sessions
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.recommend.recommender import Recommender
-from recsys_emb.recommend.scorers.base import pruned_product
+from recsys_emb.recommend.scorers.tables import pruned_product
 from recsys_emb.validation.splits import hold_out_after
 
 PAIR = ["user_id", "item_id"]

@@ -113,7 +113,7 @@ def evaluate_lists(
     """This fits `model`, with the keywords in `fit_keywords`."""
     config = model._config
     events = config.settle(encode_events(data.events))
-    chosen = split_rows(data, events, split, holdout, config.repeats, seed, config.main_scorer.needs_order)
+    chosen = split_rows(data, events, split, holdout, config.repeats, seed, config.needs_order)
     training, test, events = chosen.training, chosen.test, chosen.events.where(~chosen.held)
     train, liked = training.frame, like_threshold(events, config.liked)
     answer = _answer_baskets if chosen.name == "sessions" else _answer_users

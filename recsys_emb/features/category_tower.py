@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.ops.row_updates import unique_with_inverse
+from recsys_emb.core.towers import FeatureTower
 from recsys_emb.features.fields import CategoryField, ValueFeatures, fill_empty_cells, with_mean_weights
 
 GATE_RATE_FACTOR = 16.0  # a gate's logarithm moves this much faster than other dense weights
@@ -31,7 +32,7 @@ class CategoryTower(nn.Module):
         super().__init__()
         row_offsets, subword_offsets = _table_offsets(fields)
         self.own = EnsembleEmbedding(row_offsets[-1], members, width)
-        self.spelling = EnsembleEmbedding(subword_offsets[-1], members, width)
+        self.subwords = FeatureTower(EnsembleEmbedding(subword_offsets[-1], members, width))
         self.unseen = EnsembleEmbedding(len(fields), members, len(RARITY_POWERS) * width)
         self.gates = ScaleGates(
             torch.tensor([[INITIAL_OWN_GATE], [INITIAL_SUBWORD_GATE]]).repeat(len(fields), 1, width)
@@ -48,9 +49,7 @@ class CategoryTower(nn.Module):
         own = self.own(values.rows) * own_gates
         content = values.pretrained[:, None].expand_as(own)  # the terms that a dropped value keeps
         if len(values.subwords.indices):
-            ngrams, inverse = unique_with_inverse(values.subwords.indices)
-            subwords = bag_sums(self.spelling(ngrams).flatten(1), replace(values.subwords, indices=inverse))
-            content = content + subwords.view_as(own) * subword_gates
+            content = content + self.subwords(*values.subwords.arguments) * subword_gates
 
         # Each value of a cell becomes two entries of its bag: one in `own` and one in `content`.
         bags = Bags(

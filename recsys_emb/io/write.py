@@ -27,10 +27,11 @@ from recsys_emb.io.word_vectors import CHUNK_VECTORS, format_vectors
 FORMATS = (".csv", ".parquet", ".jsonl", ".xlsx")
 CHUNK_ROWS = 2**16  # that are held as Python objects, to be written as JSON
 _EXPORT_ORDER = ID_ROLES[::-1]  # items first
-_CONFIG_FILE = "projector_config.pbtxt"
+_CONFIG_FILE, _SPACE_FILE = "projector_config.pbtxt", "space.json"
 EXPORT_FILES = (
     *(f"{role}_{end}" for role in _EXPORT_ORDER for end in ("vectors.parquet", "vectors.tsv", "metadata.tsv")),
     _CONFIG_FILE,
+    _SPACE_FILE,
 )
 
 
@@ -158,21 +159,34 @@ def _escape_formulas(column: pd.Series) -> pd.Series:
     return text.mask(risky, "'" + text)
 
 
-def write_export(path: PathLike, items: pd.DataFrame, names: pd.Index | None, users: pd.DataFrame, raw: bool) -> None:
+def write_export(
+    path: PathLike,
+    items: pd.DataFrame,
+    names: pd.Index | None,
+    users: pd.DataFrame,
+    facts: Mapping[str, object],
+    raw: bool,
+) -> None:
     """Write vectors, indexed by ID, as Parquet and as projector files. No file is replaced until all are written."""
     folder = make_folder(path)
     labels = items.index.to_frame(index=False)
     with ExitStack() as stack:
         files = {name: stack.enter_context(atomic_write(folder / name)) for name in EXPORT_FILES}
-        _export_role("item", labels if names is None else labels.assign(name=names), items.to_numpy(), files, raw)
-        _export_role("user", users.index.to_frame(index=False), users.to_numpy(), files, raw)
+        space = str(facts["space_id"])
+        _export_role(
+            "item", labels if names is None else labels.assign(name=names), items.to_numpy(), space, files, raw
+        )
+        _export_role("user", users.index.to_frame(index=False), users.to_numpy(), space, files, raw)
+        files[_SPACE_FILE].write_text(json.dumps(facts, indent=1) + "\n")
         files[_CONFIG_FILE].write_text("".join(map(_config, _EXPORT_ORDER)))
 
 
-def _export_role(role: str, labels: pd.DataFrame, vectors: np.ndarray, files: Mapping[str, Path], raw: bool) -> None:
+def _export_role(
+    role: str, labels: pd.DataFrame, vectors: np.ndarray, space: str, files: Mapping[str, Path], raw: bool
+) -> None:
     column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
     table = pa.Table.from_pandas(labels, preserve_index=False).append_column("vector", column)
-    pa.parquet.write_table(table.replace_schema_metadata(), files[f"{role}_vectors.parquet"])
+    pa.parquet.write_table(table.replace_schema_metadata({"space_id": space}), files[f"{role}_vectors.parquet"])
     with files[f"{role}_vectors.tsv"].open("wb") as stream:
         for start in range(0, len(vectors), CHUNK_VECTORS):
             stream.writelines(row + b"\n" for row in format_vectors(vectors[start : start + CHUNK_VECTORS], "\t"))

@@ -1,9 +1,9 @@
 """Every model is a weighted sum of scorers, possibly of one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -15,22 +15,13 @@ from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.recommend.feature_towers import FeatureTowers
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.reweighting import Reweighting
-from recsys_emb.recommend.scorers import SCORERS
-from recsys_emb.recommend.scorers.base import (
-    DenseScorer,
-    LinearScorer,
-    Scorer,
-    Settings,
-    SparseScorer,
-    VectorScorer,
-    pad_rows,
-)
+from recsys_emb.recommend.scorer_term import ScorerTerm, score_known
+from recsys_emb.recommend.scorers.base import LinearScorer, Scorer, Settings
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
+from recsys_emb.recommend.scorers.tables import DenseScorer, SparseScorer, TableScorer, VectorScorer, pad_rows
 
 S = TypeVar("S", bound=Scorer, covariant=True)
-_INTEGERS: tuple[torch.dtype, ...] = torch.int32, torch.int64
-_DTYPES = dict.fromkeys(("offsets", "indices", "counts", "now"), _INTEGERS)
-_DTYPES |= dict.fromkeys(("cold", "given"), (torch.bool,))
+_DTYPES = {"counts": (torch.int32, torch.int64), "cold": (torch.bool,)}
 # All of a user's dislikes together move their query by less than this share of its length. So many move it half as far.
 DISLIKE_PUSH, DISLIKE_PRIOR = 1.0, 2.0
 
@@ -47,6 +38,11 @@ class Blend:
             for component in active
             if isinstance(component.scorer, SparseScorer)
         ]
+        self._others = [
+            (component, component.factors(), component.norm_factors())
+            for component in active
+            if not isinstance(component.scorer, TableScorer)
+        ]
 
     def scores(self, histories: Histories) -> Scores:
         """Every item's score for each history. They are computed only as they are read."""
@@ -59,7 +55,7 @@ class Blend:
             SparseTerm(component.sparse_queries(histories), component.scorer.table, factors, norm_factors)
             for component, factors, norm_factors in self._sparse
         ]
-        return Scores(len(self.components[0].cold), dense, sparse)
+        return Scores(len(self.components[0].cold), dense, sparse, [term for _, term in self._other_terms(histories)])
 
     def multipliers(self, histories: Histories, targets: Tensor) -> Iterator[tuple["BlendComponent", Tensor]]:
         """Each active component, and by (history, target) what its scorer's score is multiplied by."""
@@ -73,13 +69,20 @@ class Blend:
                 blocks = Scores(len(norm_factors), sparse=[term]).blocks()
                 norms = torch.cat([block.norm(dim=1, keepdim=True) for _, _, block in blocks])
             yield component, factors[targets] / torch.where(norms > 0, norms, 1)
+        for component, other in self._other_terms(histories):
+            yield component, other.factors[targets] / other.norms()
 
     def state(self) -> State:
         return {component.scorer.name: component.state() for component in self.components}
 
     @classmethod
-    def from_state(cls, state: State, device: torch.device) -> Self:
-        return cls([BlendComponent.from_state(name, saved, device) for name, saved in state.items()])
+    def from_state(cls, state: State, scorers: Mapping[str, type[Scorer]], device: torch.device) -> Self:
+        return cls([BlendComponent.from_state(scorers[name], saved, device) for name, saved in state.items()])
+
+    def _other_terms(self, histories: Histories) -> Iterator[tuple["BlendComponent", ScorerTerm]]:
+        for component, factors, norm_factors in self._others:
+            likes = component.known_likes(component.visible(histories))
+            yield component, ScorerTerm(component.scorer, likes, component.cold, factors, norm_factors)
 
     @cached_property
     def _table(self) -> Tensor:
@@ -130,12 +133,25 @@ class BlendComponent(Generic[S]):
             scorer = scorer.forget(histories, info, context)
         elif info.share or scorer.knows_cold:  # with no new rows, only features have changed
             scorer = scorer.update(histories, info, context)
-        reweighting = Reweighting.fit(histories, self.reweighting.settings, scorer, context.cold)
+        reweighting = Reweighting.fit(histories, self.reweighting.settings, scorer, context)
         component = replace(self, scorer=scorer, reweighting=reweighting)
         return component if self.towers is None else component.with_towers(histories, self.towers.settings, context)
 
     def visible(self, histories: Histories) -> Histories:
         return histories.baskets if self.reads_baskets and histories.baskets is not None else histories
+
+    def known_likes(self, histories: Histories) -> Histories:
+        """What the scorer is shown of these histories."""
+        likes = self.reweighting.apply(histories.positives())
+        return likes.where(self._is_known(likes))
+
+    def score(self, positives: Histories, candidates: Tensor) -> Tensor:
+        """As the scorer's, for any of the catalogue's items, and before their factors."""
+        if self.towers is None:
+            return score_known(self.scorer, self.known_likes(positives), candidates, self.cold)
+        dense = cast(BlendComponent[DenseScorer], self)
+        products = Scores(len(self.cold), DenseTerm(dense.dense_queries(positives), dense.item_table()))
+        return products.at(Bags.from_matrix(candidates)).view_as(candidates)
 
     def dense_queries(self: "BlendComponent[DenseScorer]", histories: Histories) -> Tensor:
         histories = self.visible(histories)
@@ -151,15 +167,14 @@ class BlendComponent(Generic[S]):
 
     def sparse_queries(self: "BlendComponent[SparseScorer]", histories: Histories) -> Bags:
         histories = self.visible(histories)
-        likes = self.reweighting.apply(histories.positives())
-        queries = self.scorer.queries(likes.where(self._is_known(likes)))
+        queries = self.scorer.queries(self.known_likes(histories))
         if (dislikes := self._dislikes(histories)) is None:
             return queries
         return queries.joined(replace(dislikes, weights=-dislikes.weights * queries.norms()[dislikes.owners]))
 
     def contributions(self: "BlendComponent[LinearScorer]", positives: Histories, targets: Tensor) -> Tensor:
         """As the scorer's, for any of the catalogue's items."""
-        known, has_row = self._is_known(positives), targets < self.scorer.item_count
+        known, has_row = self._is_known(positives), targets < cast(TableScorer, self.scorer).item_count
         terms = torch.zeros(len(known), targets.shape[1], device=targets.device)
         terms[known] = self.scorer.contributions(self.reweighting.apply(positives).where(known), targets * has_row)
         return terms * has_row[positives.owners]
@@ -180,7 +195,8 @@ class BlendComponent(Generic[S]):
 
     @property
     def is_finite(self) -> bool:
-        numbers = [tensor for tensor in self._tensors().values() if tensor.is_floating_point()]
+        own = self.scorer.tensors.values() if isinstance(self.scorer, TableScorer) else ()  # others check their scores
+        numbers = [tensor for tensor in (*own, *self._tensors().values()) if tensor.is_floating_point()]
         return all(tensor.sum().isfinite() for tensor in (self.factors(), *numbers))
 
     def state(self) -> State:
@@ -194,9 +210,9 @@ class BlendComponent(Generic[S]):
         }
 
     @staticmethod
-    def from_state(name: str, state: State, device: torch.device) -> "BlendComponent":
+    def from_state(scorer: type[Scorer], state: State, device: torch.device) -> "BlendComponent":
         return BlendComponent(
-            SCORERS[name](state["settings"], _to_device(state["tensors"], device)),
+            scorer(state["settings"], _to_device(state["tensors"], device)),
             Reweighting(**_to_device(state["emphasis"], device)),
             state["weight"],
             state["cold_weight"],
@@ -209,13 +225,13 @@ class BlendComponent(Generic[S]):
         for by_item in (self.reweighting.sources, self.reweighting.targets, self.cold):
             require_valid(by_item.shape == (item_count,), what)
         require_valid(self.cold[warm_count:].all() and self.is_finite, what)
-        require_valid((item_count if scorer.knows_cold else warm_count) <= scorer.item_count <= item_count, what)
         for name, tensor in self._tensors().items():
             require_valid(tensor.dtype in _DTYPES.get(name, [torch.float32]), what)
-        scorer.validate_state()
+        scorer.validate_state(warm_count, item_count)
 
     def _tensors(self) -> dict[str, Tensor]:
-        values = {**self.scorer.tensors, **vars(self.reweighting), **(vars(self.towers) if self.towers else {})}
+        """Those above the scorer."""
+        values = {**vars(self.reweighting), **(vars(self.towers) if self.towers else {})}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
     def _dislikes(self, histories: Histories) -> Bags | None:

@@ -8,32 +8,48 @@ from recsys_emb import checks
 from recsys_emb.errors import SettingError, option
 from recsys_emb.events.event_types import EventTypes, Stage, checked_types
 from recsys_emb.events.log import EventLog
+from recsys_emb.io.model_file import State
+from recsys_emb.recommend import strengths
+from recsys_emb.recommend.methods import (
+    Method,
+    ScorerConfig,
+    by_name,
+    checked_parts,
+    custom_objects,
+    from_state,
+    take_settings,
+    to_state,
+)
 from recsys_emb.recommend.scorers import SCORERS
-from recsys_emb.recommend.scorers.base import Scorer, VectorScorer
+from recsys_emb.recommend.scorers.base import Scorer, require_known_settings
+from recsys_emb.recommend.scorers.baselines import Popular
+from recsys_emb.recommend.scorers.content import ContentBased
 from recsys_emb.recommend.scorers.context import EFFORTS, Effort
+from recsys_emb.recommend.scorers.ease import EASE
+from recsys_emb.recommend.scorers.tables import VectorScorer
 from recsys_emb.recommend.scorers.two_tower import TwoTower
-from recsys_emb.recommend.strengths import like_threshold
-
-METHODS = ("auto", *(name for name, scorer in SCORERS.items() if scorer.is_method))
-_DIM_ELSEWHERE = ("factors", "no_components", "n_factors")  # in implicit, LightFM and Surprise
+from recsys_emb.recommend.strengths import WORTH_OF, like_threshold
 
 
 @dataclass(frozen=True)
 class Config:
-    method: str
+    method: Method  # as it was given, as are the `settings`
     dim: int | None
     effort: str
     repeats: bool
     liked: float | None
     seed: int
-    settings: dict[str, Any]  # the method's own
-    goal: tuple[str, ...] | None = None
-    negative: tuple[str, ...] | None = None
+    settings: dict[str, Any]
+    goal: tuple[str, ...] | None
+    negative: tuple[str, ...] | None
+    parts: dict[str, ScorerConfig]  # by name, with what was given of each; `auto` has none
+    feedback: dict[str, Any]  # what was given of its settings, as a search names them
+    freeze: bool | int | None  # for any pretrained vectors
 
     @classmethod
     def checked(
         cls,
-        method: str,
+        method: Method,
         dim: int | None,
         effort: str,
         repeats: bool,
@@ -43,27 +59,52 @@ class Config:
         goal: object = None,
         negative: object = None,
     ) -> Self:
-        public = {} if checks.one_of("method", method, METHODS) == "auto" else SCORERS[method].public_settings
-        for name in settings:
-            if name not in public:
-                remedy = f"Its settings are: {', '.join(public)}." if public else "It takes none."
-                if name in _DIM_ELSEWHERE:
-                    remedy += " The width of the vectors is dim."
-                raise SettingError(f"The method {method!r} has no setting {name!r}. {remedy}")
+        settings = {name: value for name, value in settings.items() if value is not None or name.startswith("fade_")}
+        left = dict(settings)
+        feedback = take_settings(left, strengths.SETTING_CHECKS)
+        feedback |= {WORTH_OF + name: worth for name, worth in feedback.pop("worths", {}).items()}
+        freeze = checks.freeze_setting(left.pop("freeze")) if "freeze" in left else None
+        if not isinstance(method, list | tuple):
+            parts = {} if method == "auto" else checked_parts([(method, left)])
+            require_known_settings("auto", {} if parts else left, {})
+        elif left and len(method) == 1 and not isinstance(method[0], list | tuple):
+            parts = checked_parts([(method[0], left)])
+        elif left:
+            raise SettingError(
+                f"{next(iter(left))} must say which part of the blend it is for. Give that part with its settings, "
+                "as in ('als', {'epochs': 9})."
+            )
+        elif not (parts := checked_parts(method)):
+            raise SettingError("method is an empty list. Name a scorer, or leave it out.")
+        scorers = [part.scorer for part in parts.values()]
+        if ContentBased in scorers and not any(scorer.takes_features for scorer in scorers):
+            raise SettingError("The part 'features' needs 'two-tower' or 'sequence' beside it, to place cold items.")
+        by_name(custom_objects([method, settings]))
         goals, negatives = checked_types("goal", goal), checked_types("negative", negative)
         if both := set(goals or ()) & set(negatives or ()):
             raise SettingError(f"The type {min(both)!r} cannot be both the goal and negative.")
         return cls(
             method,
-            None if dim is None else checks.whole_number("dim", dim, most=checks.MAX_DIM),
+            None if dim is None else checks.vector_width("dim", dim),
             checks.one_of("effort", effort, EFFORTS),
             checks.flag("repeats", repeats),
             None if liked is None else checks.finite_number("liked", liked),
             checks.seed_number(seed),
-            {name: public[name](name, value) for name, value in settings.items() if value is not None},
+            dict(settings),
             goals,
             negatives,
+            parts,
+            feedback,
+            freeze,
         )
+
+    def state(self) -> State:
+        names = "method", "dim", "effort", "repeats", "liked", "seed", "settings", "goal", "negative"
+        return {name: to_state(getattr(self, name)) for name in names}
+
+    @classmethod
+    def from_state(cls, state: State, supplied: Mapping[str, Any]) -> Self:
+        return cls.checked(**from_state(state, supplied))
 
     def settle(self, log: EventLog) -> EventLog:
         """The log with the least rating that is a like, and with which types of event are the goal and a no."""
@@ -79,34 +120,61 @@ class Config:
         return log if log.ratings is None else replace(log, event_types=EventTypes(goal_stage=Stage.FAVOURITE.value))
 
     @property
+    def is_auto(self) -> bool:
+        return not self.parts
+
+    @property
+    def is_blend(self) -> bool:
+        return len(self.parts) != 1
+
+    @property
+    def label(self) -> str | list[str]:
+        """The method, by names alone."""
+        return list(self.parts) if len(self.parts) > 1 else next(iter(self.parts), "auto")
+
+    @property
+    def scorers(self) -> dict[str, type[Scorer]]:
+        """By name, all that a model of this config may have."""
+        return SCORERS | {name: part.scorer for name, part in self.parts.items()}
+
+    def part(self, name: str) -> ScorerConfig:
+        """What was given for this scorer."""
+        return self.parts.get(name) or ScorerConfig(SCORERS[name])
+
+    @property
     def main_scorer(self) -> type[Scorer]:
         """The scorer that gets any features and pretrained vectors."""
-        return _main_scorer(self.method)
+        scorers = [part.scorer for part in self.parts.values()] or [TwoTower]
+        return max(scorers, key=lambda scorer: (scorer.takes_features, issubclass(scorer, VectorScorer)))
+
+    @property
+    def has_own_vectors(self) -> bool:
+        """Whether its item vectors are made beside its scorers. Alone, some have theirs, and some need none."""
+        return self.is_blend or not issubclass(self.main_scorer, VectorScorer | EASE | Popular)
+
+    @property
+    def needs_order(self) -> bool:
+        return any(part.scorer.needs_order for part in self.parts.values())
 
     @property
     def search_effort(self) -> Effort:
         effort = EFFORTS[self.effort]
-        return effort if self.method == "auto" else effort.for_named_method()
+        return effort if self.is_blend else effort.for_named_method()
 
     @property
     def searches(self) -> bool:
-        """A named method holds no rows out when it is given all its public settings."""
-        return self.method == "auto" or len(self.settings) < len(self.main_scorer.public_settings)
+        """No rows are held out for a list that has its weights, or for one scorer that has its main settings."""
+        if self.is_blend:
+            return all(part.weight is None for part in self.parts.values())
+        (part,) = self.parts.values()
+        return part.scorer.main_settings is None or not set(part.scorer.main_settings) <= set(part.settings)
 
     @property
     def warm_starts(self) -> bool:
         """A number of epochs that the user gave is counted from scratch."""
-        return "epochs" not in self.settings
-
-
-def _main_scorer(method: str) -> type[Scorer]:
-    return TwoTower if method == "auto" else SCORERS[method]
-
-
-def _any_of(methods: list[str]) -> str:
-    return f"{', '.join(methods[:-1])} or {methods[-1]}"
+        return not any("epochs" in part.settings for part in self.parts.values())
 
 
 # For messages.
-METHODS_WITH_FEATURES = _any_of([method for method in METHODS if _main_scorer(method).takes_features])
-METHODS_WITH_VECTORS = _any_of([method for method in METHODS if issubclass(_main_scorer(method), VectorScorer)])
+METHODS_WITH_FEATURES = "auto, two-tower or sequence"
+METHODS_WITH_VECTORS = "auto, als, two-tower or sequence"

@@ -3,11 +3,9 @@
 import torch
 from torch import Tensor
 
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import LinearScorer, SparseScorer
+from recsys_emb.recommend.scorers.base import LinearScorer
 
 MAX_REASONS = 3
 WINDOW = 20  # the latest items, which a scorer that is not linear is tried without
@@ -49,18 +47,10 @@ def _leave_one_out(component: BlendComponent, positives: Histories, targets: Ten
     entries = (positives.distance_from_end < WINDOW).nonzero()[:, 0]
     copies = positives.take(owners[entries])
     without = copies.where(copies.indices != positives.indices[entries][copies.owners])
-    whole = _raw_scores(component, positives, targets)
+    whole = component.score(positives, targets)
     drops = torch.zeros(len(owners), targets.shape[1], device=targets.device)
-    drops[entries] = whole[owners[entries]] - _raw_scores(component, without, targets[owners[entries]])
+    drops[entries] = whole[owners[entries]] - component.score(without, targets[owners[entries]])
     return drops
-
-
-def _raw_scores(component: BlendComponent, histories: Histories, targets: Tensor) -> Tensor:
-    if isinstance(component.scorer, SparseScorer):
-        term = SparseTerm(component.sparse_queries(histories), component.scorer.table)
-        return Scores(len(component.cold), sparse=[term]).at(Bags.from_matrix(targets)).view_as(targets)
-    queries, table = component.dense_queries(histories), component.item_table()
-    return torch.stack([table[target].mul_(queries).sum(1) for target in targets.T], 1)
 
 
 def _top_reasons(terms: Tensor, positives: Histories) -> Tensor:

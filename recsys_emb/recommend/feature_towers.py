@@ -11,14 +11,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags, bag_sums
-from recsys_emb.core.ops.solvers import Ridge
+from recsys_emb.core.towers import BagTower, frozen_bag_layer
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import Settings, pad_rows
+from recsys_emb.recommend.scorers.base import Settings
 from recsys_emb.recommend.scorers.content import FEATURE_PENALTY
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.tables import pad_rows
 
-RIDGE_STEPS = 20
+SETTING_CHECKS = {
+    "item_penalty": checks.positive_number,
+    "item_events": checks.non_negative_number,
+    "user_penalty": checks.positive_number,
+    "user_events": checks.non_negative_number,
+}
 INTERCEPT = 10.0  # the weight of the one feature that all users have; it is large, so that the penalty spares it
 
 
@@ -42,8 +49,8 @@ class FeatureTowers:
             settings["item_penalty"] = penalty = given.get("item_penalty", FEATURE_PENALTY)
             settings["item_events"] = given.get("item_events", 0)
             is_trained = positives.indices.bincount(minlength=len(items.bags)) > 0
-            rows = _regress(items.bags, items.width, pad_rows(table, len(is_trained)), is_trained, penalty)
-            tensors["predicted"] = normalize(bag_sums(rows, items.bags))
+            tower = solve_tower(items.bags, items.width, pad_rows(table, len(is_trained)), is_trained, penalty)
+            tensors["predicted"] = tower(*items.bags.arguments)
             tensors["counts"] = histories.indices.bincount(minlength=len(is_trained))
         if users is not None and queries is not None:
             settings["user_penalty"] = penalty = given.get("user_penalty", FEATURE_PENALTY)
@@ -51,7 +58,8 @@ class FeatureTowers:
             bags = _add_intercept(
                 users.bags.extended(max(len(queries), len(users.bags))).span(0, len(queries)), users.width
             )
-            tensors["user_table"] = _regress(bags, users.width + 1, queries, positives.lengths > 0, penalty)
+            tower = solve_tower(bags, users.width + 1, queries, positives.lengths > 0, penalty)
+            tensors["user_table"] = tower.get_parameter("table.weight").detach()
         return cls(settings, **tensors)
 
     def items(self, own: Tensor) -> Tensor:
@@ -69,12 +77,15 @@ class FeatureTowers:
             own = torch.where(cold.lengths[:, None] > 0, joint, own)
         if self.user_table is None or histories.features is None:
             return own
-        predicted = bag_sums(self.user_table, _add_intercept(histories.features, len(self.user_table) - 1))
-        return _mix(own, histories.lengths, normalize(predicted), self.settings["user_events"])
+        features = _add_intercept(histories.features, len(self.user_table) - 1)
+        predicted = BagTower(frozen_bag_layer(self.user_table))(*features.arguments)
+        return _mix(own, histories.lengths, predicted, self.settings["user_events"])
 
 
-def _regress(bags: Bags, width: int, vectors: Tensor, is_trained: Tensor, penalty: float) -> Tensor:
-    return Ridge(bags.where(is_trained[bags.owners]), width).solve(vectors, penalty, RIDGE_STEPS)
+def solve_tower(bags: Bags, width: int, vectors: Tensor, is_trained: Tensor, penalty: float) -> BagTower:
+    """The tower that tells the `vectors` from the `bags` of features, in the rows that are trained."""
+    known = bags.where(is_trained[bags.owners])
+    return BagTower.solve(*known.arguments, targets=vectors, features=width, penalty=penalty)
 
 
 def _mix(own: Tensor, counts: Tensor, predicted: Tensor, events: float) -> Tensor:

@@ -21,12 +21,13 @@ from recsys_emb.recommend.dataset import Dataset, EntityTable
 from recsys_emb.recommend.merging import build_histories, scales_and_histories
 from recsys_emb.recommend.model import BasketModel, Model
 from recsys_emb.recommend.scorers.als import ALS
-from recsys_emb.recommend.scorers.base import VectorScorer
 from recsys_emb.recommend.scorers.context import FitContext, TrainContext
+from recsys_emb.recommend.scorers.tables import VectorScorer
 from recsys_emb.recommend.search.search import SearchResult
 from recsys_emb.recommend.search.tasks import run_search
 from recsys_emb.recommend.side_features import FeatureBags, SideFeatures, StoredFeatures, merge_names
 from recsys_emb.recommend.strengths import Feedback
+from recsys_emb.recommend.vectors.space import alignable_width, fit_space
 
 # For the least memory that a fit takes, which is a little under the measured peak.
 BYTES_PER_EVENT, USUAL_DIM = 64, 128
@@ -37,15 +38,17 @@ def fit_model(
     tables: Mapping[str, Source],
     item_vectors: KeyedVectors | None,
     freeze: bool | int | str,
+    earlier: Model | None,
     config: Config,
     device: torch.device,
     progress: bool | None,
     training: TrainContext,
 ) -> Model:
-    """`tables` are the side tables of `item` and of `user`, where they are given."""
+    """`tables` are the side tables of `item` and of `user`, where they are given. The space is any `earlier` one's."""
     dataset = _encode(data, config)
     log, encoders = dataset.events, {role: table.encoder for role, table in dataset.tables.items()}
     sides = {role: _read_side(source, role, data, encoders[role], config) for role, source in tables.items()}
+    _require_tables(config, sides)
     context = FitContext(
         log.item_count,
         config.dim,
@@ -54,12 +57,18 @@ def fit_model(
         device,
         progress,
         config.repeats,
-        user_settings=list(config.settings),
+        user_settings={name: list(part.settings) for name, part in config.parts.items()},
         training=training,
     )
     context = _add_pretrained(context, item_vectors, freeze, encoders["item"], config)
     pretrained = context.pretrained.get(config.main_scorer.name)
-    _check_memory(log, config, pretrained.weight.shape[1] if pretrained else config.dim, device)
+    dim = pretrained.weight.shape[1] if pretrained else config.dim
+    has_own_vectors = config.has_own_vectors and not pretrained
+    if earlier is not None:
+        dim = _aligned_width(earlier, encoders["item"], dim, config)
+        if not has_own_vectors:
+            config, context = replace(config, dim=dim), replace(context, dim=dim)
+    _check_memory(log, config, dim, device)
     encoders |= {role: side.encoder for role, side in sides.items()}
 
     log = with_anonymous_users(log, len(encoders["user"]))
@@ -91,7 +100,7 @@ def fit_model(
         baskets=_fit_baskets(result, log, context),
     )
     model.check_finite()
-    return model
+    return replace(model, space=fit_space(model, has_own_vectors, context, earlier))
 
 
 def _fit_baskets(result: SearchResult, log: EventLog, context: FitContext) -> BasketModel | None:
@@ -107,7 +116,7 @@ def _encode(data: Interactions, config: Config) -> Dataset:
     dataset = Dataset.from_interactions(data, by_frequency=True)
     settled = config.settle(dataset.log)
     log = replace(dataset.events, liked=settled.liked, event_types=settled.event_types)
-    if config.main_scorer.needs_order and not log.is_timed:
+    if config.needs_order and not log.is_timed:
         warnings.warn(
             "There are no times to go by, so file order is used: each user's rows are taken to run from oldest to "
             f"newest. If a column has the times, name it with {option('time')}.",
@@ -119,28 +128,39 @@ def _encode(data: Interactions, config: Config) -> Dataset:
 def _read_side(source: Source, role: str, data: Interactions, encoder: CategoryEncoder, config: Config) -> SideFeatures:
     as_features = config.main_scorer.takes_features
     if role == "user" and not as_features:
-        raise SettingError(f"The method {config.method!r} cannot use {option('users')}. Fit {METHODS_WITH_FEATURES}.")
+        raise SettingError(f"The method {config.label!r} cannot use {option('users')}. Fit {METHODS_WITH_FEATURES}.")
     side = SideFeatures.read(source, role, data.summary(), encoder, as_features)
     if not as_features and side.table.names() is None:
         raise DataError(
-            f"The items table has no column of item names, which is all that {config.method!r} can use. "
+            f"The items table has no column of item names, which is all that {config.label!r} can use. "
             f"Call one 'name' or 'title', or fit {METHODS_WITH_FEATURES}."
         )
     return side
 
 
+def _require_tables(config: Config, sides: Mapping[str, SideFeatures]) -> None:
+    """Refuse a part or a setting that is about features which are not given."""
+    for name, part in config.parts.items():
+        needs = [(setting, setting.partition("_")[0]) for setting in part.towers or ()]
+        if part.towers and part.scorer is not config.main_scorer:
+            raise SettingError(f"Features go to {config.main_scorer.name!r}, so {name!r} has no {needs[0][0]}.")
+        for what, role in [(f"The part {name!r}", "item")] if part.scorer.knows_cold else needs:
+            if role not in sides:
+                raise SettingError(f"{what} is about the features of {role}s. Give those with {option(role + 's')}.")
+
+
 def _add_pretrained(
     context: FitContext, vectors: KeyedVectors | None, freeze: bool | int | str, items: CategoryEncoder, config: Config
 ) -> FitContext:
-    frozen = None if isinstance(freeze, str) and freeze == "auto" else checks.freeze_setting(freeze)
+    frozen = config.freeze if isinstance(freeze, str) and freeze == "auto" else checks.freeze_setting(freeze)
     if vectors is None:
         if frozen:
             raise SettingError("There is nothing to freeze. Pass item_vectors= too.")
         return context
     if not issubclass(config.main_scorer, VectorScorer):
-        raise SettingError(f"The method {config.method!r} has no vectors to start. Fit {METHODS_WITH_VECTORS}.")
+        raise SettingError(f"The method {config.label!r} has no vectors to start. Fit {METHODS_WITH_VECTORS}.")
     table = PretrainedTable.align(vectors, items, torch.Generator().manual_seed(config.seed))
-    width = checks.whole_number("The width of item_vectors", table.weight.shape[1], most=checks.MAX_DIM)
+    width = checks.vector_width("The width of item_vectors", table.weight.shape[1])
     if config.dim not in (None, width):
         raise SettingError(f"dim is {config.dim}, but item_vectors are {width} wide. Leave dim out: it follows them.")
     if not table.weight.any():
@@ -148,12 +168,26 @@ def _add_pretrained(
     return replace(context, pretrained={config.main_scorer.name: table}, freeze=frozen)
 
 
+def _aligned_width(earlier: Model, items: CategoryEncoder, dim: int | None, config: Config) -> int:
+    if not config.has_own_vectors and not issubclass(config.main_scorer, VectorScorer):
+        raise SettingError(f"The method {config.label!r} has no vectors to align. Fit {METHODS_WITH_VECTORS}.")
+    width = alignable_width(earlier, items)
+    if not config.is_blend:
+        dim = config.part(config.main_scorer.name).settings.get("dim", dim)
+    if dim not in (None, width):
+        raise SettingError(
+            f"The vectors are to be {dim} wide, but those of {option('align_to')} are {width}. "
+            "Leave dim out: it follows them."
+        )
+    return width
+
+
 def _check_memory(log: EventLog, config: Config, dim: int | None, device: torch.device) -> None:
     users, items = log.user_count - RESERVED, log.item_count - RESERVED
     task = f"A fit of {len(log):,} rows, {users:,} users and {items:,} items"
     free = free_memory(device)
     memory.require(BYTES_PER_EVENT * len(log), task, "Fit on fewer rows, such as the latest.", free)
-    costliest = ALS if config.method == "auto" and config.effort == "quick" else config.main_scorer
+    costliest = ALS if config.is_auto and config.effort == "quick" else config.main_scorer
     per_user, per_item = costliest.vector_copies
     dim = dim or int(USUAL_DIM * min(1, config.search_effort.size))
     size = BYTES_PER_EVENT * len(log) + 4 * dim * (per_user * users + per_item * items)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from recsys_emb.io.model_file import State
+from recsys_emb.recommend.vectors.space import space_id
 
 
 def upgrade_recommender(state: State) -> State:
@@ -22,7 +23,11 @@ def upgrade_recommender(state: State) -> State:
         "forgotten": {},
     }
     blends = {key: {name: _with_emphasis(part) for name, part in state[key].items()} for key in ("parts", "fallback")}
-    return state | blends | {"dataset": dataset, "baskets": None}
+    # The item vectors stay those of the part that gave them, so an index that was built on them still works.
+    learned = [part["tensors"] for name, part in state["parts"].items() if name in ("als", "two-tower", "sequence")]
+    content = b"".join(array.tobytes() for tensors in learned for array in tensors.values())
+    space = {"id": space_id(content), "items": None, "rotation": None, "users": None} if learned else None
+    return state | blends | {"dataset": dataset, "baskets": None, "space": space}
 
 
 def _with_emphasis(part: State) -> State:

@@ -1,5 +1,6 @@
 """A fitted model, and its saved state."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -22,9 +23,12 @@ from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.lookalikes import NameIndex
 from recsys_emb.recommend.merging import scales_and_histories
 from recsys_emb.recommend.migrations import upgrade_recommender
-from recsys_emb.recommend.scorers.base import ItemToItemScorer, VectorScorer, validate_bags
+from recsys_emb.recommend.scorers import SCORERS
+from recsys_emb.recommend.scorers.base import Scorer
+from recsys_emb.recommend.scorers.tables import ItemToItemScorer, VectorScorer, validate_bags
 from recsys_emb.recommend.search.validation import ValidationSummary
 from recsys_emb.recommend.strengths import Feedback, Scales
+from recsys_emb.recommend.vectors.space import VectorSpace
 
 COLD_ITEMS_FOR_COLD_USERS = 0.5  # their weight beside warm items, which nothing can validate
 SIMILARITY_RANK = 64
@@ -46,7 +50,7 @@ class BasketModel:
     def from_state(cls, state: State, device: torch.device) -> Self:
         anonymous, known = state["history_weights"]
         validation = None if state["validation"] is None else ValidationSummary(**state["validation"])
-        return cls(Blend.from_state(state["parts"], device), (anonymous, known), validation)
+        return cls(Blend.from_state(state["parts"], SCORERS, device), (anonymous, known), validation)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Model:
     fallback_weight: float  # in `cold_user_blend`
     validation: ValidationSummary | None
     baskets: BasketModel | None = None
+    space: VectorSpace | None = None  # None if it has no vectors
     has_stored_strengths: bool = False  # those of a version-1 file, where the events would now give others
 
     @property
@@ -113,7 +118,7 @@ class Model:
 
     @property
     def vector_component(self) -> BlendComponent[VectorScorer] | None:
-        """The one that gives vectors and similarity."""
+        """The one that has any features, and that gives the item vectors where the `space` has none of its own."""
         return find_vector_component(self.blend.components)
 
     @property
@@ -123,7 +128,7 @@ class Model:
     @property
     def has_item_weights(self) -> bool:
         """Whether, having no vectors, it can tell similar items by its item-to-item weights."""
-        return self.vector_component is None and isinstance(self.blend.components[0].scorer, ItemToItemScorer)
+        return self.space is None and isinstance(self.blend.components[0].scorer, ItemToItemScorer)
 
     @cached_property
     def cold_user_blend(self) -> Blend | None:
@@ -137,30 +142,50 @@ class Model:
         towers = replace(component, weight=weight, cold_weight=weight * COLD_ITEMS_FOR_COLD_USERS)
         return Blend([towers, replace(self.fallback.components[0], weight=self.fallback_weight)])
 
-    def user_vectors(self) -> Tensor:
-        assert self.vector_component is not None
-        return self.vector_component.dense_queries(self.histories.span(0, min(len(self.histories), len(self.users))))
+    @property
+    def is_distilled(self) -> bool:
+        """Whether its user vectors are trained on its lists, and are not the queries of its one scorer."""
+        return self.space is not None and (self.space.items is not None or self.blend.components[0].weight is not None)
+
+    @property
+    def vector_width(self) -> int:
+        return self._item_table.shape[1]
 
     def item_vectors(self) -> Tensor:
-        """With reweighting, so that under a named method their products with the users' are the scores."""
+        """A scorer's have its reweighting, so that under a named method their products with the users' are scores."""
+        assert self.space is not None
+        if self.space.items is not None:
+            return self.space.items
         component = self.vector_component
         assert component is not None
         factors = component.factors() if component.weight is None else component.reweighting.targets
-        return component.item_table() * factors[:, None]
+        return self.space.rotate(component.item_table() * factors[:, None])
 
     @cached_property
-    def unit_user_vectors(self) -> Tensor:
-        return unit_rows(self.user_vectors())
+    def scaled_item_vectors(self) -> Tensor:
+        """The item vectors, at a scale where that of a usual event has a length of 1."""
+        vectors = self.item_vectors()
+        length = vectors.norm(dim=1)[self.histories.positives().indices].mean()
+        return (
+            vectors if self.space and self.space.items is not None else vectors / length.nan_to_num().clamp(min=1e-20)
+        )
 
     @cached_property
     def unit_item_vectors(self) -> Tensor:
+        """For cosines, which no rotation changes."""
+        return self._item_table if self.space and self.space.items is not None else unit_rows(self._item_table)
+
+    @property
+    def _item_table(self) -> Tensor:
+        if self.space is not None and self.space.items is not None:
+            return self.space.items
         assert self.vector_component is not None
-        return unit_rows(self.vector_component.item_table())
+        return self.vector_component.item_table()
 
     @cached_property
     def similarity_vectors(self) -> Tensor:
         """Unit item vectors under any method. One that learns none gets the singular vectors of the histories."""
-        if self.vector_component is not None:
+        if self.space is not None:
             return self.unit_item_vectors
         vectors = item_singular_vectors(self.histories.positives(), len(self.items), SIMILARITY_RANK, seed=0)
         return normalize(vectors, eps=1e-3)
@@ -184,10 +209,11 @@ class Model:
             "fallback": self.fallback.state(),
             "fallback_weight": self.fallback_weight,
             "baskets": None if self.baskets is None else self.baskets.state(),
+            "space": None if self.space is None else self.space.state(with_users=self.is_distilled),
         }
 
     @classmethod
-    def from_state(cls, state: State, device: torch.device) -> Self:
+    def from_state(cls, state: State, scorers: Mapping[str, type[Scorer]], device: torch.device) -> Self:
         state = upgrade_recommender(state)
         dataset, feedback = Dataset.from_state(state["dataset"]), Feedback.from_state(state["feedback"])
         scales, histories = scales_and_histories(dataset.log, feedback)
@@ -201,11 +227,11 @@ class Model:
             user_features = Bags(*map(torch.from_numpy, state["user_features"].values()))
             validate_bags(user_features)
             histories = histories.with_features(user_features)
-        blend, fallback = Blend.from_state(state["parts"], device), Blend.from_state(state["fallback"], device)
+        blend, fallback = (Blend.from_state(state[key], scorers, device) for key in ("parts", "fallback"))
         baskets = None if state["baskets"] is None else BasketModel.from_state(state["baskets"], device)
         for component in (*blend.components, *fallback.components, *(baskets.blend.components if baskets else ())):
             component.validate_state(dataset.events.item_count, item_count)
-        return cls(
+        model = cls(
             dataset=dataset,
             pretrained_count=state["given_vectors"],
             scales=scales,
@@ -215,5 +241,9 @@ class Model:
             fallback_weight=state["fallback_weight"],
             validation=None if state["validation"] is None else ValidationSummary(**state["validation"]),
             baskets=baskets,
+            space=None if state["space"] is None else VectorSpace.from_state(state["space"], device),
             has_stored_strengths=has_stored_strengths,
         )
+        if model.space is not None:
+            model.space.validate_state(min(len(histories), len(model.users)), item_count, model.vector_width)
+        return model

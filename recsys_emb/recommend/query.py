@@ -1,7 +1,7 @@
 """From a request in raw IDs to a table of results: look up, filter, score, take the top k, re-rank and explain."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self, TypedDict
@@ -15,7 +15,7 @@ from torch import Tensor
 from recsys_emb import checks, ids
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import TopK, nearest_by_cosine, nearest_by_weight
+from recsys_emb.core.ranking import TopK, nearest_by_cosine, nearest_by_weight, unit_rows
 from recsys_emb.display import progress_bar
 from recsys_emb.errors import SettingError
 from recsys_emb.io.paths import PathLike
@@ -178,37 +178,44 @@ def recommend_for_baskets(
     fitted_repeats: bool,
     lookalikes: bool,
 ) -> tuple[np.ndarray, Columns]:
-    """Unless `repeats` is given, what is in a basket stays out of its list, and earlier items are as fitted."""
     baskets = Bags.empty(len(histories), model.device) if histories.baskets is None else histories.baskets
-    if repeats is None:
-        banned = histories.banned(fitted_repeats)
-        if fitted_repeats and histories.baskets is not None:
-            banned = banned.joined(histories.baskets.banned(repeats=False))
-    else:
-        banned = histories.banned(checks.flag("repeats", repeats))
+    banned = banned_for_baskets(histories, repeats, fitted_repeats)
     if not checks.flag("lookalikes", lookalikes):
         banned = banned.joined(model.name_index.lookalikes(baskets))
     return recommend_for_histories(model, histories, options, filters, banned)
 
 
-def similar_items(model: Model, items: ids.Ids, k: int, only: Filter, exclude: Filter) -> pd.DataFrame:
+def banned_for_baskets(histories: Histories, repeats: bool | None, fitted_repeats: bool) -> Bags:
+    """Unless `repeats` is given, what is in a basket stays out of its list, and earlier items are as fitted."""
+    if repeats is not None:
+        return histories.banned(checks.flag("repeats", repeats))
+    banned = histories.banned(fitted_repeats)
+    if fitted_repeats and histories.baskets is not None:
+        return banned.joined(histories.baskets.banned(repeats=False))
+    return banned
+
+
+def similar_items(model: Model, items: ids.Ids, options: ListOptions, only: Filter, exclude: Filter) -> pd.DataFrame:
     check_not_by_id(items, "item", model.dataset, "items")
     lookup = IdLookup.find(items, model.items, "items").require_known("item")
-    rows, scorer = torch.from_numpy(lookup.rows).to(model.device), model.blend.components[0].scorer
-    allowed = Filters.read(model, only, exclude).allowed
+    rows, allowed = torch.from_numpy(lookup.rows).to(model.device), Filters.read(model, only, exclude).allowed
+    length = mmr_candidate_count(options.k) if options.diversity else options.k
     if model.has_item_weights:
-        lists = nearest_by_weight(scorer.table, rows, k, allowed)
+        lists = nearest_by_weight(model.blend.components[0].scorer.table, rows, length, allowed)
     else:
-        lists = nearest_by_cosine(model.unit_item_vectors, rows, k, allowed)
+        lists = nearest_by_cosine(model.unit_item_vectors, rows, length, allowed)
+    if options.diversity and len(rows):
+        lists = mmr(lists, model.similarity_vectors, options.k, options.diversity)
     owners, columns = _list_columns(lists, "similar_id", model.items.categories)
     return pd.DataFrame({"item_id": lookup.labels.take(owners), **columns, **_name_column(model, lists)})
 
 
-def similar_users(model: Model, users: ids.Ids, k: int) -> pd.DataFrame:
+def similar_users(model: Model, users: ids.Ids, k: int, vectors: Callable[[], Tensor]) -> pd.DataFrame:
+    """`vectors` gives every user's, which may take a while, and so is not called for a request that is wrong."""
     check_not_by_id(users, "user", model.dataset, "users")
     lookup = IdLookup.find(users, model.users, "users").require_known("user")
     allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
-    lists = nearest_by_cosine(model.unit_user_vectors, torch.from_numpy(lookup.rows).to(model.device), k, allowed)
+    lists = nearest_by_cosine(unit_rows(vectors()), torch.from_numpy(lookup.rows).to(model.device), k, allowed)
     owners, columns = _list_columns(lists, "similar_id", model.users.categories)
     return pd.DataFrame({"user_id": lookup.labels.take(owners), **columns})
 

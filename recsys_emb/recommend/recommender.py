@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
-from typing import Self, Unpack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -27,13 +26,14 @@ from recsys_emb.io.paths import PathLike, make_folder
 from recsys_emb.io.sources import Source
 from recsys_emb.io.write import lists_path, part_path, write_export
 from recsys_emb.markup import for_a_notebook
-from recsys_emb.recommend import query
+from recsys_emb.recommend import methods, query
 from recsys_emb.recommend.baskets import Basket, Baskets, Events, basket_histories, for_each_basket, split_baskets
 from recsys_emb.recommend.config import METHODS_WITH_VECTORS, Config
 from recsys_emb.recommend.filters import Filter, Filters
 from recsys_emb.recommend.fit import fit_model
 from recsys_emb.recommend.forget import erase, read_request
 from recsys_emb.recommend.lookup import IdLookup
+from recsys_emb.recommend.methods import Method
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.query import ListOptions, RecommendOptions, Request
 from recsys_emb.recommend.rank import rank_candidates
@@ -43,14 +43,17 @@ from recsys_emb.recommend.scorers.training import join_training_runs
 from recsys_emb.recommend.summary import ModelSummary
 from recsys_emb.recommend.updatable import UpdatableModel, side_tables
 from recsys_emb.recommend.update import add, read_rows
+from recsys_emb.recommend.vectors.users import agreement, history_vectors, user_vectors
 
 
 class Recommender(UpdatableModel):
     """Top-k lists from ratings, purchases or plays. Before `fit`, its other calls raise `NotFittedError`.
 
     Args:
-        method: `auto` (a blend, tuned on held-out rows), `two-tower`, `sequence`, `als`, `neighbours` or `popular`.
-        dim: The width of the vectors. Left out, it is searched. `neighbours` and `popular` have none, and ignore it.
+        method: `auto` (a blend, tuned on held-out rows); one scorer, such as `two-tower`, `sequence`, `als`,
+            `neighbours`, `popular` or a subclass of `Scorer`; or a list of scorers to blend. In a list, each may be
+            paired with a dict of its settings.
+        dim: The width of the vectors. Left out, it is chosen. `neighbours` and `popular` have none, and ignore it.
         effort: How much the search tries: `quick`, `normal` or `thorough`.
         repeats: Whether items that a user has already seen may be recommended.
         liked: The least rating that counts as a like. By default it is the mean, but 4 stars of 5 always are one.
@@ -60,8 +63,9 @@ class Recommender(UpdatableModel):
         device: `auto` (CUDA when present), `cpu`, `cuda` or `cuda:N`.
         progress: Whether to show progress bars; by default, in a terminal or a notebook.
         distributed: Under torchrun, whether all processes share the training of the first one's model.
-        **settings: A named method's own, of which those left out are searched. `als` has `penalty`, `confidence` and
-            `epochs`; `two-tower` and `sequence` have `epochs`, `learning_rate` and `loss`; `neighbours` has `penalty`.
+        **settings: Any that a summary shows; those left out are searched. The main ones of `als` are `penalty`,
+            `confidence` and `epochs`, and of `neighbours`, `penalty`. Those of `two-tower` and `sequence` are `epochs`,
+            `learning_rate` and `loss`, which may be a function. These two also take a `tower` of your own.
 
     Raises:
         SettingError: An argument cannot be used, or the method has no such setting.
@@ -78,7 +82,7 @@ class Recommender(UpdatableModel):
 
     def __init__(
         self,
-        method: str = "auto",
+        method: Method = "auto",
         *,
         dim: int | None = None,
         effort: str = "normal",
@@ -90,7 +94,7 @@ class Recommender(UpdatableModel):
         device: str | torch.device = "auto",
         progress: bool | None = None,
         distributed: bool = True,
-        **settings: float | str | None,
+        **settings: object,
     ) -> None:
         self._config = Config.checked(method, dim, effort, repeats, liked, seed, settings, goal, negative)
         self._device = resolve_device(device)
@@ -106,6 +110,7 @@ class Recommender(UpdatableModel):
         users: Source | None = None,
         item_vectors: KeyedVectors | None = None,
         freeze: bool | int | str = "auto",
+        align_to: Recommender | PathLike | None = None,
         checkpoint: PathLike | None = None,
         **columns: Unpack[ReadOptions],
     ) -> Self:
@@ -117,6 +122,8 @@ class Recommender(UpdatableModel):
                 or the data has names, results gain a `name` column.
             item_vectors: Pretrained vectors to start from, as a DataFrame indexed by item ID.
             freeze: Whether those stand still: True, False, or for a number of epochs. `auto` leaves it to the search.
+            align_to: An earlier model, or its file. The new vectors then lie in its space, so that an index or a
+                classifier that was built on its vectors goes on working. `dim` follows it.
             checkpoint: A folder in which training keeps its latest epoch, so that the same fit can resume.
             **columns: The keywords of `read_interactions`, such as `user="customer"`.
 
@@ -136,15 +143,24 @@ class Recommender(UpdatableModel):
         with self._lock:
             group = join_process_group(self._distributed)
             if group.is_main:
+                earlier = self._earlier_model(align_to)
                 interactions, tables = as_interactions(data, columns), side_tables(items, users)
                 training = TrainContext(group, None if checkpoint is None else make_folder(checkpoint))
                 model = fit_model(
-                    interactions, tables, item_vectors, freeze, self._config, self._device, self._progress, training
+                    interactions,
+                    tables,
+                    item_vectors,
+                    freeze,
+                    earlier,
+                    self._config,
+                    self._device,
+                    self._progress,
+                    training,
                 )
                 if group.size > 1:
                     group.broadcast(round_trip(model.state()), self._device)
             else:
-                model = Model.from_state(join_training_runs(group, self._device), self._device)
+                model = Model.from_state(join_training_runs(group, self._device), self._config.scorers, self._device)
             self._fitted, self._loaded_from = model, None
         return self
 
@@ -432,13 +448,13 @@ class Recommender(UpdatableModel):
         return rank_candidates(self._model, candidates, user, basket, events)
 
     def similar_items(
-        self, items: ids.Ids, k: int = 10, *, only: Filter = None, exclude: Filter = None
+        self, items: ids.Ids, k: int = 10, *, only: Filter = None, exclude: Filter = None, diversity: float = 0.0
     ) -> pd.DataFrame:
         """The items most like each of these, by the cosine of their vectors or, under `neighbours`, by its weights.
 
         Args:
             items: One ID or many.
-            k, only, exclude: As for `recommend_for`, whose errors it raises.
+            k, only, exclude, diversity: As for `recommend_for`, whose errors it raises.
 
         Returns:
             The columns `item_id`, `similar_id`, `rank`, `score` and any `name` of the similar item.
@@ -452,7 +468,7 @@ class Recommender(UpdatableModel):
         ['pot']
         """
         model = self._model if self._model.has_item_weights else self._require_vectors("similar items")
-        return query.similar_items(model, items, checks.list_length(k), only, exclude)
+        return query.similar_items(model, items, ListOptions.checked(k, diversity, False, model), only, exclude)
 
     def similar_users(self, users: ids.Ids, k: int = 10) -> pd.DataFrame:
         """The users most like each of these, by the cosine of their vectors.
@@ -472,7 +488,8 @@ class Recommender(UpdatableModel):
         >>> Recommender().fit(bought).similar_users(1, k=1).similar_id.tolist()
         [2]
         """
-        return query.similar_users(self._require_vectors("similar users"), users, checks.list_length(k))
+        model = self._require_vectors("similar users")
+        return query.similar_users(model, users, checks.list_length(k), lambda: self._user_table(model))
 
     def score(self, pairs: Source) -> np.ndarray:
         """Score (user, item) pairs as `recommend` would, but with no filter.
@@ -517,7 +534,10 @@ class Recommender(UpdatableModel):
         return items.sort_values("users", ascending=False, kind="stable")
 
     def user_vectors(self) -> pd.DataFrame:
-        """The users' embeddings. A blend's come from its part with features or pretrained vectors, or else its best.
+        """The users' embeddings. Their dot products with `item_vectors()` give the lists, once seen items are left out.
+
+        A blend's are trained on its lists at the first call, which takes about as long as a `quick` fit. They are
+        then kept and saved, until the model is changed.
 
         Returns:
             One row for each user, indexed by ID.
@@ -530,10 +550,10 @@ class Recommender(UpdatableModel):
         [1, 2, 3]
         """
         model = self._require_vectors("vectors")
-        return _as_frame(model.user_vectors(), model.users.categories.rename("user_id"))
+        return _as_frame(self._user_table(model), model.users.categories.rename("user_id"))
 
     def item_vectors(self) -> pd.DataFrame:
-        """The items' embeddings. Under a named method, their dot products with `user_vectors()` are the scores.
+        """The items' embeddings. Their cosines are those of `similar_items`.
 
         Returns:
             One row for each item, indexed by ID.
@@ -548,12 +568,38 @@ class Recommender(UpdatableModel):
         model = self._require_vectors("vectors")
         return _as_frame(model.item_vectors(), model.items.categories.rename("item_id"))
 
-    def export(self, folder: PathLike, *, raw: bool = False) -> None:
+    def vector_for(self, items: Basket, *, user: ids.Id | None = None, events: Events = None) -> np.ndarray:
+        """The vector of a basket, with which an index of `item_vectors()` gives the list of `recommend_for`.
+
+        Args:
+            items, user, events: As for `recommend_for`, whose errors it raises.
+
+        Returns:
+            One vector, in the space of `user_vectors()`.
+
+        Raises:
+            SettingError: The method has no vectors.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "cup"]})
+        >>> model = Recommender().fit(bought)
+        >>> (model.item_vectors() @ model.vector_for(["tea"])).drop("tea").idxmax()
+        'pot'
+        """
+        model = self._require_vectors("vectors")
+        histories = basket_histories(model, [items], [user], [events])
+        banned = query.banned_for_baskets(histories, None, self._config.repeats)
+        return history_vectors(model, histories, banned)[0].cpu().numpy()
+
+    def export(self, folder: PathLike, *, raw: bool = False) -> dict[str, object]:
         """Write IDs, names and vectors as Parquet, and as the TSV files of TensorBoard's projector.
 
         Args:
             folder: It is made if need be.
             raw: Unless it is True, text in a TSV file that a spreadsheet would run as a formula gets an apostrophe.
+
+        Returns:
+            What `space.json` holds: the `space_id`, `dim`, the numbers of `users` and `items`, and the
+            `top_10_share` of the model's lists that the vectors give.
 
         Raises:
             SettingError: The method has no vectors.
@@ -563,13 +609,20 @@ class Recommender(UpdatableModel):
         >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
         >>> model = Recommender().fit(bought)
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     model.export(folder)
-        ...     pd.read_parquet(f"{folder}/item_vectors.parquet").columns.tolist()
-        ['item_id', 'vector']
+        ...     facts = model.export(folder)
+        ...     facts["top_10_share"], pd.read_parquet(f"{folder}/item_vectors.parquet").columns.tolist()
+        (1.0, ['item_id', 'vector'])
         """
         snapshot = copy.copy(self)  # so that an update in another thread cannot come between the tables
-        names = None if snapshot._model.names is None else snapshot._model.names[RESERVED:]
-        write_export(folder, snapshot.item_vectors(), names, snapshot.user_vectors(), checks.flag("raw", raw))
+        model, raw = snapshot._require_vectors("vectors"), checks.flag("raw", raw)
+        make_folder(folder)  # before the work, in case it cannot be made
+        items, users = snapshot.item_vectors(), snapshot.user_vectors()
+        share = agreement(model, snapshot._user_table(model), self._config.repeats)
+        assert model.space is not None
+        facts = {"space_id": model.space.id, "dim": items.shape[1], "users": len(users), "items": len(items)}
+        facts["top_10_share"] = None if share is None else round(share, 4)
+        write_export(folder, items, None if model.names is None else model.names[RESERVED:], users, facts, raw)
+        return facts
 
     def summary(self) -> ModelSummary:
         """The data that was read, any updates, the parts and settings chosen, and their validation scores.
@@ -606,6 +659,7 @@ class Recommender(UpdatableModel):
         cls,
         path: PathLike,
         *,
+        custom_objects: Iterable[Callable[..., object]] = (),
         device: str | torch.device = "auto",
         progress: bool | None = None,
         distributed: bool = True,
@@ -614,6 +668,8 @@ class Recommender(UpdatableModel):
 
         Args:
             path: The model file, of this release or an earlier one.
+            custom_objects: Any scorers, tower and loss of your own that it was fitted with. The file has only their
+                names. A loss is needed only for `update` and `forget`.
             device, progress, distributed: As for `Recommender`.
 
         Returns:
@@ -621,7 +677,7 @@ class Recommender(UpdatableModel):
 
         Raises:
             FileError: The file cannot be opened.
-            ModelFileError: It is damaged, of another kind, or from a newer release.
+            ModelFileError: It is damaged, of another kind or from a newer release, or needs one of `custom_objects`.
 
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -630,8 +686,9 @@ class Recommender(UpdatableModel):
         <Recommender 'auto', 2 users, 2 items>
         """
         recommender = cls(device=device, progress=progress, distributed=distributed)
+        supplied = methods.by_name([custom_objects] if callable(custom_objects) else custom_objects)
         with recommender._open(path) as state:
-            recommender._restore(state)
+            recommender._restore(state, supplied)
             # What is wrong in a setting shows now, and not at some later request.
             users = recommender._model.users.categories
             recommender.recommend([*users[:1], *users[-1:], ""])
@@ -640,19 +697,32 @@ class Recommender(UpdatableModel):
 
     def __repr__(self) -> str:
         if self._fitted is None:
-            return f"<Recommender {self._config.method!r}, not fitted>"
+            return f"<Recommender {self._config.label!r}, not fitted>"
         users, items = len(self._fitted.users.categories), len(self._fitted.items.categories)
-        return f"<Recommender {self._config.method!r}, {format_count(users, 'user')}, {format_count(items, 'item')}>"
+        return f"<Recommender {self._config.label!r}, {format_count(users, 'user')}, {format_count(items, 'item')}>"
 
     def _repr_html_(self) -> str | None:
         return None if self._fitted is None else for_a_notebook(self.summary(), repr(self).strip("<>"))
 
     def _state(self) -> State:
-        return {"options": asdict(self._config), **({} if self._fitted is None else self._fitted.state())}
+        return {"options": self._config.state(), **({} if self._fitted is None else self._fitted.state())}
 
-    def _restore(self, state: State) -> None:
-        self._config = Config.checked(**state["options"])
-        self._fitted = Model.from_state(state, self._device) if "parts" in state else None
+    def _code(self) -> list[Any]:
+        return methods.custom_objects([self._config.method, self._config.settings])
+
+    def _restore(self, state: State, supplied: Mapping[str, Any] | None = None) -> None:
+        self._config = Config.from_state(state["options"], supplied or methods.by_name(self._supplied))
+        self._fitted = Model.from_state(state, self._config.scorers, self._device) if "parts" in state else None
+
+    def _earlier_model(self, align_to: object) -> Model | None:
+        if isinstance(align_to, str | os.PathLike):
+            align_to = self.load(align_to, custom_objects=self._code(), device=self._device, distributed=False)
+        if align_to is not None and not isinstance(align_to, Recommender):
+            raise SettingError(f"align_to must be a fitted Recommender or its file, not a {type(align_to).__name__}.")
+        return None if align_to is None else align_to._model
+
+    def _user_table(self, model: Model) -> torch.Tensor:
+        return user_vectors(model, self._config.repeats, self._progress)
 
     @property
     def _model(self) -> Model:
@@ -660,8 +730,8 @@ class Recommender(UpdatableModel):
 
     def _require_vectors(self, purpose: str) -> Model:
         model = self._model
-        if model.vector_component is None:
-            raise SettingError(f"The method {self._config.method!r} has no {purpose}. Fit {METHODS_WITH_VECTORS}.")
+        if model.space is None:
+            raise SettingError(f"The method {self._config.label!r} has no {purpose}. Fit {METHODS_WITH_VECTORS}.")
         return model
 
 

@@ -16,6 +16,7 @@ from recsys_emb.recommend.merging import build_histories, scales_and_histories
 from recsys_emb.recommend.model import BasketModel, Model
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 from recsys_emb.recommend.update import Addition
+from recsys_emb.recommend.vectors.space import update_space
 
 RESET_SHARE = 0.2  # of an item's users. If so many are forgotten, its vector tells of them, and so starts again
 
@@ -69,7 +70,7 @@ def _relearn(
         user_features=features.get("user"),
         cold=None if features.get("item") is None else torch.from_numpy(cold).to(device),
     )
-    model = replace(
+    later = replace(
         model,
         dataset=dataset,
         histories=context.add_user_features(histories),
@@ -78,8 +79,8 @@ def _relearn(
         baskets=_relearn_baskets(model, dataset, info, context),
         has_stored_strengths=False,
     )
-    model.check_finite()
-    return model
+    later.check_finite()
+    return replace(later, space=update_space(later, model, context, info.new_items))
 
 
 def _relearn_baskets(model: Model, dataset: Dataset, info: UpdateInfo, context: FitContext) -> BasketModel | None:

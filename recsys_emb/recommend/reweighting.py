@@ -10,8 +10,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from recsys_emb import checks
 from recsys_emb.recommend.histories import Histories, relative_rates, round_to_two_digits
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings
+from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.validation.baskets import ORDERS, VISITS
 
 NEUTRAL: Settings = {
@@ -24,6 +26,8 @@ NEUTRAL: Settings = {
     "browsing": 1.0,
     "conversion": 0.0,
 }
+SETTING_CHECKS = dict.fromkeys(("trend", "popularity", "rarity", "conversion"), checks.finite_number)
+SETTING_CHECKS |= dict.fromkeys(("fade_visits", "trend_days", "fade_days", "browsing"), checks.positive_number)
 POWERS = {"popularity": (-0.3, -0.15, 0.0, 0.15, 0.35, 0.7), "rarity": (0.5, 0.2, 0.0, -0.2, -0.5)}
 BY_TYPE = {"conversion": (0.0, 0.25, 0.5, 1.0), "browsing": (2.0, 1.0, 0.5, 0.25)}
 TREND_PRIOR = 1.0  # recent events; an item with no more than these is taken to be neither rising nor falling
@@ -46,15 +50,15 @@ class Reweighting:
     cold: Tensor  # by item: whether it has features but no events
 
     @classmethod
-    def fit(cls, histories: Histories, given: Settings, scorer: Scorer, cold: Tensor | None = None) -> Self:
-        if cold is None:
-            cold = histories.indices.new_zeros(scorer.item_count).bool()
+    def fit(cls, histories: Histories, given: Settings, scorer: Scorer, context: FitContext) -> Self:
+        cold = histories.indices.new_zeros(context.item_count).bool() if context.cold is None else context.cold
         settings = {**NEUTRAL, **given, **{name: NEUTRAL[name] for name in scorer.ignored_reweighting}}
         totals = histories.popularity(len(cold))
         # Relative to the item of an ordinary event, so that weights and scores keep their size.
         relative = (totals + 1) / ((totals @ (totals + 1).log()) / totals.sum().clamp(min=1e-30)).exp()
         targets = relative ** settings["popularity"]
         if settings["trend"]:
+            settings["trend_days"] = settings["trend_days"] or histories.default_half_life()
             recent = histories.popularity(len(cold), settings["trend_days"])
             expected = totals * (recent.sum() / totals.sum().clamp(min=1e-30))
             targets *= ((recent + TREND_PRIOR) / (expected + TREND_PRIOR)) ** settings["trend"]

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from recsys_emb.errors import DataError, option
-from recsys_emb.events.event_types import EventTypes, Stage
+from recsys_emb import checks
+from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.events.event_types import EventTypes, Stage, type_name
 from recsys_emb.events.log import EventLog, heavy_user_limit
 from recsys_emb.io.feedback import MAX_LEVELS
 
@@ -66,6 +67,20 @@ class RatingScale:
         dislike = -(((self.disliked - ratings) / max(self.disliked - self.bottom, 1e-9)).clip(0, 1) ** 2)
         cases = np.isnan(ratings), ratings >= self.liked, ratings < self.disliked
         return np.select(cases, (UNRATED, like, dislike), low)
+
+
+def checked_worths(name: str, worths: object) -> dict[str, float]:
+    if not isinstance(worths, Mapping):
+        raise SettingError(f"{name} must map types of event to numbers, as in {{'view': 0.1}}, not {worths!r:.60}.")
+    return {type_name(key): checks.finite_number(f"The worth of {key!r}", worth) for key, worth in worths.items()}
+
+
+SETTING_CHECKS = {
+    "low_rating": checks.non_negative_number,
+    "use_amounts": checks.flag,
+    "amount_power": checks.positive_number,
+    "worths": checked_worths,
+}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from recsys_emb.markup import Displayed, render
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.search.validation import HOLDOUT, MIN_USERS
 from recsys_emb.recommend.side_features import describe_tables
 from recsys_emb.validation.baskets import ORDERS, VISITS
@@ -37,8 +36,9 @@ class ModelSummary(Displayed):
         dataset = model.dataset
         scale = None if dataset.events.ratings is None else model.scales.ratings
         self._data, self._searched = dataset.summary, config.searches
+        self._descriptions = {name: scorer.description for name, scorer in config.scorers.items()}
         self._facts: Facts = {
-            "method": config.method,
+            "method": config.label,
             "effort": config.effort,
             "repeats": config.repeats,
             "seed": config.seed,
@@ -52,12 +52,13 @@ class ModelSummary(Displayed):
             "tables": dataset.side_table_facts(),
             "liked": dataset.events.liked,
             "disliked": None if scale is None or scale.disliked <= scale.bottom else float(scale.disliked),
-            "file_order": config.main_scorer.needs_order and not dataset.events.is_timed,
+            "file_order": config.needs_order and not dataset.events.is_timed,
             "feedback": {name: value for name, value in asdict(model.feedback).items() if name != "worths"},
             "event_types": _event_type_facts(model),
             "anonymous_sessions": max(0, dataset.log.user_count - len(model.users)),
             "parts": _part_facts(model.blend),
             "baskets": _basket_facts(model),
+            "vectors": None if model.space is None else {"space_id": model.space.id, "dim": model.vector_width},
             "fallback": model.fallback.components[0].scorer.name,
             "validation": None if model.validation is None else vars(model.validation),
         }
@@ -67,17 +68,18 @@ class ModelSummary(Displayed):
         return copy.deepcopy(self._facts)
 
     def __repr__(self) -> str:
-        parts = map(str, _describe_parts(self._facts["parts"]))
+        parts = map(str, _describe_parts(self._facts["parts"], self._descriptions))
         return escape_controls("\n".join([*self._input_lines(), "Parts:", *parts, *self._search_lines()]))
 
     def __html__(self, without: Collection[str] = ()) -> str:
         lines = "\n".join([*self._search_lines(), *self._input_lines()]).split("\n")
-        parts = _describe_parts(self._facts["parts"])
+        parts = _describe_parts(self._facts["parts"], self._descriptions)
         return render("recommend/summary.html", parts=parts, lines=lines, without=without)
 
     def _input_lines(self) -> Iterator[str]:
         facts = self._facts
-        yield f"Method: {facts['method']}" + (", with seen items recommended too" if facts["repeats"] else "")
+        method = facts["method"] if isinstance(facts["method"], str) else " + ".join(facts["method"])
+        yield f"Method: {method}" + (", with seen items recommended too" if facts["repeats"] else "")
         yield str(self._data)
         yield from describe_updates(facts)
         users, items = format_count(facts["users"], "user"), format_count(facts["items"], "item")
@@ -95,7 +97,9 @@ class ModelSummary(Displayed):
 
     def _search_lines(self) -> Iterator[str]:
         facts, validation = self._facts, self._facts["validation"]
-        yield f"Unknown users get: {SCORERS[facts['fallback']].description}"
+        yield f"Unknown users get: {self._descriptions[facts['fallback']]}"
+        if vectors := facts["vectors"]:
+            yield f"Vectors: {vectors['dim']} wide, in the space {vectors['space_id']}"
         if validation:
             yield from _describe_validation("Validation", validation, facts["effort"])
         elif self._searched:
@@ -109,7 +113,7 @@ class ModelSummary(Displayed):
                 f"Parts for baskets, learned from sessions. Beside them, those above weigh {anonymous:.2f}, or "
                 f"{known:.2f} for a known user:"
             )
-            yield from map(str, _describe_parts(baskets["parts"]))
+            yield from map(str, _describe_parts(baskets["parts"], self._descriptions))
             if baskets["validation"]:
                 yield from _describe_validation("Validation of baskets", baskets["validation"], facts["effort"])
 
@@ -208,14 +212,14 @@ def _describe_feedback(facts: Facts) -> Iterator[str]:
             yield "Amounts: they made the lists worse, so each row counts once"
 
 
-def _describe_parts(parts: Facts) -> Iterator[PartInWords]:
+def _describe_parts(parts: Facts, descriptions: dict[str, str]) -> Iterator[PartInWords]:
     for name, part in parts.items():
-        remark = "" if part["weight"] else "kept for vectors and similarity"
+        remark = "" if part["weight"] else "which adds nothing to the lists"
         if part["cold_weight"]:
             remark = f"and {part['cold_weight']:.2f} for cold items"
         settings = ", ".join(f"{key}={value}" for key, value in part["settings"].items())
         details = [line for line in (settings, "; ".join(_describe_reweighting(part["emphasis"]))) if line]
-        yield PartInWords(name, SCORERS[name].description, part["weight"], remark, details)
+        yield PartInWords(name, descriptions[name], part["weight"], remark, details)
 
 
 def _describe_reweighting(settings: Facts) -> Iterator[str]:

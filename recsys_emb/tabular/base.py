@@ -115,7 +115,9 @@ class TableEstimator(Estimator[TableModel]):
     def _restore(self, state: State) -> None:
         schema = Schema.from_state(state["schema"])
         target = target_from_state(state["target"]) if state["target"] else None
-        network = load_network(lambda: self._build_network(schema, target), state["weights"]).to(self._device)
+        # In format version 1, a column's subwords had no tower of their own.
+        weights = {name.replace(".spelling.", ".subwords.table."): each for name, each in state["weights"].items()}
+        network = load_network(lambda: self._build_network(schema, target), weights).to(self._device)
         model = TableModel(schema, state["labelled"], target, network, state["epochs"], state["history"])
         self._set_model(model, self._device)
 

@@ -17,7 +17,7 @@ from recsys_emb.core.encoder import PADDING, UNKNOWN
 from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.ops.bags import Bags, safe_divide
 from recsys_emb.core.pretrained import PretrainedTable
-from recsys_emb.core.towers import GRUTower, LSTMTower, PoolingTower, TransformerTower
+from recsys_emb.core.sequence_towers import GRUTower, LSTMTower, PoolingTower, TransformerTower
 from recsys_emb.text.fields import EncodedTexts, Field, PaddedSequences, TokenField
 
 DROPOUT, TRANSFORMER_DROPOUT, WORD_DROPOUT = 0.3, 0.1, 0.2

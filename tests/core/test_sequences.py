@@ -20,7 +20,7 @@ from recsys_emb.core import (
     pad,
 )
 from recsys_emb.core.devices import seeded
-from recsys_emb.core.towers import Dropout
+from recsys_emb.core.sequence_towers import Dropout
 
 SEQUENCES = [[], [2, 3, 4, 5], [], [6], [7, 2], []]
 TOWERS = {

@@ -72,6 +72,11 @@ class Bags:
         """For each entry, the number that come after it in its bag."""
         return self.offsets[1:][self.owners] - torch.arange(1, len(self.indices) + 1, device=self.offsets.device)
 
+    @property
+    def arguments(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The indices, starts and weights, as `nn.EmbeddingBag` and the towers of bags take them."""
+        return self.indices, self.offsets[:-1], self.weights
+
     def norms(self) -> Tensor:
         """The Euclidean length of each bag's weights."""
         return self.weights.new_zeros(len(self)).index_add_(0, self.owners, self.weights.square()).sqrt()
@@ -119,6 +124,11 @@ class Bags:
     def transpose(self, width: int) -> "Bags":
         """For each of `width` indices, the bags that hold it."""
         return Bags.from_pairs(self.indices, self.owners, width, self.weights)
+
+    def to_dense(self, width: int) -> Tensor:
+        """The matrix, with a row for each bag and `width` columns."""
+        matrix = self.weights.new_zeros(len(self), width)
+        return matrix.index_put_((self.owners, self.indices.long()), self.weights, accumulate=True)
 
     def to(self, device: torch.device) -> Self:
         return replace(self, **{name: value.to(device) for name, value in vars(self).items() if value is not None})

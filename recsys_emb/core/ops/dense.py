@@ -52,6 +52,33 @@ def tiled_product(queries: Tensor, panels: Tensor, out: Tensor) -> None:
     jit.run(_multiply, len(queries), rows_per_thread, queries, panels, out)
 
 
+def product_at(queries: Tensor, table: Tensor, entries: Bags) -> Tensor:
+    """Just these cells of `queries @ table.T`, on the CPU. `entries` has a bag of columns for each query."""
+    rows, positions = entries.indices.unique(return_inverse=True)
+    cells = torch.empty_like(entries.weights)
+    inputs = queries.contiguous(), table[rows].contiguous(), entries.offsets, positions
+    jit.run(_multiply_pairs, len(queries), 256, *inputs, cells)
+    return cells
+
+
+@jit.kernel
+def _multiply_pairs(
+    start: int,
+    stop: int,
+    queries: np.ndarray,
+    table: np.ndarray,
+    offsets: np.ndarray,
+    rows: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for query in range(start, stop):
+        for entry in range(offsets[query], offsets[query + 1]):
+            row, total = np.uint64(rows[entry]), np.float32(0)
+            for j in range(table.shape[1]):
+                total += queries[query, j] * table[row, j]
+            out[entry] = total
+
+
 def top_k(scores: Tensor, k: int, allowed: Tensor, banned: Bags, floor: float = -np.inf) -> tuple[Tensor, Tensor]:
     """The columns and scores of the best k, best first; of equal scores, the lower column comes first.
 

@@ -72,6 +72,55 @@ def _product_kernel(
             scratch[column] = 0
 
 
+def sparse_product_at(
+    entries: Bags, width: int, bags: Bags, table: Bags, factors: Tensor | None, norm_factors: Tensor | None
+) -> Tensor:
+    """Just these cells of what `add_sparse_product` adds, on the CPU. Only the rows of the `bags` are read."""
+    cells = torch.empty_like(entries.weights)
+    by_column = cells[:0] if norm_factors is None else norm_factors
+    inputs = *_csr(bags), *_csr(table), by_column, width, entries.offsets, entries.indices.long()
+    jit.run(_product_at_kernel, len(bags), 256, *inputs, cells)
+    return cells if factors is None else cells * factors[entries.indices]
+
+
+@jit.kernel
+def _product_at_kernel(
+    start: int,
+    stop: int,
+    offsets: np.ndarray,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    table_offsets: np.ndarray,
+    table_indices: np.ndarray,
+    table_weights: np.ndarray,
+    norm_factors: np.ndarray,
+    width: int,
+    wanted_offsets: np.ndarray,
+    wanted: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    product, touched = np.zeros(width, np.float32), np.empty(width + 1, np.int32)
+    is_touched = np.zeros(width, np.bool_)
+    for bag in range(start, stop):
+        count = 0
+        for entry in range(offsets[bag], offsets[bag + 1]):
+            row, weight = indices[entry], weights[entry]
+            for cell in range(np.uint64(table_offsets[row]), np.uint64(table_offsets[row + 1])):
+                column = np.uint64(table_indices[cell])
+                product[column] += weight * table_weights[cell]
+                touched[count] = column
+                count += not is_touched[column]  # only a new column is kept, with no branch
+                is_touched[column] = True
+        square = np.float32(0)
+        for index in touched[: count if len(norm_factors) else 0]:
+            square += (product[index] * norm_factors[index]) ** 2
+        scale = np.float32(1 / np.sqrt(square) if square > 0 else 1)
+        for entry in range(wanted_offsets[bag], wanted_offsets[bag + 1]):
+            out[entry] = scale * product[wanted[entry]]
+        for index in touched[:count]:
+            product[index], is_touched[index] = 0, False
+
+
 def prune_rows(cells: Tensor, k: int, floors: Tensor) -> Bags:
     """Keep each row's k cells of largest magnitude above its floor, as bags in no set order.
 

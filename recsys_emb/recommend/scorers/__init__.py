@@ -1,4 +1,4 @@
-"""The scorers, one algorithm to a file. A model is a blend of them, and a named method is one alone."""
+"""The scorers, one algorithm to a file. A model is a blend of them, or one alone."""
 
 from recsys_emb.recommend.scorers.als import ALS
 from recsys_emb.recommend.scorers.base import Scorer

@@ -15,18 +15,9 @@ from recsys_emb.core.ops.svd import procrustes_rotation
 from recsys_emb.display import progress_bar
 from recsys_emb.errors import TrainingError
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import (
-    LinearScorer,
-    Scorer,
-    SearchSpace,
-    Settings,
-    Shapes,
-    Tensors,
-    VectorScorer,
-    pad_rows,
-    with_earlier_losses,
-)
+from recsys_emb.recommend.scorers.base import LinearScorer, Scorer, SearchSpace, Settings, Tensors, with_earlier_losses
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
+from recsys_emb.recommend.scorers.tables import Shapes, VectorScorer, pad_rows
 
 # Of conjugate gradients. In a fit the tolerance halves with each sweep, since early precision would be wasted.
 FIRST_TOLERANCE, LAST_TOLERANCE, UPDATE_TOLERANCE, QUERY_TOLERANCE = 0.1, 1e-3, 0.02, 1e-4
@@ -46,11 +37,13 @@ class ALS(VectorScorer, LinearScorer):
 
     name = "als"
     description = "tastes found by matrix factorisation"
-    is_method = True
-    public_settings: ClassVar = {
+    main_settings = ("penalty", "confidence", "epochs")
+    setting_checks: ClassVar = {
         "penalty": checks.positive_number,
         "confidence": checks.positive_number,
         "epochs": checks.whole_number,
+        "balance": checks.non_negative_number,
+        "dim": checks.vector_width,
     }
     vector_copies = (2, 3)
     item_tensors = ("table", "scales", "given")
@@ -63,7 +56,8 @@ class ALS(VectorScorer, LinearScorer):
         commonest = int(histories.indices.bincount(minlength=1).max())
         penalty = confidence * min(3, max(1, round(commonest**0.5)) / 2)
         dim = context.dim or int(context.effort.size * (128 if len(histories.indices) < WIDER_FROM else 256))
-        balance = 0.0 if "confidence" in context.user_settings else 0.3  # so that it means what it does in the paper
+        # A confidence that the user gives means what it does in the paper.
+        balance = 0.0 if "confidence" in context.user_settings.get(cls.name, ()) else 0.3
         settings = {"dim": dim, "penalty": penalty, "confidence": confidence, "balance": balance, "epochs": 6}
         if pretrained := context.pretrained.get(cls.name):
             settings |= {"dim": pretrained.weight.shape[1], "freeze": context.freeze or False}

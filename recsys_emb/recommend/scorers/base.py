@@ -1,53 +1,165 @@
-"""What every scorer is: an item table, and a way to turn histories into queries for it. Scorers see only indices."""
+"""What every scorer is: a way to learn from histories, and to score candidates for a history. It sees only indices."""
 
+from __future__ import annotations
+
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from recsys_emb.core.ops.bags import Bags, group_by_key
-from recsys_emb.core.ops.sparse import prune_rows
-from recsys_emb.core.ranking import Scores, SparseTerm
-from recsys_emb.io.model_file import require_valid
+from recsys_emb import checks
+from recsys_emb.errors import SettingError
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
 Settings = Mapping[str, Any]
 Tensors = Mapping[str, Tensor]
 SearchSpace = Mapping[str, Sequence[Any]]  # for each setting, the values worth trying, in order
-Shapes = dict[str, tuple[int | None, ...]]  # None stands for any size
+SettingChecks = Mapping[str, Callable[[str, Any], Any]]  # for each setting, what takes its name and a value
 
-MAX_SPARSE_WEIGHTS, MIN_SPARSE_ROW = 2**24, 50  # of a sparse table: its most weights, and the fewest that a row keeps
-# Limits on what a model file may claim:
-MAX_SIZE_SETTING = 2**16
-SPARE_FEATURES = 2**20  # that may be numbered, beyond those that occur
+CHUNK_CANDIDATES = 2**18  # that `score` is given at once, over all its histories
+size_setting = partial(checks.whole_number, most=2**16)  # the check of one by which memory is taken
 
 
 class Scorer(ABC):
-    """A fitted scorer is its settings and its tensors, and never changes. Those two are all that is saved."""
+    """A way to score items for a history. Subclass it, and give the class as a `Recommender`'s `method`.
 
-    name: ClassVar[str]  # in a summary and a model file
-    description: ClassVar[str]  # in a summary
-    is_method: ClassVar[bool] = False  # whether `Recommender(name)` fits it alone
-    public_settings: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}  # that a user may give, each with its check
-    size_settings: ClassVar[tuple[str, ...]] = ()  # those by which memory is taken
+    A subclass needs only `learn` and `score`. Items are numbered from 2. A fitted scorer is its settings and its
+    tensors, and never changes: those two are all that is saved.
+
+    Args:
+        settings: Plain values, such as numbers, by name.
+        tensors: What `learn` gave.
+
+    Attributes:
+        name, description: For a summary. By default, the class's name and the first line of its docstring.
+        is_calibrated: Whether scores compare between users. If not, a blend divides them by the length of their row.
+        needs_order: Whether, with no times, it goes by the order of the file.
+        personal: Whether its scores depend on the history.
+
+    >>> import pandas as pd
+    >>> from recsys_emb import Recommender
+    >>> class Together(Scorer):
+    ...     @classmethod
+    ...     def learn(cls, histories, settings, context, start):
+    ...         matrix = histories.to_dense(context.item_count)
+    ...         return {"counts": matrix.T @ matrix}
+    ...
+    ...     def score(self, histories, candidates):
+    ...         counts = self.tensors["counts"]
+    ...         return (histories.to_dense(len(counts)) @ counts).gather(1, candidates)
+    >>> bought = pd.DataFrame({"user": [1, 1, 2, 3], "item": ["tea", "pot", "tea", "cup"]})
+    >>> Recommender(Together).fit(bought).recommend(2, k=1).item_id.tolist()
+    ['pot']
+    """
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    needs_order: ClassVar[bool] = False
+    personal: ClassVar[bool] = True
+    setting_checks: ClassVar[SettingChecks | None] = None  # with None, any setting that `defaults` has may be given
+    main_settings: ClassVar[tuple[str, ...] | None] = None  # alone and given all these, it is not searched
     vector_copies: ClassVar[tuple[int, int]] = (0, 0)  # that a fit holds at least, for each user and for each item
-    personal: ClassVar[bool] = True  # whether its scores depend on the history
     discovers: ClassVar[bool] = True  # whether it finds each user items that are new to them
-    needs_order: ClassVar[bool] = False  # whether, with no times, it goes by the order of the file
     takes_features: ClassVar[bool] = False  # whether `FeatureTowers` can be put on top of it
     knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
     concentrated: ClassVar[bool] = False  # whether a few items take most of its scores, so small blend weights matter
     reweighting_power: ClassVar[float] = 1  # to which the factors on its scores are raised
     takes_dislikes: ClassVar[bool] = False  # whether its table tells which items are alike, so that those can go down
 
+    def __init_subclass__(cls) -> None:
+        # A name is never inherited, or a model file would take a subclass for its parent.
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+        if "description" not in vars(cls):
+            cls.description = (cls.__doc__ or "your own scorer").strip().splitlines()[0].rstrip(".")
+
     def __init__(self, settings: Settings, tensors: Tensors) -> None:
         self.settings = settings
         self.tensors = tensors
+
+    @classmethod
+    def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:
+        """Name the settings, each with the value to start from.
+
+        Args:
+            histories, context: As for `learn`.
+            given: The settings that are fixed already, and will take the place of these.
+
+        Returns:
+            Plain values by name, such as `{"shrinkage": 10}`.
+        """
+        return {}
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, histories: Histories, settings: Settings, context: FitContext, start: Scorer | None) -> Tensors:
+        """The algorithm itself. It is also called after an update, unless `relearn` is written.
+
+        Args:
+            histories: Each user's liked items, once each and oldest first, in CSR form: `offsets`, and for each entry
+                its item in `indices`, its strength in `weights` and its row in `owners`. Some may be empty.
+            settings: All of them.
+            context: It has the `item_count`, and the `seed`, `device` and `dim` to use.
+            start: An earlier fit to much the same histories, if there is one to go on from.
+
+        Returns:
+            Dense tensors or arrays, by name.
+        """
+
+    @abstractmethod
+    def score(self, histories: Histories, candidates: Tensor) -> Tensor:
+        """Score candidates. A score must depend on nothing but its own history and item.
+
+        Args:
+            histories: As for `learn`, but of anyone. The weights include any fading with age.
+            candidates: (histories, n), a row of items for each history.
+
+        Returns:
+            Finite scores in the same shape. Zero should mean that nothing speaks for an item, as factors scale them.
+        """
+
+    def score_all(self, histories: Histories, item_count: int) -> Tensor:
+        """Score the whole catalogue. Write this where it can be done faster than by `score`.
+
+        Args:
+            histories: As for `score`.
+            item_count: That of the `context` in which it learned.
+
+        Returns:
+            (histories, item_count).
+        """
+        items = torch.arange(item_count, device=histories.offsets.device)
+        chunks = items.split(max(1, CHUNK_CANDIDATES // len(histories)))
+        return torch.cat([torch.as_tensor(self.score(histories, each.repeat(len(histories), 1))) for each in chunks], 1)
+
+    def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
+        """Name the settings to search, those that matter most first.
+
+        Args:
+            histories, context: As for `learn`.
+
+        Returns:
+            For each setting its values, in order. The search steps from the present one for as long as that helps.
+        """
+        return {}
+
+    def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
+        """Learn after an update. A costly scorer goes on from its tensors, which it must not change.
+
+        Args:
+            histories, context: As for `learn`. Items keep their numbers, and new ones come last.
+            info: It has the `users` with new events, and the `share` of the rows that are new.
+
+        Returns:
+            As `learn` does.
+        """
+        return self.learn(histories, self.settings, context, None)
 
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:
@@ -56,37 +168,22 @@ class Scorer(ABC):
 
     @classmethod
     def fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None = None) -> Self:
-        """Fit with the `given` settings. `start` is an earlier fit to much the same histories, for a warm start."""
+        """Fit with the `given` settings, and the defaults of the others."""
         positives = histories.positives()
-        settings = {**cls.defaults(positives, given, context), **given}
-        return cls(settings, cls.learn(positives, settings, context, start))
-
-    @classmethod
-    def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:
-        """A starting value for every setting."""
-        return {}
-
-    @classmethod
-    @abstractmethod
-    def learn(cls, histories: Histories, settings: Settings, context: FitContext, start: "Scorer | None") -> Tensors:
-        """The algorithm itself."""
+        defaults = cls.defaults(positives, given, context)
+        if cls.setting_checks is None:
+            require_known_settings(cls.name, given, defaults)
+        settings = plain_settings(cls.name, {**defaults, **given})
+        return cls._of(settings, cls.learn(positives, settings, context, start), context)
 
     def update(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
         """A new scorer with the same settings, for histories that have grown."""
         tensors = self.relearn(histories.positives(), info, context)
-        return type(self)(self.settings, with_earlier_losses(self, tensors))
-
-    def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
-        """The tensors after an update. A costly scorer goes on from those it has, which it must not change."""
-        return self.learn(histories, self.settings, context, None)
+        return self._of(self.settings, with_earlier_losses(self, tensors), context)
 
     def forget(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
         """A new scorer with the same settings, for histories that have lost rows, and perhaps items."""
-        return type(self)(self.settings, self.learn(histories.positives(), self.settings, context, None))
-
-    def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
-        """The settings to search, those that matter most first. Each one's values include its present one."""
-        return {}
+        return self._of(self.settings, self.learn(histories.positives(), self.settings, context, None), context)
 
     def refit_cost(self, histories: Histories, change: Settings) -> float:
         """Roughly what it costs to fit again from here with `change`, in multiply-adds.
@@ -96,24 +193,13 @@ class Scorer(ABC):
         return 100 * len(histories.indices)
 
     def changed_settings(self, settings: Settings) -> set[str]:
-        return {name for name, value in settings.items() if value != self.settings[name]}
+        return {name for name, value in settings.items() if value != self.settings.get(name)}
 
-    def tensor_shapes(self) -> Shapes:
-        """The shape of each tensor that does not have just one number for each item.
-
-        Model files fix the names. `patterns` are the right singular vectors of the users x items matrix, which several
-        scorers keep so that an update can warm-start its SVD.
-        """
-        return {"losses": (None,), "patterns": (self.item_count, None)}
-
-    def validate_state(self) -> None:
-        """Raise unless what was loaded fits together. Kernels check no bounds, and a checksum can be forged."""
-        what, shapes = f"the tables of {self.name}", self.tensor_shapes()
-        for size in map(self.settings.get, self.size_settings):
-            require_valid(isinstance(size, int) and 0 <= size <= MAX_SIZE_SETTING, what)
-        for name, tensor in self.tensors.items():
-            sizes = zip(shapes.get(name, (self.item_count,)), tensor.shape, strict=True)
-            require_valid(all(wanted in (None, size) for wanted, size in sizes), what)
+    def validate_state(self, warm_count: int, item_count: int) -> None:
+        """Raise unless what was loaded fits a catalogue whose items from `warm_count` on are cold."""
+        for name, check in (self.setting_checks or {}).items():
+            if check is size_setting:
+                check(name, self.settings[name])
 
     @property
     def losses(self) -> list[float]:
@@ -140,40 +226,21 @@ class Scorer(ABC):
         """Whether its pretrained rows never move."""
         return self.settings.get("freeze") is True
 
-    @property
-    @abstractmethod
-    def item_count(self) -> int: ...
-
-
-class DenseScorer(Scorer):
-    """Its scores are `queries(histories) @ table.T`."""
-
-    @cached_property
-    def table(self) -> Tensor:
-        return self.tensors["table"]
-
-    @abstractmethod
-    def queries(self, histories: Histories) -> Tensor:
-        """One row for each history, which depends on that history alone."""
-
-    def tensor_shapes(self) -> Shapes:
-        return super().tensor_shapes() | {"table": (self.item_count, self.settings.get("dim", 1))}
-
-    @property
-    def item_count(self) -> int:
-        return len(self.table)
-
-
-class VectorScorer(DenseScorer):
-    """A dense scorer whose rows are embeddings: they can be pretrained and exported, and their cosine is similarity."""
-
-    takes_dislikes = True
-    item_tensors: ClassVar[tuple[str, ...]]  # those that have a row for each item, if it has them
-
-    def forget(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
-        """It goes on from the rows that are left, as in an update, so that the vectors stay in their space."""
-        rows = {name: self.tensors[name][info.kept_items] for name in self.item_tensors if name in self.tensors}
-        return type(self)(self.settings, {**self.tensors, **rows}).update(histories, info, context)
+    @classmethod
+    def _of(cls, settings: Settings, learned: object, context: FitContext) -> Self:
+        """Refuse now what could not be saved later."""
+        if not isinstance(learned, Mapping):
+            raise SettingError(f"{cls.name} must learn a dict of tensors, not a {type(learned).__name__}.")
+        for name, value in learned.items():
+            is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+            if not is_array and not (isinstance(value, Tensor) and value.layout == torch.strided):
+                raise SettingError(
+                    f"{cls.name} learned {name!r}, a {type(value).__name__} that a model file cannot hold. Give dense "
+                    "tensors or arrays of numbers, such as the three of a sparse matrix."
+                )
+        return cls(
+            settings, {name: torch.as_tensor(each).detach().to(context.device) for name, each in learned.items()}
+        )
 
 
 class LinearScorer(Scorer):
@@ -184,48 +251,6 @@ class LinearScorer(Scorer):
         """Those terms, by (history entry, target). `targets` has a row of items for each history."""
 
 
-class SparseScorer(Scorer):
-    """Its table has sparse rows of items, and a query is a weighted bag of those rows."""
-
-    @cached_property
-    def table(self) -> Bags:
-        return self.stored_bags
-
-    @property
-    def stored_bags(self) -> Bags:
-        return Bags(self.tensors["offsets"], self.tensors["indices"], self.tensors["weights"])
-
-    @abstractmethod
-    def queries(self, histories: Histories) -> Bags: ...
-
-    def tensor_shapes(self) -> Shapes:
-        return super().tensor_shapes() | dict.fromkeys(vars(self.stored_bags), (None,))
-
-    def validate_state(self) -> None:
-        super().validate_state()
-        validate_bags(self.stored_bags, None if self.knows_cold else self.item_count)
-
-
-class ItemToItemScorer(SparseScorer, LinearScorer):
-    """Its table has a row for each item, and a query has the entries of the history."""
-
-    def queries(self, histories: Histories) -> Bags:
-        return histories
-
-    def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
-        sources, positions = histories.indices.unique(return_inverse=True)
-        offsets, order = group_by_key(positions, len(sources))  # so that each row is spread out only once
-        wanted = replace(Bags.from_matrix(targets[histories.owners[order]]), offsets=offsets * targets.shape[1])
-        rows = Scores(self.item_count, sparse=[SparseTerm(Bags.singles(sources), self.table)])
-        cells = torch.empty(len(order), targets.shape[1], device=targets.device)
-        cells[order] = rows.at(wanted).view_as(cells)
-        return cells * self.queries(histories).weights[:, None]
-
-    @property
-    def item_count(self) -> int:
-        return len(self.table)
-
-
 def with_earlier_losses(start: Scorer | None, tensors: Tensors) -> Tensors:
     """Put the losses of the fit that a run went on from before the run's own."""
     if start is None or "losses" not in tensors:
@@ -233,28 +258,21 @@ def with_earlier_losses(start: Scorer | None, tensors: Tensors) -> Tensors:
     return {**tensors, "losses": torch.cat([start.tensors["losses"], tensors["losses"]])}
 
 
-def pad_rows(table: Tensor, row_count: int) -> Tensor:
-    """Add rows of zeros, up to `row_count`."""
-    return torch.cat([table, table.new_zeros(row_count - len(table), *table.shape[1:])])
+def require_known_settings(method: str, given: Settings, known: Mapping[str, object]) -> None:
+    for name in given:
+        if name not in known:
+            remedy = f"Its settings are: {', '.join(known)}." if known else "It takes none."
+            if name in ("factors", "no_components", "n_factors"):  # in implicit, LightFM and Surprise
+                remedy += " The width of the vectors is dim."
+            raise SettingError(f"The method {method!r} has no setting {name!r}. {remedy}")
 
 
-def affordable_row_length(wanted: int, item_count: int) -> int:
-    """Less than is `wanted` where a sparse table of such rows would be too large."""
-    return min(wanted, max(MIN_SPARSE_ROW, MAX_SPARSE_WEIGHTS // item_count))
+def plain_settings(method: str, settings: Settings) -> dict[str, Any]:
+    """The settings as a model file gives them back."""
 
+    def as_number(value: object) -> object:
+        if not isinstance(value, np.generic):
+            raise SettingError(f"A setting of {method} must be a number, text or a list of those, not {value!r:.60}.")
+        return value.item()
 
-def pruned_product(bags: Bags, table: Bags, width: int, count: int) -> Bags:
-    """Each row of `bags @ table`, which is `width` wide, cut to its `count` largest cells."""
-    blocks = Scores(width, sparse=[SparseTerm(bags, table)]).blocks()
-    return Bags.concat([prune_rows(block, count, block.new_zeros(len(block))) for _, _, block in blocks])
-
-
-def validate_bags(bags: Bags, width: int | None = None) -> None:
-    """Raise unless loaded bags are well formed. With no `width`, their indices are of features."""
-    offsets, indices, weights = bags.offsets, bags.indices, bags.weights
-    require_valid(offsets.dtype == torch.int64 and indices.dtype in (torch.int32, torch.int64), "the types of indices")
-    require_valid(weights.dtype == torch.float32 and weights.isfinite().all(), "the weights")
-    require_valid(offsets.ndim == 1 and indices.shape == weights.shape == (int(offsets[-1]),), "the lengths of rows")
-    require_valid(offsets[0] == 0 and (offsets >= 0).all() and (offsets.diff() >= 0).all(), "the lengths of rows")
-    width = len(indices) + SPARE_FEATURES if width is None else width
-    require_valid(not len(indices) or 0 <= int(indices.min()) <= int(indices.max()) < width, "the indices")
+    return dict(json.loads(json.dumps(dict(settings), default=as_number)))

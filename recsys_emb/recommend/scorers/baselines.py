@@ -1,10 +1,14 @@
 """Scorers that only count: what is popular, and what is popular lately."""
 
+from typing import ClassVar
+
 from torch import Tensor
 
+from recsys_emb import checks
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import DenseScorer, Scorer, SearchSpace, Settings, Tensors
+from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, SettingChecks, Settings, Tensors
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.tables import DenseScorer
 
 
 class Popular(DenseScorer):
@@ -12,7 +16,8 @@ class Popular(DenseScorer):
 
     name = "popular"
     description = "the most popular items"
-    is_method = True
+    main_settings: ClassVar[tuple[str, ...] | None] = ()
+    setting_checks: ClassVar[SettingChecks] = {}
     personal = False
     discovers = False
 
@@ -29,7 +34,8 @@ class RecentlyPopular(Popular):
 
     name = "recent"
     description = "recently popular items"
-    is_method = False
+    main_settings = ("half_life_days",)
+    setting_checks: ClassVar = {"half_life_days": checks.positive_number}
 
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:

@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import LinearScorer, Scorer, Settings, SparseScorer, Tensors, pruned_product
+from recsys_emb.recommend.scorers.base import LinearScorer, Scorer, Settings, Tensors, size_setting
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.tables import SparseScorer, pruned_product
 
 FEATURE_PENALTY = 1.5
 
@@ -25,7 +28,7 @@ class ContentBased(SparseScorer, LinearScorer):
 
     name = "features"
     description = "items that share features with those in the user's history"
-    size_settings = ("strongest",)
+    setting_checks: ClassVar = {"penalty": checks.positive_number, "strongest": size_setting}
     knows_cold = True
 
     @classmethod

@@ -94,7 +94,7 @@ class FitContext:
     progress: bool | None
     repeats: bool = False  # whether seen items may be recommended
     split: str | None = None  # how the search holds rows out, and so what is to be foreseen
-    user_settings: Collection[str] = ()  # the names of those that the user gave, and not a trial
+    user_settings: Mapping[str, Collection[str]] = field(default_factory=dict)  # by scorer: given, and not tried
     pretrained: Mapping[str, PretrainedTable] = field(default_factory=dict)  # item vectors, by the scorer to start
     freeze: bool | int | None = None  # of those; None leaves it to the search
     item_features: FeatureBags | None = None

@@ -14,16 +14,9 @@ from recsys_emb.core.ops.sparse import prune_rows, replace_rows_and_columns
 from recsys_emb.core.ops.svd import WarmStart, degree_normalize, randomized_svd
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.recommend.histories import Histories, round_to_two_digits
-from recsys_emb.recommend.scorers.base import (
-    ItemToItemScorer,
-    Scorer,
-    SearchSpace,
-    Settings,
-    Tensors,
-    affordable_row_length,
-    pad_rows,
-)
+from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors, size_setting
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
+from recsys_emb.recommend.scorers.tables import ItemToItemScorer, affordable_row_length, pad_rows
 
 MAX_HISTORY = 5000  # items. Counting co-occurrences takes time quadratic in the length of a history
 TOLERANCE = 1e-4  # relative to an item's weight for itself: anything less is rounding error
@@ -42,10 +35,16 @@ class EASE(ItemToItemScorer):
 
     name = "neighbours"
     description = "items that go with those in the user's history"
-    is_method = True
     takes_dislikes = True
-    public_settings: ClassVar = {"penalty": checks.positive_number}
-    size_settings = ("neighbours", "rank")
+    main_settings = ("penalty",)
+    setting_checks: ClassVar = {
+        "penalty": checks.positive_number,
+        "item_power": checks.finite_number,
+        "user_power": checks.finite_number,
+        "sharpness": checks.positive_number,
+        "rank": size_setting,
+        "neighbours": size_setting,
+    }
 
     @classmethod
     def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:

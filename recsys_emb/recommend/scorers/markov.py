@@ -1,22 +1,18 @@
 """A Markov chain over items, counted within a window: the sequential rules of Ludewig and Jannach (2018)."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from torch.nn.functional import pad
 
+from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.sparse import largest_totals
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import (
-    ItemToItemScorer,
-    Scorer,
-    SearchSpace,
-    Settings,
-    Tensors,
-    affordable_row_length,
-)
+from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors, size_setting
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.tables import ItemToItemScorer, affordable_row_length
 from recsys_emb.validation.baskets import ORDERS, VISITS
 
 POPULARITY_POWERS = 0.5, 0.12  # of the earlier and the later item; `Reweighting` tunes them from there
@@ -30,7 +26,12 @@ class MarkovChain(ItemToItemScorer):
 
     name = "follows"
     description = "items that people take soon after the user's latest"
-    size_settings = ("window",)
+    setting_checks: ClassVar = {
+        "recency_power": checks.finite_number,
+        "window": size_setting,
+        "reverse": checks.non_negative_number,
+    }
+    needs_order = True
     concentrated = True
     ignored_reweighting = frozenset({"fade_visits"})  # it fades by position, which also tells apart rows of one time
 

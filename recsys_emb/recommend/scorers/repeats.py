@@ -2,24 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recsys_emb import checks
 from recsys_emb.core.devices import seeded
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.histories import Histories, Sequences, relative_rates
 from recsys_emb.recommend.reweighting import NEUTRAL
-from recsys_emb.recommend.scorers.base import (
-    ItemToItemScorer,
-    Scorer,
-    SearchSpace,
-    Settings,
-    Shapes,
-    Tensors,
-)
+from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 from recsys_emb.recommend.scorers.repeat_features import (
     ALL_FEATURES,
@@ -28,6 +24,8 @@ from recsys_emb.recommend.scorers.repeat_features import (
     item_features,
     pair_features,
 )
+from recsys_emb.recommend.scorers.tables import ItemToItemScorer, Shapes
+from recsys_emb.validation.baskets import ORDERS, VISITS
 
 ROUNDS, FUTURE_SHARE = 8, 0.05  # each round of examples hides such a share of the rows
 MIN_COMEBACKS = 200  # among the examples
@@ -51,6 +49,14 @@ class RepeatModel(ItemToItemScorer):
 
     name = "again"
     description = "the user's own past items"
+    setting_checks: ClassVar = {
+        "count_power": checks.finite_number,
+        "habit_power": checks.finite_number,
+        "split": partial(checks.one_of, choices=("date", "random", "latest", VISITS, ORDERS)),
+        "period_days": checks.positive_number,
+        "sharpness": checks.positive_number,
+        "evenness": checks.finite_number,
+    }
     discovers = False
     concentrated = True
 
@@ -62,7 +68,7 @@ class RepeatModel(ItemToItemScorer):
     def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:
         period = histories.default_half_life()
         learned = {"split": context.split, "period_days": period, "sharpness": 1.0, "evenness": 0.5}
-        return {"count_power": 1.0, "habit_power": 0.25, **(learned if context.split else {})}
+        return {"count_power": 1.0, "habit_power": 0.25, **(learned if context.split or "split" in given else {})}
 
     @classmethod
     def learn(cls, histories: Histories, settings: Settings, context: FitContext, start: Scorer | None) -> Tensors:

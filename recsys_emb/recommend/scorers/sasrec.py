@@ -3,23 +3,27 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple, Self, cast
+from functools import cached_property, partial
+from typing import ClassVar, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
+from recsys_emb import checks
 from recsys_emb.core.devices import build_for_weights, load_weights, seeded
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.padding import Padded, batch_by_length, pad_bags
-from recsys_emb.core.towers import Dropout, TransformerTower, l2_normalize
+from recsys_emb.core.sequence_towers import Dropout, TransformerTower
+from recsys_emb.core.towers import l2_normalize
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Shapes, Tensors
+from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors, size_setting
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.custom import OwnSequenceTower
 from recsys_emb.recommend.scorers.markov import transitions
+from recsys_emb.recommend.scorers.tables import Shapes
 from recsys_emb.recommend.scorers.training import (
     PATIENCE,
     STATE_BY_ITEM,
@@ -37,6 +41,7 @@ MIN_EPOCHS, MAX_EPOCHS = 3, 20
 NEARLY_BEST = 0.985  # of the best validation score. A plateau hides small gains, so its last epoch is taken
 WEAKEST_EVENT = 0.1  # of the strongest event of a history
 CHUNK_EVENTS = 4096
+MAX_LAYERS = 64
 
 
 class SASRec(TrainedScorer):
@@ -44,7 +49,13 @@ class SASRec(TrainedScorer):
 
     name = "sequence"
     description = "what comes next, learned by a Transformer over the latest items"
-    size_settings = ("negatives", "window")
+    setting_checks: ClassVar = {
+        **TrainedScorer.setting_checks,
+        "dropout": checks.fraction,
+        "layers": partial(checks.whole_number, most=MAX_LAYERS),
+        "window": size_setting,
+        "batch_events": checks.whole_number,
+    }
     vector_copies = (0, 6)
     needs_order = True
     ignored_reweighting = frozenset({"fade_visits", "fade_days", "rarity"})  # it learns what each position counts for
@@ -75,8 +86,7 @@ class SASRec(TrainedScorer):
         settings = {
             **cls.shared_defaults(given, context, int(128 * context.effort.size)),
             "temperature": 0.1,
-            "dropout": 0.3,
-            "layers": 1,
+            **({} if cls.own_tower else {"dropout": 0.3, "layers": 1}),
             "window": 50,
             "negatives": 512,
             "batch_events": min(1024, max(128, int(histories.counts.sum()) // 32)),
@@ -97,14 +107,14 @@ class SASRec(TrainedScorer):
         self, histories: Histories, tensors: Tensors, epochs: int, subsample: Subsample, context: FitContext
     ) -> dict[str, Tensor]:
         table = item_embedding(tensors[ITEM_TABLE], tensors.get("given"), self.is_frozen)
-        network = _Network.from_tensors(tensors, table, self.settings)
+        network = self._load_network(tensors, table)
         batches = SequenceBatches(_sequences(histories), self.settings, context, subsample)
         trained, _ = TrainingRun(network, ITEM_TABLE, batches, epochs, context.seed, tensors["sums"]).start(context)
-        return network.state_dict() | trained
+        return network.weights() | trained
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
         own = {"temperature": (0.07, 0.1, 0.14, 0.2), "layers": (1, 2), "dropout": (0.5, 0.3, 0.1)}
-        return self.with_shared_search_space(own, context)
+        return self.with_shared_search_space({name: own[name] for name in own if name in self.settings}, context)
 
     def refit_cost(self, histories: Histories, change: Settings) -> float:
         settings = {**self.settings, **change}
@@ -136,8 +146,19 @@ class SASRec(TrainedScorer):
     @cached_property
     def _network(self) -> "_Network":
         """Torch's rounding depends on the shape of a batch. In double precision, that does not reach a query."""
-        table = Embedding.from_pretrained(self.tensors[ITEM_TABLE])
-        return _Network.from_tensors(self.tensors, table, self.settings).double().eval()
+        network = self._load_network(self.tensors, Embedding.from_pretrained(self.tensors[ITEM_TABLE])).eval()
+        return network if type(self).own_tower else network.double()
+
+    def _load_network(self, tensors: Tensors, table: Embedding) -> "_Network":
+        """A network with this `table`, and a copy of the other weights among `tensors`."""
+        if (make := type(self).own_tower) is not None:
+            return _Network(OwnSequenceTower(make, table, tensors, seed=0), type(self), self.settings)
+        tower = build_for_weights(lambda: _transformer(table, self.settings), tensors)
+        for name, module in tower.named_children():
+            if module is not table:
+                weights = {key: tensors[f"tower.{name}.{key}"].clone() for key in module.state_dict()}
+                load_weights(module, weights, assign=True)
+        return _Network(tower, type(self), self.settings)
 
     @classmethod
     def _train(
@@ -146,17 +167,22 @@ class SASRec(TrainedScorer):
         """The tensors, and each epoch's validation score."""
         rows, tensors = cls.initial_rows(histories, settings["dim"], context)
         table = item_embedding(rows, tensors.get("given"), settings.get("freeze", False))
-        with seeded([context.seed], context.device):
-            network = _Network(table, settings)
+        if cls.own_tower is None:
+            with seeded([context.seed], context.device):
+                network = _Network(_transformer(table, settings), cls, settings)
+        else:
+            tower = OwnSequenceTower(cls.own_tower, table, {}, context.seed)
+            tower.require_causal()
+            network = _Network(tower, cls, settings)
 
         def validate(network: _Network) -> float:
             assert context.validate is not None
-            return context.validate(cls(settings, network.state_dict()))
+            return context.validate(cls(settings, network.weights()))
 
         batches = SequenceBatches(_sequences(histories), settings, context)
         run = TrainingRun(network, ITEM_TABLE, batches, settings["epochs"], context.seed)
         trained, scores = run.start(context, validate if stops_early else None)
-        return tensors | network.state_dict() | trained, scores
+        return tensors | network.weights() | trained, scores
 
 
 class _Batch(NamedTuple):
@@ -203,45 +229,47 @@ class SequenceBatches(Batches):
 
 
 class _Network(nn.Module):
-    def __init__(self, table: Embedding, settings: Settings) -> None:
+    def __init__(self, tower: TransformerTower | OwnSequenceTower, scorer: type[SASRec], settings: Settings) -> None:
         super().__init__()
-        self.settings = settings
-        self.tower = TransformerTower(
-            table,
-            layers=settings["layers"],
-            heads=1 if table.embedding_dim % 2 else 2,
-            hidden_dim=table.embedding_dim,
-            positions="learned",
-            max_length=settings["window"],
-            causal=True,
-            pooling="last",
-            dropout=settings["dropout"],
-        )
-        self.tower.dropout = Dropout(settings["dropout"])
-        for layer in cast(list[nn.TransformerEncoderLayer], self.tower.layers):
-            layer.dropout = layer.dropout1 = layer.dropout2 = self.tower.dropout
-            # So it starts as the latest item plus the mean of the history, which is a fair guess already.
-            nn.init.eye_(layer.self_attn.in_proj_weight[-table.embedding_dim :])
-            nn.init.eye_(layer.self_attn.out_proj.weight)
-            nn.init.zeros_(layer.linear2.weight)
+        self.tower = tower
+        self.loss, self.temperature = scorer.loss_function(settings), settings["temperature"]
 
-    @classmethod
-    def from_tensors(cls, tensors: Tensors, table: Embedding, settings: Settings) -> Self:
-        """A network with this `table`, and a copy of the other weights among `tensors`."""
-        network = build_for_weights(lambda: cls(table, settings), tensors)
-        for name, module in network.tower.named_children():
-            if module is not table:
-                weights = {key: tensors[f"tower.{name}.{key}"].clone() for key in module.state_dict()}
-                load_weights(module, weights, assign=True)
-        return network
+    def weights(self) -> dict[str, Tensor]:
+        if isinstance(self.tower, OwnSequenceTower):
+            return {ITEM_TABLE: self.tower.table.weight.detach(), **self.tower.weights()}
+        return self.state_dict()
 
     def forward(self, batch: _Batch) -> Tensor:
         inputs, positions, targets, negatives = batch
         queries = l2_normalize(self.tower.states(*inputs).flatten(0, 1).index_select(0, positions))
-        return corrected_loss(queries, self._item_vectors, targets.indices, negatives, self.settings, targets.weights)
+        return corrected_loss(
+            queries, self._item_vectors, targets.indices, negatives, self.loss, self.temperature, targets.weights
+        )
 
     def _item_vectors(self, items: Tensor) -> Tensor:
         return l2_normalize(self.tower.table(items))
+
+
+def _transformer(table: Embedding, settings: Settings) -> TransformerTower:
+    tower = TransformerTower(
+        table,
+        layers=settings["layers"],
+        heads=1 if table.embedding_dim % 2 else 2,
+        hidden_dim=table.embedding_dim,
+        positions="learned",
+        max_length=settings["window"],
+        causal=True,
+        pooling="last",
+        dropout=settings["dropout"],
+    )
+    tower.dropout = Dropout(settings["dropout"])
+    for layer in cast(list[nn.TransformerEncoderLayer], tower.layers):
+        layer.dropout = layer.dropout1 = layer.dropout2 = tower.dropout
+        # So it starts as the latest item plus the mean of the history, which is a fair guess already.
+        nn.init.eye_(layer.self_attn.in_proj_weight[-table.embedding_dim :])
+        nn.init.eye_(layer.self_attn.out_proj.weight)
+        nn.init.zeros_(layer.linear2.weight)
+    return tower
 
 
 def _sequences(histories: Histories) -> Bags:
@@ -257,4 +285,4 @@ def _epoch_work(histories: Histories, settings: Settings, item_count: int) -> fl
     events, dim = float(histories.counts.sum()), settings["dim"]
     softmax = min(settings["negatives"], item_count) * (3 * dim + 200)
     steps = events / settings["batch_events"] + 1
-    return 5e8 * steps + events * (softmax + settings["layers"] * dim * (18 * dim + 2000))
+    return 5e8 * steps + events * (softmax + settings.get("layers", 1) * dim * (18 * dim + 2000))

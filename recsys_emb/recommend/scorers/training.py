@@ -20,8 +20,10 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import WarmStart, item_singular_vectors, procrustes_rotation
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import SearchSpace, Settings, Tensors, VectorScorer, pad_rows
+from recsys_emb.recommend.scorers.base import SearchSpace, SettingChecks, Settings, Tensors, size_setting
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
+from recsys_emb.recommend.scorers.custom import Loss, TowerFactory, own_loss
+from recsys_emb.recommend.scorers.tables import VectorScorer, pad_rows
 
 INIT_NOISE = 0.1  # the length of the random vector that is added to a row's first, of length 1
 FROZEN_EPOCHS = 2  # of pretrained rows, unless the user or the search says otherwise
@@ -37,15 +39,24 @@ class TrainedScorer(VectorScorer):
     Beside its weights it keeps those vectors (`patterns`) and Adagrad's `sums`, so that an update can go on from them.
     """
 
-    is_method = True
-    public_settings: ClassVar = {
+    main_settings = ("epochs", "learning_rate", "loss")
+    setting_checks: ClassVar[SettingChecks] = {
         "epochs": checks.whole_number,
         "learning_rate": checks.positive_number,
         "loss": partial(checks.one_of, choices=LOSSES),
+        "temperature": checks.positive_number,
+        "negatives": size_setting,
+        "dim": checks.vector_width,
     }
+    own_tower: ClassVar[TowerFactory | None] = None  # a user's code, which `Config` puts in a subclass
+    own_loss: ClassVar[Loss | None] = None
     takes_features = True
     reweighting_power = 0.3  # a list's cosines lie close together, so a small factor moves an item far
     item_tables: ClassVar[tuple[str, ...]]  # its tensors of item rows; unless pretrained, only the first is trained
+
+    @classmethod
+    def loss_function(cls, settings: Settings) -> Loss:
+        return LOSSES[settings["loss"]] if cls.own_loss is None else partial(own_loss, cls.own_loss)
 
     @classmethod
     def shared_defaults(cls, given: Settings, context: FitContext, dim: int = 128) -> dict[str, Any]:
@@ -179,17 +190,18 @@ def corrected_loss(
     item_tower: Callable[[Tensor], Tensor],
     targets: Tensor,
     negatives: Negatives,
-    settings: Settings,
+    loss: Loss,
+    temperature: float,
     weights: Tensor,
     owners: Tensor | None = None,
 ) -> Tensor:
     """The loss of each of the `targets` against the negatives, by cosine. `owners` gives each target's query."""
-    queries = queries / settings["temperature"]
+    queries = queries / temperature
     by_target = queries if owners is None else queries.index_select(0, owners)
     target_scores = (by_target * item_tower(targets)).sum(1) + negatives.target_corrections
     scores = torch.addmm(negatives.corrections, queries, item_tower(negatives.items).T)
     scores.detach().view(-1).index_fill_(0, negatives.accidental_hits, -torch.inf)  # these get no gradient anyway
-    return LOSSES[settings["loss"]](target_scores, scores, owners=owners, weights=weights)
+    return loss(target_scores, scores, owners=owners, weights=weights)
 
 
 def item_embedding(rows: Tensor, given: Tensor | None, freeze: bool | int) -> Embedding:

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
+from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
-from recsys_emb.core.layers import EmbeddingBag
+from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.towers import BagTower, EmbeddingTower
+from recsys_emb.core.towers import BagTower, EmbeddingTower, frozen_bag_layer
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Shapes, Tensors, with_earlier_losses
+from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors, with_earlier_losses
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.custom import OwnBagTower
+from recsys_emb.recommend.scorers.tables import Shapes
 from recsys_emb.recommend.scorers.training import (
     STATE_BY_ITEM,
     Batches,
@@ -27,6 +30,7 @@ from recsys_emb.recommend.scorers.training import (
 )
 
 DEFAULT_WORK = 6e11  # what the default number of epochs may cost
+CHUNK_HISTORIES = 256  # that a user's own tower is given at once
 FROM_SCRATCH = {"dim", "learning_rate", "loss"}  # a change of these cannot go on from an earlier fit
 
 
@@ -35,7 +39,7 @@ class TwoTower(TrainedScorer):
 
     name = "two-tower"
     description = "tastes learned by a two-tower network"
-    size_settings = ("negatives",)
+    setting_checks: ClassVar = {**TrainedScorer.setting_checks, "batch_users": checks.whole_number}
     vector_copies = (3, 6)
     item_tables = ("history_table", "table")
     item_tensors = (*item_tables, *STATE_BY_ITEM)
@@ -49,7 +53,7 @@ class TwoTower(TrainedScorer):
         settings = {
             **cls.shared_defaults(given, context),
             "temperature": 0.08,
-            "negatives": 512 if given.get("loss") == "bpr" else 2048,
+            "negatives": 2048 if given.get("loss", "softmax") == "softmax" else 512,
             "batch_users": min(256, max(32, len(histories) // 8)),
         }
         affordable = DEFAULT_WORK / _epoch_work(histories, settings, context.item_count)
@@ -62,7 +66,7 @@ class TwoTower(TrainedScorer):
         else:
             rows, tensors = cls.initial_rows(histories, settings["dim"], context)
             start = None
-        network = _Network(rows, rows, tensors.get("given"), settings.get("freeze", False), settings)
+        network = _Network(cls, rows, rows, tensors, settings.get("freeze", False), settings, context.seed)
         batches, epochs = _UserBatches(histories, settings, context), _epochs_left(settings, start)
         return with_earlier_losses(start, tensors | _train(network, batches, epochs, tensors.get("sums"), context))
 
@@ -70,7 +74,8 @@ class TwoTower(TrainedScorer):
         self, histories: Histories, tensors: Tensors, epochs: int, subsample: Subsample, context: FitContext
     ) -> dict[str, Tensor]:
         item_rows = tensors["table" if self.is_pretrained else "history_table"]
-        network = _Network(item_rows, tensors["history_table"], tensors.get("given"), self.is_frozen, self.settings)
+        history_rows, freeze = tensors["history_table"], self.is_frozen
+        network = _Network(type(self), item_rows, history_rows, tensors, freeze, self.settings, context.seed)
         batches = _UserBatches(histories, self.settings, context, subsample)
         return _train(network, batches, epochs, tensors["sums"], context)
 
@@ -84,16 +89,22 @@ class TwoTower(TrainedScorer):
         epochs = _epochs_left(settings, self if _can_warm_start(self, change) else None)
         return epochs * _epoch_work(histories, settings, self.item_count)
 
+    @torch.no_grad()
     def queries(self, histories: Histories) -> Tensor:
-        return self._user_tower(histories)
+        if type(self).own_tower is None:
+            return self._user_tower(*histories.arguments)
+        starts = range(0, max(1, len(histories)), CHUNK_HISTORIES)
+        return torch.cat([self._user_tower(*histories.span(at, at + CHUNK_HISTORIES).arguments) for at in starts])
 
     def tensor_shapes(self) -> Shapes:
         return super().tensor_shapes() | {"history_table": (self.item_count, self.settings["dim"])}
 
     @cached_property
-    def _user_tower(self) -> BagTower:
+    def _user_tower(self) -> nn.Module:
         rows = self.tensors["history_table"]
-        return BagTower(EmbeddingBag(*rows.shape, mode="sum", _weight=rows).requires_grad_(False))
+        if (make := type(self).own_tower) is None:
+            return BagTower(frozen_bag_layer(rows))
+        return OwnBagTower(make, Embedding.from_pretrained(rows), self.tensors, seed=0).eval()
 
 
 class _Batch(NamedTuple):
@@ -136,24 +147,31 @@ class _Network(nn.Module):
     """
 
     def __init__(
-        self, item_rows: Tensor, history_rows: Tensor, given: Tensor | None, freeze: bool | int, settings: Settings
+        self,
+        scorer: type[TwoTower],
+        item_rows: Tensor,
+        history_rows: Tensor,
+        tensors: Tensors,
+        freeze: bool | int,
+        settings: Settings,
+        seed: int,
     ) -> None:
         super().__init__()
-        items = item_embedding(item_rows, given, freeze)
-        if given is None:
-            history = EmbeddingBag(*history_rows.shape, mode="sum", _weight=history_rows)
-            history.weight = items.weight
-        else:
-            history = EmbeddingBag.from_pretrained(history_rows, freeze=False, mode="sum")
-        self.item, self.user = EmbeddingTower(items), BagTower(history)
-        self.settings = settings
+        items = item_embedding(item_rows, tensors.get("given"), freeze)
+        history = Embedding.from_pretrained(history_rows, freeze=False) if "given" in tensors else items
+        self.item, make = EmbeddingTower(items), scorer.own_tower
+        self.user = BagTower(history) if make is None else OwnBagTower(make, history, tensors, seed)
+        self.loss, self.temperature = scorer.loss_function(settings), settings["temperature"]
 
     def forward(self, batch: _Batch) -> Tensor:
         shown, hidden, negatives = batch
         owners = hidden.owners
         # A long history counts for more than a short one, but not in proportion.
         weights = hidden.weights * (shown.lengths > 0)[owners] * hidden.lengths[owners].rsqrt()
-        return corrected_loss(self.user(shown), self.item, hidden.indices, negatives, self.settings, weights, owners)
+        queries = self.user(*shown.arguments)
+        return corrected_loss(
+            queries, self.item, hidden.indices, negatives, self.loss, self.temperature, weights, owners
+        )
 
 
 def _train(
@@ -164,7 +182,9 @@ def _train(
     with torch.no_grad():
         table = network.item(torch.arange(context.item_count, device=context.device))
     table[:RESERVED] = 0
-    return tensors | {"table": table, "history_table": network.user.table.weight.detach()}
+    if isinstance(network.user, OwnBagTower):
+        tensors |= network.user.weights()
+    return tensors | {"table": table, "history_table": cast(Tensor, network.user.table.weight).detach()}
 
 
 def _can_warm_start(start: Scorer, changed: Iterable[str]) -> bool:
@@ -181,5 +201,5 @@ def _epochs_left(settings: Settings, start: Scorer | None) -> int:
 def _epoch_work(histories: Histories, settings: Settings, item_count: int) -> float:
     users, pairs = int((histories.lengths > 1).sum()), len(histories.indices)
     steps = users // settings["batch_users"] + 1
-    per_negative = pairs * 300 if settings["loss"] == "bpr" else users * 3 * settings["dim"]
+    per_negative = users * 3 * settings["dim"] if settings["loss"] == "softmax" else pairs * 300
     return 1.5e8 * steps + min(settings["negatives"], item_count) * per_negative + 250 * settings["dim"] * pairs

@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 
+from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import degree_normalize
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, SparseScorer, Tensors, pruned_product
+from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors, size_setting
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.tables import SparseScorer, pruned_product
 
 MAX_QUERY_WORK = 300_000  # additions
 
@@ -22,7 +25,12 @@ class UserKNN(SparseScorer):
 
     name = "similar-users"
     description = "what the users with the most similar histories have"
-    size_settings = ("nearest",)
+    setting_checks: ClassVar = {
+        "nearest": size_setting,
+        "sharpness": checks.positive_number,
+        "item_power": checks.finite_number,
+        "user_power": checks.finite_number,
+    }
 
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:

@@ -15,6 +15,7 @@ from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.reweighting import Reweighting
 from recsys_emb.recommend.scorers.base import Settings
+from recsys_emb.recommend.scorers.baselines import Popular
 from recsys_emb.recommend.scorers.content import FEATURE_PENALTY, ContentBased
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.search.blend_weights import Components, bootstrap_winners, select_weights, tune_blend
@@ -54,7 +55,7 @@ def tune_features(
     penalties = {} if cold_items is None else dict(cold_items.tune_penalty(components))
     fallback_weight = 0.0
     if context.user_features is not None:
-        impersonal = [trial for trial in trials.values() if not trial.scorer.personal]
+        impersonal = [trial for trial in trials.values() if isinstance(trial.scorer, Popular)]
         fallback = max(impersonal, key=lambda trial: trial.score).component if impersonal else None
         user_penalty, fallback_weight = _tune_cold_users(scenario, components, fallback)
         penalties |= user_penalty
@@ -70,7 +71,7 @@ def default_cold_weights(config: Config, context: FitContext) -> dict[str, float
     names, features = [config.main_scorer.name], context.item_features
     if features is None:
         return dict.fromkeys(names, 0.0)
-    if config.method == "auto" and len(features.sparse.indices):
+    if CONTENT in config.parts or (config.is_auto and len(features.sparse.indices)):
         names.append(CONTENT)
     scale = DEFAULT_COLD_SCALE if features.informative else float(COLD_SCALES[0])
     return dict.fromkeys(names, scale / len(names))
@@ -96,6 +97,7 @@ class Scenario:
         self.validation, self.config, self.context, self.feedback = validation, config, context, feedback
         self.tuner = Tuner(validation, config, context)
         self.main = config.main_scorer.name  # the scorer with the towers
+        self._given = config.part(self.main).towers or {}
         self.histories: Histories = self.tuner.query_histories(feedback)
         if cold_users:
             self.histories = self.histories.where(torch.zeros_like(self.histories.indices, dtype=torch.bool))
@@ -119,6 +121,8 @@ class Scenario:
 
     def tune(self, components: Components, name: str, values: Sequence[float]) -> Settings:
         """The best of the `values` for one setting of the towers. `components` must come from `refit`."""
+        if name in self._given:
+            return {name: self._given[name]}
 
         def trial(changed: Components) -> Trial:
             return Trial(changed[self.main], self.feedback, {}, self.ndcg(changed))
@@ -137,12 +141,13 @@ class Scenario:
     def _refit(self, component: BlendComponent, change: Settings) -> BlendComponent:
         histories, scorer = self.tuner.train_histories(self.feedback), component.scorer
         if scorer.name == CONTENT and "item_penalty" in change:
-            scorer = ContentBased.fit(histories, {"penalty": change["item_penalty"]}, self.context)
-        reweighting = Reweighting.fit(histories, component.reweighting.settings, scorer, self.context.cold)
+            settings = {"penalty": change["item_penalty"], **self.config.part(CONTENT).settings}
+            scorer = ContentBased.fit(histories, settings, self.context)
+        reweighting = Reweighting.fit(histories, component.reweighting.settings, scorer, self.context)
         component = replace(component, scorer=scorer, reweighting=reweighting)
         if scorer.name != self.main:
             return component
-        return component.with_towers(histories, {**component.tower_settings, **change}, self.context)
+        return component.with_towers(histories, {**component.tower_settings, **change, **self._given}, self.context)
 
 
 class ColdItemTuner:

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
 
 from recsys_emb.display import progress_bar
-from recsys_emb.recommend.blend import Blend, BlendComponent, find_vector_component
+from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.reweighting import Reweighting, default_reweighting
+from recsys_emb.recommend.methods import ScorerConfig
+from recsys_emb.recommend.reweighting import default_reweighting
 from recsys_emb.recommend.scorers import SCORERS
-from recsys_emb.recommend.scorers.base import Scorer, Settings
+from recsys_emb.recommend.scorers.baselines import Popular
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.markov import MarkovChain
 from recsys_emb.recommend.scorers.sasrec import SASRec
@@ -28,43 +28,11 @@ PRUNING_THRESHOLD = 0.8  # of the best NDCG: a scorer that discovers, and starts
 
 
 @dataclass(frozen=True)
-class ScorerConfig:
-    """All that it takes to fit a `BlendComponent`."""
-
-    name: str
-    weight: float | None = None
-    settings: Settings = field(default_factory=dict)
-    reweighting: Settings = field(default_factory=dict)
-    start: Scorer | None = None
-    cold_weight: float = 0
-    towers: Settings | None = None
-
-    @classmethod
-    def from_component(cls, component: BlendComponent, warm_start: bool) -> Self:
-        scorer = component.scorer
-        return cls(
-            name=scorer.name,
-            weight=component.weight,
-            settings=scorer.settings,
-            reweighting=component.reweighting.settings,
-            start=scorer if warm_start else None,
-            cold_weight=component.cold_weight,
-            towers=component.towers.settings if component.towers else None,
-        )
-
-    def fit(self, histories: Histories, context: FitContext) -> BlendComponent:
-        scorer = SCORERS[self.name].fit(histories, self.settings, context, self.start)
-        reweighting = Reweighting.fit(histories, self.reweighting, scorer, context.cold)
-        component = BlendComponent(scorer, reweighting, self.weight, self.cold_weight)
-        return component if self.towers is None else component.with_towers(histories, self.towers, context)
-
-
-@dataclass(frozen=True)
 class SearchResult:
     """What a search decided: enough to fit the model on all rows."""
 
     scorers: Sequence[ScorerConfig]  # best first
-    fallback: ScorerConfig = field(default_factory=lambda: ScorerConfig("popular"))  # for unknown users
+    fallback: ScorerConfig = field(default_factory=lambda: ScorerConfig(Popular))  # for unknown users
     feedback: Feedback = field(default_factory=Feedback)
     validation: ValidationSummary | None = None
     fallback_weight: float = 0  # beside the feature towers, for users of whom only features are known
@@ -80,14 +48,15 @@ def search_scorers(
     # Features are added in the last step. A second search has none, and keeps `cold` so as to be as wide as the first.
     plain = context if feedback else replace(context, item_features=None, user_features=None, cold=None)
     tuner = Tuner(validation, config, plain)
-    histories = tuner.train_histories(feedback or Feedback()).positives()
-    names = [config.method]
-    if config.method == "auto":
+    start = feedback or Feedback().changed(config.feedback)
+    histories = tuner.train_histories(start).positives()
+    names = [name for name, part in config.parts.items() if not part.scorer.knows_cold]
+    if config.is_auto:
         names = [name for name, scorer in SCORERS.items() if scorer.is_candidate(histories, context)]
     steps = len(names) * (1 + context.effort.passes) + (3 if context.has_features else 2)
     with progress_bar("Searching", steps, context.progress) as advance:
         # 1. The first scorer settles how feedback is read, and its reweighting is where the others start.
-        lead = tuner.first_trial(names[0], feedback or Feedback(), default_reweighting(histories, validation.split))
+        lead = tuner.first_trial(names[0], start, default_reweighting(histories, validation.split))
         if feedback is None:
             lead = tuner.tune_feedback(tuner.tune_reweighting(tuner.tune_worths(tuner.tune_use_of_amounts(lead))))
         else:
@@ -102,21 +71,22 @@ def search_scorers(
             trials[name] = lead if name == names[0] else try_scorer(name)
             advance(f"{name}: NDCG {trials[name].score:.4f}")
         for _ in range(context.effort.passes):
-            threshold = PRUNING_THRESHOLD * max(trial.score for trial in trials.values() if trial.scorer.discovers)
+            best = max((trial.score for trial in trials.values() if trial.scorer.discovers), default=0)
+            threshold = PRUNING_THRESHOLD * best if config.is_auto else 0
             for name, trial in trials.items():
                 if trial.score >= threshold or not trial.scorer.discovers:
                     trials[name] = tuner.tune_settings(trial)
                 advance(f"{name}: NDCG {trials[name].score:.4f}")
-        if _is_sasrec_worth_trying(trials, histories, context):
+        if config.is_auto and _is_sasrec_worth_trying(trials, histories, context):
             trials[SASRec.name] = tuner.tune_settings(try_scorer(SASRec.name))
         advance("")
 
         # 3. Their blend.
-        if config.method == "auto":
+        if config.is_blend:
             components = tune_blend(trials, tuner, context.seed)
         else:
-            trials[config.method] = tuner.tune_reweighting(trials[config.method])
-            components = {config.method: trials[config.method].component}
+            trials = {name: tuner.tune_reweighting(trial) for name, trial in trials.items()}
+            components = {name: trial.component for name, trial in trials.items()}
         advance("")
 
         # 4. Features.
@@ -142,36 +112,43 @@ def _is_sasrec_worth_trying(trials: Mapping[str, Trial], histories: Histories, c
 def fixed_result(config: Config, context: FitContext, offers_own_items: bool) -> SearchResult:
     """Where there is no search."""
     main = config.main_scorer.name
-    scorers = {}
-    if config.method == "auto":
+    scorers = dict(config.parts)
+    if config.is_auto:
         for name, weight in (FIXED_WEIGHTS_WITH_REPEATS if offers_own_items else FIXED_WEIGHTS).items():
             if name == "als" and context.pretrained:
                 name = main  # which has the pretrained vectors
-            scorers[name] = ScorerConfig(name, weight)
-    else:
-        scorers[main] = ScorerConfig(main, settings=config.settings)
+            scorers[name] = ScorerConfig(SCORERS[name], weight)
+    elif config.is_blend and config.searches:
+        scorers = {name: replace(part, weight=1 / len(scorers)) for name, part in scorers.items()}
     if context.has_features:
         for name, cold_weight in default_cold_weights(config, context).items():
-            scorer = scorers.get(name, ScorerConfig(name, 0.0))
-            scorers[name] = replace(scorer, cold_weight=cold_weight, towers={} if name == main else None)
-    return SearchResult(list(scorers.values()))
+            scorer = scorers.get(name) or ScorerConfig(SCORERS[name], 0.0)
+            scorers[name] = replace(
+                scorer, cold_weight=cold_weight, towers=scorer.towers or {} if name == main else None
+            )
+    return SearchResult(list(scorers.values()), feedback=Feedback().changed(config.feedback))
 
 
 def _result(
     trials: Mapping[str, Trial], components: Components, tuner: Tuner, config: Config
 ) -> tuple[SearchResult, Blend]:
-    """Keep the components that have a weight, and the one that gives vectors."""
+    """Keep the components that have a weight, those that the user named, and any with towers or given vectors."""
     validation, feedback = tuner.validation, next(iter(trials.values())).feedback
     scores = {name: trials[name].score for name in sorted(trials, key=lambda name: -trials[name].score)}
     ranked = [components[name] for name in scores]
-    for_vectors = find_vector_component(ranked)
     kept = [
-        component for component in ranked if component.weight != 0 or component.cold_weight or component is for_vectors
+        component
+        for component in ranked
+        if not config.is_auto
+        or component.weight
+        or component.cold_weight
+        or component.towers
+        or component.scorer.is_pretrained
     ]
     if len(ranked) > 1:
         scores["blend"] = float(validation.ndcg(Blend(kept).scores(tuner.query_histories(feedback))).mean())
-    fallback = ScorerConfig("popular")
-    if impersonal := [component for component in ranked if not component.scorer.personal]:
+    fallback = ScorerConfig(Popular)
+    if impersonal := [component for component in ranked if isinstance(component.scorer, Popular)]:
         fallback = ScorerConfig.from_component(replace(impersonal[0], weight=None), config.warm_starts)
     result = SearchResult(
         [ScorerConfig.from_component(component, config.warm_starts) for component in kept],

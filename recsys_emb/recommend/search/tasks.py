@@ -14,10 +14,12 @@ from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.merging import build_histories, fit_scales
+from recsys_emb.recommend.methods import ScorerConfig
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.ease import EASE
 from recsys_emb.recommend.scorers.repeats import RepeatModel
 from recsys_emb.recommend.search.blend_weights import bootstrap_winners
-from recsys_emb.recommend.search.search import ScorerConfig, SearchResult, fixed_result, search_scorers
+from recsys_emb.recommend.search.search import SearchResult, fixed_result, search_scorers
 from recsys_emb.recommend.search.tuner import Tuner
 from recsys_emb.recommend.search.validation import HOLDOUT, CandidatePool, ValidationSet, hold_out
 from recsys_emb.recommend.strengths import Feedback
@@ -30,7 +32,7 @@ OWN_ITEM_WEIGHTS = (0.0, 0.05, 0.1, 0.15, 0.25, 0.4, 0.6)
 VISITS_PER_USER = 2  # that are validated on in place of one user: a visit is quick to score, and has one answer
 MAX_WEIGHED = 3000  # baskets, which are enough to choose among those
 # Where there are too few baskets to search.
-FIXED_BASKETS = SearchResult([ScorerConfig("neighbours", 0.6), ScorerConfig("again", 0.4)])
+FIXED_BASKETS = SearchResult([ScorerConfig(EASE, 0.6), ScorerConfig(RepeatModel, 0.4)])
 FIXED_HISTORY_WEIGHTS = 0.3, 0.5
 
 
@@ -40,7 +42,7 @@ def run_search(log: EventLog, config: Config, context: FitContext) -> SearchResu
         return fixed
     if config.repeats:
         log = log.where(~find_pasted(log))
-    split = splits.choose_split(log, HOLDOUT, config.main_scorer.needs_order)
+    split = splits.choose_split(log, HOLDOUT, config.needs_order)
     if splits.are_users_visits(log):
         split = "sessions"
     if split == "sessions" and context.user_features is not None:  # which only held-out users can tune
@@ -50,7 +52,7 @@ def run_search(log: EventLog, config: Config, context: FitContext) -> SearchResu
         found = BasketSearch(log, held, log.where(~held), config, context).run()
         return fixed if found is None else found[0]
 
-    has_own_scorers = config.method == "auto" and has_baskets(log)
+    has_own_scorers = config.is_auto and has_baskets(log)
     if has_own_scorers:  # both searches hold out the later sessions, so that their blends can be weighed together
         later = splits.hold_out_sessions(log, HOLDOUT, context.seed)
         held = later if split == "date" else held | later
@@ -82,7 +84,7 @@ class BasketSearch:
         if self._validation is None:
             return None
         result, blend = search_scorers(self._validation, self.config, self._context(self.config.repeats), feedback)
-        if self._split == VISITS and self.config.method == "auto" and not self.config.repeats:
+        if self._split == VISITS and self.config.is_auto and not self.config.repeats:
             result = self._with_own_items(result, blend)
         return result, blend
 

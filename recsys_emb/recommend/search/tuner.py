@@ -3,22 +3,25 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from recsys_emb.errors import SettingError
 from recsys_emb.events.event_types import EventTypes
+from recsys_emb.recommend import strengths
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.merging import build_histories
-from recsys_emb.recommend.reweighting import Reweighting, reweighting_search_space
-from recsys_emb.recommend.scorers import SCORERS
+from recsys_emb.recommend.reweighting import NEUTRAL, Reweighting, reweighting_search_space
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.search.validation import ValidationSet
 from recsys_emb.recommend.strengths import Feedback, worth_search_space
 
 Objective = Callable[[BlendComponent], np.ndarray]  # gives each validation user's NDCG
+RESERVED_SETTINGS = {"weight", *NEUTRAL, *strengths.SETTING_CHECKS}
 STANDARD_ERRORS = 1.0  # by which a gain must exceed zero; a smaller one is too likely to be luck
 
 
@@ -86,9 +89,16 @@ class Tuner:
         self._baskets: dict[Feedback, Histories] = {}
 
     def first_trial(self, name: str, feedback: Feedback, reweighting: Settings) -> Trial:
-        """Fit the scorer of this `name` at its default settings."""
-        scorer = SCORERS[name].fit(self.train_histories(feedback), self._config.settings, self._fit_context(feedback))
-        return self._evaluate(scorer, feedback, self._config.settings, reweighting if scorer.personal else {})
+        """Fit the scorer of this `name` at its default settings, but for those that the user gave."""
+        part = self._config.part(name)
+        scorer = part.scorer.fit(self.train_histories(feedback), part.settings, self._fit_context(feedback))
+        if taken := RESERVED_SETTINGS.intersection(scorer.settings):
+            raise SettingError(
+                f"{name} has a setting {min(taken)!r}, which is the name of one of the model's. Rename it."
+            )
+        return self._evaluate(
+            scorer, feedback, part.settings, {**(reweighting if scorer.personal else {}), **part.reweighting}
+        )
 
     def tune_reweighting(self, trial: Trial, fixed: Collection[str] = (), objective: Objective | None = None) -> Trial:
         budget = Budget(self._context.effort.rescorings if trial.scorer.personal else 0)
@@ -100,39 +110,29 @@ class Tuner:
                 return None
             return self._evaluate(last.scorer, last.feedback, last.chosen, {**last.reweighting, **change}, objective)
 
-        fixed = [*fixed, *trial.scorer.ignored_reweighting]
+        fixed = [*fixed, *trial.scorer.ignored_reweighting, *self._config.part(trial.scorer.name).reweighting]
         return coordinate_search(trial, lambda best: best.component.reweighting.drop_inactive(space), attempt, fixed)
 
     def tune_use_of_amounts(self, trial: Trial) -> Trial:
         """Amounts must never make the lists worse, so a fresh trial without them is made whatever it costs."""
-        if not self.validation.train.amounts_vary:
+        if not self.validation.train.amounts_vary or "use_amounts" in self._config.feedback:
             return trial
         without = self.first_trial(trial.scorer.name, replace(trial.feedback, use_amounts=False), trial.reweighting)
         return without if without.clearly_beats(trial) else trial
 
     def tune_feedback(self, trial: Trial) -> Trial:
-        budget = self._refit_budget()
-        space = trial.feedback.search_space(
-            self.validation.train, self.train_histories(trial.feedback).sequences is not None
-        )
-
-        def attempt(last: Trial, change: Settings) -> Trial | None:
-            return self._refit(last, last.feedback.changed(change), {}, budget)
-
-        return coordinate_search(trial, lambda _: space, attempt)
+        has_repeats = self.train_histories(trial.feedback).sequences is not None
+        space = trial.feedback.search_space(self.validation.train, has_repeats)
+        return self._search_feedback(trial, space, self._refit_budget())
 
     def tune_worths(self, trial: Trial) -> Trial:
         """What each type of event is worth matters too much to be left out for its cost."""
-        budget, space = Budget(self._context.effort.refits, math.inf), worth_search_space(self.validation.train)
-
-        def attempt(last: Trial, change: Settings) -> Trial | None:
-            return self._refit(last, last.feedback.changed(change), {}, budget)
-
-        return coordinate_search(trial, lambda _: space, attempt)
+        budget = Budget(self._context.effort.refits, math.inf)
+        return self._search_feedback(trial, worth_search_space(self.validation.train), budget)
 
     def tune_settings(self, trial: Trial, objective: Objective | None = None, cost_share: float = 1) -> Trial:
         budget, histories = self._refit_budget(cost_share), self.train_histories(trial.feedback).positives()
-        fixed = list(self._config.settings)
+        fixed = list(self._config.part(trial.scorer.name).settings)
         if self._config.dim is not None:
             fixed.append("dim")
 
@@ -154,6 +154,12 @@ class Tuner:
         if feedback not in self._baskets:
             self._baskets[feedback] = self.validation.basket_histories(feedback).take(self.validation.users)
         return self._baskets[feedback]
+
+    def _search_feedback(self, trial: Trial, space: SearchSpace, budget: Budget) -> Trial:
+        def attempt(last: Trial, change: Settings) -> Trial | None:
+            return self._refit(last, last.feedback.changed(change), {}, budget)
+
+        return coordinate_search(trial, lambda _: space, attempt, self._config.feedback)
 
     def _refit_budget(self, cost_share: float = 1) -> Budget:
         effort = self._context.effort
@@ -192,7 +198,7 @@ class Tuner:
 
     def _component(self, scorer: Scorer, feedback: Feedback, reweighting: Settings) -> BlendComponent:
         histories = self.train_histories(feedback)
-        return BlendComponent(scorer, Reweighting.fit(histories, reweighting, scorer, self._context.cold))
+        return BlendComponent(scorer, Reweighting.fit(histories, reweighting, scorer, self._context))
 
     def _ndcg(self, component: BlendComponent, feedback: Feedback) -> np.ndarray:
         return self.validation.ndcg(Blend([component]).scores(self.query_histories(feedback)))
@@ -215,8 +221,9 @@ def coordinate_search(
         if name is None:
             return best
         done.add(name)
-        position = space[name].index(best.settings[name])
-        for values in (space[name][position + 1 :], space[name][:position][::-1]):
+        if name not in best.settings:
+            raise SettingError(f"{best.scorer.name} searches {name!r}, for which its defaults have no value.")
+        for values in _on_each_side(list(space[name]), best.settings[name]):
             peak = best
             for value in values:
                 trial = attempt(peak, {name: value})
@@ -226,6 +233,14 @@ def coordinate_search(
             if peak.clearly_beats(best):
                 best = peak
                 break
+
+
+def _on_each_side(values: list[Any], present: Any) -> tuple[list[Any], list[Any]]:
+    """The later values and the earlier ones, each from the nearest. Where `present` is not listed, all are later."""
+    if present not in values and all(isinstance(value, int | float) for value in (present, *values)):
+        values = sorted([present, *values])
+    position = values.index(present) if present in values else -1
+    return values[position + 1 :], values[: max(0, position)][::-1]
 
 
 def is_significant(gains: np.ndarray) -> bool:

@@ -1,0 +1,124 @@
+"""A user's own tower or loss, in the place of that of `two-tower` or `sequence`."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from recsys_emb.core.devices import seeded
+from recsys_emb.core.encoder import PADDING, RESERVED
+from recsys_emb.core.layers import Embedding
+from recsys_emb.core.ops.bags import Bags, safe_divide
+from recsys_emb.core.padding import masked_pool, pad_bags
+from recsys_emb.core.towers import FeatureTower, l2_normalize
+from recsys_emb.errors import ModelFileError, SettingError
+from recsys_emb.recommend.scorers.base import Tensors
+from recsys_emb.recommend.scorers.tables import OWN_TOWER
+
+TowerFactory = Callable[[Embedding], nn.Module]
+Loss = Callable[..., Tensor]
+
+MAX_PADDED_HISTORY = 200  # the latest items that a tower of `two-tower` is given, unless it takes bags
+
+
+def code_name(code: object) -> str:
+    """What a summary and a model file call a user's class or function."""
+    while isinstance(code, partial):
+        code = code.func
+    return getattr(code, "__name__", type(code).__name__)
+
+
+class OwnTower(nn.Module):
+    """A user's module on an item table. Its other weights are taken from `tensors`, if those have them."""
+
+    def __init__(self, make: TowerFactory, table: Embedding, tensors: Tensors, seed: int) -> None:
+        super().__init__()
+        self.name, self.table, self.output_dim = code_name(make), table, table.embedding_dim
+        device = table.weight.device
+        with seeded([seed], device):
+            module = make(table)
+        if not isinstance(module, nn.Module):
+            raise SettingError(f"tower must make an nn.Module, and {self.name} gave a {type(module).__name__}.")
+        self.module = module.to(device)
+        if saved := {name: tensor for name, tensor in tensors.items() if name.startswith(OWN_TOWER)}:
+            weights = self.weights()
+            if {name: each.shape for name, each in saved.items()} != {
+                name: each.shape for name, each in weights.items()
+            }:
+                raise ModelFileError(f"The saved weights do not fit the tower {self.name}. Give it as the fit had it.")
+            for name, weight in weights.items():
+                weight.copy_(saved[name])
+
+    def weights(self) -> dict[str, Tensor]:
+        """All but the table, by their names among a scorer's tensors. They are not copies."""
+        weights = self.module.state_dict(prefix=OWN_TOWER, keep_vars=True)
+        return {name: weight.detach() for name, weight in weights.items() if weight is not self.table.weight}
+
+    def _checked(self, vectors: object, *shape: int) -> Tensor:
+        shape = (*shape, self.output_dim)
+        if not isinstance(vectors, Tensor) or vectors.shape != shape:
+            found = tuple(vectors.shape) if isinstance(vectors, Tensor) else type(vectors).__name__
+            what = "history" if len(shape) == 2 else "position"
+            raise SettingError(
+                f"The tower {self.name} must give a vector as wide as its table for each {what}, in the shape {shape}, "
+                f"and gave {found}."
+            )
+        return vectors
+
+
+class OwnBagTower(OwnTower):
+    """For `two-tower`: from a history to one unit vector."""
+
+    def forward(self, indices: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
+        bags = Bags(nn.functional.pad(offsets, (0, 1), value=len(indices)), indices, weights)
+        if isinstance(self.module, FeatureTower):
+            vectors = self.module(*bags.arguments)
+        else:
+            latest = bags.where(bags.distance_from_end < MAX_PADDED_HISTORY)
+            padded, mask = pad_bags(latest)
+            options = {}
+            if "weights" in inspect.signature(self.module.forward).parameters:
+                strengths = pad_bags(replace(latest, indices=latest.weights)).indices
+                options["weights"] = strengths.masked_fill(_never_empty(mask) & ~mask, 1)
+            vectors = self.module(padded, _never_empty(mask), **options)
+        return l2_normalize(self._checked(vectors, len(bags))) * (bags.lengths > 0)[:, None]
+
+
+class OwnSequenceTower(OwnTower):
+    """For `sequence`: from a padded batch to a vector at each position."""
+
+    def states(self, indices: Tensor, mask: Tensor) -> Tensor:
+        states = getattr(self.module, "states", self.module)
+        return self._checked(states(indices, _never_empty(mask)), *indices.shape)
+
+    def forward(self, indices: Tensor, mask: Tensor) -> Tensor:
+        return masked_pool(self.states(indices, mask), mask, "last")
+
+    @torch.no_grad()
+    def require_causal(self) -> None:
+        """A tower that sees the item it must predict would seem perfect in training, and learn nothing."""
+        indices = torch.tensor([[RESERVED, RESERVED], [RESERVED, PADDING]], device=self.table.weight.device)
+        first, second = self.eval().states(indices, torch.ones_like(indices, dtype=torch.bool))[:, 0]
+        if not torch.allclose(first, second, rtol=1e-3, atol=1e-5):
+            raise SettingError(
+                f"The tower {self.name} lets a position see later items, which it must predict. Make it causal, as "
+                "with bidirectional=False or causal=True."
+            )
+
+
+def own_loss(loss: Loss, positives: Tensor, negatives: Tensor, *, owners: Tensor | None, weights: Tensor) -> Tensor:
+    """Call a loss that is written like ours, or else one that takes a row of negatives for each positive."""
+    if "owners" in inspect.signature(loss).parameters:
+        return loss(positives, negatives, owners=owners, weights=weights)
+    losses = loss(positives, negatives if owners is None else negatives.index_select(0, owners))
+    if not isinstance(losses, Tensor) or losses.shape not in ((), positives.shape):
+        raise SettingError(f"The loss {code_name(loss)} must give a tensor: one number, or one for each positive.")
+    return safe_divide((losses * weights).sum(), weights.sum())
+
+
+def _never_empty(mask: Tensor) -> Tensor:
+    """An empty history gets one position, since a mean or a softmax over none is NaN. Its vector is not used."""
+    return mask | (torch.arange(mask.shape[1], device=mask.device) == 0)

@@ -1,0 +1,125 @@
+"""A blend's item vectors. They are made for one thing: that their cosine is what a person would call similarity.
+
+They do not depend on the blend's weights, so a nightly search that chooses other scorers does not move them.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.svd import randomized_svd
+from recsys_emb.core.ranking import unit_rows
+from recsys_emb.recommend.feature_towers import solve_tower
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.scorers.als import ALS
+from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.markov import transitions
+from recsys_emb.recommend.scorers.tables import pad_rows
+
+WIDTH, NARROW_WIDTH, FEW_ITEMS = 256, 128, 1000
+CONFIDENCE, PENALTY_RATIO, BALANCE, SWEEPS = 5.0, 4.0, 0.15, 4  # of ALS
+ORDER_SHARE, WINDOW = 0.25, 10  # of the width and of a cosine, for which items come near which
+PERIODS, ITEMS_PER_PERIOD, PERIOD_REMOVAL = 16, 100, 0.9
+POPULARITY_LENGTH = 0.5  # of the dimension by which, of two like items, the better known is the nearer
+FEATURE_SHARE, FEATURE_PENALTY = 0.6, 4.0
+PRIOR_USERS = 10  # an item with so many is half way to being well known
+LEAST_NOISE, RARE_NOISE = 0.15, 0.4
+
+
+def default_width(item_count: int) -> int:
+    return NARROW_WIDTH if item_count <= FEW_ITEMS else WIDTH
+
+
+def learn_directions(likes: Histories, width: int, context: FitContext, start: Tensor | None) -> Tensor:
+    """A unit vector for each item, or zeros where nothing is known. `start` has earlier ones, for a warm start."""
+    counts = likes.indices.bincount(minlength=context.item_count)
+    periods = _period_counts(likes, context.item_count)
+    order_width = int(ORDER_SHARE * width) if likes.is_timed else 0
+    popularity_width = int(width > 4)
+    tastes = _factorize(likes, width - order_width - popularity_width, context, start)
+    views = [_without_periods(tastes, periods)]
+    if order_width:
+        near = _without_periods(_embed_transitions(likes, order_width, context), periods)
+        views = [(1 - ORDER_SHARE) ** 0.5 * views[0], ORDER_SHARE**0.5 * near]
+    if popularity_width:
+        views.append(POPULARITY_LENGTH * _familiarity(counts))
+    vectors = unit_rows(torch.cat(views, 1)) * (counts > 0)[:, None]
+    return vectors if context.item_features is None else _with_features(vectors, counts, context)
+
+
+def add_identity(directions: Tensor, counts: Tensor) -> Tensor:
+    """Give each item a small random part of its own, by which a user's vector can tell near-duplicates apart.
+
+    A rare item gets more, since its few users make it look more like others than it is. The part follows from the
+    item's row, and so stays the same through updates.
+    """
+    noise = torch.from_numpy(np.random.default_rng(0).standard_normal(directions.shape, np.float32))
+    squares = LEAST_NOISE**2 + RARE_NOISE**2 * (1 - _familiarity(counts))
+    # At a lesser width it is shorter, so that it moves a cosine no further.
+    noise = noise.to(directions.device) * (squares / max(WIDTH, directions.shape[1])).sqrt()
+    return unit_rows(directions + noise * directions.any(1, keepdim=True))
+
+
+def _factorize(likes: Histories, width: int, context: FitContext, start: Tensor | None) -> Tensor:
+    """The item table of ALS, at settings that suit similarity. Those that suit lists are more sensitive to rarity."""
+    dim, commonest = min(width, context.item_count), int(likes.indices.bincount(minlength=1).max())
+    penalty = CONFIDENCE * min(PENALTY_RATIO, max(1, commonest) ** 0.5 / 4)  # in tiny data it would erase everything
+    settings = {"dim": dim, "penalty": penalty, "confidence": CONFIDENCE, "balance": BALANCE, "epochs": SWEEPS}
+    earlier = None
+    if start is not None:
+        earlier = ALS(settings, {"table": start[: context.item_count, :dim], "losses": start.new_zeros(0)})
+    table = ALS.learn(likes, settings, replace(context, pretrained={}, progress=False), earlier)["table"]
+    return pad(table, (0, width - dim))
+
+
+def _embed_transitions(likes: Histories, width: int, context: FitContext) -> Tensor:
+    """The SVD of the pointwise mutual information of items that come near each other (Levy and Goldberg, 2014)."""
+    count = context.item_count
+    near = transitions(likes.in_order(), count, WINDOW, reverse=1)
+    by_row = near.owners.bincount(near.weights, count).float() ** 0.75
+    by_column = near.indices.bincount(near.weights, count).float()
+    ratios = near.weights / by_column[near.indices] / (by_row / by_row.sum())[near.owners]
+    matrix = Bags(near.offsets, near.indices, ratios.log1p())
+    values, vectors = randomized_svd(matrix, matrix.transpose(count), width, context.seed)
+    return pad(vectors * values.clamp(min=1e-6) ** -0.25, (0, width - len(values)))
+
+
+def _period_counts(likes: Histories, item_count: int) -> Tensor:
+    """By item, its users in each of some periods that have equally many events."""
+    count = max(1, min(PERIODS, item_count // ITEMS_PER_PERIOD)) if likes.is_timed else 1
+    edges = likes.times.sort().values[torch.arange(1, count, device=likes.times.device) * len(likes.times) // count]
+    cells = likes.indices * count + torch.searchsorted(edges, likes.times, right=True)
+    return cells.bincount(minlength=item_count * count).view(item_count, count).float()
+
+
+def _without_periods(vectors: Tensor, periods: Tensor) -> Tensor:
+    """Unit vectors, less most of what can be told from when their items sold.
+
+    Hits of one year share users who came in that year, whatever they are like. With one period, this centres them.
+    """
+    vectors, shares = unit_rows(vectors), normalize(periods, p=1)
+    ridge = periods.T @ shares + torch.eye(periods.shape[1], device=periods.device)
+    return unit_rows(vectors - PERIOD_REMOVAL * shares @ torch.linalg.solve(ridge, periods.T @ vectors))
+
+
+def _with_features(vectors: Tensor, counts: Tensor, context: FitContext) -> Tensor:
+    """Mix in what each item's features predict. That is all there is to a cold item, and most of a rare one."""
+    features = context.item_features
+    assert features is not None
+    vectors, counts = pad_rows(vectors, len(features.bags)), pad_rows(counts, len(features.bags))
+    predicted = solve_tower(features.bags, features.width, vectors, counts > 0, FEATURE_PENALTY)(
+        *features.bags.arguments
+    )
+    predicted[:RESERVED] = 0
+    own_shares = (1 - FEATURE_SHARE) * _familiarity(counts) if features.informative else (counts[:, None] > 0).float()
+    return unit_rows(own_shares * vectors + (1 - own_shares) * predicted)
+
+
+def _familiarity(counts: Tensor) -> Tensor:
+    """A column that rises from 0 to 1 with an item's users."""
+    return (counts / (counts + PRIOR_USERS))[:, None]

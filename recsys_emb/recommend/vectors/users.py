@@ -1,0 +1,147 @@
+"""Vectors for users and baskets, whose products with the item vectors give the model's lists.
+
+A scorer's own queries do that already. A blend's are trained on its lists, which is ranking distillation (Tang and
+Wang, 2018). The item vectors stand still, so a history's vector depends on nothing else, and an index is not rebuilt.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from recsys_emb import memory
+from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.layers import Embedding
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ranking import DenseTerm, Scores, unit_rows
+from recsys_emb.core.towers import BagTower, EmbeddingTower, frozen_bag_layer
+from recsys_emb.core.trainer import Trainer
+from recsys_emb.display import progress_bar
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.scoring import assign_blends, blend_scores
+
+LIST_LENGTH, ORDERED_LENGTH = 50, 25  # of a list: the items that stand above all others, and those put in order
+ROUNDS, STEPS, HARD_NEGATIVES = 5, 12, 24  # each round adds a user's hardest negatives, and takes some steps
+SAMPLED_ITEMS = 2**16  # among which a round looks for those, so that its cost does not grow with the catalogue
+TEMPERATURE, LEARNING_RATE = 0.015, 0.004
+CHUNK_USERS, BATCH_USERS, GPU_BATCH_USERS = 4096, 256, 4096
+AGREEMENT_K, AGREEMENT_USERS = 10, 5000
+
+
+def user_vectors(model: Model, repeats: bool, progress: bool | None) -> Tensor:
+    """A row for each of the model's users. They are kept until the model changes."""
+    assert model.space is not None
+    histories = model.histories.span(0, min(len(model.histories), len(model.users)))
+    with model.space.users.lock:
+        if model.space.users.vectors is None:
+            memory.require(8 * len(histories) * model.vector_width, "A vector for every user", "Fit with a lower dim.")
+            starts, chunks = range(0, len(histories), CHUNK_USERS), []
+            with progress_bar("User vectors", len(starts), progress if len(starts) > 1 else bool(progress)) as advance:
+                for start in starts:
+                    chunk = histories.span(start, start + CHUNK_USERS)
+                    chunks.append(history_vectors(model, chunk, chunk.banned(repeats)))
+                    advance("")
+            vectors = torch.cat(chunks)
+            vectors[:RESERVED] = 0
+            model.space.users.vectors = vectors
+        return model.space.users.vectors
+
+
+def history_vectors(model: Model, histories: Histories, banned: Bags) -> Tensor:
+    """A vector for each history. Its `banned` items, which an index must filter out, may score anything."""
+    assert model.space is not None
+    if not model.is_distilled:
+        assert model.vector_component is not None
+        return model.space.rotate(model.vector_component.dense_queries(histories))
+    items, (lists, _) = model.scaled_item_vectors, _lists(model, histories, banned, LIST_LENGTH)
+    listed = Bags.from_matrix(lists)
+    weights = (torch.arange(lists.shape[1], device=lists.device) + 4.0) ** -1.5
+    listed = Bags(listed.offsets, listed.indices, weights.repeat(len(lists))).where(listed.indices >= 0)
+    tower = BagTower(frozen_bag_layer(items))
+    starts = normalize(tower(*listed.arguments) + tower(*histories.positives().arguments))
+    size = BATCH_USERS if model.device.type == "cpu" else GPU_BATCH_USERS
+    batches = [(start, start + size) for start in range(0, len(lists), size)]
+    return torch.cat([starts[:0], *(_train(starts[a:b], items, lists[a:b], banned.span(a, b)) for a, b in batches)])
+
+
+def agreement(model: Model, vectors: Tensor, repeats: bool) -> float | None:
+    """The share of the top 10 of personal lists that these user `vectors` give, for a sample of the users."""
+    users = np.random.default_rng(0).permutation(np.arange(RESERVED, len(vectors)))[:AGREEMENT_USERS]
+    if not len(users):
+        return None
+    rows = torch.from_numpy(users).to(model.device)
+    histories = model.histories.take(rows)
+    banned, items = histories.banned(repeats), model.item_vectors()
+    lists, is_personal = _lists(model, histories, banned, AGREEMENT_K)
+    found = Scores(len(items), DenseTerm(vectors[rows], items)).top(AGREEMENT_K, _every_item(model), banned).items
+    is_counted = (lists >= 0) & is_personal[:, None]
+    is_found = (lists[:, :, None] == found[:, None]).any(2)
+    return float(is_found[is_counted].float().mean()) if is_counted.any() else None
+
+
+def _lists(model: Model, histories: Histories, banned: Bags, k: int) -> tuple[Tensor, Tensor]:
+    """The model's lists, filled up with -1, and by history whether its list is personal."""
+    lists = torch.full((len(histories), k), -1, device=model.device)
+    is_personal = torch.zeros(len(histories), dtype=torch.bool, device=model.device)
+    for rows, blend in assign_blends(model, histories):
+        top = blend_scores(model, blend, histories.take(rows)).top(k, _every_item(model), banned.take(rows))
+        lists[rows, : top.items.shape[1]] = top.items
+        is_personal[rows] = blend is not model.fallback
+    return lists, is_personal
+
+
+def _train(starts: Tensor, items: Tensor, lists: Tensor, banned: Bags) -> Tensor:
+    """Train a row for each list. No row affects another, and nothing is drawn at random for it."""
+    users = EmbeddingTower(Embedding.from_pretrained(starts, freeze=False))
+    trainer = Trainer(
+        users, _list_loss, optimizer="sparse-adam", learning_rate=LEARNING_RATE, device=items.device, distributed=False
+    )
+    rows, pool = torch.arange(len(starts), device=items.device), lists
+    for number in range(ROUNDS):
+        taken = Bags.from_matrix(pool)
+        negatives = _hard_negatives(
+            users.table.weight.detach(), items, banned.joined(taken.where(taken.indices >= 0)), number
+        )
+        pool = torch.cat([pool, negatives], 1)
+        batch = rows, items[pool], pool >= 0
+        for _ in range(STEPS):
+            trainer.step(batch)
+    return unit_rows(users.table.weight.detach())
+
+
+def _hard_negatives(queries: Tensor, items: Tensor, taken: Bags, seed: int) -> Tensor:
+    """For each query, the items of a sample that now score best and are not `taken` (Zhang et al., 2013)."""
+    sample = torch.arange(RESERVED, len(items), device=items.device)
+    if len(sample) <= SAMPLED_ITEMS:
+        allowed = pad(torch.ones_like(sample, dtype=torch.bool), (RESERVED, 0))
+        return Scores(len(items), DenseTerm(queries, items)).top(HARD_NEGATIVES, allowed, taken).items
+    drawn = np.random.default_rng(seed).choice(len(sample), SAMPLED_ITEMS, replace=False)
+    sample = sample[torch.from_numpy(np.sort(drawn)).to(items.device)]
+    positions = torch.searchsorted(sample[:-1], taken.indices)
+    taken = Bags(taken.offsets, positions, taken.weights).where(sample[positions] == taken.indices)
+    allowed = torch.ones_like(sample, dtype=torch.bool)
+    found = Scores(len(sample), DenseTerm(queries, items[sample])).top(HARD_NEGATIVES, allowed, taken).items
+    return torch.where(found >= 0, sample[found], -1)
+
+
+def _list_loss(users: EmbeddingTower, batch: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+    """ListMLE (Xia et al., 2008): each item of a list must beat all that come after it. The first count for more.
+
+    Past `ORDERED_LENGTH`, an item need only beat the negatives.
+    """
+    rows, candidates, is_real = batch
+    scores = torch.bmm(users(rows)[:, None], candidates.mT)[:, 0].double() / TEMPERATURE
+    scores = (scores - scores.detach().amax(1, keepdim=True)).clamp(min=-300)
+    exponentials = scores.exp() * is_real
+    length = LIST_LENGTH
+    later = exponentials.flip(1).cumsum(1).flip(1)
+    ranks = torch.arange(length, device=rows.device)
+    negatives = exponentials[:, length:].sum(1, keepdim=True)
+    rivals = torch.where(ranks < ORDERED_LENGTH, later[:, :length], exponentials[:, :length] + negatives)
+    losses = (rivals + 1e-300).log() - scores[:, :length]
+    return (losses * is_real[:, :length] / (ranks + 4.0).sqrt() * torch.where(ranks < ORDERED_LENGTH, 1, 0.3)).sum()
+
+
+def _every_item(model: Model) -> Tensor:
+    return torch.arange(len(model.items), device=model.device) >= RESERVED
