@@ -20,13 +20,15 @@ from recsys_emb.recommend.scorers.als import ALS
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.markov import transitions
 from recsys_emb.recommend.scorers.tables import pad_rows
+from recsys_emb.recommend.side_features import FeatureBags
 
 WIDTH, NARROW_WIDTH, FEW_ITEMS = 256, 128, 1000
-CONFIDENCE, PENALTY_RATIO, BALANCE, SWEEPS = 5.0, 4.0, 0.15, 4  # of ALS
-ORDER_SHARE, WINDOW = 0.25, 10  # of the width and of a cosine, for which items come near which
-PERIODS, ITEMS_PER_PERIOD, PERIOD_REMOVAL = 16, 100, 0.9
-POPULARITY_LENGTH = 0.5  # of the dimension by which, of two like items, the better known is the nearer
-FEATURE_SHARE, FEATURE_PENALTY = 0.6, 4.0
+CONFIDENCE, PENALTY_RATIO, BALANCE, SWEEPS = 2.5, 6.0, 0.15, 6  # of ALS
+WHITENING = 0.25  # the power of its singular values by which that table is divided
+ORDER_SHARE, WINDOW = 0.2, 10  # of the width and of a cosine, for which items come near which
+PERIODS, ITEMS_PER_PERIOD, PERIOD_REMOVAL = 16, 100, 0.95
+POPULARITY_LENGTH = 0.6  # of the dimension by which, of two like items, the better known is the nearer
+FEATURE_SHARE, FEATURE_EVENTS, FEATURE_PENALTY = 0.35, 2, 4.0  # features count for that share, and so many events
 PRIOR_USERS = 10  # an item with so many is half way to being well known
 LEAST_NOISE, RARE_NOISE = 0.15, 0.4
 
@@ -39,17 +41,18 @@ def learn_directions(likes: Histories, width: int, context: FitContext, start: T
     """A unit vector for each item, or zeros where nothing is known. `start` has earlier ones, for a warm start."""
     counts = likes.indices.bincount(minlength=context.item_count)
     periods = _period_counts(likes, context.item_count)
-    order_width = int(ORDER_SHARE * width) if likes.is_timed else 0
+    order_width = int(ORDER_SHARE * width) if _is_one_by_one(likes) else 0
     popularity_width = int(width > 4)
-    tastes = _factorize(likes, width - order_width - popularity_width, context, start)
-    views = [_without_periods(tastes, periods)]
+    vectors = _without_periods(_factorize(likes, width - order_width - popularity_width, context, start), periods)
     if order_width:
         near = _without_periods(_embed_transitions(likes, order_width, context), periods)
-        views = [(1 - ORDER_SHARE) ** 0.5 * views[0], ORDER_SHARE**0.5 * near]
-    if popularity_width:
-        views.append(POPULARITY_LENGTH * _familiarity(counts))
-    vectors = unit_rows(torch.cat(views, 1)) * (counts > 0)[:, None]
-    return vectors if context.item_features is None else _with_features(vectors, counts, context)
+        vectors = torch.cat([(1 - ORDER_SHARE) ** 0.5 * vectors, ORDER_SHARE**0.5 * near], 1)
+    vectors = unit_rows(vectors) * (counts > 0)[:, None]
+    if context.item_features is not None:
+        counts = pad_rows(counts, len(context.item_features.bags))
+        vectors = _with_features(pad_rows(vectors, len(counts)), counts, context.item_features)
+    popularity = POPULARITY_LENGTH * _familiarity(counts).expand(-1, popularity_width)
+    return unit_rows(torch.cat([vectors, popularity], 1))
 
 
 def add_identity(directions: Tensor, counts: Tensor) -> Tensor:
@@ -66,7 +69,7 @@ def add_identity(directions: Tensor, counts: Tensor) -> Tensor:
 
 
 def _factorize(likes: Histories, width: int, context: FitContext, start: Tensor | None) -> Tensor:
-    """The item table of ALS, at settings that suit similarity. Those that suit lists are more sensitive to rarity."""
+    """The item table of ALS, at settings that suit similarity rather than lists."""
     dim, commonest = min(width, context.item_count), int(likes.indices.bincount(minlength=1).max())
     penalty = CONFIDENCE * min(PENALTY_RATIO, max(1, commonest) ** 0.5 / 4)  # in tiny data it would erase everything
     settings = {"dim": dim, "penalty": penalty, "confidence": CONFIDENCE, "balance": BALANCE, "epochs": SWEEPS}
@@ -74,7 +77,15 @@ def _factorize(likes: Histories, width: int, context: FitContext, start: Tensor 
     if start is not None:
         earlier = ALS(settings, {"table": start[: context.item_count, :dim], "losses": start.new_zeros(0)})
     table = ALS.learn(likes, settings, replace(context, pretrained={}, progress=False), earlier)["table"]
-    return pad(table, (0, width - dim))
+    # The largest dimensions tell kinds of user apart, and the smaller ones kinds of item.
+    values, axes = torch.linalg.eigh((table.T @ table).double())
+    scales = (values + 0.02 * values.mean()).clamp(min=1e-60) ** (-WHITENING / 2)
+    return pad(table @ (axes * scales @ axes.T).float(), (0, width - dim))
+
+
+def _is_one_by_one(likes: Histories) -> bool:
+    """Whether most events have a time of their own. The lines of an order lie side by side, but are seldom alike."""
+    return bool(2 * likes.times.diff().count_nonzero() > len(likes.times))
 
 
 def _embed_transitions(likes: Histories, width: int, context: FitContext) -> Tensor:
@@ -107,16 +118,14 @@ def _without_periods(vectors: Tensor, periods: Tensor) -> Tensor:
     return unit_rows(vectors - PERIOD_REMOVAL * shares @ torch.linalg.solve(ridge, periods.T @ vectors))
 
 
-def _with_features(vectors: Tensor, counts: Tensor, context: FitContext) -> Tensor:
+def _with_features(vectors: Tensor, counts: Tensor, features: FeatureBags) -> Tensor:
     """Mix in what each item's features predict. That is all there is to a cold item, and most of a rare one."""
-    features = context.item_features
-    assert features is not None
-    vectors, counts = pad_rows(vectors, len(features.bags)), pad_rows(counts, len(features.bags))
-    predicted = solve_tower(features.bags, features.width, vectors, counts > 0, FEATURE_PENALTY)(
-        *features.bags.arguments
-    )
+    tower = solve_tower(features.bags, features.width, vectors, counts > 0, FEATURE_PENALTY)
+    predicted = tower(*features.bags.arguments)
     predicted[:RESERVED] = 0
-    own_shares = (1 - FEATURE_SHARE) * _familiarity(counts) if features.informative else (counts[:, None] > 0).float()
+    own_shares = (counts[:, None] > 0).float()
+    if features.informative:
+        own_shares = (1 - FEATURE_SHARE) * (counts / (counts + FEATURE_EVENTS))[:, None]
     return unit_rows(own_shares * vectors + (1 - own_shares) * predicted)
 
 

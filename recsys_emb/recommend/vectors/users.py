@@ -21,11 +21,11 @@ from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.scoring import assign_blends, blend_scores
 
-LIST_LENGTH, ORDERED_LENGTH = 50, 25  # of a list: the items that stand above all others, and those put in order
-ROUNDS, STEPS, HARD_NEGATIVES = 5, 12, 24  # each round adds a user's hardest negatives, and takes some steps
+LIST_LENGTH, ORDERED_LENGTH = 50, 22  # of a list: the items that stand above all others, and those put in order
+ROUNDS, STEPS, HARD_NEGATIVES = 4, 15, 24  # each round adds a user's hardest negatives, and takes some steps
 SAMPLED_ITEMS = 2**16  # among which a round looks for those, so that its cost does not grow with the catalogue
-TEMPERATURE, LEARNING_RATE = 0.015, 0.004
-CHUNK_USERS, BATCH_USERS, GPU_BATCH_USERS = 4096, 256, 4096
+TEMPERATURE, LEARNING_RATE = 0.008, 0.012
+CHUNK_USERS, BATCH_USERS, GPU_BATCH_USERS = 3840, 384, 3840
 AGREEMENT_K, AGREEMENT_USERS = 10, 5000
 
 
