@@ -30,6 +30,7 @@ from recsys_emb.features.tokenizers import has_large_alphabet, normalize_text
 BIN_COUNTS = (4, 16)  # a number's range is cut into quantile bins twice: coarsely, and finely
 MAX_COMPONENTS = 128  # of a column of vectors
 MAX_TEXT_LENGTH, MAX_TITLE_LENGTH = 2000, 60  # in characters
+SPELLING_WEIGHT = 0.6  # of a title's characters, beside its words
 NORM_POWER = 0.7  # under 1, so that a cell which says much counts for more than one which says little
 ROWS_PER_CATEGORY = 10  # with more, each value can be learned by itself, and its n-grams add nothing
 
@@ -132,7 +133,7 @@ class StoredColumn:
         if kind == "number":
             return _quantile_bins(self.cells)
         column = pd.Series(self.cells)
-        return _weight_by_idf(_ngram_bags(column) if kind == "text" else _normalized_values(column)[1])
+        return _ngram_bags(column) if kind == "text" else _weight_by_idf(_normalized_values(column)[1])
 
     def _with_cells(self, cells: np.ndarray | pd.Index, rows: np.ndarray, count: int) -> Self:
         is_text = self.measure == "text"
@@ -175,7 +176,7 @@ def _bags_by_kind(column: pd.Series) -> Iterator[tuple[str, Bags]]:
         filled = int((cells.lengths > 0).sum())
         is_list = len(cells.indices) >= 1.5 * filled or pd.api.types.infer_dtype(column) == "mixed"
         if not is_list and not ids.is_integer(values) and len(values) * ROWS_PER_CATEGORY > filled:
-            yield "text", _weight_by_idf(_ngram_bags(column))
+            yield "text", _ngram_bags(column)
 
 
 def _normalized_values(column: pd.Series) -> tuple[pd.Index, Bags]:
@@ -188,11 +189,20 @@ def _normalized_values(column: pd.Series) -> tuple[pd.Index, Bags]:
 
 
 def _ngram_bags(column: pd.Series) -> Bags:
-    """N-grams of characters for titles and for Japanese, and of words for longer texts."""
+    """N-grams of characters for Japanese, of words for long texts, and of both for titles."""
     texts = [text[:MAX_TEXT_LENGTH] for text in column.astype(object).where(column.notna(), "").map(str)]
-    is_long = sum(map(len, texts)) > MAX_TITLE_LENGTH * sum(map(bool, texts))
-    unit = "words" if is_long and not has_large_alphabet(texts) else "characters"
-    return NgramField.fit(unit, texts, unit).transform(texts, unit)
+
+    def read(unit: str) -> Bags:
+        return _weight_by_idf(NgramField.fit(unit, texts, unit).transform(texts, unit))
+
+    if has_large_alphabet(texts):
+        return read("characters")
+    words = read("words")
+    if sum(map(len, texts)) > MAX_TITLE_LENGTH * sum(map(bool, texts)):
+        return words
+    # By characters alone, a word would count by its length, and Dragonheart would be much like Dragon Ball.
+    characters, width = read("characters"), len(words.indices.bincount())
+    return words.joined(Bags(characters.offsets, characters.indices + width, SPELLING_WEIGHT * characters.weights))
 
 
 def _weight_by_idf(cells: Bags) -> Bags:
