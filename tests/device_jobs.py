@@ -7,9 +7,9 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from named_methods import METHODS
 
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, WordVectors
-from recsys_emb.recommend.config import METHODS
 from recsys_emb.recommend.ratings import bpmf
 from recsys_emb.recommend.scorers import context, ease, repeats, sasrec
 from recsys_emb.tabular import training as table_training

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 import torch
 from device_jobs import JOBS, TABLE, TEXTS, shorten
+from named_methods import METHODS
 
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, Trainer, evaluate
-from recsys_emb.recommend.config import METHODS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 both_ways = pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])

@@ -7,6 +7,7 @@ import pytest
 
 import recsys_emb
 import recsys_emb.core
+import recsys_emb.testing
 
 RETURNED_ONLY = ("Evaluation", "RatingEvaluation", "Interactions")  # users never build these
 INTERNAL = re.compile(r"_.*|set_\w+_request|extra_repr|reset_parameters|without|set_freeze|describe_(gain|test)")
@@ -28,18 +29,24 @@ def public_calls():
     return calls
 
 
-CALLS = {name: call for name, call in public_calls().items() if "Error." not in name}
+CALLS = {name: call for name, call in public_calls().items() if "Error." not in name and "Scorer." not in name}
+CALLS["check_scorer"] = recsys_emb.testing.check_scorer
+# What a subclass writes, and never calls. The class has their example.
+HOOKS = {
+    name: getattr(recsys_emb.Scorer, name)
+    for name in ("defaults", "learn", "score", "score_all", "search_space", "relearn")
+}
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", CALLS | HOOKS)
 def test_a_public_call_documents_its_parameters_and_result_with_an_example(name):
-    call = CALLS[name]
+    call = (CALLS | HOOKS)[name]
     text, signature = inspect.getdoc(call) or "", inspect.signature(call)
     parameters = [each for each in signature.parameters.values() if each.name != "self" and each.name[0] != "_"]
     documented = re.findall(r"\w+", " ".join(re.findall(r"(?m)^    ([\w*, ]+): ", text)))
     assert [each.name for each in parameters if each.name not in documented] == []
     assert "Returns:" in text or inspect.isclass(call) or signature.return_annotation in (None, "None")
-    assert ">>> " in text
+    assert ">>> " in text or name in HOOKS
     annotations = [signature.return_annotation, *(each.annotation for each in parameters)]
     assert [each for each in annotations if re.fullmatch(r"(typing\.)?Any( \| None)?", str(each))] == []
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from named_methods import METHODS
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import DataError
-from recsys_emb.recommend.config import METHODS
 
 BASKETS = [[1, 2, 1, 13], [], ["unknown"], ["21", 22.0], [35]]
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from named_methods import METHODS
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, SettingError, UnknownIdError
-from recsys_emb.recommend.config import METHODS
 
 PAIR = ["user_id", "item_id"]
 NAMES = pd.DataFrame({"item_id": range(39), "title": [f"作品 {item}" for item in range(39)]})

@@ -2,9 +2,9 @@
 
 import pandas as pd
 import pytest
+from named_methods import METHODS
 
 from recsys_emb import DataError, Recommender
-from recsys_emb.recommend.config import METHODS
 
 
 @pytest.mark.parametrize("method", METHODS)

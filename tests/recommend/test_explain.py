@@ -4,17 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from named_methods import METHODS
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, SettingError
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.recommend import explain, fit
 from recsys_emb.recommend.blend import Blend
-from recsys_emb.recommend.config import METHODS
+from recsys_emb.recommend.methods import ScorerConfig
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import LinearScorer
 from recsys_emb.recommend.scorers.content import ContentBased
-from recsys_emb.recommend.search.search import ScorerConfig, SearchResult
+from recsys_emb.recommend.search.search import SearchResult
 
 PERSONAL = [method for method in METHODS if method != "popular"]
 LINEAR = [name for name, scorer in SCORERS.items() if issubclass(scorer, LinearScorer)]
@@ -25,8 +26,10 @@ EMPHASIS = {"fade_visits": 3.0, "rarity": 0.2, "popularity": -0.15, "trend": 0.5
 def of_every_part(sample, monkeypatch, device):
     """With emphasis, a cold item, and a `features` part that has to leave some features out."""
     recipes = [
-        ScorerConfig(name, 0.1 + place / 20, {"strongest": 5} if name == ContentBased.name else {}, EMPHASIS, None, 0.3)
-        for place, name in enumerate(SCORERS)
+        ScorerConfig(
+            scorer, 0.1 + place / 20, {"strongest": 5} if name == ContentBased.name else {}, EMPHASIS, None, 0.3
+        )
+        for place, (name, scorer) in enumerate(SCORERS.items())
     ]
     monkeypatch.setattr(fit, "run_search", lambda *_: SearchResult(recipes))
     items = pd.concat([pd.read_csv(sample / "items.csv"), pd.DataFrame({"item_id": [200], "shelf": "tea"})])

@@ -23,9 +23,13 @@ np.savez("found", *lists, *index.search(items, 11))
 
 
 @pytest.mark.parametrize("method", ["als", "two-tower", "sequence", "auto"])
-def test_faiss_gives_the_similar_items_and_the_lists_of_one_part(method, sample, tmp_path):
+def test_faiss_gives_the_similar_items_and_the_lists(method, sample, tmp_path):
     ratings = pd.read_csv(sample / "ratings.csv")
-    model = Recommender(method, dim=12, effort="quick").fit(ratings[:-200]).update(ratings[-200:])
+    model = (
+        Recommender(method, dim=None if method == "auto" else 12, effort="quick", repeats=True)
+        .fit(ratings[:-200])
+        .update(ratings[-200:])
+    )
     model.export(tmp_path)
     subprocess.run([sys.executable, "-c", SEARCH], cwd=tmp_path, check=True)
     scores, places, cosines, neighbours = np.load(tmp_path / "found.npz").values()
@@ -34,8 +38,10 @@ def test_faiss_gives_the_similar_items_and_the_lists_of_one_part(method, sample,
     assert similar.similar_id.tolist() == items[neighbours[:, 1:].ravel()].tolist()
     np.testing.assert_allclose(similar.score, cosines[:, 1:].ravel(), atol=1e-5)
     personal = (lists.source == "personal").to_numpy()
-    assert (lists.item_id[personal].tolist() == items[places.ravel()[personal]].tolist()) == (method != "auto")
-    assert np.allclose(lists.score[personal], scores.ravel()[personal], atol=1e-5) == (method != "auto")
+    assert (lists.item_id[personal].to_numpy() == items[places.ravel()[personal]]).mean() > (
+        0.95 if method == "auto" else 0.9999
+    )
+    assert method == "auto" or np.allclose(lists.score[personal], scores.ravel()[personal], atol=1e-5)
 
 
 @pytest.fixture

@@ -3,11 +3,11 @@ import copy
 import numpy as np
 import pandas as pd
 import pytest
+from named_methods import METHODS
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import DataError, Recommender, RecsysError, UnknownIdError
 from recsys_emb.io.model_file import open_model
-from recsys_emb.recommend.config import METHODS
 from recsys_emb.recommend.search import search
 
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from named_methods import METHODS
 from pandas.testing import assert_frame_equal
 from servers import serving
 
 from recsys_emb import DataError, Recommender, SettingError
-from recsys_emb.recommend.config import METHODS
 
 LOGS = {"ratings.csv": {}, "events.csv": {}, "invoices.csv": {"repeats": True}}
 

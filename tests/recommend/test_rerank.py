@@ -2,12 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from named_methods import METHODS
 from pandas.testing import assert_frame_equal
 
 from recsys_emb import Recommender, SettingError
 from recsys_emb.core.ranking import TopK
 from recsys_emb.recommend import rerank
-from recsys_emb.recommend.config import METHODS
 
 
 @pytest.mark.parametrize(("diversity", "order"), [(0.05, [0, 1, 2, 3]), (0.4, [0, 2, 1, 3]), (1, [0, 2, 3, 1])])

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from named_methods import METHODS
 from pandas.testing import assert_frame_equal
 from sklearn.linear_model import LogisticRegression
 
 from recsys_emb import DataError, NotFittedError, Recommender, SettingError, TrainingError, ranking_metrics
-from recsys_emb.recommend.config import METHODS
 from recsys_emb.recommend.scorers.base import Scorer
 from recsys_emb.recommend.search.validation import ValidationSet
 

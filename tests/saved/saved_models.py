@@ -54,7 +54,11 @@ def models():
     vectors = pd.DataFrame(np.eye(9, 2) + 0.5, ITEMS.item_id[:9])
     searched = Recommender("als", repeats=True).fit(ratings(90), item_vectors=vectors)
     yield "Recommender-searched-and-updated", searched.update(LATER.assign(date="2024-12-01")).forget(5)
-    yield "Recommender-events-and-sessions", Recommender(dim=2, effort="quick", repeats=True).fit(visits())
+    of_visits = Recommender(dim=2, effort="quick", repeats=True).fit(visits())
+    of_visits.user_vectors()  # so that they are saved
+    yield "Recommender-events-and-sessions", of_visits
+    twice = Recommender([("als", {"epochs": 2}), "als"], dim=2)
+    yield "Recommender-list-aligned", twice.fit(ratings(9), align_to=of_visits)
     yield "RatingModel", RatingModel(dim=2).fit(ratings(9), items=ITEMS)
     usual = {"dim": 2, "epochs": 2, "random_state": 0}
     given = {"size": pd.DataFrame(np.eye(3, 2), [*"SML"])}

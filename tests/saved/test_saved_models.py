@@ -93,6 +93,9 @@ def test_a_mutated_file_is_refused_or_is_the_same_model(tmp_path, path, share, c
         ("Recommender-every-part", "parts/als/settings/confidence", "high"),
         ("Recommender-every-part", "parts/similar-users/settings/nearest", 10**10),
         ("Recommender-every-part", "parts/sequence/settings/layers", 10**9),
+        ("Recommender-every-part", "space/items", lambda table: table[:3]),
+        ("Recommender-events-and-sessions", "space/users", lambda table: table * np.nan),
+        ("Recommender-every-part", "space/rotation", np.eye(3, dtype=np.float32)),
         ("RatingModel", "tables/item", lambda table: table * np.nan),
         ("CategoryEmbedder", "schema/columns/0/width", 10**9),
         ("TableRegressor", "schema/columns/0/field/counts", lambda counts: counts[:1]),
@@ -147,3 +150,11 @@ def test_a_sound_file_is_not_blamed_for_the_machine(monkeypatch, error):
         with pytest.raises(type(error)) as caught:
             load(LATEST / f"{name}.model")
         assert caught.value is error
+
+
+def test_a_blend_of_version_1_keeps_its_item_vectors_and_gains_user_vectors_for_them(tmp_path):
+    model = load(FOLDER / "version_1/Recommender-every-part.model")
+    before, space = model.item_vectors(), model.export(tmp_path)["space_id"]
+    part = model._model.vector_component
+    np.testing.assert_array_equal(before, (part.item_table() * part.reweighting.targets[:, None])[2:])
+    assert model.user_vectors().shape == (12, 2) and model.update(LATER).export(tmp_path)["space_id"] == space

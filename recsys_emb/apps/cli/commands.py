@@ -73,6 +73,12 @@ def fit(
     epochs: flags.Epochs = None,
     learning_rate: flags.LearningRate = None,
     loss: flags.Loss = None,
+    tower: flags.Tower = None,
+    settings: flags.Settings = None,
+    custom_objects: flags.CustomObjects = None,
+    align_to: Annotated[
+        Path | None, Option(metavar="MODEL", help="Keep the vectors in the space of this earlier model.")
+    ] = None,
     checkpoint: flags.Checkpoint = None,
 ) -> None:
     """Learn from a file and save the model."""
@@ -84,7 +90,10 @@ def fit(
     if checkpoint is None and torchrun_env().processes > 1:
         checkpoint = Path(f"{output}.checkpoints")
     model = recsys_emb.Recommender(**flags.recommender_keywords(context))
-    model.fit(data, items=items, users=users, checkpoint=checkpoint, **flags.reading_keywords(context))
+    earlier = _load(align_to, custom_objects, device=device, distributed=False) if align_to and is_first else None
+    model.fit(
+        data, items=items, users=users, align_to=earlier, checkpoint=checkpoint, **flags.reading_keywords(context)
+    )
     if is_first:
         model.save(output)
         if checkpoint is not None:
@@ -139,6 +148,9 @@ def evaluate(
     epochs: flags.Epochs = None,
     learning_rate: flags.LearningRate = None,
     loss: flags.Loss = None,
+    tower: flags.Tower = None,
+    settings: flags.Settings = None,
+    custom_objects: flags.CustomObjects = None,
 ) -> None:
     """Fit on some rows, and compare the lists or predicted ratings with simple rules on the others."""
     if report is not None:
@@ -172,13 +184,14 @@ def recommend(
     only: flags.Only = None,
     exclude: flags.Exclude = None,
     repeats: Annotated[bool | None, Option(help="Offer seen items too; by default, as fitted.")] = None,
-    diversity: Annotated[float, Option(help="From 0 to 1: how hard to re-rank against near-duplicates.")] = 0.0,
+    diversity: flags.Diversity = 0.0,
     explain: Annotated[bool, Option("--explain", help="Add the history items that did most for each.")] = False,
     unknown: Annotated[str, Option(help="For an unknown user: popular, or raise.")] = "popular",
     output: flags.Output = None,
     raw: flags.Raw = False,
     device: flags.Device = "auto",
     progress: flags.Progress = None,
+    custom_objects: flags.CustomObjects = None,
 ) -> None:
     """Top-k lists for users, or for one basket, which may be one user's."""
     items, events = flags.read_basket(basket, event, rating)
@@ -191,7 +204,7 @@ def recommend(
     check_lists_output(output if torchrun_env().processes == 1 else None, model, only, exclude)
     if output is None and sys.stdout.isatty():
         progress = False  # a bar would be drawn over the table
-    recommender = recsys_emb.Recommender.load(model, device=device, progress=progress)
+    recommender = _load(model, custom_objects, device=device, progress=progress)
     options: dict[str, Any] = {"k": k, "only": only, "exclude": exclude, "diversity": diversity, "explain": explain}
     user_options = {"users": users or None, "repeats": repeats, "unknown": unknown, **options}
     sources: set[str] = set()
@@ -230,13 +243,14 @@ def rank(
     output: flags.Output = None,
     raw: flags.Raw = False,
     device: flags.Device = "auto",
+    custom_objects: flags.CustomObjects = None,
 ) -> None:
     """Put search results or other candidates in order for someone. Every one comes back."""
     if bool(items) == (candidates is not None):
         raise SettingError("Say what to rank: give items, or else --candidates FILE.")
     basket_items, events = flags.read_basket(basket, event, rating)
     check_lists_output(output, model, candidates)
-    recommender = recsys_emb.Recommender.load(model, device=device)
+    recommender = _load(model, custom_objects, device=device)
     write_results(
         recommender.rank(candidates or items or [], user=user, basket=basket_items, events=events), output, raw
     )
@@ -248,14 +262,16 @@ def similar(
     k: flags.Length = 10,
     only: Annotated[Path | None, Option(metavar="FILE", help="Offer only the items listed in this file.")] = None,
     exclude: Annotated[Path | None, Option(metavar="FILE", help="Leave out the items listed in this file.")] = None,
+    diversity: flags.Diversity = 0.0,
     output: flags.Output = None,
     raw: flags.Raw = False,
     device: flags.Device = "auto",
+    custom_objects: flags.CustomObjects = None,
 ) -> None:
     """The items most like each of these."""
     check_lists_output(output, model, only, exclude)
-    recommender = recsys_emb.Recommender.load(model, device=device)
-    write_results(recommender.similar_items(items, k, only=only, exclude=exclude), output, raw)
+    recommender = _load(model, custom_objects, device=device)
+    write_results(recommender.similar_items(items, k, only=only, exclude=exclude, diversity=diversity), output, raw)
 
 
 def serve(
@@ -266,6 +282,7 @@ def serve(
         bool, Option("--open", help="With no token, let anyone who can reach the port read users' lists.")
     ] = False,
     device: flags.Device = "auto",
+    custom_objects: flags.CustomObjects = None,
 ) -> None:
     """Answer over HTTP, and take up a new model when the file is replaced.
 
@@ -274,12 +291,12 @@ def serve(
     require_extra("serve", "Serving")
     from recsys_emb.apps.server.app import serve
 
-    serve(model, host, port, device, note, is_open)
+    serve(model, host, port, device, note, is_open, list(flags.custom_objects(custom_objects).values()))
 
 
-def info(model: flags.ModelPath, as_json: flags.AsJson = False) -> None:
+def info(model: flags.ModelPath, as_json: flags.AsJson = False, custom_objects: flags.CustomObjects = None) -> None:
     """What a model was fitted on, and what it is made of."""
-    print_summary(recsys_emb.Recommender.load(model, device="cpu").summary(), as_json)
+    print_summary(_load(model, custom_objects, device="cpu").summary(), as_json)
 
 
 def update(
@@ -305,6 +322,7 @@ def update(
     header: flags.Header = None,
     layout: flags.Layout = None,
     unrated: flags.Unrated = None,
+    custom_objects: flags.CustomObjects = None,
 ) -> None:
     """Teach a model later rows, with no new search."""
     from recsys_emb.recommend.summary import describe_updates
@@ -312,7 +330,7 @@ def update(
     output = output or model
     check_model_output(output, *data or (), items, users)
     with locked(output):
-        fitted = _load_either(model, device)
+        fitted = _load_either(model, custom_objects, device)
         fitted.update(data or None, items=items, users=users, **flags.reading_keywords(context)).save(output)
     note("\n".join([*describe_updates(fitted.summary().to_dict()), f"Saved {output}"]))
 
@@ -326,6 +344,7 @@ def forget(
     unknown: Annotated[str, Option(help="For one that the model never had: raise, or ignore.")] = "raise",
     output: flags.NewModel = None,
     device: flags.Device = "auto",
+    custom_objects: flags.CustomObjects = None,
 ) -> None:
     """Remove users, or some of their items, from a model, and keep later updates from bringing them back."""
     if bool(ids) == (users is not None):
@@ -333,7 +352,7 @@ def forget(
     output = output or model
     check_model_output(output, users)
     with locked(output):
-        fitted = _load_either(model, device)
+        fitted = _load_either(model, custom_objects, device)
         before = fitted.summary().to_dict()
         fitted.forget(ids or users, unknown=unknown).save(output)
     after = fitted.summary().to_dict()
@@ -344,11 +363,18 @@ def forget(
     )
 
 
-def _load_either(path: Path, device: str) -> "recsys_emb.Recommender | recsys_emb.RatingModel":
+def _load(path: Path, custom_objects: list[str] | None, **options: Any) -> "recsys_emb.Recommender":
+    return recsys_emb.Recommender.load(path, custom_objects=flags.custom_objects(custom_objects).values(), **options)
+
+
+def _load_either(
+    path: Path, custom_objects: list[str] | None, device: str
+) -> "recsys_emb.Recommender | recsys_emb.RatingModel":
     from recsys_emb.io.model_file import read_header
 
-    is_of_ratings = read_header(path).get("kind") == "RatingModel"
-    return (recsys_emb.RatingModel if is_of_ratings else recsys_emb.Recommender).load(path, device=device)
+    if read_header(path).get("kind") == "RatingModel":
+        return recsys_emb.RatingModel.load(path, device=device)
+    return _load(path, custom_objects, device=device)
 
 
 def export(
@@ -356,6 +382,7 @@ def export(
     output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="It is made if need be.")],
     raw: Annotated[bool, Option("--raw", help="In .tsv files, do not escape text that looks like a formula.")] = False,
     device: flags.Device = "auto",
+    custom_objects: flags.CustomObjects = None,
 ) -> None:
     """Write IDs and vectors as Parquet, and as TSV for TensorBoard's projector."""
     from recsys_emb.io.write import EXPORT_FILES
@@ -363,8 +390,10 @@ def export(
     if output.is_dir():
         for name in EXPORT_FILES:
             check_output(output / name, model)
-    recsys_emb.Recommender.load(model, device=device).export(output, raw=raw)
+    facts = _load(model, custom_objects, device=device).export(output, raw=raw)
     note(f"Wrote to {output}: {', '.join(EXPORT_FILES)}")
+    share = "" if facts["top_10_share"] is None else f", and give {facts['top_10_share']:.1%} of the model's top 10"
+    note(f"The vectors lie in the space {facts['space_id']}{share}")
 
 
 def embed(

@@ -1,5 +1,8 @@
 """The arguments and flags that commands share."""
 
+import ast
+import pkgutil
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +25,7 @@ def _setting_option(text: str) -> Any:
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit.")]
 Length = Annotated[int, Option("-k", help="The length of each list.")]
+Diversity = Annotated[float, Option(help="From 0 to 1: how hard to re-rank against near-duplicates.")]
 Only = Annotated[Path | None, Option(metavar="FILE", help="Offer only these items, or (user, item) pairs.")]
 Exclude = Annotated[Path | None, Option(metavar="FILE", help="Leave out these items, or (user, item) pairs.")]
 Output = Annotated[
@@ -44,7 +48,13 @@ BasketRatings = Annotated[
 ]
 
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Ratings, purchases or plays: files, or a folder.")]
-Method = Annotated[str, Option(help="auto, two-tower, sequence, als, neighbours or popular.")]
+Method = Annotated[
+    str, Option(help="auto, or a scorer such as two-tower, sequence, als, neighbours or popular. A,B blends several.")
+]
+CustomObjects = Annotated[
+    list[str] | None,
+    Option(metavar="MODULE:NAME", help="Import a scorer, tower or loss of your own. It may be repeated."),
+]
 Effort = Annotated[str, Option(help="How much the search tries: quick, normal or thorough.")]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A table of item IDs, names and features.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="A table of user IDs and features.")]
@@ -76,7 +86,17 @@ Penalty = Annotated[float | None, _setting_option("als, neighbours.")]
 Confidence = Annotated[float | None, _setting_option("als.")]
 Epochs = Annotated[int | None, _setting_option("als, two-tower, sequence.")]
 LearningRate = Annotated[float | None, _setting_option("two-tower, sequence.")]
-Loss = Annotated[str | None, _setting_option("two-tower, sequence: softmax or bpr.")]
+Loss = Annotated[str | None, _setting_option("two-tower, sequence: softmax, bpr or one of --custom-objects.")]
+Tower = Annotated[str | None, _setting_option("two-tower, sequence: one of --custom-objects.")]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Any other that a summary shows. It may be repeated.",
+        rich_help_panel="Settings of one method",
+    ),
+]
 
 _SHARED_FLAGS = ("dim", "seed", "device", "progress")  # of Recommender and RatingModel
 _LIST_FLAGS = (
@@ -91,19 +111,47 @@ _LIST_FLAGS = (
     "epochs",
     "learning_rate",
     "loss",
+    "tower",
 )
 
 
 def recommender_keywords(context: Context) -> dict[str, Any]:
     """The arguments of `Recommender`, from a command's flags."""
-    given = context.params
-    return {name: given[name] for name in (*_SHARED_FLAGS, *_LIST_FLAGS) if given[name] not in (None, (), [])}
+    given, own = context.params, custom_objects(context.params["custom_objects"])
+    keywords = {name: given[name] for name in (*_SHARED_FLAGS, *_LIST_FLAGS) if given[name] not in (None, (), [])}
+    parts = [own.get(name.strip(), name.strip()) for name in given["method"].split(",")]
+    keywords["method"] = parts if len(parts) > 1 else parts[0]
+    keywords |= {name: own[given[name]] for name in ("tower", "loss") if given[name] in own}
+    for setting in given["settings"] or ():
+        name, has_value, value = setting.partition("=")
+        if not has_value or name in keywords:
+            raise SettingError(f"--set takes NAME=VALUE, for a setting that no other flag gives, not {setting!r}.")
+        keywords[name] = _parse_value(value)
+    return keywords
+
+
+def custom_objects(names: list[str] | None) -> dict[str, Any]:
+    """Import what `--custom-objects` names, from the working folder too. They are keyed as a summary calls them."""
+    if not names:
+        return {}
+    from recsys_emb.recommend.methods import by_name
+
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return by_name([pkgutil.resolve_name(name) for name in names])
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SettingError(
+            f"Cannot import --custom-objects: {error}. Give MODULE:NAME, as in my_file:MyScorer."
+        ) from None
 
 
 def rating_model_keywords(context: Context) -> dict[str, Any]:
     """The arguments of `RatingModel`, from a command's flags. A flag that only lists can use is an error."""
     for parameter in context.command.params:
-        if parameter.name in ("k", *_LIST_FLAGS) and context.params[parameter.name] not in (parameter.default, (), []):
+        if parameter.name in ("k", "settings", "custom_objects", *_LIST_FLAGS) and context.params[
+            parameter.name
+        ] not in (parameter.default, (), []):
             raise SettingError(f"{parameter.opts[0]} is for lists, and means nothing with --stars. Leave it out.")
     return {name: context.params[name] for name in _SHARED_FLAGS}
 
@@ -129,6 +177,14 @@ def read_basket(items: list[str] | None, events: list[str] | None, ratings: list
     if len(ratings) != len(items) or len(set(items)) < len(items):
         raise SettingError("Give --rating once for each --basket, and each item once.")
     return dict(zip(items, ratings, strict=True)), types
+
+
+def _parse_value(text: str) -> object:
+    """As Python would read it, which is how a summary prints it; or else as text."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
 
 
 def _parse_unrated(text: str | None) -> float | None:

@@ -5,7 +5,7 @@ import ipaddress
 import os
 import re
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -88,8 +88,14 @@ def _item_routes(watched: WatchedModel) -> APIRouter:
         """Search results or other candidates, in the order that suits someone."""
         return await answer(batcher.rank, request, request)
 
+    @router.post("/vector", response_model=schemas.Vector)
+    async def vector_for(request: schemas.Visit) -> JSONResponse:
+        """The vector of a basket, for an index of the exported item vectors."""
+        (vector,) = await queue.answer(batcher.vectors, request, {})
+        return JSONResponse(vector)
+
     @router.get("/items/{item_id:id}/similar", response_model=schemas.SimilarItems)
-    async def similar_items(item_id: str, request: Annotated[schemas.FilteredRequest, Query()]) -> JSONResponse:
+    async def similar_items(item_id: str, request: Annotated[schemas.ListRequest, Query()]) -> JSONResponse:
         """The items most like this one."""
         return await answer(batcher.similar_items, item_id, request)
 
@@ -101,15 +107,29 @@ def _item_routes(watched: WatchedModel) -> APIRouter:
     return router
 
 
-def serve(path: Path, host: str, port: int, device: str, note: Callable[[str], None], is_open: bool) -> None:
+def serve(
+    path: Path,
+    host: str,
+    port: int,
+    device: str,
+    note: Callable[[str], None],
+    is_open: bool,
+    custom_objects: Sequence[Any],
+) -> None:
     gc.freeze()  # or a collection would now and then spend 0.2 s on the libraries' own objects
-    with open_server(path, host, port, device, note, is_open) as (server, listener):
+    with open_server(path, host, port, device, note, is_open, custom_objects) as (server, listener):
         server.run([listener])
 
 
 @contextmanager
 def open_server(
-    path: Path, host: str, port: int, device: str, note: Callable[[str], None], is_open: bool = False
+    path: Path,
+    host: str,
+    port: int,
+    device: str,
+    note: Callable[[str], None],
+    is_open: bool = False,
+    custom_objects: Sequence[Any] = (),
 ) -> Iterator[tuple[Server, socket.socket]]:
     """A server that is ready to run, and its socket. The model file is watched until the block ends."""
     token = _read_token()
@@ -125,7 +145,7 @@ def open_server(
                 f"On {address}, anyone who can reach the port could read users' lists. Set {TOKEN_VARIABLE} to ask "
                 "for a token, or pass --open if that is meant."
             )
-        watched = WatchedModel(path, device, note)
+        watched = WatchedModel(path, device, note, custom_objects)
         app = create_app(watched, guard)
         url_host = f"[{address}]" if ":" in address else address
         note(f"Serving {path} at http://{url_host}:{port}")

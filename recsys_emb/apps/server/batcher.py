@@ -78,6 +78,11 @@ def rank(loaded: LoadedModel, requests: list[RankRequest]) -> list[Answer]:
     return answers
 
 
+def vectors(loaded: LoadedModel, visits: list[Visit]) -> list[Answer]:
+    found = [loaded.model.vector_for(visit.basket, user=visit.user, events=visit.events) for visit in visits]
+    return [[{"vector": vector.tolist(), "space_id": loaded.space_id}] for vector in found]
+
+
 def similar_items(loaded: LoadedModel, items: list[str], **options: Any) -> list[Answer]:
     table = loaded.model.similar_items(items, **options)
     return _split_by(table.rename(columns={"item_id": "subject", "similar_id": "item_id"}), "subject", items)

@@ -49,13 +49,13 @@ class SearchRequest(BaseRequest):
     q: str = Field("", max_length=MAX_SEARCH_LENGTH, description="Words that the item's name or ID must hold.")
 
 
-class FilteredRequest(BaseRequest):
+class ListRequest(BaseRequest):
     only: list[Id] | None = Field(None, description="Offer only these items.")
     exclude: list[Id] | None = Field(None, description="Leave these items out.")
-
-
-class RecommendRequest(FilteredRequest):
     diversity: float = Field(0, ge=0, le=1, description="How hard to re-rank against near-duplicates.")
+
+
+class RecommendRequest(ListRequest):
     explain: bool = Field(False, description="Add the items of the history that did most for each.")
 
     @field_validator("explain")
@@ -157,6 +157,11 @@ class SimilarItems(BaseModel):
 
 class Recommendations(BaseModel):
     items: list[RecommendedItem]
+
+
+class Vector(BaseModel):
+    vector: list[float]
+    space_id: str = Field(description="It must be that of the export that the index was built from.")
 
 
 class Health(BaseModel):

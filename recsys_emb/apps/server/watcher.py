@@ -5,11 +5,11 @@ through a link and a swapped link to a folder, and its polling misses a roll-bac
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from recsys_emb.apps.server.search import ItemSearch
 from recsys_emb.errors import SettingError
@@ -23,12 +23,16 @@ class LoadedModel(NamedTuple):
     model: Recommender
     search: ItemSearch
     saved: str  # when its file was written, in ISO 8601
+    space_id: str | None
 
 
 class WatchedModel:
     """Holds the last good model of a file. A batch reads `current` once, so each answer comes from one model."""
 
-    def __init__(self, path: Path, device: str, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, path: Path, device: str, note: Callable[[str], None], custom_objects: Sequence[Any] = ()
+    ) -> None:
+        self._custom_objects = custom_objects
         self._path, self._device, self._note = readable(path), device, note
         self._last_tried = self._last_seen = self._stat()
         self.current = self._load()
@@ -73,11 +77,14 @@ class WatchedModel:
 
     def _load(self) -> LoadedModel:
         saved = datetime.fromtimestamp(readable(self._path).stat().st_mtime, UTC).isoformat(timespec="seconds")
-        model = Recommender.load(self._path, device=self._device, progress=False, distributed=False)
+        model = Recommender.load(
+            self._path, custom_objects=self._custom_objects, device=self._device, progress=False, distributed=False
+        )
         catalogue = model.catalogue()
         # Kernels and tables are made on first use, which no request should wait for.
         first_user = next(iter(model._model.users.categories), None)
         model.recommend_for(catalogue.index[:2], user=first_user, diversity=0.5, explain=True)
         with suppress(SettingError):  # `popular` has none
             model.similar_items(catalogue.index[:1])
-        return LoadedModel(model, ItemSearch(catalogue), saved)
+        space = model._model.space
+        return LoadedModel(model, ItemSearch(catalogue), saved, None if space is None else space.id)

@@ -22,7 +22,7 @@ from recsys_emb.recommend.scorers.markov import transitions
 from recsys_emb.recommend.scorers.tables import pad_rows
 from recsys_emb.recommend.side_features import FeatureBags
 
-WIDTH, NARROW_WIDTH, FEW_ITEMS = 256, 128, 1000
+WIDTH, NARROW_WIDTH, FEW_ROWS = 256, 128, 1000
 CONFIDENCE, PENALTY_RATIO, BALANCE, SWEEPS = 2.5, 6.0, 0.15, 6  # of ALS
 WHITENING = 0.25  # the power of its singular values by which that table is divided
 ORDER_SHARE, WINDOW = 0.2, 10  # of the width and of a cosine, for which items come near which
@@ -33,8 +33,9 @@ PRIOR_USERS = 10  # an item with so many is half way to being well known
 LEAST_NOISE, RARE_NOISE = 0.15, 0.4
 
 
-def default_width(item_count: int) -> int:
-    return NARROW_WIDTH if item_count <= FEW_ITEMS else WIDTH
+def default_width(likes: Histories, item_count: int) -> int:
+    """With few users or few items, more dimensions would hold only noise."""
+    return NARROW_WIDTH if min(len(likes), item_count) <= FEW_ROWS else WIDTH
 
 
 def learn_directions(likes: Histories, width: int, context: FitContext, start: Tensor | None) -> Tensor:
@@ -111,11 +112,14 @@ def _period_counts(likes: Histories, item_count: int) -> Tensor:
 def _without_periods(vectors: Tensor, periods: Tensor) -> Tensor:
     """Unit vectors, less most of what can be told from when their items sold.
 
-    Hits of one year share users who came in that year, whatever they are like. With one period, this centres them.
+    Hits of one year share users who came in that year, whatever they are like. Of a rare item, its period is much of
+    what is known, so that is only centred.
     """
-    vectors, shares = unit_rows(vectors), normalize(periods, p=1)
+    vectors, shares, counts = unit_rows(vectors), normalize(periods, p=1), periods.sum(1)
     ridge = periods.T @ shares + torch.eye(periods.shape[1], device=periods.device)
-    return unit_rows(vectors - PERIOD_REMOVAL * shares @ torch.linalg.solve(ridge, periods.T @ vectors))
+    by_period = shares @ torch.linalg.solve(ridge, periods.T @ vectors)
+    mean = counts @ vectors / (counts.sum() + 1)
+    return unit_rows(vectors - PERIOD_REMOVAL * mean.lerp(by_period, _familiarity(counts)))
 
 
 def _with_features(vectors: Tensor, counts: Tensor, features: FeatureBags) -> Tensor:
