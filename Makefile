@@ -34,6 +34,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/shops.py
 	$(BIN)/python benchmarks/sequences.py
+	$(BIN)/python benchmarks/vectors.py
+	$(BIN)/python benchmarks/similarity.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/daily.py

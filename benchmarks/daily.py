@@ -21,7 +21,8 @@ from recsys_emb.events.log import EventLog
 from recsys_emb.recommend import fit
 from recsys_emb.recommend.dataset import EntityTable
 from recsys_emb.recommend.merging import build_histories
-from recsys_emb.recommend.search.search import ScorerConfig, SearchResult
+from recsys_emb.recommend.methods import ScorerConfig
+from recsys_emb.recommend.search.search import SearchResult
 
 K, DAYS, REPEATS = 10, 14, 3
 DIVERSITIES = (0, 0.1, 0.2, 0.3, 0.5, 0.7, 1)

@@ -200,6 +200,23 @@ def start():
     print(f"--help {ours:.2f} s; importing torch {theirs:.2f} s")
 
 
+def candidates():
+    """Ranking 100 candidates beside a list from the whole catalogue, for a blend of a dense and a sparse scorer."""
+    frame = generated.ratings(6_000_000, 300_000, 2_000_000).drop(columns="rating")
+    method = [("als", {"weight": 0.6, "epochs": 1}), ("follows", {"weight": 0.4})]
+    model = Recommender(method, dim=64, progress=False).fit(frame)
+    items, users = model.catalogue().index, frame.user_id[:200]
+    chosen = items.to_series().sample(100, random_state=0).tolist()
+    calls = {
+        "a list": lambda user: model.recommend(user),
+        "rank": lambda user: model.rank(chosen, user=user),
+        "a list with only=": lambda user: model.recommend(user, only=chosen),
+    }
+    medians = {name: statistics.median(timed(partial(call, user))[0] for user in users) for name, call in calls.items()}
+    for name, seconds in medians.items():
+        print(f"{len(items):,} items, {name}: {1000 * seconds:.1f} ms, {seconds / medians['a list']:.2f}x a list")
+
+
 BENCHMARKS = {
     "als": als,
     "top-k": top_k,
@@ -208,6 +225,7 @@ BENCHMARKS = {
     "searched-two-tower": searched_two_tower,
     "step": step,
     "lists": lists,
+    "candidates": candidates,
     "start": start,
     "growth": scale.growth,
     "extremes": scale.extremes,

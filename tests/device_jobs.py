@@ -7,6 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from custom_code import AttentionTower, ItemKNN, hinge_loss
 from named_methods import METHODS
 
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, WordVectors
@@ -45,7 +46,11 @@ def answers(method, device, folder):
     if method != "popular":
         found.append(model.similar_items(101).score)
     if method not in ("popular", "neighbours"):
-        found += [model.similar_users(1).score, model.user_vectors(), model.item_vectors()]
+        found += [model.item_vectors()]
+        if method == "auto":  # rounding can change a hard negative, and so a trained vector, but hardly its lists
+            found.append(round(model.export(folder)["top_10_share"], 1))
+        else:
+            found += [model.similar_users(1).score, model.user_vectors(), model.vector_for([101])]
     return found
 
 
@@ -69,6 +74,13 @@ def with_events_and_sessions(device, folder):
     model, events = Recommender.load(folder / "model", device=device), ["view", "dislike"]
     lists = model.recommend_for([101, 131], user=1, events=events, lookalikes=False, explain=True)
     return [lists.score, model.rank([102, 131, 132], basket=[131], events="dislike").score, model.recommend(1).score]
+
+
+def with_own_code(device, folder):
+    two_tower = "two-tower", {"tower": AttentionTower, "loss": hinge_loss, "epochs": 1, "weight": 1}
+    model = Recommender([(ItemKNN, {"weight": 1}), two_tower], dim=8, device=device).fit(SAMPLE / "ratings.csv")
+    lists = model.fit(SAMPLE / "ratings.csv", align_to=model).update(TODAY).recommend([1, 2], k=3, explain=True)
+    return [lists.score, model.score(lists), model.item_vectors()]
 
 
 def with_item_vectors(method, device, folder):
@@ -130,6 +142,7 @@ JOBS = {
     **{tower: partial(classified, tower) for tower in ("bag", "lstm", "transformer")},
     **{method: partial(words, method) for method in ("skip-gram", "cbow")},
     **{job.__name__: job for job in (with_sampled_negatives_and_repeats, with_renewed_rows, predicted, with_features)},
+    "own code": with_own_code,
     "embedded for y": partial(embedded, range(50), 1),
     "embedded": partial(embedded, None, 2),
 }

@@ -36,9 +36,9 @@ class Client:
 
 
 @contextmanager
-def serving(path, is_open=False):
+def serving(path, is_open=False, custom_objects=()):
     notes = []
-    with app.open_server(path, "127.0.0.1", 0, "cpu", notes.append, is_open) as (server, listener):
+    with app.open_server(path, "127.0.0.1", 0, "cpu", notes.append, is_open, custom_objects) as (server, listener):
         client = Client(listener.getsockname()[1], notes)
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()

@@ -21,7 +21,7 @@ def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch
     if script.name == "glove_lstm.py":
         sys.argv.append(str(request.getfixturevalue("real_data") / "word-vectors" / "glove.6B.50d.top10k.txt"))
     with torch.random.fork_rng():
-        runpy.run_path(str(script))
+        runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
 
 

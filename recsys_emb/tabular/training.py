@@ -111,7 +111,7 @@ def train_unsupervised(schema: Schema, table: EncodedTable, config: TableConfig)
         for tower, names in zip(model.towers.groups, schema.groups.values(), strict=True):
             seen = torch.cat([schema.categories[name].counts > 0 for name in names])
             tower.get_parameter("own.table.weight").detach().normal_(std=UNSUPERVISED_INIT_STD).mul_(seen[:, None])
-            tower.get_parameter("spelling.table.weight").detach().normal_(std=UNSUPERVISED_INIT_STD)
+            tower.get_parameter("subwords.table.table.weight").detach().normal_(std=UNSUPERVISED_INIT_STD)
             tower.get_submodule("gates").requires_grad_(False)
     table = move(table, config.device)
     batch_count = math.ceil(table.size / UNSUPERVISED_BATCH_SIZE)

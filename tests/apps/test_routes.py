@@ -159,6 +159,7 @@ def test_openapi_has_every_route_and_the_fields_of_their_answers(server):
     description = server.send("/openapi.json")[1]
     assert {path: list(methods) for path, methods in description["paths"].items()} == {
         "/rank": ["post"],
+        "/vector": ["post"],
         "/users/{user_id}/recommendations": ["get", "post"],
         "/recommendations": ["post"],
         "/items/{item_id}/similar": ["get"],
@@ -221,3 +222,12 @@ def test_live_events_and_ranking_are_the_librarys(server, model):
     ]
     for wrong in ({"events": ["view"]}, {"events": "veiw"}, {"ratings": [5]}, {"ratings": [5, 1]}):
         assert server.send("/recommendations", visit | wrong)[0] == 422
+
+
+def test_a_baskets_vector_comes_with_its_space_and_similar_items_take_diversity(server, model):
+    item = model.catalogue().index[0]
+    status, answer = server.send("/vector", {"items": [str(item)], "user": 7})
+    assert status == 200 and answer["vector"] == pytest.approx(model.vector_for([item], user=7).tolist(), abs=1e-5)
+    assert answer["space_id"] == model.summary().to_dict()["vectors"]["space_id"]
+    expected = as_items(model.similar_items(item, diversity=0.9))
+    assert server.items(f"/items/{quote(str(item), '')}/similar?diversity=0.9") == expected

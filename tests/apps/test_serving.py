@@ -12,6 +12,7 @@ from unittest import mock
 
 import pandas as pd
 import pytest
+from custom_code import ItemKNN
 from odd_text import MARKUP
 from servers import Client, serving
 
@@ -135,12 +136,14 @@ def test_a_token_guards_every_route_but_health(model_file, monkeypatch):
     monkeypatch.setenv(TOKEN_VARIABLE, "s3cret\n")
     with serving(model_file) as server:
         routes = server.send("/openapi.json")[1]["paths"]
-        assert server.send("/health")[0] == 200 and routes.pop("/health") and len(routes) == 5
+        assert server.send("/health")[0] == 200 and routes.pop("/health") and len(routes) == 6
         for route, method in ((each, method) for each in routes for method in routes[each]):
             path, body = route.format(user_id=7, item_id=7), None
             if method == "post":
-                body = {"/recommendations": {"items": []}, "/rank": {"candidates": [7]}}.get(path, {})
-            assert server.items(path, body, Authorization="bearer s3cret", Host="shop.example")
+                body = {"/recommendations": {"items": []}, "/vector": {"items": []}, "/rank": {"candidates": [7]}}.get(
+                    path, {}
+                )
+            assert server.send(path, body, Authorization="bearer s3cret", Host="shop.example")[0] == 200
             for wrong in ("", "s3cret", "Bearer s3cre", "Basic s3cret", "Bearer é"):
                 status, answer = server.send(path, body, Authorization=wrong)
                 assert status == 401 and "Bearer TOKEN" in answer["detail"]
@@ -197,3 +200,11 @@ def test_the_command_listens_on_loopback_and_stops_quietly(model_file):
         finally:
             process.terminate()
         assert process.communicate() == ("", "") and process.returncode == 128 + signal.SIGTERM
+
+
+def test_a_scorer_of_the_users_own_is_served(clubs, tmp_path):
+    model = Recommender([ItemKNN, "popular"], dim=8, effort="quick").fit(clubs)
+    model.save(tmp_path / "own.model")
+    with serving(tmp_path / "own.model", custom_objects=[ItemKNN]) as server:
+        found = server.items("/users/7/recommendations?explain=true")
+    assert [item["item_id"] for item in found] == model.recommend(7).item_id.astype(str).tolist()

@@ -136,7 +136,7 @@ class Scorer(ABC):
         """
         items = torch.arange(item_count, device=histories.offsets.device)
         chunks = items.split(max(1, CHUNK_CANDIDATES // len(histories)))
-        return torch.cat([torch.as_tensor(self.score(histories, each.repeat(len(histories), 1))) for each in chunks], 1)
+        return torch.hstack([torch.as_tensor(self.score(histories, each.repeat(len(histories), 1))) for each in chunks])
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
         """Name the settings to search, those that matter most first.

@@ -72,7 +72,7 @@ def add_identity(directions: Tensor, counts: Tensor) -> Tensor:
 def _factorize(likes: Histories, width: int, context: FitContext, start: Tensor | None) -> Tensor:
     """The item table of ALS, at settings that suit similarity rather than lists."""
     dim, commonest = min(width, context.item_count), int(likes.indices.bincount(minlength=1).max())
-    penalty = CONFIDENCE * min(PENALTY_RATIO, max(1, commonest) ** 0.5 / 4)  # in tiny data it would erase everything
+    penalty = CONFIDENCE * min(PENALTY_RATIO, max(1, commonest) ** 0.5 / 2)  # in tiny data it would erase everything
     settings = {"dim": dim, "penalty": penalty, "confidence": CONFIDENCE, "balance": BALANCE, "epochs": SWEEPS}
     earlier = None
     if start is not None:

@@ -22,7 +22,11 @@ from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.scoring import assign_blends, blend_scores
 
 LIST_LENGTH, ORDERED_LENGTH = 50, 22  # of a list: the items that stand above all others, and those put in order
-ROUNDS, STEPS, HARD_NEGATIVES = 4, 15, 24  # each round adds a user's hardest negatives, and takes some steps
+RANK_OFFSET, UNORDERED_WEIGHT = 4.0, 0.3
+ANCHOR = 140.0  # the pull to the start, at a width of 1. It falls with the square root of the width
+SATURATION = 3.0  # a loss beyond this counts ever less, so that an item which cannot be placed does no harm
+STEPS, HARD_NEGATIVES = 15, 24  # each round adds a user's hardest negatives, and takes some steps
+MIN_ROUNDS, MAX_ROUNDS = 3, 7  # between them, a user stops once the top 10 is right
 SAMPLED_ITEMS = 2**16  # among which a round looks for those, so that its cost does not grow with the catalogue
 TEMPERATURE, LEARNING_RATE = 0.008, 0.012
 CHUNK_USERS, BATCH_USERS, GPU_BATCH_USERS = 3840, 384, 3840
@@ -56,7 +60,7 @@ def history_vectors(model: Model, histories: Histories, banned: Bags) -> Tensor:
         return model.space.rotate(model.vector_component.dense_queries(histories))
     items, (lists, _) = model.scaled_item_vectors, _lists(model, histories, banned, LIST_LENGTH)
     listed = Bags.from_matrix(lists)
-    weights = (torch.arange(lists.shape[1], device=lists.device) + 4.0) ** -1.5
+    weights = (torch.arange(lists.shape[1], device=lists.device) + RANK_OFFSET) ** -1.5
     listed = Bags(listed.offsets, listed.indices, weights.repeat(len(lists))).where(listed.indices >= 0)
     tower = BagTower(frozen_bag_layer(items))
     starts = normalize(tower(*listed.arguments) + tower(*histories.positives().arguments))
@@ -97,17 +101,27 @@ def _train(starts: Tensor, items: Tensor, lists: Tensor, banned: Bags) -> Tensor
     trainer = Trainer(
         users, _list_loss, optimizer="sparse-adam", learning_rate=LEARNING_RATE, device=items.device, distributed=False
     )
+    vectors = users.table.weight.detach()
     rows, pool = torch.arange(len(starts), device=items.device), lists
-    for number in range(ROUNDS):
+    for number in range(MAX_ROUNDS):
         taken = Bags.from_matrix(pool)
-        negatives = _hard_negatives(
-            users.table.weight.detach(), items, banned.joined(taken.where(taken.indices >= 0)), number
-        )
-        pool = torch.cat([pool, negatives], 1)
-        batch = rows, items[pool], pool >= 0
+        taken = banned.take(rows).joined(taken.where(taken.indices >= 0))
+        pool = torch.cat([pool, _hard_negatives(vectors[rows], items, taken, seed=number)], 1)
+        candidates = items[pool]
+        if number >= MIN_ROUNDS:
+            scores = _products(vectors[rows], candidates).masked_fill(pool < 0, -torch.inf)
+            is_wrong = scores[:, :AGREEMENT_K].amin(1) < scores[:, AGREEMENT_K:].amax(1)
+            rows, pool, candidates = rows[is_wrong], pool[is_wrong], candidates[is_wrong]
+            if not len(rows):
+                break
+        batch = rows, starts[rows], candidates, pool >= 0
         for _ in range(STEPS):
             trainer.step(batch)
-    return unit_rows(users.table.weight.detach())
+    return unit_rows(vectors)
+
+
+def _products(vectors: Tensor, candidates: Tensor) -> Tensor:
+    return torch.bmm(vectors[:, None], candidates.mT)[:, 0]
 
 
 def _hard_negatives(queries: Tensor, items: Tensor, taken: Bags, seed: int) -> Tensor:
@@ -125,13 +139,15 @@ def _hard_negatives(queries: Tensor, items: Tensor, taken: Bags, seed: int) -> T
     return torch.where(found >= 0, sample[found], -1)
 
 
-def _list_loss(users: EmbeddingTower, batch: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+def _list_loss(users: EmbeddingTower, batch: tuple[Tensor, Tensor, Tensor, Tensor]) -> Tensor:
     """ListMLE (Xia et al., 2008): each item of a list must beat all that come after it. The first count for more.
 
-    Past `ORDERED_LENGTH`, an item need only beat the negatives.
+    Past `ORDERED_LENGTH`, an item need only beat the negatives. A pull to its start keeps a vector near its user's
+    tastes, so that the cosine of two users still means something.
     """
-    rows, candidates, is_real = batch
-    scores = torch.bmm(users(rows)[:, None], candidates.mT)[:, 0].double() / TEMPERATURE
+    rows, starts, candidates, is_real = batch
+    vectors = users(rows)
+    scores = _products(vectors, candidates).double() / TEMPERATURE
     scores = (scores - scores.detach().amax(1, keepdim=True)).clamp(min=-300)
     exponentials = scores.exp() * is_real
     length = LIST_LENGTH
@@ -140,7 +156,9 @@ def _list_loss(users: EmbeddingTower, batch: tuple[Tensor, Tensor, Tensor]) -> T
     negatives = exponentials[:, length:].sum(1, keepdim=True)
     rivals = torch.where(ranks < ORDERED_LENGTH, later[:, :length], exponentials[:, :length] + negatives)
     losses = (rivals + 1e-300).log() - scores[:, :length]
-    return (losses * is_real[:, :length] / (ranks + 4.0).sqrt() * torch.where(ranks < ORDERED_LENGTH, 1, 0.3)).sum()
+    weights = torch.where(ranks < ORDERED_LENGTH, 1, UNORDERED_WEIGHT) / (ranks + RANK_OFFSET).sqrt()
+    losses = (losses / SATURATION).log1p() * SATURATION
+    return (losses * is_real[:, :length] * weights).sum() - ANCHOR / vectors.shape[1] ** 0.5 * (vectors * starts).sum()
 
 
 def _every_item(model: Model) -> Tensor:
