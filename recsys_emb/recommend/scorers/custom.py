@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -72,19 +71,28 @@ class OwnTower(nn.Module):
 class OwnBagTower(OwnTower):
     """For `two-tower`: from a history to one unit vector."""
 
-    def forward(self, indices: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
-        bags = Bags(nn.functional.pad(offsets, (0, 1), value=len(indices)), indices, weights)
-        if isinstance(self.module, FeatureTower):
-            vectors = self.module(*bags.arguments)
-        else:
-            latest = bags.where(bags.distance_from_end < MAX_PADDED_HISTORY)
-            padded, mask = pad_bags(latest)
-            options = {}
-            if "weights" in inspect.signature(self.module.forward).parameters:
-                strengths = pad_bags(replace(latest, indices=latest.weights)).indices
-                options["weights"] = strengths.masked_fill(_never_empty(mask) & ~mask, 1)
-            vectors = self.module(padded, _never_empty(mask), **options)
-        return l2_normalize(self._checked(vectors, len(bags))) * (bags.lengths > 0)[:, None]
+    @property
+    def is_padded(self) -> bool:
+        return not isinstance(self.module, FeatureTower)
+
+    def forward(self, indices: Tensor, mask_or_offsets: Tensor, weights: Tensor) -> Tensor:
+        """It takes what `tower_inputs` gives."""
+        if not self.is_padded:
+            return l2_normalize(self._checked(self.module(indices, mask_or_offsets, weights), len(mask_or_offsets)))
+        mask = mask_or_offsets
+        options = {"weights": weights} if "weights" in inspect.signature(self.module.forward).parameters else {}
+        vectors = self._checked(self.module(indices, _never_empty(mask), **options), len(mask))
+        return l2_normalize(vectors) * mask.any(1, keepdim=True)
+
+
+def tower_inputs(histories: Bags, is_padded: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The indices, the offsets or else the mask, and the weights. Padding has a weight of 1, whose log is finite."""
+    if not is_padded:
+        return histories.arguments
+    latest = Bags(histories.offsets, histories.indices, histories.weights)
+    latest = latest.where(latest.distance_from_end < MAX_PADDED_HISTORY)
+    indices, mask = pad_bags(latest)
+    return indices, mask, torch.ones_like(mask, dtype=torch.float32).masked_scatter(mask, latest.weights)
 
 
 class OwnSequenceTower(OwnTower):

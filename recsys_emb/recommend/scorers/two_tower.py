@@ -16,7 +16,7 @@ from recsys_emb.core.towers import BagTower, EmbeddingTower, frozen_bag_layer
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors, with_earlier_losses
 from recsys_emb.recommend.scorers.context import FitContext
-from recsys_emb.recommend.scorers.custom import OwnBagTower
+from recsys_emb.recommend.scorers.custom import OwnBagTower, tower_inputs
 from recsys_emb.recommend.scorers.tables import Shapes
 from recsys_emb.recommend.scorers.training import (
     STATE_BY_ITEM,
@@ -67,7 +67,7 @@ class TwoTower(TrainedScorer):
             rows, tensors = cls.initial_rows(histories, settings["dim"], context)
             start = None
         network = _Network(cls, rows, rows, tensors, settings.get("freeze", False), settings, context.seed)
-        batches, epochs = _UserBatches(histories, settings, context), _epochs_left(settings, start)
+        batches, epochs = _UserBatches(histories, network, settings, context), _epochs_left(settings, start)
         return with_earlier_losses(start, tensors | _train(network, batches, epochs, tensors.get("sums"), context))
 
     def fine_tune(
@@ -76,7 +76,7 @@ class TwoTower(TrainedScorer):
         item_rows = tensors["table" if self.is_pretrained else "history_table"]
         history_rows, freeze = tensors["history_table"], self.is_frozen
         network = _Network(type(self), item_rows, history_rows, tensors, freeze, self.settings, context.seed)
-        batches = _UserBatches(histories, self.settings, context, subsample)
+        batches = _UserBatches(histories, network, self.settings, context, subsample)
         return _train(network, batches, epochs, tensors["sums"], context)
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
@@ -91,10 +91,11 @@ class TwoTower(TrainedScorer):
 
     @torch.no_grad()
     def queries(self, histories: Histories) -> Tensor:
-        if type(self).own_tower is None:
-            return self._user_tower(*histories.arguments)
-        starts = range(0, max(1, len(histories)), CHUNK_HISTORIES)
-        return torch.cat([self._user_tower(*histories.span(at, at + CHUNK_HISTORIES).arguments) for at in starts])
+        tower = self._user_tower
+        if not _is_padded(tower):
+            return tower(*histories.arguments)
+        chunks = (histories.span(at, at + CHUNK_HISTORIES) for at in range(0, max(1, len(histories)), CHUNK_HISTORIES))
+        return torch.cat([tower(*tower_inputs(chunk, is_padded=True)) for chunk in chunks])
 
     def tensor_shapes(self) -> Shapes:
         return super().tensor_shapes() | {"history_table": (self.item_count, self.settings["dim"])}
@@ -108,7 +109,8 @@ class TwoTower(TrainedScorer):
 
 
 class _Batch(NamedTuple):
-    shown: Bags
+    shown: tuple[Tensor, Tensor, Tensor]  # as the user tower takes them
+    shown_lengths: Tensor
     hidden: Bags
     negatives: Negatives
 
@@ -117,12 +119,17 @@ class _UserBatches(Batches):
     """Batches of users, not of rows: all of a user's hidden items share one query and one set of negatives."""
 
     def __init__(
-        self, histories: Histories, settings: Settings, context: FitContext, subsample: Subsample | None = None
+        self,
+        histories: Histories,
+        network: "_Network",
+        settings: Settings,
+        context: FitContext,
+        subsample: Subsample | None = None,
     ) -> None:
         events = Bags(histories.offsets, histories.indices, histories.weights)
         super().__init__(events, settings["batch_users"], settings, context)
         self.users = (histories.lengths > 1).nonzero()[:, 0]
-        self.subsample = subsample
+        self.subsample, self.is_padded = subsample, _is_padded(network.user)
 
     def shuffle(self) -> Iterable[Tensor]:
         users = self.users[torch.randperm(len(self.users)).to(self.users.device)]  # alike on any process's device
@@ -134,9 +141,9 @@ class _UserBatches(Batches):
     def make(self, examples: Tensor, seed: int) -> _Batch:
         bags = self.events.take(examples)
         hide = torch.rand_like(bags.weights) < 0.5
-        hidden = bags.where(hide)
+        shown, hidden = bags.where(~hide), bags.where(hide)
         negatives = self.sampler.sample(self.settings["negatives"], seed, hidden.indices, own=bags)
-        return _Batch(bags.where(~hide), hidden, negatives)
+        return _Batch(tower_inputs(shown, self.is_padded), shown.lengths, hidden, negatives)
 
 
 class _Network(nn.Module):
@@ -164,11 +171,11 @@ class _Network(nn.Module):
         self.loss, self.temperature = scorer.loss_function(settings), settings["temperature"]
 
     def forward(self, batch: _Batch) -> Tensor:
-        shown, hidden, negatives = batch
+        shown, shown_lengths, hidden, negatives = batch
         owners = hidden.owners
         # A long history counts for more than a short one, but not in proportion.
-        weights = hidden.weights * (shown.lengths > 0)[owners] * hidden.lengths[owners].rsqrt()
-        queries = self.user(*shown.arguments)
+        weights = hidden.weights * (shown_lengths > 0)[owners] * hidden.lengths[owners].rsqrt()
+        queries = self.user(*shown)
         return corrected_loss(
             queries, self.item, hidden.indices, negatives, self.loss, self.temperature, weights, owners
         )
@@ -185,6 +192,10 @@ def _train(
     if isinstance(network.user, OwnBagTower):
         tensors |= network.user.weights()
     return tensors | {"table": table, "history_table": cast(Tensor, network.user.table.weight).detach()}
+
+
+def _is_padded(tower: nn.Module) -> bool:
+    return isinstance(tower, OwnBagTower) and tower.is_padded
 
 
 def _can_warm_start(start: Scorer, changed: Iterable[str]) -> bool:
