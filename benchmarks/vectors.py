@@ -64,13 +64,14 @@ def lists_from_vectors(name, effort):
 
 
 def genre_auc(trained_on, tested_on, genres):
-    """The mean over genres and folds, for films that the classifier has not seen."""
+    """As text: the mean over genres and folds, for films that the classifier has not seen, and for those that it has."""
     before, after, aucs = trained_on.loc[genres.index], tested_on.loc[genres.index], []
     for train, test in KFold(5, shuffle=True, random_state=0).split(genres):
         for _, labels in genres.items():
             classifier = LogisticRegression(max_iter=1000).fit(before.iloc[train], labels.iloc[train])
-            aucs.append(roc_auc_score(labels.iloc[test], classifier.decision_function(after.iloc[test])))
-    return np.mean(aucs)
+            scores = classifier.decision_function(after)
+            aucs.append([roc_auc_score(labels.iloc[fold], scores[fold]) for fold in (test, train)])
+    return "{:.3f} ({:.3f} for its own films)".format(*np.mean(aucs, 0))
 
 
 def genres_and_alignment(effort):
@@ -88,13 +89,13 @@ def genres_and_alignment(effort):
         aligned, updated = fit(seed=1).fit(ratings, align_to=old), old.update(ratings.drop(earlier.index))
         after = fresh.item_vectors()
         turned = after @ orthogonal_procrustes(after.loc[before.index], before)[0]
-        print(f"{method}: AUC of {genres.shape[1]} genres {genre_auc(before, before, genres):.3f}, and later")
-        print(f"  a fresh fit, turned by Procrustes: AUC {genre_auc(before, turned, genres):.3f}")
+        print(f"{method}: AUC of {genres.shape[1]} genres {genre_auc(before, before, genres)}, and later")
+        print(f"  a fresh fit, turned by Procrustes: AUC {genre_auc(before, turned, genres)}")
         for label, model in (("a fresh fit", fresh), ("an aligned fit", aligned), ("an update", updated)):
             found = search(model.user_vectors(), before, ratings, 10)
             on_old_index = share(model.recommend(only=before.index), found, 10)
             auc = genre_auc(before, model.item_vectors(), genres)
-            print(f"  {label}: AUC {auc:.3f}; the old index gives {on_old_index:.0%} of the top 10", flush=True)
+            print(f"  {label}: AUC {auc}; the old index gives {on_old_index:.0%} of the top 10", flush=True)
 
 
 if __name__ == "__main__":

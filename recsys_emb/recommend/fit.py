@@ -27,6 +27,7 @@ from recsys_emb.recommend.search.search import SearchResult
 from recsys_emb.recommend.search.tasks import run_search
 from recsys_emb.recommend.side_features import FeatureBags, SideFeatures, StoredFeatures, merge_names
 from recsys_emb.recommend.strengths import Feedback
+from recsys_emb.recommend.vectors.items import default_width
 from recsys_emb.recommend.vectors.space import alignable_width, fit_space
 
 # For the least memory that a fit takes, which is a little under the measured peak.
@@ -188,10 +189,13 @@ def _check_memory(log: EventLog, config: Config, dim: int | None, device: torch.
     free = free_memory(device)
     memory.require(BYTES_PER_EVENT * len(log), task, "Fit on fewer rows, such as the latest.", free)
     costliest = ALS if config.is_auto and config.effort == "quick" else config.main_scorer
-    per_user, per_item = costliest.vector_copies
-    dim = dim or int(USUAL_DIM * min(1, config.search_effort.size))
-    size = BYTES_PER_EVENT * len(log) + 4 * dim * (per_user * users + per_item * items)
-    memory.require(size, f"{task} at {dim} dimensions", f"Lower {option('dim')}.", free)
+    needs = [(dim or int(USUAL_DIM * min(1, config.search_effort.size)), costliest)]
+    if config.has_own_vectors:
+        needs.append((dim or default_width(users, items), ALS))
+    for width, scorer in needs:
+        per_user, per_item = scorer.vector_copies
+        size = BYTES_PER_EVENT * len(log) + 4 * width * (per_user * users + per_item * items)
+        memory.require(size, f"{task} at {width} dimensions", f"Lower {option('dim')}.", free)
 
 
 def _screen(sides: Mapping[str, SideFeatures], log: EventLog, context: FitContext) -> dict[str, FeatureBags]:

@@ -33,9 +33,9 @@ PRIOR_USERS = 10  # an item with so many is half way to being well known
 LEAST_NOISE, RARE_NOISE = 0.15, 0.4
 
 
-def default_width(likes: Histories, item_count: int) -> int:
+def default_width(user_count: int, item_count: int) -> int:
     """With few users or few items, more dimensions would hold only noise."""
-    return NARROW_WIDTH if min(len(likes), item_count) <= FEW_ROWS else WIDTH
+    return NARROW_WIDTH if min(user_count, item_count) <= FEW_ROWS else WIDTH
 
 
 def learn_directions(likes: Histories, width: int, context: FitContext, start: Tensor | None) -> Tensor:

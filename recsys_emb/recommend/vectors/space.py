@@ -90,7 +90,7 @@ def fit_space(model: "Model", has_own_items: bool, context: FitContext, earlier:
     if earlier is None or earlier.space is None:
         items = None
         if has_own_items:
-            width = context.dim or default_width(model.histories, len(model.items))
+            width = context.dim or default_width(len(model.histories) - RESERVED, len(model.items) - RESERVED)
             directions = learn_directions(model.histories.positives(), width, context, None)
             items = add_identity(directions, _user_counts(model))
         vectors = replace(model, space=VectorSpace("", items)).item_vectors()
