@@ -64,7 +64,7 @@ def lists_from_vectors(name, effort):
 
 
 def genre_auc(trained_on, tested_on, genres):
-    """As text: the mean over genres and folds, for films that the classifier has not seen, and for those that it has."""
+    """As text: the mean over genres and folds, for films that the classifier has not seen, and for its own."""
     before, after, aucs = trained_on.loc[genres.index], tested_on.loc[genres.index], []
     for train, test in KFold(5, shuffle=True, random_state=0).split(genres):
         for _, labels in genres.items():
