@@ -35,6 +35,7 @@ def check_scorer(scorer: Part, /, **settings: object) -> None:
 
     Raises:
         AssertionError: It breaks the contract. The message says how, and a note says in which case.
+        SettingError: No model can take it.
 
     >>> check_scorer("neighbours")
     """
@@ -115,11 +116,16 @@ def _check_candidates(case: _Case, model: Recommender) -> None:
     scorer, count = _component(model).scorer, RESERVED + ITEMS
     histories = model._model.histories.span(RESERVED, RESERVED + 8).positives()
     candidates = torch.randint(RESERVED, count, (len(histories), 5), generator=torch.Generator().manual_seed(0))
-    scores, rows = scorer.score(histories, candidates), torch.as_tensor(scorer.score_all(histories, count))
+    scores = scorer.score(histories.clone(), candidates)
+    _require(scores.shape == candidates.shape, "The scores must have the shape of the candidates.")
+    rows = torch.as_tensor(scorer.score_all(histories.clone(), count))
     _require(
         _are_close(scores, rows.gather(1, candidates)), "A candidate must score as it does in the whole catalogue."
     )
-    alone = [scorer.score(histories.span(row, row + 1), candidates[row : row + 1])[0] for row in range(len(histories))]
+    alone = [
+        scorer.score(histories.span(row, row + 1).clone(), candidates[row : row + 1])[0]
+        for row in range(len(histories))
+    ]
     _require(_are_close(np.stack(alone), scores), "A score must not depend on the other histories of its batch.")
 
 
@@ -154,10 +160,13 @@ def _check_changes(case: _Case, model: Recommender) -> None:
     model.update(
         later.assign(user_id=later.user_id + USERS, item_id=later.item_id.mask(later.index % HISTORY == 0, 777))
     )
+    _require(
+        np.array_equal(_all_scores(earlier), scores),
+        "An update must not change the scorer that it starts from. Keep nothing on the class, and change no tensor.",
+    )
     _require(len(model.recommend(1, only=[777])), "It must score the items that an update brings.")
     lists = model.forget(range(USERS, USERS + CLUBS)).recommend(k=ITEMS + 3, repeats=True)
     _require(set(lists.item_id) >= set(range(ITEMS)), "It must score every item that is left after forget.")
-    _require(np.array_equal(_all_scores(earlier), scores), "An update must not change the tensors that it starts from.")
 
 
 _CHECKS: tuple[Callable[[_Case, Recommender], None], ...] = (

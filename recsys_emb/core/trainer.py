@@ -355,4 +355,6 @@ def _shapes(state: Mapping[str, Any]) -> list[dict[str, torch.Size]]:
 
 
 def _divergence_error(what: str) -> TrainingError:
-    return TrainingError(f"Training diverged: {what} is no longer a finite number. Lower learning_rate.")
+    return TrainingError(
+        f"Training diverged: {what} is no longer a finite number. Lower learning_rate, and check any loss of your own."
+    )

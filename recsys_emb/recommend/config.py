@@ -64,6 +64,8 @@ class Config:
         feedback = take_settings(left, strengths.SETTING_CHECKS)
         feedback |= {WORTH_OF + name: worth for name, worth in feedback.pop("worths", {}).items()}
         freeze = checks.freeze_setting(left.pop("freeze")) if "freeze" in left else None
+        if isinstance(method, tuple) and len(method) == 2 and isinstance(method[1], Mapping):
+            method = [method]
         if not isinstance(method, list | tuple):
             parts = {} if method == "auto" else checked_parts([(method, left)])
             require_known_settings("auto", {} if parts else left, {})
@@ -109,6 +111,12 @@ class Config:
     def settle(self, log: EventLog) -> EventLog:
         """The log with the least rating that is a like, and with which types of event are the goal and a no."""
         log = replace(log, liked=like_threshold(log, self.liked))
+        for name in self.feedback:
+            if name.startswith(WORTH_OF) and name.removeprefix(WORTH_OF) not in log.event_types.names:
+                raise SettingError(
+                    f"worths has {name.removeprefix(WORTH_OF)!r}, which is no type of event in these rows. They have: "
+                    f"{', '.join(log.event_types.names) or 'none'}."
+                )
         if log.types is not None:
             return replace(log, event_types=log.event_types.with_goal(self.goal, self.negative))
         if self.goal or self.negative:

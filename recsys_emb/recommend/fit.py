@@ -178,7 +178,7 @@ def _aligned_width(earlier: Model, items: CategoryEncoder, dim: int | None, conf
     if dim not in (None, width):
         raise SettingError(
             f"The vectors are to be {dim} wide, but those of {option('align_to')} are {width}. "
-            "Leave dim out: it follows them."
+            "Leave dim out, as it follows them; any item_vectors must have that width."
         )
     return width
 

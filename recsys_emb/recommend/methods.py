@@ -1,8 +1,9 @@
 """The `method` of a Recommender: which scorers it has, and what was given of their settings."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from inspect import isabstract
+from inspect import isabstract, ismethod
 from typing import Any, Self, TypeAlias
 
 from torch import nn
@@ -45,14 +46,21 @@ class ScorerConfig:
         names: dict[str, str] = {}
         if issubclass(scorer, TrainedScorer):
             scorer, names = _with_own_code(scorer, left)
-        weight = take_settings(left, {"weight": checks.non_negative_number}).get("weight")
+        weights = take_settings(left, dict.fromkeys(("weight", "cold_weight"), checks.non_negative_number))
         towers = take_settings(left, feature_towers.SETTING_CHECKS) if scorer.takes_features else {}
         emphasis = {name: None for name in ("fade_visits", "fade_days") if name in given}  # None is a choice here
         emphasis |= take_settings(left, reweighting.SETTING_CHECKS)
+        ignored = scorer.ignored_reweighting  # a property, where it depends on the fit
+        for name, value in emphasis.items():
+            if isinstance(ignored, frozenset) and name in ignored and value != reweighting.NEUTRAL[name]:
+                raise SettingError(f"{scorer.name!r} weighs a history in its own way, and has no use for {name}.")
         if scorer.setting_checks is not None:
             require_known_settings(scorer.name, left, scorer.setting_checks)
             left = take_settings(left, scorer.setting_checks)
-        return cls(scorer, weight, plain_settings(scorer.name, left) | names, emphasis, towers=towers or None)
+        settings = plain_settings(scorer.name, left) | names
+        return cls(
+            scorer, weights.get("weight"), settings, emphasis, None, weights.get("cold_weight", 0), towers or None
+        )
 
     @classmethod
     def from_component(cls, component: BlendComponent, warm_start: bool) -> Self:
@@ -113,7 +121,7 @@ def by_name(objects: Iterable[object]) -> dict[str, Any]:
         if not callable(value):
             raise SettingError(f"custom_objects must be a list of classes and functions, and has {value!r:.60}.")
         if found.setdefault(_saved_name(value), value) is not value:
-            raise SettingError(f"Two of your classes or functions are called {_saved_name(value)!r}. Rename one.")
+            raise SettingError(f"Two of your classes or functions are called {_saved_name(value)!r}. Give each a name.")
     return found
 
 
@@ -157,7 +165,7 @@ class MissingLoss:
 def _missing(name: str) -> str:
     return (
         f"The model was fitted with {name!r:.60}, which is code of your own and is not in its file. Load it with that "
-        f"in {option('custom_objects')}."
+        f"in {option('custom_objects')}, as the fit had it, and any other code that the fit had."
     )
 
 
@@ -169,11 +177,14 @@ def _checked_scorer(method: object) -> type[Scorer]:
     if isinstance(method, str):
         if method == "auto":
             raise SettingError("'auto' is a whole blend, and cannot be part of another. Name the parts.")
-        return SCORERS[checks.one_of("method", method, METHODS)]
+        return SCORERS[checks.one_of("method", re.sub(r"-\d+$", "", method), METHODS)]  # a summary's als-2 is als
     if not isinstance(method, type) or not issubclass(method, Scorer):
         raise SettingError(f"Unknown method {method!r:.100}. Give a name, a subclass of Scorer, or a list of those.")
     if isabstract(method):
         raise SettingError(f"{method.__name__} lacks {' and '.join(sorted(method.__abstractmethods__))}.")
+    for hook in ("learn", "defaults"):
+        if not ismethod(getattr(method, hook)):
+            raise SettingError(f"{method.__name__}.{hook} runs before there is an instance. Make it a @classmethod.")
     if method.name in (*METHODS, "blend") and SCORERS.get(method.name) is not method:
         raise SettingError(f"The name {method.name!r} is taken. Give {method.__name__} another.")
     return method

@@ -54,7 +54,9 @@ class ScorerTerm:
         for first in range(start, stop, CHUNK_HISTORIES):
             histories = self.queries.span(first, min(first + CHUNK_HISTORIES, stop))
             with torch.no_grad():
-                scores = _checked(self.scorer, self.scorer.score_all(histories, known), histories, is_item)
+                scores = _checked(
+                    self.scorer, self.scorer.score_all(self.scorer.shown(histories), known), histories, is_item
+                )
             yield pad(scores, (0, len(self.cold) - known))
 
     def _norms_of(self, rows: Tensor) -> Tensor:
@@ -68,7 +70,9 @@ class ScorerTerm:
 def score_known(scorer: Scorer, histories: Histories, candidates: Tensor, cold: Tensor) -> Tensor:
     """`scorer.score`, but an item that it has not learned of scores zero."""
     is_item = (candidates >= RESERVED) & (~cold[candidates] | scorer.knows_cold)
-    return _checked(scorer, scorer.score(histories, candidates.masked_fill(~is_item, PADDING)), histories, is_item)
+    return _checked(
+        scorer, scorer.score(scorer.shown(histories), candidates.masked_fill(~is_item, PADDING)), histories, is_item
+    )
 
 
 def _checked(scorer: Scorer, given: object, histories: Histories, is_item: Tensor) -> Tensor:

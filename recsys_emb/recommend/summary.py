@@ -53,7 +53,7 @@ class ModelSummary(Displayed):
             "liked": dataset.events.liked,
             "disliked": None if scale is None or scale.disliked <= scale.bottom else float(scale.disliked),
             "file_order": config.needs_order and not dataset.events.is_timed,
-            "feedback": {name: value for name, value in asdict(model.feedback).items() if name != "worths"},
+            "feedback": _feedback_facts(model),
             "event_types": _event_type_facts(model),
             "anonymous_sessions": max(0, dataset.log.user_count - len(model.users)),
             "parts": _part_facts(model.blend),
@@ -151,6 +151,15 @@ def _basket_facts(model: Model) -> Facts | None:
         "history_weights": dict(zip(("anonymous", "known"), model.baskets.history_weights, strict=True)),
         "validation": None if model.baskets.validation is None else vars(model.baskets.validation),
     }
+
+
+def _feedback_facts(model: Model) -> Facts:
+    """As `Recommender` takes them."""
+    facts = {name: value for name, value in asdict(model.feedback).items() if name != "worths"}
+    types = model.dataset.events.event_types
+    if worths := {name: model.feedback.worth(name, types) for name in types.names if not types.is_goal(name)}:
+        facts["worths"] = worths
+    return facts
 
 
 def _event_type_facts(model: Model) -> Facts:

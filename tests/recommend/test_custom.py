@@ -25,6 +25,15 @@ def variant(**members):
     return type("Variant", (ItemKNN,), members)
 
 
+def learn_on_the_class(cls, *given):
+    cls.learned = ItemKNN.learn(*given)
+    return {}
+
+
+def score_from_the_class(self, *given):
+    return ItemKNN({}, self.learned).score(*given)
+
+
 def own_club(model):
     lists = model.recommend(range(120), k=3)
     return (lists.item_id // 10 == lists.user_id % 4).mean()
@@ -50,6 +59,8 @@ def test_every_scorer_keeps_the_contract_with_and_without_times(scorer):
     [
         ({"score": lambda self, histories, items: ItemKNN.score(self, histories, items) * len(histories)}, "batch"),
         ({"score": lambda self, histories, items: ItemKNN.score(self, histories, items).softmax(1)}, "whole catalogue"),
+        ({"score": lambda self, histories, items: histories.to_dense(42) @ self.tensors["cosines"]}, "shape"),
+        ({"learn": classmethod(learn_on_the_class), "score": score_from_the_class}, "nothing on the class"),
         ({"score": lambda self, histories, items: -ItemKNN.score(self, histories, items)}, "plain tastes"),
         (
             {"relearn": lambda self, *given: (self.tensors["cosines"].mul_(2), Scorer.relearn(self, *given))[1]},
@@ -127,6 +138,8 @@ def test_a_scorer_has_vectors_and_can_be_evaluated(clubs):
         (["als", "auto"], "cannot be part of another"),
         (["als", ItemKNN({}, {})], "Give a name, a subclass of Scorer"),
         (type("Lazy", (Scorer,), {}), "Lazy lacks learn and score"),
+        (variant(learn=lambda *_: {}), "Make it a @classmethod"),
+        (("follows", {"fade_visits": 1}), "has no use for fade_visits"),
         (variant(name="als"), "'als' is taken"),
         ([variant(), variant()], "Two of your classes or functions are called 'Variant'"),
         ([("als", {"weight": 1}), "popular"], "every part of method a weight"),
@@ -239,7 +252,9 @@ def test_given_emphasis_feedback_and_freeze_survive_a_search(ratings, sample):
     facts = Recommender("als", effort="quick", **given).fit(ratings, item_vectors=vectors).summary().to_dict()
     assert facts["validation"] and (given_back(facts["parts"]["als"]) | facts["feedback"]).items() >= given.items()
     events = Recommender("neighbours", effort="quick", worths={"view": 0.123}).fit(sample / "events.csv")
-    assert events.summary().to_dict()["event_types"]["view"]["worth"] == 0.123
+    assert events.summary().to_dict()["feedback"]["worths"]["view"] == 0.123
+    with pytest.raises(SettingError, match="'veiw', which is no type of event"):
+        Recommender(worths={"veiw": 0.1}).fit(sample / "events.csv")
 
 
 def test_the_command_takes_a_list_settings_and_code(command, clubs, tmp_path):
@@ -254,3 +269,36 @@ def test_the_command_takes_a_list_settings_and_code(command, clubs, tmp_path):
         Recommender.load(name, custom_objects=[ItemKNN]).summary().to_dict() for name in ("b.model", "a.model")
     )
     assert facts["parts"]["als"]["settings"]["balance"] == 0.25 and facts["vectors"] == earlier["vectors"]
+
+
+def test_a_scorer_that_changes_its_histories_harms_no_other(clubs):
+    def scramble(histories):
+        histories.indices.copy_(histories.indices.flip(0))
+
+    def learn(cls, histories, settings, context, start):
+        np.testing.assert_array_equal(histories.to_scipy(42).toarray(), histories.to_dense(42))
+        return scramble(histories) or {}
+
+    vandal = variant(learn=classmethod(learn), score=lambda self, histories, items: scramble(histories) or 0.0 * items)
+    model = Recommender([(vandal, {"weight": 1}), ("neighbours", {"weight": 1})], dim=8).fit(clubs)
+    assert own_club(model) > 0.97 and model.recommend(0).equals(model.recommend(0))
+
+
+def test_a_tower_with_other_arguments_is_refused_though_its_weights_fit(clubs, tmp_path):
+    Recommender("two-tower", tower=partial(PoolingTower, pooling="max"), **FIXED).fit(clubs).save(tmp_path / "a")
+    with pytest.raises(ModelFileError, match="with the same arguments"):
+        Recommender.load(tmp_path / "a", custom_objects=[PoolingTower])
+
+
+def test_a_towers_own_row_for_each_item_follows_the_catalogue(clubs):
+    class Weighted(BagTower):
+        def __init__(self, table):
+            super().__init__(table)
+            self.offsets = torch.nn.Parameter(torch.zeros(table.num_embeddings, table.embedding_dim))
+
+        def forward(self, indices, offsets, weights):
+            own = torch.nn.functional.embedding_bag(indices, self.offsets, offsets)
+            return super().forward(indices, offsets, weights) + own
+
+    model = Recommender("two-tower", tower=Weighted, **FIXED).fit(clubs).update(TODAY.assign(user_id=500))
+    assert len(model.item_vectors()) == 41 and len(model.forget(500).item_vectors()) == 40 and own_club(model) > 0.9

@@ -171,3 +171,10 @@ def test_real_films_have_their_sequels_near_and_no_namesakes(real_data):
     assert "Toy Story 2 (1999)" in model.similar_items(1, k=2)["name"].tolist()
     anime = model.similar_items(films.movieId[films.title.str.startswith("Dragon Ball")], k=40)
     assert not anime["name"].str.startswith("Dragonheart").any()
+
+
+def test_a_space_is_of_its_ids_and_an_item_that_nobody_liked_has_a_vector(clubs):
+    rows = pd.concat([clubs.assign(rating=5), pd.DataFrame({"user_id": [0, 4, 8], "item_id": 99, "rating": 1})])
+    model, shifted = (Recommender(BLEND[::2]).fit(rows.assign(item_id=rows.item_id + step)) for step in (0, 1))
+    assert space_of(model) != space_of(shifted)
+    assert model.similar_items(99, k=3).similar_id.lt(10).tolist() == [True] * 3

@@ -120,6 +120,9 @@ def recommender_keywords(context: Context) -> dict[str, Any]:
     given, own = context.params, custom_objects(context.params["custom_objects"])
     keywords = {name: given[name] for name in (*_SHARED_FLAGS, *_LIST_FLAGS) if given[name] not in (None, (), [])}
     parts = [own.get(name.strip(), name.strip()) for name in given["method"].split(",")]
+    for part in parts:
+        if isinstance(part, str) and ":" in part:
+            raise SettingError(f"To use code of your own, give --custom-objects {part} too.")
     keywords["method"] = parts if len(parts) > 1 else parts[0]
     keywords |= {name: own[given[name]] for name in ("tower", "loss") if given[name] in own}
     for setting in given["settings"] or ():
@@ -131,7 +134,7 @@ def recommender_keywords(context: Context) -> dict[str, Any]:
 
 
 def custom_objects(names: list[str] | None) -> dict[str, Any]:
-    """Import what `--custom-objects` names, from the working folder too. They are keyed as a summary calls them."""
+    """Import what `--custom-objects` names, from the working folder too. Each is keyed by all the names it has."""
     if not names:
         return {}
     from recsys_emb.recommend.methods import by_name
@@ -139,11 +142,12 @@ def custom_objects(names: list[str] | None) -> dict[str, Any]:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        return by_name([pkgutil.resolve_name(name) for name in names])
+        found = {name: pkgutil.resolve_name(name) for name in names}
     except (ImportError, AttributeError, ValueError) as error:
         raise SettingError(
             f"Cannot import --custom-objects: {error}. Give MODULE:NAME, as in my_file:MyScorer."
         ) from None
+    return by_name(found.values()) | found | {name.rpartition(":")[2]: value for name, value in found.items()}
 
 
 def rating_model_keywords(context: Context) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys_emb.core.ops import jit
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,16 @@ class Bags:
         """The matrix, with a row for each bag and `width` columns."""
         matrix = self.weights.new_zeros(len(self), width)
         return matrix.index_put_((self.owners, self.indices.long()), self.weights, accumulate=True)
+
+    def to_scipy(self, width: int) -> "csr_array":
+        """The same matrix, as a copy in SciPy's CSR form."""
+        from scipy.sparse import csr_array
+
+        arrays = tuple(tensor.cpu().numpy() for tensor in (self.weights, self.indices, self.offsets))
+        return csr_array(arrays, (len(self), width), copy=True)
+
+    def clone(self) -> Self:
+        return replace(self, **{name: value.clone() for name, value in vars(self).items() if value is not None})
 
     def to(self, device: torch.device) -> Self:
         return replace(self, **{name: value.to(device) for name, value in vars(self).items() if value is not None})

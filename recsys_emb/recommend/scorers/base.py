@@ -136,7 +136,8 @@ class Scorer(ABC):
         """
         items = torch.arange(item_count, device=histories.offsets.device)
         chunks = items.split(max(1, CHUNK_CANDIDATES // len(histories)))
-        return torch.hstack([torch.as_tensor(self.score(histories, each.repeat(len(histories), 1))) for each in chunks])
+        scores = (self.score(self.shown(histories), chunk.repeat(len(histories), 1)) for chunk in chunks)
+        return torch.hstack(list(map(torch.as_tensor, scores)))
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
         """Name the settings to search, those that matter most first.
@@ -167,9 +168,14 @@ class Scorer(ABC):
         return True
 
     @classmethod
+    def shown(cls, histories: Histories) -> Histories:
+        """A copy, since a library such as SciPy may sort it in place, and other scorers read the same."""
+        return histories.clone()
+
+    @classmethod
     def fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None = None) -> Self:
         """Fit with the `given` settings, and the defaults of the others."""
-        positives = histories.positives()
+        positives = cls.shown(histories.positives())
         defaults = cls.defaults(positives, given, context)
         if cls.setting_checks is None:
             require_known_settings(cls.name, given, defaults)
@@ -178,12 +184,14 @@ class Scorer(ABC):
 
     def update(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
         """A new scorer with the same settings, for histories that have grown."""
-        tensors = self.relearn(histories.positives(), info, context)
+        tensors = self.relearn(self.shown(histories.positives()), info, context)
         return self._of(self.settings, with_earlier_losses(self, tensors), context)
 
     def forget(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
         """A new scorer with the same settings, for histories that have lost rows, and perhaps items."""
-        return self._of(self.settings, self.learn(histories.positives(), self.settings, context, None), context)
+        return self._of(
+            self.settings, self.learn(self.shown(histories.positives()), self.settings, context, None), context
+        )
 
     def refit_cost(self, histories: Histories, change: Settings) -> float:
         """Roughly what it costs to fit again from here with `change`, in multiply-adds.
@@ -261,7 +269,7 @@ def with_earlier_losses(start: Scorer | None, tensors: Tensors) -> Tensors:
 def require_known_settings(method: str, given: Settings, known: Mapping[str, object]) -> None:
     for name in given:
         if name not in known:
-            remedy = f"Its settings are: {', '.join(known)}." if known else "It takes none."
+            remedy = f"Its settings are: {', '.join(known)}." if known else "It takes none but those of feedback."
             if name in ("factors", "no_components", "n_factors"):  # in implicit, LightFM and Surprise
                 remedy += " The width of the vectors is dim."
             raise SettingError(f"The method {method!r} has no setting {name!r}. {remedy}")

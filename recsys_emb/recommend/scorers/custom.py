@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,7 @@ from recsys_emb.recommend.scorers.tables import OWN_TOWER
 TowerFactory = Callable[[Embedding], nn.Module]
 Loss = Callable[..., Tensor]
 
+PROBE = f"{OWN_TOWER}$probe"  # what the tower gave for a made-up history, when its weights were saved
 MAX_PADDED_HISTORY = 200  # the latest items that a tower of `two-tower` is given, unless it takes bags
 
 
@@ -42,19 +44,41 @@ class OwnTower(nn.Module):
         if not isinstance(module, nn.Module):
             raise SettingError(f"tower must make an nn.Module, and {self.name} gave a {type(module).__name__}.")
         self.module = module.to(device)
-        if saved := {name: tensor for name, tensor in tensors.items() if name.startswith(OWN_TOWER)}:
-            weights = self.weights()
-            if {name: each.shape for name, each in saved.items()} != {
-                name: each.shape for name, each in weights.items()
-            }:
-                raise ModelFileError(f"The saved weights do not fit the tower {self.name}. Give it as the fit had it.")
-            for name, weight in weights.items():
-                weight.copy_(saved[name])
+        if PROBE in tensors:
+            for name, weight in self._weights().items():
+                if name not in tensors or tensors[name].shape != weight.shape:
+                    raise self._mismatch()
+                weight.copy_(tensors[name])
 
     def weights(self) -> dict[str, Tensor]:
-        """All but the table, by their names among a scorer's tensors. They are not copies."""
+        """What a scorer keeps of it. The tensors are not copies."""
+        return self._weights() | {PROBE: self._probe()}
+
+    def verified(self, tensors: Tensors) -> Self:
+        """Itself, ready to answer. Arguments that no weight shows, such as a number of heads, must be the fit's too."""
+        if not torch.allclose(self._probe(), tensors[PROBE], atol=1e-3):
+            raise self._mismatch()
+        return self.eval()
+
+    def _weights(self) -> dict[str, Tensor]:
         weights = self.module.state_dict(prefix=OWN_TOWER, keep_vars=True)
         return {name: weight.detach() for name, weight in weights.items() if weight is not self.table.weight}
+
+    @torch.no_grad()
+    def _probe(self) -> Tensor:
+        items = torch.arange(RESERVED, RESERVED + 6, device=self.table.weight.device) % self.table.num_embeddings
+        was_training = self.training
+        vector = l2_normalize(self.eval()._of_history(Bags.from_matrix(items[None])))
+        self.train(was_training)
+        return vector
+
+    def _of_history(self, history: Bags) -> Tensor:
+        raise NotImplementedError
+
+    def _mismatch(self) -> ModelFileError:
+        return ModelFileError(
+            f"The saved weights do not fit the tower {self.name}. Give it as the fit had it, with the same arguments."
+        )
 
     def _checked(self, vectors: object, *shape: int) -> Tensor:
         shape = (*shape, self.output_dim)
@@ -84,6 +108,9 @@ class OwnBagTower(OwnTower):
         vectors = self._checked(self.module(indices, _never_empty(mask), **options), len(mask))
         return l2_normalize(vectors) * mask.any(1, keepdim=True)
 
+    def _of_history(self, history: Bags) -> Tensor:
+        return self.forward(*tower_inputs(history, self.is_padded))
+
 
 def tower_inputs(histories: Bags, is_padded: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The indices, the offsets or else the mask, and the weights. Padding has a weight of 1, whose log is finite."""
@@ -105,6 +132,9 @@ class OwnSequenceTower(OwnTower):
     def forward(self, indices: Tensor, mask: Tensor) -> Tensor:
         return masked_pool(self.states(indices, mask), mask, "last")
 
+    def _of_history(self, history: Bags) -> Tensor:
+        return self.states(*pad_bags(history))[0]
+
     @torch.no_grad()
     def require_causal(self) -> None:
         """A tower that sees the item it must predict would seem perfect in training, and learn nothing."""
@@ -115,6 +145,13 @@ class OwnSequenceTower(OwnTower):
                 f"The tower {self.name} lets a position see later items, which it must predict. Make it causal, as "
                 "with bidirectional=False or causal=True."
             )
+
+
+def weights_by_item(make: TowerFactory, dim: int) -> list[str]:
+    """The names of the tower's own weights that have a row for each item, and so must follow the catalogue."""
+    tables = (Embedding(rows, dim, init="zeros") for rows in (RESERVED + 1, RESERVED + 2))
+    fewer, more = (OwnTower(make, table, {}, seed=0)._weights() for table in tables)
+    return [name for name in fewer if fewer[name].shape[:1] != more[name].shape[:1]]
 
 
 def own_loss(loss: Loss, positives: Tensor, negatives: Tensor, *, owners: Tensor | None, weights: Tensor) -> Tensor:

@@ -147,7 +147,10 @@ class SASRec(TrainedScorer):
     def _network(self) -> "_Network":
         """Torch's rounding depends on the shape of a batch. In double precision, that does not reach a query."""
         network = self._load_network(self.tensors, Embedding.from_pretrained(self.tensors[ITEM_TABLE])).eval()
-        return network if type(self).own_tower else network.double()
+        if isinstance(network.tower, OwnSequenceTower):
+            network.tower.verified(self.tensors)
+            return network
+        return network.double()
 
     def _load_network(self, tensors: Tensors, table: Embedding) -> "_Network":
         """A network with this `table`, and a copy of the other weights among `tensors`."""

@@ -30,6 +30,10 @@ _DTYPES = {**dict.fromkeys(("offsets", "indices", "now"), (torch.int32, torch.in
 class TableScorer(Scorer):
     """Its scores are the product of its queries with its table. Kernels read that, so a loaded one is checked."""
 
+    @classmethod
+    def shown(cls, histories: Histories) -> Histories:
+        return histories
+
     def score(self, histories: Histories, candidates: Tensor) -> Tensor:
         return self.product(histories).at(Bags.from_matrix(candidates)).view_as(candidates)
 
@@ -87,9 +91,12 @@ class VectorScorer(DenseScorer):
     takes_dislikes = True
     item_tensors: ClassVar[tuple[str, ...]]  # those that have a row for each item, if it has them
 
+    def names_by_item(self) -> list[str]:
+        return list(self.item_tensors)
+
     def forget(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
         """It goes on from the rows that are left, as in an update, so that the vectors stay in their space."""
-        rows = {name: self.tensors[name][info.kept_items] for name in self.item_tensors if name in self.tensors}
+        rows = {name: self.tensors[name][info.kept_items] for name in self.names_by_item() if name in self.tensors}
         return type(self)(self.settings, {**self.tensors, **rows}).update(histories, info, context)
 
 

@@ -22,7 +22,7 @@ from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import SearchSpace, SettingChecks, Settings, Tensors, size_setting
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
-from recsys_emb.recommend.scorers.custom import Loss, TowerFactory, own_loss
+from recsys_emb.recommend.scorers.custom import Loss, TowerFactory, own_loss, weights_by_item
 from recsys_emb.recommend.scorers.tables import VectorScorer, pad_rows
 
 INIT_NOISE = 0.1  # the length of the random vector that is added to a row's first, of length 1
@@ -68,6 +68,10 @@ class TrainedScorer(VectorScorer):
             settings["freeze"] = FROZEN_EPOCHS if context.freeze is None else context.freeze
         return settings
 
+    def names_by_item(self) -> list[str]:
+        make = type(self).own_tower
+        return super().names_by_item() + ([] if make is None else weights_by_item(make, self.settings["dim"]))
+
     def with_shared_search_space(self, own: SearchSpace, context: FitContext) -> SearchSpace:
         space: dict[str, Sequence] = {}
         if self.name in context.pretrained and context.freeze is None:
@@ -97,7 +101,7 @@ class TrainedScorer(VectorScorer):
     def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
         """Rows first follow the data's singular vectors, which gradients alone would take many epochs to do."""
         tensors = {name: tensor for name, tensor in self.tensors.items() if name != "losses"}
-        for name in tensors.keys() & self.item_tensors:
+        for name in tensors.keys() & self.names_by_item():
             tensors[name] = pad_rows(tensors[name], context.item_count)
         is_new = info.new_items & ~tensors["given"] if self.is_pretrained else info.new_items
         tensors["sums"] = tensors["sums"] * ~is_new

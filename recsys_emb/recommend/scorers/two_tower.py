@@ -105,7 +105,7 @@ class TwoTower(TrainedScorer):
         rows = self.tensors["history_table"]
         if (make := type(self).own_tower) is None:
             return BagTower(frozen_bag_layer(rows))
-        return OwnBagTower(make, Embedding.from_pretrained(rows), self.tensors, seed=0).eval()
+        return OwnBagTower(make, Embedding.from_pretrained(rows), self.tensors, seed=0).verified(self.tensors)
 
 
 class _Batch(NamedTuple):

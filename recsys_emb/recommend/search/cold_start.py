@@ -62,6 +62,9 @@ def tune_features(
     components = _tune_warm_rows(scenario.refit(components, penalties), trials, scenario)
     if cold_items is not None:
         components = cold_items.tune_cold_weights(components)
+    for name, part in config.parts.items():
+        if part.cold_weight:
+            components[name] = replace(components[name], cold_weight=part.cold_weight)
     scenario.tuner.trial_count += tuner.trial_count
     return trials, components, scenario.tuner, fallback_weight
 

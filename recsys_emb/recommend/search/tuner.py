@@ -1,7 +1,7 @@
 """Tuning one scorer by coordinate search: one setting at a time, for as long as the lists get better."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from recsys_emb.recommend.search.validation import ValidationSet
 from recsys_emb.recommend.strengths import Feedback, worth_search_space
 
 Objective = Callable[[BlendComponent], np.ndarray]  # gives each validation user's NDCG
-RESERVED_SETTINGS = {"weight", *NEUTRAL, *strengths.SETTING_CHECKS}
+RESERVED_SETTINGS = {"weight", "cold_weight", *NEUTRAL, *strengths.SETTING_CHECKS}
 STANDARD_ERRORS = 1.0  # by which a gain must exceed zero; a smaller one is too likely to be luck
 
 
@@ -223,6 +223,8 @@ def coordinate_search(
         done.add(name)
         if name not in best.settings:
             raise SettingError(f"{best.scorer.name} searches {name!r}, for which its defaults have no value.")
+        if not isinstance(space[name], Iterable):
+            raise SettingError(f"{best.scorer.name} must search a list of values for {name!r}, not {space[name]!r}.")
         for values in _on_each_side(list(space[name]), best.settings[name]):
             peak = best
             for value in values:

@@ -24,6 +24,7 @@ from recsys_emb.recommend.side_features import FeatureBags
 
 WIDTH, NARROW_WIDTH, FEW_ROWS = 256, 128, 1000
 CONFIDENCE, PENALTY_RATIO, BALANCE, SWEEPS = 2.5, 6.0, 0.15, 6  # of ALS
+WEAK_INTEREST = 0.1  # the strength of an item that was not liked: it was still of a kind that its user tries
 WHITENING = 0.25  # the power of its singular values by which that table is divided
 ORDER_SHARE, WINDOW = 0.2, 10  # of the width and of a cosine, for which items come near which
 PERIODS, ITEMS_PER_PERIOD, PERIOD_REMOVAL = 16, 100, 0.95
@@ -38,8 +39,9 @@ def default_width(user_count: int, item_count: int) -> int:
     return NARROW_WIDTH if min(user_count, item_count) <= FEW_ROWS else WIDTH
 
 
-def learn_directions(likes: Histories, width: int, context: FitContext, start: Tensor | None) -> Tensor:
+def learn_directions(histories: Histories, width: int, context: FitContext, start: Tensor | None) -> Tensor:
     """A unit vector for each item, or zeros where nothing is known. `start` has earlier ones, for a warm start."""
+    likes = replace(histories, weights=torch.where(histories.weights > 0, histories.weights, WEAK_INTEREST))
     counts = likes.indices.bincount(minlength=context.item_count)
     periods = _period_counts(likes, context.item_count)
     order_width = int(ORDER_SHARE * width) if _is_one_by_one(likes) else 0

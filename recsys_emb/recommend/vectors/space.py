@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -91,10 +92,11 @@ def fit_space(model: "Model", has_own_items: bool, context: FitContext, earlier:
         items = None
         if has_own_items:
             width = context.dim or default_width(len(model.histories) - RESERVED, len(model.items) - RESERVED)
-            directions = learn_directions(model.histories.positives(), width, context, None)
+            directions = learn_directions(model.histories, width, context, None)
             items = add_identity(directions, _user_counts(model))
         vectors = replace(model, space=VectorSpace("", items)).item_vectors()
-        return VectorSpace(space_id(vectors.cpu().numpy().tobytes()), items)
+        names = pd.util.hash_array(model.items.categories.astype(str).to_numpy(object))
+        return VectorSpace(space_id(names.tobytes() + vectors.cpu().numpy().tobytes()), items)
     if has_own_items:
         return VectorSpace(earlier.space.id, _follow(model, earlier, context))
     before, _ = _earlier_items(model, earlier)
@@ -118,7 +120,7 @@ def _follow(model: "Model", earlier: "Model", context: FitContext, is_reset: Ten
     if is_reset is not None:
         is_kept = ~pad_rows(is_reset, len(before))
         before, counts_before = before * is_kept[:, None], counts_before * is_kept
-    directions = learn_directions(model.histories.positives(), before.shape[1], context, before)
+    directions = learn_directions(model.histories, before.shape[1], context, before)
     counts = _user_counts(model)
     vectors = add_identity(directions @ procrustes_rotation(directions, before), counts)
     kept = (counts_before / (counts_before + counts).clamp(min=1)).clamp(max=MOST_KEPT) * (counts > 0)
@@ -133,4 +135,4 @@ def _earlier_items(model: "Model", earlier: "Model") -> tuple[Tensor, Tensor]:
 
 
 def _user_counts(model: "Model") -> Tensor:
-    return model.histories.positives().indices.bincount(minlength=len(model.items))
+    return model.histories.indices.bincount(minlength=len(model.items))
