@@ -64,24 +64,8 @@ class Config:
         feedback = take_settings(left, strengths.SETTING_CHECKS)
         feedback |= {WORTH_OF + name: worth for name, worth in feedback.pop("worths", {}).items()}
         freeze = checks.freeze_setting(left.pop("freeze")) if "freeze" in left else None
-        if isinstance(method, tuple) and len(method) == 2 and isinstance(method[1], Mapping):
-            method = [method]
-        if not isinstance(method, list | tuple):
-            parts = {} if method == "auto" else checked_parts([(method, left)])
-            require_known_settings("auto", {} if parts else left, {})
-        elif left and len(method) == 1 and not isinstance(method[0], list | tuple):
-            parts = checked_parts([(method[0], left)])
-        elif left:
-            raise SettingError(
-                f"{next(iter(left))} must say which part of the blend it is for. Give that part with its settings, "
-                "as in ('als', {'epochs': 9})."
-            )
-        elif not (parts := checked_parts(method)):
-            raise SettingError("method is an empty list. Name a scorer, or leave it out.")
-        scorers = [part.scorer for part in parts.values()]
-        if ContentBased in scorers and not any(scorer.takes_features for scorer in scorers):
-            raise SettingError("The part 'features' needs 'two-tower' or 'sequence' beside it, to place cold items.")
-        by_name(custom_objects([method, settings]))
+        parts = _checked_method(method, left)
+        by_name(custom_objects([method, settings]))  # which refuses two that a model file could not tell apart
         goals, negatives = checked_types("goal", goal), checked_types("negative", negative)
         if both := set(goals or ()) & set(negatives or ()):
             raise SettingError(f"The type {min(both)!r} cannot be both the goal and negative.")
@@ -181,6 +165,27 @@ class Config:
     def warm_starts(self) -> bool:
         """A number of epochs that the user gave is counted from scratch."""
         return not any("epochs" in part.settings for part in self.parts.values())
+
+
+def _checked_method(method: Any, settings: dict[str, Any]) -> dict[str, ScorerConfig]:
+    """Its parts. The `settings` are for a method of one."""
+    if isinstance(method, str) and method == "auto":
+        require_known_settings("auto", settings, {})
+        return {}
+    is_pair = isinstance(method, tuple) and len(method) == 2 and isinstance(method[1], Mapping)
+    entries = list(method) if isinstance(method, list | tuple) and not is_pair else [method]
+    if not entries:
+        raise SettingError("method is an empty list. Name a scorer, or leave it out.")
+    if settings and (len(entries) > 1 or isinstance(entries[0], list | tuple)):
+        raise SettingError(
+            f"{next(iter(settings))} must say which part it is for. Give that part with its settings, as in "
+            "('als', {'epochs': 9})."
+        )
+    parts = checked_parts([(entries[0], settings)] if settings else entries)
+    scorers = [part.scorer for part in parts.values()]
+    if ContentBased in scorers and not any(scorer.takes_features for scorer in scorers):
+        raise SettingError("The part 'features' needs 'two-tower' or 'sequence' beside it, to place cold items.")
+    return parts
 
 
 # For messages.

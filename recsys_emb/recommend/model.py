@@ -145,7 +145,7 @@ class Model:
     @property
     def is_distilled(self) -> bool:
         """Whether its user vectors are trained on its lists, and are not the queries of its one scorer."""
-        return self.space is not None and (self.space.items is not None or self.blend.components[0].weight is not None)
+        return self._has_own_vectors or self.blend.components[0].weight is not None
 
     @property
     def vector_width(self) -> int:
@@ -165,15 +165,19 @@ class Model:
     def scaled_item_vectors(self) -> Tensor:
         """The item vectors, at a scale where that of a usual event has a length of 1."""
         vectors = self.item_vectors()
+        if self._has_own_vectors:
+            return vectors
         length = vectors.norm(dim=1)[self.histories.positives().indices].mean()
-        return (
-            vectors if self.space and self.space.items is not None else vectors / length.nan_to_num().clamp(min=1e-20)
-        )
+        return vectors / length.nan_to_num().clamp(min=1e-20)
 
     @cached_property
     def unit_item_vectors(self) -> Tensor:
         """For cosines, which no rotation changes."""
-        return self._item_table if self.space and self.space.items is not None else unit_rows(self._item_table)
+        return self._item_table if self._has_own_vectors else unit_rows(self._item_table)
+
+    @property
+    def _has_own_vectors(self) -> bool:
+        return self.space is not None and self.space.items is not None
 
     @property
     def _item_table(self) -> Tensor:

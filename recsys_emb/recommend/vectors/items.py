@@ -1,6 +1,6 @@
 """A blend's item vectors. They are made for one thing: that their cosine is what a person would call similarity.
 
-They do not depend on the blend's weights, so a nightly search that chooses other scorers does not move them.
+They do not depend on the blend's scorers, so a nightly search that chooses others does not move them.
 """
 
 from dataclasses import replace

@@ -22,7 +22,7 @@ from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.scoring import assign_blends, blend_scores
 
 LIST_LENGTH, ORDERED_LENGTH = 50, 22  # of a list: the items that stand above all others, and those put in order
-RANK_OFFSET, UNORDERED_WEIGHT = 4.0, 0.3
+RANK_OFFSET, UNORDERED_WEIGHT = 4.0, 0.3  # an item counts by a power of its rank plus the first, or less if unordered
 ANCHOR = 140.0  # the pull to the start, at a width of 1. It falls with the square root of the width
 SATURATION = 3.0  # a loss beyond this counts ever less, so that an item which cannot be placed does no harm
 STEPS, HARD_NEGATIVES = 15, 24  # each round adds a user's hardest negatives, and takes some steps
@@ -58,15 +58,16 @@ def history_vectors(model: Model, histories: Histories, banned: Bags) -> Tensor:
     if not model.is_distilled:
         assert model.vector_component is not None
         return model.space.rotate(model.vector_component.dense_queries(histories))
-    items, (lists, _) = model.scaled_item_vectors, _lists(model, histories, banned, LIST_LENGTH)
+    items = model.scaled_item_vectors
+    lists, _ = _lists(model, histories, banned, LIST_LENGTH)
     listed = Bags.from_matrix(lists)
     weights = (torch.arange(lists.shape[1], device=lists.device) + RANK_OFFSET) ** -1.5
     listed = Bags(listed.offsets, listed.indices, weights.repeat(len(lists))).where(listed.indices >= 0)
     tower = BagTower(frozen_bag_layer(items))
     starts = normalize(tower(*listed.arguments) + tower(*histories.positives().arguments))
     size = BATCH_USERS if model.device.type == "cpu" else GPU_BATCH_USERS
-    batches = [(start, start + size) for start in range(0, len(lists), size)]
-    return torch.cat([starts[:0], *(_train(starts[a:b], items, lists[a:b], banned.span(a, b)) for a, b in batches)])
+    batches = torch.arange(len(lists), device=model.device).split(size)
+    return torch.cat([_train(starts[rows], items, lists[rows], banned.take(rows)) for rows in batches])
 
 
 def agreement(model: Model, vectors: Tensor, repeats: bool) -> float | None:
@@ -150,15 +151,13 @@ def _list_loss(users: EmbeddingTower, batch: tuple[Tensor, Tensor, Tensor, Tenso
     scores = _products(vectors, candidates).double() / TEMPERATURE
     scores = (scores - scores.detach().amax(1, keepdim=True)).clamp(min=-300)
     exponentials = scores.exp() * is_real
-    length = LIST_LENGTH
-    later = exponentials.flip(1).cumsum(1).flip(1)
-    ranks = torch.arange(length, device=rows.device)
-    negatives = exponentials[:, length:].sum(1, keepdim=True)
-    rivals = torch.where(ranks < ORDERED_LENGTH, later[:, :length], exponentials[:, :length] + negatives)
-    losses = (rivals + 1e-300).log() - scores[:, :length]
+    listed, negatives = exponentials[:, :LIST_LENGTH], exponentials[:, LIST_LENGTH:].sum(1, keepdim=True)
+    ranks = torch.arange(LIST_LENGTH, device=rows.device)
+    rivals = negatives + torch.where(ranks < ORDERED_LENGTH, listed.flip(1).cumsum(1).flip(1), listed)
+    losses = ((rivals + 1e-300).log() - scores[:, :LIST_LENGTH]) * is_real[:, :LIST_LENGTH]
     weights = torch.where(ranks < ORDERED_LENGTH, 1, UNORDERED_WEIGHT) / (ranks + RANK_OFFSET).sqrt()
-    losses = (losses / SATURATION).log1p() * SATURATION
-    return (losses * is_real[:, :length] * weights).sum() - ANCHOR / vectors.shape[1] ** 0.5 * (vectors * starts).sum()
+    pull = ANCHOR / vectors.shape[1] ** 0.5 * (vectors * starts).sum()
+    return (SATURATION * (losses / SATURATION).log1p() * weights).sum() - pull
 
 
 def _every_item(model: Model) -> Tensor:
