@@ -77,9 +77,9 @@ class SavedStateMixin:
 def unpickle(
     cls: str | type, version: int, header: str, tensors: "dict[str, np.ndarray]", device: str, *code: Any
 ) -> Any:
-    """Build a model from a pickle's contents. Pickles name this function, so its place and arguments never change.
+    """Build a model from a pickle's contents. Pickles name this function, so it never moves or loses an argument.
 
-    `cls` is the name of one of our public classes, or a user's subclass.
+    `cls` is the name of one of our public classes, or a user's subclass. `code` is what the model's `_code` gave.
     """
     model = object.__new__(getattr(import_module("recsys_emb"), cls) if isinstance(cls, str) else cls)
     model._supplied = code

@@ -30,7 +30,7 @@ def sampled_softmax_loss(
     # torch's logsumexp makes more passes, and its gradient over nothing but -inf is NaN.
     maxima = negatives.detach().amax(1).clamp(min=torch.finfo(negatives.dtype).min)
     log_sums = maxima + (negatives - maxima[:, None]).exp_().sum(1).clamp(min=0.5).log()
-    return _mean(softplus(_for_each_positive(log_sums, owners) - positives), weights)
+    return weighted_mean(softplus(for_each_positive(log_sums, owners) - positives), weights)
 
 
 def bpr_loss(
@@ -51,18 +51,18 @@ def bpr_loss(
     >>> bpr_loss(torch.zeros(1), torch.zeros(1, 3))  # log 2
     tensor(0.6931)
     """
-    negatives = _for_each_positive(negatives, owners)
+    negatives = for_each_positive(negatives, owners)
     counts = (~negatives.isneginf()).sum(1).clamp(min=1)
-    return _mean(softplus(negatives - positives[:, None]).sum(1) / counts, weights)
+    return weighted_mean(softplus(negatives - positives[:, None]).sum(1) / counts, weights)
 
 
 LOSSES = {"softmax": sampled_softmax_loss, "bpr": bpr_loss}
 
 
-def _for_each_positive(by_query: Tensor, owners: Tensor | None) -> Tensor:
+def for_each_positive(by_query: Tensor, owners: Tensor | None) -> Tensor:
     return by_query if owners is None else by_query.index_select(0, owners)
 
 
-def _mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
     weights = torch.ones_like(losses) if weights is None else weights.to(losses.dtype)
     return safe_divide((losses * weights).sum(), weights.sum())

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from recsys_emb import memory
+from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.dense import (
@@ -25,7 +26,7 @@ from recsys_emb.core.ops.sparse import add_sparse_product, sparse_product_at
 
 BUFFER_SCORES = 2**26  # 256 MB
 BYTES_PER_RESULT = 64  # the memory that one item of a list takes on its way to a table of results
-# A cell that is scored alone takes as long as `CELL_COST` in a whole row. In narrow rows, it never pays.
+# A cell that is scored alone is taken to cost as much as `CELL_COST` cells of a whole row. Short rows are scored whole.
 CELL_COST, MIN_WIDTH_FOR_CELLS = 40, 4096
 MAX_SORTED_CELLS = 2**22  # that `top` makes of a narrow filter
 
@@ -95,9 +96,10 @@ class Scores:
                 candidates = Bags.from_matrix(allowed.nonzero().T.expand(len(self), -1))
         if candidates is not None:
             ranked = self._ranked(candidates.where(allowed[candidates.indices]), banned)
-            ranks = ranked.lengths[ranked.owners] - 1 - ranked.distance_from_end
+            owners = ranked.owners
+            ranks = torch.arange(len(owners), device=self.device) - ranked.offsets[owners]
             kept = (ranks < k) & (ranked.weights > floor)
-            places = ranked.owners[kept], ranks[kept]
+            places = owners[kept], ranks[kept]
             lists.items[places], lists.scores[places] = ranked.indices[kept], ranked.weights[kept]
         elif self.dense and not self.sparse and not self.computed and use_tiles(self.dense.queries):
             lists.items[:], lists.scores[:] = top_k_of_product(*self.dense, k, allowed, banned, floor)
@@ -178,3 +180,8 @@ def nearest_by_weight(table: Bags, rows: Tensor, k: int, allowed: Tensor) -> Top
     """The k largest weights in each of `rows` of a sparse table. Only positive ones count as neighbours."""
     singles = Bags.singles(rows)
     return Scores(len(table), sparse=[SparseTerm(singles, table)]).top(k, allowed, singles, floor=0)
+
+
+def unreserved_rows(count: int, device: torch.device) -> Tensor:
+    """The mask that allows every row of a table but those for padding and unknowns."""
+    return torch.arange(count, device=device) >= RESERVED

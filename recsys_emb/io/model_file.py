@@ -48,7 +48,7 @@ def pack(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
         tensors[f"{name}/offsets"] = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
         return {"$text": name}
     if hasattr(node, "__array__"):
-        tensors[name] = np.asarray(np.asarray(node), order="C")
+        tensors[name] = np.asarray(np.asarray(node), order="C")  # ascontiguousarray would give a scalar a dimension
         return {"$tensor": name}
     return node
 

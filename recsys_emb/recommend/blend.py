@@ -176,7 +176,7 @@ class BlendComponent(Generic[S]):
         """As the scorer's, for any of the catalogue's items."""
         known, has_row = self._is_known(positives), targets < cast(TableScorer, self.scorer).item_count
         terms = torch.zeros(len(known), targets.shape[1], device=targets.device)
-        terms[known] = self.scorer.contributions(self.reweighting.apply(positives).where(known), targets * has_row)
+        terms[known] = self.scorer.contributions(self.known_likes(positives), targets * has_row)
         return terms * has_row[positives.owners]
 
     def item_table(self: "BlendComponent[DenseScorer]") -> Tensor:

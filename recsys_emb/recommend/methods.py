@@ -175,9 +175,10 @@ def _saved_name(code: object) -> str:
 
 def _checked_scorer(method: object) -> type[Scorer]:
     if isinstance(method, str):
-        if method == "auto":
+        name = re.sub(r"-\d+$", "", method)  # a summary's als-2 is als
+        if name == "auto":
             raise SettingError("'auto' is a whole blend, and cannot be part of another. Name the parts.")
-        return SCORERS[checks.one_of("method", re.sub(r"-\d+$", "", method), METHODS)]  # a summary's als-2 is als
+        return SCORERS[checks.one_of("method", name, METHODS)]
     if not isinstance(method, type) or not issubclass(method, Scorer):
         raise SettingError(f"Unknown method {method!r:.100}. Give a name, a subclass of Scorer, or a list of those.")
     if isabstract(method):

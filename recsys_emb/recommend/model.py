@@ -145,19 +145,19 @@ class Model:
     @property
     def is_distilled(self) -> bool:
         """Whether its user vectors are trained on its lists, and are not the queries of its one scorer."""
-        return self._has_own_vectors or self.blend.components[0].weight is not None
+        return self._own_vectors is not None or self.blend.components[0].weight is not None
 
     @property
     def vector_width(self) -> int:
-        return self._item_table.shape[1]
+        table = self._vector_source.scorer.table if self._own_vectors is None else self._own_vectors
+        return table.shape[1]
 
     def item_vectors(self) -> Tensor:
         """A scorer's have its reweighting, so that under a named method their products with the users' are scores."""
         assert self.space is not None
         if self.space.items is not None:
             return self.space.items
-        component = self.vector_component
-        assert component is not None
+        component = self._vector_source
         factors = component.factors() if component.weight is None else component.reweighting.targets
         return self.space.rotate(component.item_table() * factors[:, None])
 
@@ -165,7 +165,7 @@ class Model:
     def scaled_item_vectors(self) -> Tensor:
         """The item vectors, at a scale where that of a usual event has a length of 1."""
         vectors = self.item_vectors()
-        if self._has_own_vectors:
+        if self._own_vectors is not None:
             return vectors
         length = vectors.norm(dim=1)[self.histories.positives().indices].mean()
         return vectors / length.nan_to_num().clamp(min=1e-20)
@@ -173,18 +173,17 @@ class Model:
     @cached_property
     def unit_item_vectors(self) -> Tensor:
         """For cosines, which no rotation changes."""
-        return self._item_table if self._has_own_vectors else unit_rows(self._item_table)
+        return unit_rows(self._vector_source.item_table()) if self._own_vectors is None else self._own_vectors
 
     @property
-    def _has_own_vectors(self) -> bool:
-        return self.space is not None and self.space.items is not None
+    def _own_vectors(self) -> Tensor | None:
+        """The unit item vectors that were made beside the scorers, if any were."""
+        return None if self.space is None else self.space.items
 
     @property
-    def _item_table(self) -> Tensor:
-        if self.space is not None and self.space.items is not None:
-            return self.space.items
+    def _vector_source(self) -> BlendComponent[VectorScorer]:
         assert self.vector_component is not None
-        return self.vector_component.item_table()
+        return self.vector_component
 
     @cached_property
     def similarity_vectors(self) -> Tensor:

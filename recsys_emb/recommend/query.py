@@ -1,7 +1,7 @@
 """From a request in raw IDs to a table of results: look up, filter, score, take the top k, re-rank and explain."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self, TypedDict
@@ -15,7 +15,7 @@ from torch import Tensor
 from recsys_emb import checks, ids
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import TopK, nearest_by_cosine, nearest_by_weight, unit_rows
+from recsys_emb.core.ranking import TopK, nearest_by_cosine, nearest_by_weight, unreserved_rows
 from recsys_emb.display import progress_bar
 from recsys_emb.errors import SettingError
 from recsys_emb.io.paths import PathLike
@@ -27,6 +27,7 @@ from recsys_emb.recommend.lookup import IdLookup, check_not_by_id
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.rerank import MAX_MMR_LIST, mmr, mmr_candidate_count
 from recsys_emb.recommend.scoring import assign_blends, blend_scores, score_candidates
+from recsys_emb.recommend.vectors.users import unit_user_vectors
 
 Columns = dict[str, object]
 
@@ -210,12 +211,12 @@ def similar_items(model: Model, items: ids.Ids, options: ListOptions, only: Filt
     return pd.DataFrame({"item_id": lookup.labels.take(owners), **columns, **_name_column(model, lists)})
 
 
-def similar_users(model: Model, users: ids.Ids, k: int, vectors: Callable[[], Tensor]) -> pd.DataFrame:
-    """`vectors` gives every user's, which may take a while, and so is not called for a request that is wrong."""
+def similar_users(model: Model, users: ids.Ids, k: int, repeats: bool, progress: bool | None) -> pd.DataFrame:
     check_not_by_id(users, "user", model.dataset, "users")
     lookup = IdLookup.find(users, model.users, "users").require_known("user")
-    allowed = torch.arange(len(model.users), device=model.device) >= RESERVED
-    lists = nearest_by_cosine(unit_rows(vectors()), torch.from_numpy(lookup.rows).to(model.device), k, allowed)
+    allowed = unreserved_rows(len(model.users), model.device)
+    vectors = unit_user_vectors(model, repeats, progress)
+    lists = nearest_by_cosine(vectors, torch.from_numpy(lookup.rows).to(model.device), k, allowed)
     owners, columns = _list_columns(lists, "similar_id", model.users.categories)
     return pd.DataFrame({"user_id": lookup.labels.take(owners), **columns})
 

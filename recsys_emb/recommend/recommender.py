@@ -489,7 +489,7 @@ class Recommender(UpdatableModel):
         [2]
         """
         model = self._require_vectors("similar users")
-        return query.similar_users(model, users, checks.list_length(k), lambda: self._user_table(model))
+        return query.similar_users(model, users, checks.list_length(k), self._config.repeats, self._progress)
 
     def score(self, pairs: Source) -> np.ndarray:
         """Score (user, item) pairs as `recommend` would, but with no filter.
@@ -536,7 +536,7 @@ class Recommender(UpdatableModel):
     def user_vectors(self) -> pd.DataFrame:
         """The users' embeddings. Their dot products with `item_vectors()` give the lists, once seen items are left out.
 
-        A blend's are trained on its lists at the first call, which takes about as long as a `quick` fit. They are
+        A blend's are trained on its lists at the first call, which takes 1 to 3 ms a user. They are
         then kept and saved, until the model is changed.
 
         Returns:

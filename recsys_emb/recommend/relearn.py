@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.ranking import unreserved_rows
 from recsys_emb.events.sessions import sessions_as_users
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import Config
@@ -44,7 +45,7 @@ def learn_erasure(model: Model, erasure: Erasure, config: Config, progress: bool
     kept_items = torch.from_numpy(np.flatnonzero(erasure.kept["item"])[: events.item_count]).to(device)
     before = model.histories.indices.bincount(minlength=len(model.items))[kept_items]
     lost = before - histories.indices.bincount(minlength=events.item_count)
-    new_items = (lost >= RESET_SHARE * before) & (torch.arange(len(lost), device=device) >= RESERVED)
+    new_items = (lost >= RESET_SHARE * before) & (unreserved_rows(len(lost), device))
     share = (~erasure.kept_events).sum() / max(1, len(erasure.kept_events))
     info = UpdateInfo(kept_items[:0], new_items, float(share), kept_items)
     if model.pretrained_count is not None and model.vector_component is not None:

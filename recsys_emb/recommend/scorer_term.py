@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from recsys_emb.core.encoder import PADDING, RESERVED
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.padding import batch_by_length, pad_bags
+from recsys_emb.core.ranking import unreserved_rows
 from recsys_emb.errors import SettingError
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import CHUNK_CANDIDATES, Scorer
@@ -50,12 +51,12 @@ class ScorerTerm:
 
     def _raw_rows(self, start: int, stop: int) -> Iterator[Tensor]:
         known = int((~self.cold).nonzero()[-1]) + 1  # the cold items after the last warm one are new to the scorer
-        is_item = (torch.arange(known, device=self.cold.device) >= RESERVED) & ~self.cold[:known]
+        is_item = (unreserved_rows(known, self.cold.device)) & ~self.cold[:known]
         for first in range(start, stop, CHUNK_HISTORIES):
             histories = self.queries.span(first, min(first + CHUNK_HISTORIES, stop))
             with torch.no_grad():
                 scores = _checked(
-                    self.scorer, self.scorer.score_all(self.scorer.shown(histories), known), histories, is_item
+                    self.scorer, self.scorer.score_all(self.scorer.defensive_copy(histories), known), histories, is_item
                 )
             yield pad(scores, (0, len(self.cold) - known))
 
@@ -71,7 +72,10 @@ def score_known(scorer: Scorer, histories: Histories, candidates: Tensor, cold: 
     """`scorer.score`, but an item that it has not learned of scores zero."""
     is_item = (candidates >= RESERVED) & (~cold[candidates] | scorer.knows_cold)
     return _checked(
-        scorer, scorer.score(scorer.shown(histories), candidates.masked_fill(~is_item, PADDING)), histories, is_item
+        scorer,
+        scorer.score(scorer.defensive_copy(histories), candidates.masked_fill(~is_item, PADDING)),
+        histories,
+        is_item,
     )
 
 

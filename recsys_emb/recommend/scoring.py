@@ -6,9 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import Scores, SparseTerm, nearest_by_cosine
+from recsys_emb.core.ranking import Scores, SparseTerm, nearest_by_cosine, unreserved_rows
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
@@ -58,7 +57,7 @@ def blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
 
 
 def _resembling(model: Model, items: Tensor) -> Bags:
-    allowed = torch.arange(len(model.items), device=model.device) >= RESERVED
+    allowed = unreserved_rows(len(model.items), model.device)
     nearest = nearest_by_cosine(model.similarity_vectors, items, MAX_RESEMBLING, allowed)
     resembles = (nearest.items >= 0) & (nearest.scores > (RESEMBLANCE * nearest.scores[:, :1]).clamp(min=0))
     return Bags.from_matrix(nearest.items).where(resembles.flatten())

@@ -137,7 +137,7 @@ class WordVectors(SavedStateMixin):
         """
         config = Word2VecConfig(
             checks.one_of("method", method, ("skip-gram", "cbow")),
-            checks.whole_number("dim", dim, most=checks.MAX_DIM),
+            checks.vector_width("dim", dim),
             checks.whole_number("window", window, most=100),
             checks.whole_number("negatives", negatives, most=100),
             None if subsample is None else checks.fraction("subsample", subsample),

@@ -135,6 +135,7 @@ def test_a_scorer_has_vectors_and_can_be_evaluated(clubs):
     ("method", "message"),
     [
         ([], "empty list"),
+        ("auto-2", "cannot be part of another"),
         (["als", "auto"], "cannot be part of another"),
         (["als", ItemKNN({}, {})], "Give a name, a subclass of Scorer"),
         (type("Lazy", (Scorer,), {}), "Lazy lacks learn and score"),

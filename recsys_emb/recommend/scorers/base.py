@@ -136,7 +136,7 @@ class Scorer(ABC):
         """
         items = torch.arange(item_count, device=histories.offsets.device)
         chunks = items.split(max(1, CHUNK_CANDIDATES // len(histories)))
-        scores = (self.score(self.shown(histories), chunk.repeat(len(histories), 1)) for chunk in chunks)
+        scores = (self.score(self.defensive_copy(histories), chunk.repeat(len(histories), 1)) for chunk in chunks)
         return torch.hstack(list(map(torch.as_tensor, scores)))
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
@@ -168,14 +168,14 @@ class Scorer(ABC):
         return True
 
     @classmethod
-    def shown(cls, histories: Histories) -> Histories:
+    def defensive_copy(cls, histories: Histories) -> Histories:
         """A copy, since a library such as SciPy may sort it in place, and other scorers read the same."""
         return histories.clone()
 
     @classmethod
     def fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None = None) -> Self:
         """Fit with the `given` settings, and the defaults of the others."""
-        positives = cls.shown(histories.positives())
+        positives = cls.defensive_copy(histories.positives())
         defaults = cls.defaults(positives, given, context)
         if cls.setting_checks is None:
             require_known_settings(cls.name, given, defaults)
@@ -184,13 +184,13 @@ class Scorer(ABC):
 
     def update(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
         """A new scorer with the same settings, for histories that have grown."""
-        tensors = self.relearn(self.shown(histories.positives()), info, context)
+        tensors = self.relearn(self.defensive_copy(histories.positives()), info, context)
         return self._of(self.settings, with_earlier_losses(self, tensors), context)
 
     def forget(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
         """A new scorer with the same settings, for histories that have lost rows, and perhaps items."""
         return self._of(
-            self.settings, self.learn(self.shown(histories.positives()), self.settings, context, None), context
+            self.settings, self.learn(self.defensive_copy(histories.positives()), self.settings, context, None), context
         )
 
     def refit_cost(self, histories: Histories, change: Settings) -> float:

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from recsys_emb.core.devices import seeded
 from recsys_emb.core.encoder import PADDING, RESERVED
 from recsys_emb.core.layers import Embedding
-from recsys_emb.core.ops.bags import Bags, safe_divide
+from recsys_emb.core.losses import for_each_positive, weighted_mean
+from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.padding import masked_pool, pad_bags
 from recsys_emb.core.towers import FeatureTower, l2_normalize
 from recsys_emb.errors import ModelFileError, SettingError
@@ -158,10 +159,10 @@ def own_loss(loss: Loss, positives: Tensor, negatives: Tensor, *, owners: Tensor
     """Call a loss that is written like ours, or else one that takes a row of negatives for each positive."""
     if "owners" in inspect.signature(loss).parameters:
         return loss(positives, negatives, owners=owners, weights=weights)
-    losses = loss(positives, negatives if owners is None else negatives.index_select(0, owners))
+    losses = loss(positives, for_each_positive(negatives, owners))
     if not isinstance(losses, Tensor) or losses.shape not in ((), positives.shape):
         raise SettingError(f"The loss {code_name(loss)} must give a tensor: one number, or one for each positive.")
-    return safe_divide((losses * weights).sum(), weights.sum())
+    return weighted_mean(losses, weights)
 
 
 def _never_empty(mask: Tensor) -> Tensor:

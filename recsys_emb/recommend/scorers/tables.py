@@ -31,8 +31,8 @@ class TableScorer(Scorer):
     """Its scores are the product of its queries with its table. Kernels read that, so a loaded one is checked."""
 
     @classmethod
-    def shown(cls, histories: Histories) -> Histories:
-        return histories
+    def defensive_copy(cls, histories: Histories) -> Histories:
+        return histories  # ours change nothing in place
 
     def score(self, histories: Histories, candidates: Tensor) -> Tensor:
         return self.product(histories).at(Bags.from_matrix(candidates)).view_as(candidates)

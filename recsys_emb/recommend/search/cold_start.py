@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.ranking import unreserved_rows
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
@@ -44,7 +44,7 @@ def tune_features(
     trials, components = dict(trials), dict(components)
     lead = next(iter(trials.values()))
     width = context.item_count if context.cold is None else len(context.cold)
-    validation = replace(tuner.validation, allowed=torch.arange(width, device=context.device) >= RESERVED)
+    validation = replace(tuner.validation, allowed=unreserved_rows(width, context.device))
     scenario = Scenario(validation, config, context, lead.feedback)
     for name in default_cold_weights(config, context):
         if name not in trials:

@@ -124,9 +124,8 @@ def fixed_result(config: Config, context: FitContext, offers_own_items: bool) ->
         for name, cold_weight in default_cold_weights(config, context).items():
             scorer = scorers.get(name) or ScorerConfig(SCORERS[name], 0.0)
             cold_weight = scorer.cold_weight or cold_weight
-            scorers[name] = replace(
-                scorer, cold_weight=cold_weight, towers=scorer.towers or {} if name == main else None
-            )
+            towers = (scorer.towers or {}) if name == main else None
+            scorers[name] = replace(scorer, cold_weight=cold_weight, towers=towers)
     return SearchResult(list(scorers.values()), feedback=Feedback().changed(config.feedback))
 
 

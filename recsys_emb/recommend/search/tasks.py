@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.ranking import unreserved_rows
 from recsys_emb.events.duplicates import find_pasted
 from recsys_emb.events.log import EventLog
 from recsys_emb.events.sessions import are_ordered, has_baskets, sessions_as_users
@@ -129,7 +129,7 @@ class BasketSearch:
         if validation is None or context.cold is None or context.has_features:
             return validation
         # These scorers take no features, but must be as wide as those that do.
-        return replace(validation, allowed=torch.arange(len(context.cold), device=context.device) >= RESERVED)
+        return replace(validation, allowed=unreserved_rows(len(context.cold), context.device))
 
     def _with_own_items(self, result: SearchResult, blend: Blend) -> SearchResult:
         """Visitors go back to what they have seen, so a request may ask for `repeats` though the fit did not."""
@@ -137,9 +137,7 @@ class BasketSearch:
         validation = self._validate(context)
         if validation is None or any(scorer.name == RepeatModel.name for scorer in result.scorers):
             return result
-        validation = replace(
-            validation, allowed=torch.arange(len(blend.components[0].cold), device=context.device) >= RESERVED
-        )
+        validation = replace(validation, allowed=unreserved_rows(len(blend.components[0].cold), context.device))
         tuner = Tuner(validation, self.config, context)
         own, queries = (
             tuner.first_trial(RepeatModel.name, result.feedback, {}).component,

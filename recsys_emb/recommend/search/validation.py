@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import Scores
+from recsys_emb.core.ranking import Scores, unreserved_rows
 from recsys_emb.events.log import EventLog
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.histories import Histories
@@ -73,7 +72,7 @@ class ValidationSet:
         if len(users) < MIN_USERS:
             return None
         device, banned = context.device, histories.take(users).banned(context.repeats)
-        allowed = torch.arange(train.item_count, device=device) >= RESERVED
+        allowed = unreserved_rows(train.item_count, device)
         return cls(split, train, users.to(device), relevant.take(users).to(device), banned.to(device), allowed, baskets)
 
     def basket_histories(self, feedback: Feedback) -> Histories:

@@ -58,7 +58,7 @@ def learn_directions(histories: Histories, width: int, context: FitContext, star
     return unit_rows(torch.cat([vectors, popularity], 1))
 
 
-def add_identity(directions: Tensor, counts: Tensor) -> Tensor:
+def add_noise(directions: Tensor, counts: Tensor) -> Tensor:
     """Give each item a small random part of its own, by which a user's vector can tell near-duplicates apart.
 
     A rare item gets more, since its few users make it look more like others than it is. The part follows from the

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import pandas as pd
@@ -17,7 +18,7 @@ from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.tables import pad_rows
-from recsys_emb.recommend.vectors.items import add_identity, default_width, learn_directions
+from recsys_emb.recommend.vectors.items import add_noise, default_width, learn_directions
 
 if TYPE_CHECKING:
     from recsys_emb.core.encoder import CategoryEncoder
@@ -32,6 +33,11 @@ class UserTable:
 
     vectors: Tensor | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @cached_property
+    def unit_vectors(self) -> Tensor:
+        assert self.vectors is not None
+        return unit_rows(self.vectors)
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,7 @@ def fit_space(model: "Model", has_own_items: bool, context: FitContext, earlier:
         if has_own_items:
             width = context.dim or default_width(len(model.histories) - RESERVED, len(model.items) - RESERVED)
             directions = learn_directions(model.histories, width, context, None)
-            items = add_identity(directions, _user_counts(model))
+            items = add_noise(directions, _user_counts(model))
         vectors = replace(model, space=VectorSpace("", items)).item_vectors()
         names = pd.util.hash_array(model.items.categories.astype(str).to_numpy(object))
         return VectorSpace(space_id(names.tobytes() + vectors.cpu().numpy().tobytes()), items)
@@ -122,7 +128,7 @@ def _follow(model: "Model", earlier: "Model", context: FitContext, is_reset: Ten
         before, counts_before = before * is_kept[:, None], counts_before * is_kept
     directions = learn_directions(model.histories, before.shape[1], context, before)
     counts = _user_counts(model)
-    vectors = add_identity(directions @ procrustes_rotation(directions, before), counts)
+    vectors = add_noise(directions @ procrustes_rotation(directions, before), counts)
     kept = (counts_before / (counts_before + counts).clamp(min=1)).clamp(max=MOST_KEPT) * (counts > 0)
     return unit_rows(vectors.lerp(before, kept[:, None]))
 

@@ -7,13 +7,13 @@ Wang, 2018). The item vectors stand still, so a history's vector depends on noth
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 
 from recsys_emb import memory
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import DenseTerm, Scores, unit_rows
+from recsys_emb.core.ranking import DenseTerm, Scores, unit_rows, unreserved_rows
 from recsys_emb.core.towers import BagTower, EmbeddingTower, frozen_bag_layer
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.display import progress_bar
@@ -52,6 +52,13 @@ def user_vectors(model: Model, repeats: bool, progress: bool | None) -> Tensor:
         return model.space.users.vectors
 
 
+def unit_user_vectors(model: Model, repeats: bool, progress: bool | None) -> Tensor:
+    """The same, for cosines."""
+    assert model.space is not None
+    user_vectors(model, repeats, progress)
+    return model.space.users.unit_vectors
+
+
 def history_vectors(model: Model, histories: Histories, banned: Bags) -> Tensor:
     """A vector for each history. Its `banned` items, which an index must filter out, may score anything."""
     assert model.space is not None
@@ -79,7 +86,8 @@ def agreement(model: Model, vectors: Tensor, repeats: bool) -> float | None:
     histories = model.histories.take(rows)
     banned, items = histories.banned(repeats), model.item_vectors()
     lists, is_personal = _lists(model, histories, banned, AGREEMENT_K)
-    found = Scores(len(items), DenseTerm(vectors[rows], items)).top(AGREEMENT_K, _every_item(model), banned).items
+    allowed = unreserved_rows(len(items), model.device)
+    found = Scores(len(items), DenseTerm(vectors[rows], items)).top(AGREEMENT_K, allowed, banned).items
     is_counted = (lists >= 0) & is_personal[:, None]
     is_found = (lists[:, :, None] == found[:, None]).any(2)
     return float(is_found[is_counted].float().mean()) if is_counted.any() else None
@@ -89,8 +97,9 @@ def _lists(model: Model, histories: Histories, banned: Bags, k: int) -> tuple[Te
     """The model's lists, filled up with -1, and by history whether its list is personal."""
     lists = torch.full((len(histories), k), -1, device=model.device)
     is_personal = torch.zeros(len(histories), dtype=torch.bool, device=model.device)
+    allowed = unreserved_rows(len(model.items), model.device)
     for rows, blend in assign_blends(model, histories):
-        top = blend_scores(model, blend, histories.take(rows)).top(k, _every_item(model), banned.take(rows))
+        top = blend_scores(model, blend, histories.take(rows)).top(k, allowed, banned.take(rows))
         lists[rows, : top.items.shape[1]] = top.items
         is_personal[rows] = blend is not model.fallback
     return lists, is_personal
@@ -127,12 +136,12 @@ def _products(vectors: Tensor, candidates: Tensor) -> Tensor:
 
 def _hard_negatives(queries: Tensor, items: Tensor, taken: Bags, seed: int) -> Tensor:
     """For each query, the items of a sample that now score best and are not `taken` (Zhang et al., 2013)."""
-    sample = torch.arange(RESERVED, len(items), device=items.device)
-    if len(sample) <= SAMPLED_ITEMS:
-        allowed = pad(torch.ones_like(sample, dtype=torch.bool), (RESERVED, 0))
+    item_count = len(items) - RESERVED
+    if item_count <= SAMPLED_ITEMS:
+        allowed = unreserved_rows(len(items), items.device)
         return Scores(len(items), DenseTerm(queries, items)).top(HARD_NEGATIVES, allowed, taken).items
-    drawn = np.random.default_rng(seed).choice(len(sample), SAMPLED_ITEMS, replace=False)
-    sample = sample[torch.from_numpy(np.sort(drawn)).to(items.device)]
+    drawn = np.random.default_rng(seed).choice(item_count, SAMPLED_ITEMS, replace=False)
+    sample = torch.from_numpy(RESERVED + np.sort(drawn)).to(items.device)
     positions = torch.searchsorted(sample[:-1], taken.indices)
     taken = Bags(taken.offsets, positions, taken.weights).where(sample[positions] == taken.indices)
     allowed = torch.ones_like(sample, dtype=torch.bool)
@@ -158,7 +167,3 @@ def _list_loss(users: EmbeddingTower, batch: tuple[Tensor, Tensor, Tensor, Tenso
     weights = torch.where(ranks < ORDERED_LENGTH, 1, UNORDERED_WEIGHT) / (ranks + RANK_OFFSET).sqrt()
     pull = ANCHOR / vectors.shape[1] ** 0.5 * (vectors * starts).sum()
     return (SATURATION * (losses / SATURATION).log1p() * weights).sum() - pull
-
-
-def _every_item(model: Model) -> Tensor:
-    return torch.arange(len(model.items), device=model.device) >= RESERVED
