@@ -30,9 +30,14 @@ shop = cache(partial(splits.shop, repeats=False))
 
 
 def refitted(recommender, rows, items, seed):
-    """From the rows and from scratch, with the parts, settings and weights that it has in place of a search."""
+    """From the rows and from scratch, with the parts, settings, weights and ranker that it has in place of a search."""
     model, recipe = recommender._model, partial(ScorerConfig.from_component, warm_start=False)
-    plan = SearchResult(list(map(recipe, model.blend.components)), recipe(model.fallback.components[0]), model.feedback)
+    plan = SearchResult(
+        list(map(recipe, model.blend.components)),
+        recipe(model.fallback.components[0]),
+        model.feedback,
+        ranker=model.blend.ranker,
+    )
     with mock.patch.object(fit, "run_search", return_value=plan):
         return Recommender(seed=seed, device="cpu").fit(rows, items=items)
 

@@ -39,7 +39,7 @@ def check_scorer(scorer: Part, /, **settings: object) -> None:
 
     >>> check_scorer("neighbours")
     """
-    for is_timed, is_blended in ((False, False), (True, False), (False, True), (True, True)):
+    for is_timed, is_blended in ((False, True), (True, True), (False, False), (True, False)):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There are no times")
             case = _Case(scorer, settings, _clubs(is_timed), is_blended)

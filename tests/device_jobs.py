@@ -13,6 +13,7 @@ from named_methods import METHODS
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, WordVectors
 from recsys_emb.recommend.ratings import bpmf
 from recsys_emb.recommend.scorers import context, ease, repeats, sasrec
+from recsys_emb.recommend.search import learning_to_rank, ranker_training
 from recsys_emb.tabular import training as table_training
 from recsys_emb.text import training as text_training
 
@@ -24,6 +25,8 @@ def shorten_searches(patch):
     """The same code, less often."""
     patch.setitem(context.EFFORTS, "normal", replace(context.EFFORTS["normal"], rescorings=3, refits=2, size=0.5))
     patch.setattr(context, "FEW_PAIRS", 3000)
+    patch.setattr(learning_to_rank, "STEPS", 8)
+    patch.setattr(ranker_training, "STEPS", 16)
     for name in ("MIN_SWEEPS", "MAX_SWEEPS"):
         patch.setattr(bpmf, name, 5)
 
@@ -69,9 +72,11 @@ def with_features(device, folder):
 
 def with_events_and_sessions(device, folder):
     rows = pd.read_csv(SAMPLE / "events.csv").merge(pd.read_csv(SAMPLE / "items.csv")).sort_values("event_time")
-    with mock.patch.object(repeats, "MIN_COMEBACKS", 5), mock.patch.object(repeats, "MAX_EPOCHS", 1):
+    with_rankers = mock.patch.multiple(ranker_training, MIN_USERS=20, is_clear_gain=lambda *_: True)
+    with with_rankers, mock.patch.multiple(repeats, MIN_COMEBACKS=5, MAX_EPOCHS=1):
         Recommender(dim=4, effort="quick", device=device).fit(rows[:-50]).update(rows[-50:]).save(folder / "model")
     model, events = Recommender.load(folder / "model", device=device), ["view", "dislike"]
+    assert model.summary().to_dict()["ranker"]
     lists = model.recommend_for([101, 131], user=1, events=events, lookalikes=False, explain=True)
     return [lists.score, model.rank([102, 131, 132], basket=[131], events="dislike").score, model.recommend(1).score]
 

@@ -41,6 +41,7 @@ class SparseTerm(NamedTuple):
     table: Bags
     factors: Tensor | None = None  # by which each column is multiplied
     norm_factors: Tensor | None = None  # each row is divided by the length that it would have with these factors
+    row_factors: Tensor | None = None  # by which each row is then multiplied
 
 
 class ComputedTerm(Protocol):
@@ -141,8 +142,9 @@ class Scores:
                 torch.mm(self.dense.queries[start:stop], self.dense.table.T, out=block)
             else:
                 tiled_product(self.dense.queries[start:stop], panels, block)
-            for queries, table, factors, norm_factors in self.sparse:
-                add_sparse_product(block, queries.span(start, stop), table, factors, norm_factors)
+            for queries, table, factors, norm_factors, row_factors in self.sparse:
+                by_row = None if row_factors is None else row_factors[start:stop]
+                add_sparse_product(block, queries.span(start, stop), table, factors, norm_factors, by_row)
             for term in self.computed:
                 block += term.rows(start, stop)
             yield start, stop, block
@@ -157,6 +159,14 @@ class Scores:
         owners, items = pairs >> 32, pairs & 0xFFFFFFFF
         scores, order = self.at(Bags.from_pairs(owners, items, len(self))).sort(descending=True, stable=True)
         return Bags.from_pairs(owners[order], items[order], len(self), scores)
+
+
+def distinct_items(lists: list[Tensor]) -> Tensor:
+    """The items of these tables of lists, with each row's once and ascending. -1, which is none, fills the end."""
+    items = torch.cat(lists, 1).sort().values
+    is_void = (items < 0) | (items.diff(prepend=items[:, :1] - 1) == 0)
+    order = is_void.int().argsort(stable=True)[:, : max(1, int((~is_void).sum(1).max()))]
+    return items.masked_fill(is_void, -1).gather(1, order)
 
 
 def unit_rows(vectors: Tensor) -> Tensor:

@@ -14,23 +14,29 @@ from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm, unit_rows
 from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.recommend.feature_towers import FeatureTowers
 from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.ranker import Ranker, recount
 from recsys_emb.recommend.reweighting import Reweighting
 from recsys_emb.recommend.scorer_term import ScorerTerm, score_known
 from recsys_emb.recommend.scorers.base import LinearScorer, Scorer, Settings
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 from recsys_emb.recommend.scorers.tables import DenseScorer, SparseScorer, TableScorer, VectorScorer, pad_rows
+from recsys_emb.recommend.statistics import USER_STATISTICS, Statistics
 
 S = TypeVar("S", bound=Scorer, covariant=True)
 _DTYPES = {"counts": (torch.int32, torch.int64), "cold": (torch.bool,)}
+ASKERS = ("anonymous", "known")  # whose basket it is: each has a blend of their own
 # All of a user's dislikes together move their query by less than this share of its length. So many move it half as far.
 DISLIKE_PUSH, DISLIKE_PRIOR = 1.0, 2.0
 
 
 class Blend:
-    """Score = Σ weight x the scorer's score ÷ the norm of that user's row of the scorer's scores."""
+    """Score = Σ weight x the scorer's score ÷ the norm of that user's row of the scorer's scores.
 
-    def __init__(self, components: Sequence["BlendComponent"]) -> None:
-        self.components = list(components)
+    Each weight has its user's factor, and each score its item's. Any `ranker` comes after all that.
+    """
+
+    def __init__(self, components: Sequence["BlendComponent"], ranker: Ranker | None = None) -> None:
+        self.components, self.ranker = list(components), ranker
         active = [component for component in components if component.is_active]
         self._dense = [component for component in active if isinstance(component.scorer, DenseScorer)]
         self._sparse = [
@@ -49,16 +55,57 @@ class Blend:
         dense_queries = []
         for component, gram in zip(self._dense, self._grams, strict=True):
             queries = component.dense_queries(histories)
-            dense_queries.append(queries if gram is None else queries / _row_norms(queries, gram))
+            if gram is not None:
+                queries = queries / _row_norms(queries, gram)
+            dense_queries.append(queries * component.user_factors(histories)[:, None])
         dense = DenseTerm(torch.cat(dense_queries, 1), self._table) if dense_queries else None
         sparse = [
-            SparseTerm(component.sparse_queries(histories), component.scorer.table, factors, norm_factors)
+            SparseTerm(
+                component.sparse_queries(histories),
+                component.scorer.table,
+                factors,
+                norm_factors,
+                component.user_factors(histories),
+            )
             for component, factors, norm_factors in self._sparse
         ]
         return Scores(len(self.components[0].cold), dense, sparse, [term for _, term in self._other_terms(histories)])
 
+    def part_scores(self, scores: Scores, entries: Bags) -> dict[str, Tensor]:
+        """By each active component's `label`, its term of `scores.at(entries)`. Any added terms go by an empty one."""
+        terms, width = {}, scores.width
+        if scores.dense:
+            widths = [component.scorer.table.shape[1] for component in self._dense]
+            products = zip(scores.dense.queries.split(widths, 1), scores.dense.table.split(widths, 1), strict=True)
+            for component, (queries, table) in zip(self._dense, products, strict=True):
+                terms[component.label] = Scores(width, DenseTerm(queries.contiguous(), table))
+        for (component, _, _), product in zip(self._sparse, scores.sparse, strict=False):
+            terms[component.label] = Scores(width, sparse=[product])
+        for (component, _, _), other in zip(self._others, scores.computed, strict=True):
+            terms[component.label] = Scores(width, computed=[other])
+        if added := scores.sparse[len(self._sparse) :]:
+            terms[""] = Scores(width, sparse=added)
+        return {label: term.at(entries) for label, term in terms.items()}
+
     def multipliers(self, histories: Histories, targets: Tensor) -> Iterator[tuple["BlendComponent", Tensor]]:
         """Each active component, and by (history, target) what its scorer's score is multiplied by."""
+        for component, multipliers in self._item_multipliers(histories, targets):
+            yield component, multipliers * component.user_factors(histories)[:, None]
+
+    def update(self, histories: Histories, info: UpdateInfo, context: FitContext, statistics: Statistics) -> "Blend":
+        components = [component.update(histories, info, context, statistics) for component in self.components]
+        return Blend(components, recount(self.ranker, statistics))
+
+    def state(self) -> State:
+        return {component.scorer.name: component.state() for component in self.components}
+
+    @classmethod
+    def from_state(
+        cls, state: State, scorers: Mapping[str, type[Scorer]], device: torch.device, ranker: Ranker | None = None
+    ) -> Self:
+        return cls([BlendComponent.from_state(scorers[name], saved, device) for name, saved in state.items()], ranker)
+
+    def _item_multipliers(self, histories: Histories, targets: Tensor) -> Iterator[tuple["BlendComponent", Tensor]]:
         for component, gram in zip(self._dense, self._grams, strict=True):
             factors = component.factors()[targets]
             yield component, factors if gram is None else factors / _row_norms(component.dense_queries(histories), gram)
@@ -72,17 +119,15 @@ class Blend:
         for component, other in self._other_terms(histories):
             yield component, other.factors[targets] / other.norms()
 
-    def state(self) -> State:
-        return {component.scorer.name: component.state() for component in self.components}
-
-    @classmethod
-    def from_state(cls, state: State, scorers: Mapping[str, type[Scorer]], device: torch.device) -> Self:
-        return cls([BlendComponent.from_state(scorers[name], saved, device) for name, saved in state.items()])
-
     def _other_terms(self, histories: Histories) -> Iterator[tuple["BlendComponent", ScorerTerm]]:
         for component, factors, norm_factors in self._others:
             likes = component.known_likes(component.visible(histories))
-            yield component, ScorerTerm(component.scorer, likes, component.cold, factors, norm_factors)
+            yield (
+                component,
+                ScorerTerm(
+                    component.scorer, likes, component.cold, factors, norm_factors, component.user_factors(histories)
+                ),
+            )
 
     @cached_property
     def _table(self) -> Tensor:
@@ -113,6 +158,11 @@ class BlendComponent(Generic[S]):
         return self.reweighting.cold
 
     @property
+    def label(self) -> str:
+        """Its name in a blend, where a scorer may be both of the users and of the baskets."""
+        return f"{self.scorer.name} of baskets" if self.reads_baskets else self.scorer.name
+
+    @property
     def is_active(self) -> bool:
         """Whether it adds to any score. It may be kept just for its vectors."""
         return bool(self.weight != 0 or (self.cold_weight and self.cold.any()))
@@ -127,13 +177,13 @@ class BlendComponent(Generic[S]):
         queries = self.scorer.queries(self.reweighting.apply(histories.positives())) if context.user_features else None
         return replace(self, towers=FeatureTowers.fit(self.scorer.table, queries, histories, settings, context))
 
-    def update(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Self:
+    def update(self, histories: Histories, info: UpdateInfo, context: FitContext, statistics: Statistics) -> Self:
         scorer = self.scorer
         if info.kept_items is not None:
             scorer = scorer.forget(histories, info, context)
         elif info.share or scorer.knows_cold:  # with no new rows, only features have changed
             scorer = scorer.update(histories, info, context)
-        reweighting = Reweighting.fit(histories, self.reweighting.settings, scorer, context)
+        reweighting = Reweighting.fit(statistics, self.reweighting.settings, scorer)
         component = replace(self, scorer=scorer, reweighting=reweighting)
         return component if self.towers is None else component.with_towers(histories, self.towers.settings, context)
 
@@ -189,6 +239,11 @@ class BlendComponent(Generic[S]):
         warm_weight = 1.0 if self.weight is None else self.weight
         return self.reweighting.targets * torch.where(self.cold, float(self.cold_weight), warm_weight)
 
+    def user_factors(self, histories: Histories) -> Tensor:
+        """By history, what its weight is multiplied by."""
+        factors = None if self.weight is None else self.reweighting.user_factors(self.visible(histories))
+        return histories.weights.new_ones(len(histories)) if factors is None else factors
+
     def norm_factors(self) -> Tensor | None:
         """The factors under which a row's norm is taken. Cold items do not count, so they change no warm score."""
         return None if self.weight is None or self.scorer.is_calibrated else self.reweighting.targets * ~self.cold
@@ -224,6 +279,10 @@ class BlendComponent(Generic[S]):
         scorer, what = self.scorer, f"the tables of {self.scorer.name}"
         for by_item in (self.reweighting.sources, self.reweighting.targets, self.cold):
             require_valid(by_item.shape == (item_count,), what)
+        if (popularity := self.reweighting.popularity) is not None:
+            moments = self.reweighting.user_moments
+            require_valid(popularity.shape == (item_count,) and moments is not None, what)
+            require_valid(moments is not None and moments.shape == (2, len(USER_STATISTICS)) and moments[1].all(), what)
         require_valid(self.cold[warm_count:].all() and self.is_finite, what)
         for name, tensor in self._tensors().items():
             require_valid(tensor.dtype in _DTYPES.get(name, [torch.float32]), what)
@@ -249,7 +308,7 @@ class BlendComponent(Generic[S]):
         return ~self.cold[histories.indices] | self.scorer.knows_cold
 
 
-def with_baskets(users: Blend, baskets: Blend, weight: float) -> Blend:
+def with_baskets(users: Blend, baskets: Blend, weight: float, ranker: Ranker | None = None) -> Blend:
     """The `users` blend at this weight, and for the rest scorers that are shown only what is being done now."""
 
     def scaled(component: BlendComponent, factor: float) -> BlendComponent:
@@ -257,7 +316,7 @@ def with_baskets(users: Blend, baskets: Blend, weight: float) -> Blend:
         return replace(component, weight=factor * component.weight, cold_weight=factor * component.cold_weight)
 
     of_baskets = [replace(scaled(component, 1 - weight), reads_baskets=True) for component in baskets.components]
-    return Blend([*(scaled(component, weight) for component in users.components), *of_baskets])
+    return Blend([*(scaled(component, weight) for component in users.components), *of_baskets], ranker)
 
 
 def find_vector_component(components: Sequence[BlendComponent]) -> BlendComponent[VectorScorer] | None:

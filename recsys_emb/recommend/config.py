@@ -42,6 +42,7 @@ class Config:
     settings: dict[str, Any]
     goal: tuple[str, ...] | None
     negative: tuple[str, ...] | None
+    ranker: bool
     parts: dict[str, ScorerConfig]  # by name, with what was given of each; `auto` has none
     feedback: dict[str, Any]  # what was given of its settings, as a search names them
     freeze: bool | int | None  # for any pretrained vectors
@@ -58,6 +59,7 @@ class Config:
         settings: Mapping[str, object],
         goal: object = None,
         negative: object = None,
+        ranker: bool = True,
     ) -> Self:
         settings = {name: value for name, value in settings.items() if value is not None or name.startswith("fade_")}
         left = dict(settings)
@@ -79,13 +81,14 @@ class Config:
             dict(settings),
             goals,
             negatives,
+            checks.flag("ranker", ranker),
             parts,
             feedback,
             freeze,
         )
 
     def state(self) -> State:
-        names = "method", "dim", "effort", "repeats", "liked", "seed", "settings", "goal", "negative"
+        names = "method", "dim", "effort", "repeats", "liked", "seed", "settings", "goal", "negative", "ranker"
         return {name: to_state(getattr(self, name)) for name in names}
 
     @classmethod
@@ -114,6 +117,11 @@ class Config:
     @property
     def is_auto(self) -> bool:
         return not self.parts
+
+    @property
+    def has_ranker(self) -> bool:
+        """Whether a ranker is tried."""
+        return self.ranker and self.is_auto
 
     @property
     def is_blend(self) -> bool:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from recsys_emb.core.ops.bags import Bags
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import LinearScorer
@@ -24,7 +25,7 @@ def explain(blend: Blend, histories: Histories, lists: Tensor) -> Tensor:
 
 def contributions(blend: Blend, histories: Histories, targets: Tensor) -> Tensor:
     """By (positive entry, target): what it adds to that score, with every scorer at its scale in the blend."""
-    positives = histories.positives()
+    positives, slopes = histories.positives(), _ranker_slopes(blend, histories, targets)
     total = torch.zeros(len(positives.indices), targets.shape[1], device=targets.device)
     for component, multipliers in blend.multipliers(histories, targets):
         read = component.visible(positives).positives()
@@ -32,13 +33,25 @@ def contributions(blend: Blend, histories: Histories, targets: Tensor) -> Tensor
             continue
         is_linear = isinstance(component.scorer, LinearScorer)
         terms = component.contributions(read, targets) if is_linear else _leave_one_out(component, read, targets)
-        terms *= multipliers[read.owners]
+        terms *= (multipliers * slopes.get(component.label, 1))[read.owners]
         if read is positives:
             total += terms
         else:
             entries = positives.find(read)
             total[entries[entries >= 0]] += terms[entries >= 0]
     return total
+
+
+def _ranker_slopes(blend: Blend, histories: Histories, targets: Tensor) -> dict[str, Tensor]:
+    """By component and then (history, target): how much any ranker's score moves with that component's."""
+    if blend.ranker is None:
+        return {}
+    entries = Bags.from_matrix(targets)
+    by_part = blend.part_scores(blend.scores(histories), entries)
+    with torch.enable_grad():
+        inputs = [scores.requires_grad_() for scores in by_part.values()]
+        slopes = torch.autograd.grad(blend.ranker.scores(histories, entries, by_part).sum(), inputs)
+    return {label: slope.view_as(targets) for label, slope in zip(by_part, slopes, strict=True)}
 
 
 def _leave_one_out(component: BlendComponent, positives: Histories, targets: Tensor) -> Tensor:

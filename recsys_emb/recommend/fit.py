@@ -20,12 +20,14 @@ from recsys_emb.recommend.config import METHODS_WITH_FEATURES, METHODS_WITH_VECT
 from recsys_emb.recommend.dataset import Dataset, EntityTable
 from recsys_emb.recommend.merging import build_histories, scales_and_histories
 from recsys_emb.recommend.model import BasketModel, Model
+from recsys_emb.recommend.ranker import recount
 from recsys_emb.recommend.scorers.als import ALS
 from recsys_emb.recommend.scorers.context import FitContext, TrainContext
 from recsys_emb.recommend.scorers.tables import VectorScorer
 from recsys_emb.recommend.search.search import SearchResult
 from recsys_emb.recommend.search.tasks import run_search
 from recsys_emb.recommend.side_features import FeatureBags, SideFeatures, StoredFeatures, merge_names
+from recsys_emb.recommend.statistics import Statistics
 from recsys_emb.recommend.strengths import Feedback
 from recsys_emb.recommend.vectors.items import default_width
 from recsys_emb.recommend.vectors.space import alignable_width, fit_space
@@ -89,27 +91,32 @@ def fit_model(
         "user": EntityTable(encoders["user"], stored.get("user")),
         "item": EntityTable(encoders["item"], stored.get("item"), names),
     }
+    statistics = Statistics(histories, context)
+    components = [scorer.fit(histories, context, statistics) for scorer in result.scorers]
     model = Model(
         dataset=replace(dataset, tables=entities),
         pretrained_count=pretrained.coverage.found if pretrained else None,
         scales=scales,
         histories=context.add_user_features(histories),
-        blend=Blend([scorer.fit(histories, context) for scorer in result.scorers]),
-        fallback=Blend([result.fallback.fit(histories, context)]),
+        blend=Blend(components, recount(result.ranker, statistics)),
+        fallback=Blend([result.fallback.fit(histories, context, statistics)]),
         fallback_weight=result.fallback_weight,
         validation=result.validation,
-        baskets=_fit_baskets(result, log, context),
+        baskets=_fit_baskets(result, log, context, statistics),
     )
     model.check_finite()
     return replace(model, space=fit_space(model, has_own_vectors, context, earlier))
 
 
-def _fit_baskets(result: SearchResult, log: EventLog, context: FitContext) -> BasketModel | None:
+def _fit_baskets(result: SearchResult, log: EventLog, context: FitContext, of_users: Statistics) -> BasketModel | None:
     if result.baskets is None:
         return None
     sessions = build_histories(sessions_as_users(log), result.feedback).to(context.device)
-    blend = Blend([scorer.fit(sessions, context.for_sessions()) for scorer in result.baskets.scorers])
-    return BasketModel(blend, result.history_weights, result.baskets.validation)
+    context = context.for_sessions()
+    statistics = Statistics(sessions, context)
+    blend = Blend([scorer.fit(sessions, context, statistics) for scorer in result.baskets.scorers])
+    rankers = [recount(ranker, of_users) for ranker in result.basket_rankers]
+    return BasketModel(blend, result.history_weights, rankers, result.baskets.validation)
 
 
 def _encode(data: Interactions, config: Config) -> Dataset:

@@ -120,7 +120,7 @@ class Histories(Bags):
     def half_lives(self) -> list[float]:
         """Half-lives in days that suit the pace of the data, longest first."""
         stride = len(self.times) // AGE_SAMPLE + 1
-        ages = self._ages(stride)[self._is_typical()[::stride]].cpu().numpy()
+        ages = self._ages(stride)[self.is_typical()[::stride]].cpu().numpy()
         ages = ages[ages > 0] if ages.any() else np.ones(1)
         ranks = [int(share * len(ages)) for share in RECENT_SHARES]
         # torch's kthvalue is quadratic on a long history.
@@ -131,13 +131,13 @@ class Histories(Bags):
 
     def latest_time(self) -> Tensor:
         """What time it is now. A heavy user's later events do not make all the others old."""
-        return self.times[self._is_typical()].max() if len(self.times) else self.times.new_zeros(())
+        return self.times[self.is_typical()].max() if len(self.times) else self.times.new_zeros(())
 
     def _ages(self, stride: int = 1) -> Tensor:
         """In days, before the `latest_time`."""
         return (self.latest_time() - self.times[::stride]).double().div_(DAY).clamp_(min=0)
 
-    def _is_typical(self) -> Tensor:
+    def is_typical(self) -> Tensor:
         """By entry, whether its user is not a heavy one."""
         totals = pad(self.counts.cumsum(0, dtype=torch.float64), (1, 0))[self.offsets].diff()
         is_typical = totals <= heavy_user_limit(totals.cpu().numpy())

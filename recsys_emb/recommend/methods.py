@@ -19,6 +19,7 @@ from recsys_emb.recommend.scorers.base import Scorer, Settings, plain_settings, 
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.custom import Loss, code_name
 from recsys_emb.recommend.scorers.training import TrainedScorer
+from recsys_emb.recommend.statistics import Statistics
 
 Part: TypeAlias = str | type[Scorer]
 Method: TypeAlias = Part | Sequence[Part | tuple[Part, Settings]]
@@ -79,9 +80,9 @@ class ScorerConfig:
     def name(self) -> str:
         return self.scorer.name
 
-    def fit(self, histories: Histories, context: FitContext) -> BlendComponent:
+    def fit(self, histories: Histories, context: FitContext, statistics: Statistics) -> BlendComponent:
         scorer = self.scorer.fit(histories, self.settings, context, self.start)
-        emphasis = Reweighting.fit(histories, self.reweighting, scorer, context)
+        emphasis = Reweighting.fit(statistics, self.reweighting, scorer)
         component = BlendComponent(scorer, emphasis, self.weight, self.cold_weight)
         return component if self.towers is None else component.with_towers(histories, self.towers, context)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from recsys_emb.io.model_file import State
+from recsys_emb.recommend.reweighting import NEUTRAL
 from recsys_emb.recommend.vectors.space import space_id
 
 
@@ -27,11 +28,12 @@ def upgrade_recommender(state: State) -> State:
     learned = [part["tensors"] for name, part in state["parts"].items() if name in ("als", "two-tower", "sequence")]
     content = b"".join(array.tobytes() for tensors in learned for array in tensors.values())
     space = {"id": space_id(content), "items": None, "rotation": None, "users": None} if learned else None
-    return state | blends | {"dataset": dataset, "baskets": None, "space": space}
+    return state | blends | {"dataset": dataset, "ranker": None, "baskets": None, "space": space}
 
 
 def _with_emphasis(part: State) -> State:
-    settings = part["emphasis"]["settings"] | {"browsing": 1.0, "conversion": 0.0}
+    """Its powers `popularity` and `trend` are two coefficients of the item factor, and the others are zero."""
+    settings = {**NEUTRAL, **part["emphasis"]["settings"]}
     return part | {"emphasis": part["emphasis"] | {"settings": settings}}
 
 

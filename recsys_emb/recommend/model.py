@@ -1,6 +1,6 @@
 """A fitted model, and its saved state."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -17,12 +17,13 @@ from recsys_emb.core.ops.svd import item_singular_vectors
 from recsys_emb.core.ranking import unit_rows
 from recsys_emb.errors import SettingError, TrainingError, option
 from recsys_emb.io.model_file import State
-from recsys_emb.recommend.blend import Blend, BlendComponent, find_vector_component, with_baskets
+from recsys_emb.recommend.blend import ASKERS, Blend, BlendComponent, find_vector_component, with_baskets
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.lookalikes import NameIndex
 from recsys_emb.recommend.merging import scales_and_histories
 from recsys_emb.recommend.migrations import upgrade_recommender
+from recsys_emb.recommend.ranker import Ranker
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import Scorer
 from recsys_emb.recommend.scorers.tables import ItemToItemScorer, VectorScorer, validate_bags
@@ -39,18 +40,24 @@ class BasketModel:
     """The scorers that have learned from sessions, in a log whose users have several."""
 
     blend: Blend
-    history_weights: tuple[float, float]  # of the users' blend beside it: for an anonymous basket, and a known user's
+    history_weights: tuple[float, float]  # of the users' blend beside it, for each of the `ASKERS`
+    rankers: Sequence[Ranker | None]  # over both blends, likewise
     validation: ValidationSummary | None
 
     def state(self) -> State:
-        validation = None if self.validation is None else asdict(self.validation)
-        return {"parts": self.blend.state(), "history_weights": list(self.history_weights), "validation": validation}
+        return {
+            "parts": self.blend.state(),
+            "history_weights": list(self.history_weights),
+            "rankers": {asker: each and each.state() for asker, each in zip(ASKERS, self.rankers, strict=True)},
+            "validation": None if self.validation is None else asdict(self.validation),
+        }
 
     @classmethod
-    def from_state(cls, state: State, device: torch.device) -> Self:
+    def from_state(cls, state: State, item_count: int, device: torch.device) -> Self:
         anonymous, known = state["history_weights"]
+        rankers = [Ranker.from_state(state["rankers"][asker], item_count, device) for asker in ASKERS]
         validation = None if state["validation"] is None else ValidationSummary(**state["validation"])
-        return cls(Blend.from_state(state["parts"], SCORERS, device), (anonymous, known), validation)
+        return cls(Blend.from_state(state["parts"], SCORERS, device), (anonymous, known), rankers, validation)
 
 
 @dataclass(frozen=True)
@@ -105,7 +112,8 @@ class Model:
         """For an anonymous basket, and for a known user's."""
         if self.baskets is None:
             return self.blend, self.blend
-        return tuple(with_baskets(self.blend, self.baskets.blend, weight) for weight in self.baskets.history_weights)
+        cases = zip(self.baskets.history_weights, self.baskets.rankers, strict=True)
+        return tuple(with_baskets(self.blend, self.baskets.blend, weight, ranker) for weight, ranker in cases)
 
     @property
     def device(self) -> torch.device:
@@ -209,6 +217,7 @@ class Model:
             "validation": None if self.validation is None else asdict(self.validation),
             "feedback": asdict(self.feedback),
             "parts": self.blend.state(),
+            "ranker": self.blend.ranker and self.blend.ranker.state(),
             "fallback": self.fallback.state(),
             "fallback_weight": self.fallback_weight,
             "baskets": None if self.baskets is None else self.baskets.state(),
@@ -230,8 +239,11 @@ class Model:
             user_features = Bags(*map(torch.from_numpy, state["user_features"].values()))
             validate_bags(user_features)
             histories = histories.with_features(user_features)
-        blend, fallback = (Blend.from_state(state[key], scorers, device) for key in ("parts", "fallback"))
-        baskets = None if state["baskets"] is None else BasketModel.from_state(state["baskets"], device)
+        blend = Blend.from_state(
+            state["parts"], scorers, device, Ranker.from_state(state["ranker"], item_count, device)
+        )
+        fallback = Blend.from_state(state["fallback"], scorers, device)
+        baskets = None if state["baskets"] is None else BasketModel.from_state(state["baskets"], item_count, device)
         for component in (*blend.components, *fallback.components, *(baskets.blend.components if baskets else ())):
             component.validate_state(dataset.events.item_count, item_count)
         model = cls(

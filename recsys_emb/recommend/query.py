@@ -26,7 +26,7 @@ from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.lookup import IdLookup, check_not_by_id
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.rerank import MAX_MMR_LIST, mmr, mmr_candidate_count
-from recsys_emb.recommend.scoring import assign_blends, blend_scores, score_candidates
+from recsys_emb.recommend.scoring import assign_blends, final_scores, score_candidates
 from recsys_emb.recommend.vectors.users import unit_user_vectors
 
 Columns = dict[str, object]
@@ -155,7 +155,7 @@ def recommend_for_histories(
         chunk, chunk_banned = (histories, banned) if len(rows) == count else (histories.take(rows), banned.take(rows))
         candidates = None if filters.candidates is None else filters.candidates.take(rows)
         length = mmr_candidate_count(k) if options.diversity else k
-        top = blend_scores(model, blend, chunk).top(length, filters.allowed, chunk_banned, candidates=candidates)
+        top = final_scores(model, blend, chunk).top(length, filters.allowed, chunk_banned, candidates=candidates)
         if options.diversity:
             top = mmr(top, model.similarity_vectors, k, options.diversity)
         lists.items[rows], lists.scores[rows] = top

@@ -59,6 +59,7 @@ class Recommender(UpdatableModel):
         liked: The least rating that counts as a like. By default it is the mean, but 4 stars of 5 always are one.
         goal: The type of event, or the types, that count as success; by default the strongest, such as `purchase`.
         negative: The types that count as a no; by default those with words such as `dislike` and `remove_from_cart`.
+        ranker: Whether `auto` may put a small network after its blend, where that clearly makes the lists better.
         seed: On a CPU, the same data, seed and number of threads give the same model.
         device: `auto` (CUDA when present), `cpu`, `cuda` or `cuda:N`.
         progress: Whether to show progress bars; by default, in a terminal or a notebook.
@@ -90,13 +91,14 @@ class Recommender(UpdatableModel):
         liked: float | None = None,
         goal: Events = None,
         negative: Events = None,
+        ranker: bool = True,
         seed: int = 0,
         device: str | torch.device = "auto",
         progress: bool | None = None,
         distributed: bool = True,
         **settings: object,
     ) -> None:
-        self._config = Config.checked(method, dim, effort, repeats, liked, seed, settings, goal, negative)
+        self._config = Config.checked(method, dim, effort, repeats, liked, seed, settings, goal, negative, ranker)
         self._device = resolve_device(device)
         self._progress = progress
         self._distributed = checks.flag("distributed", distributed)

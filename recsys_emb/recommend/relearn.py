@@ -8,14 +8,15 @@ import torch
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ranking import unreserved_rows
 from recsys_emb.events.sessions import sessions_as_users
-from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.forget import Erasure
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.merging import build_histories, scales_and_histories
 from recsys_emb.recommend.model import BasketModel, Model
+from recsys_emb.recommend.ranker import recount
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
+from recsys_emb.recommend.statistics import Statistics
 from recsys_emb.recommend.update import Addition
 from recsys_emb.recommend.vectors.space import update_space
 
@@ -71,25 +72,28 @@ def _relearn(
         user_features=features.get("user"),
         cold=None if features.get("item") is None else torch.from_numpy(cold).to(device),
     )
+    statistics = Statistics(histories, context)
     later = replace(
         model,
         dataset=dataset,
         histories=context.add_user_features(histories),
-        blend=Blend([component.update(histories, info, context) for component in model.blend.components]),
-        fallback=Blend([component.update(histories, info, context) for component in model.fallback.components]),
-        baskets=_relearn_baskets(model, dataset, info, context),
+        blend=model.blend.update(histories, info, context, statistics),
+        fallback=model.fallback.update(histories, info, context, statistics),
+        baskets=_relearn_baskets(model, dataset, info, context, statistics),
         has_stored_strengths=False,
     )
     later.check_finite()
     return replace(later, space=update_space(later, model, context, info.new_items))
 
 
-def _relearn_baskets(model: Model, dataset: Dataset, info: UpdateInfo, context: FitContext) -> BasketModel | None:
+def _relearn_baskets(
+    model: Model, dataset: Dataset, info: UpdateInfo, context: FitContext, of_users: Statistics
+) -> BasketModel | None:
     if model.baskets is None:
         return None
     log = sessions_as_users(dataset.log)
     is_new = log.batches >= len(model.dataset.events.batch_starts)
     info = replace(info, users=torch.from_numpy(np.unique(log.users[is_new])).to(model.device))
     sessions, context = build_histories(log, model.feedback).to(model.device), context.for_sessions()
-    components = [component.update(sessions, info, context) for component in model.baskets.blend.components]
-    return replace(model.baskets, blend=Blend(components))
+    blend = model.baskets.blend.update(sessions, info, context, Statistics(sessions, context))
+    return replace(model.baskets, blend=blend, rankers=[recount(each, of_users) for each in model.baskets.rankers])

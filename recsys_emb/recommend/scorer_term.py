@@ -27,6 +27,7 @@ class ScorerTerm:
     cold: Tensor
     factors: Tensor
     norm_factors: Tensor | None
+    row_factors: Tensor
 
     def at(self, entries: Bags) -> Tensor:
         scores = torch.zeros_like(entries.weights)
@@ -38,10 +39,11 @@ class ScorerTerm:
             candidates, mask = pad_bags(entries.take(rows))
             found = score_known(self.scorer, self.queries.take(rows), candidates.long(), self.cold)
             scores[positions.take(rows).indices] = found[mask]
-        return scores * self.factors[entries.indices] / self.norms()[entries.owners, 0]
+        return scores * self.factors[entries.indices] * (self.row_factors / self.norms()[:, 0])[entries.owners]
 
     def rows(self, start: int, stop: int) -> Tensor:
-        return torch.cat([rows * self.factors / self._norms_of(rows) for rows in self._raw_rows(start, stop)])
+        scaled = [rows * self.factors / self._norms_of(rows) for rows in self._raw_rows(start, stop)]
+        return torch.cat(scaled) * self.row_factors[start:stop, None]
 
     def norms(self) -> Tensor:
         """What each history's scores are divided by, as a column. Unless that is 1, it takes the whole row."""

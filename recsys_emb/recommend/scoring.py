@@ -1,18 +1,19 @@
 """Which blend answers for a history, and its scores."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import Scores, SparseTerm, nearest_by_cosine, unreserved_rows
+from recsys_emb.core.ranking import Scores, SparseTerm, TopK, nearest_by_cosine, unreserved_rows
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.ranker import Ranker
 
-CHUNK_HISTORIES = 2**16  # that are scored together
+CHUNK_HISTORIES, CHUNK_RANKED_HISTORIES = 2**16, 2**12  # that are scored together
 MAX_RESEMBLING = 50  # items, for each dislike
 RESEMBLANCE = 0.5  # an item resembles another if its cosine is this share of the nearest one's
 
@@ -33,11 +34,39 @@ def assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor, 
     for blend, mask in ((model.blend, is_warm), *cases):
         rows = mask.nonzero()[:, 0]
         if blend is not None and len(rows):
-            for chunk in rows.split(CHUNK_HISTORIES):
+            for chunk in rows.split(CHUNK_HISTORIES if blend.ranker is None else CHUNK_RANKED_HISTORIES):
                 yield chunk, blend
 
 
-def blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
+@dataclass(frozen=True)
+class RankedScores:
+    """A ranker's scores. They are asked for as a blend's `Scores` are, but the best are sought among candidates."""
+
+    blend: Blend
+    ranker: Ranker
+    histories: Histories
+    scores: Scores  # of the blend
+
+    def top(self, k: int, allowed: Tensor, banned: Bags, candidates: Bags | None = None) -> TopK:
+        items = self.ranker.inputs.candidates(self.scores, k, allowed, banned, candidates)
+        entries = Bags.from_matrix(items).where(items.flatten() >= 0)
+        chances = torch.full(items.shape, -1.0, device=items.device).masked_scatter(items >= 0, self.at(entries))
+        chances, order = chances.sort(descending=True, stable=True)
+        lists, found = TopK.empty(len(items), min(k, self.scores.width), items.device), min(k, items.shape[1])
+        lists.items[:, :found], lists.scores[:, :found] = items.gather(1, order[:, :found]), chances[:, :found]
+        return lists
+
+    def at(self, entries: Bags) -> Tensor:
+        return self.ranker.scores(self.histories, entries, self.blend.part_scores(self.scores, entries))
+
+
+def final_scores(model: Model, blend: Blend, histories: Histories) -> Scores | RankedScores:
+    """Those that lists go by."""
+    scores = _blend_scores(model, blend, histories)
+    return scores if blend.ranker is None else RankedScores(blend, blend.ranker, histories, scores)
+
+
+def _blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
     """The blend's scores, in which a disliked item itself goes to the bottom. Named methods stay plain products."""
     scores = blend.scores(histories)
     is_named = blend is not model.fallback and blend.components[0].weight is None
@@ -69,7 +98,7 @@ def score_candidates(model: Model, histories: Histories, candidates: Bags) -> tu
     is_personal = torch.zeros(len(histories), dtype=torch.bool, device=model.device)
     entries = replace(candidates, indices=torch.arange(len(scores), device=model.device))
     for rows, blend in assign_blends(model, histories):
-        scores[entries.take(rows).indices] = blend_scores(model, blend, histories.take(rows)).at(candidates.take(rows))
+        scores[entries.take(rows).indices] = final_scores(model, blend, histories.take(rows)).at(candidates.take(rows))
         is_personal[rows] = blend is not model.fallback
     return scores, is_personal
 

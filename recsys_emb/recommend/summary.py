@@ -12,11 +12,12 @@ from recsys_emb.display import escape_controls, format_count
 from recsys_emb.events.event_types import Stage, usual_stage
 from recsys_emb.io.summary import DataSummary
 from recsys_emb.markup import Displayed, render
-from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.blend import ASKERS, Blend
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.search.validation import HOLDOUT, MIN_USERS
 from recsys_emb.recommend.side_features import describe_tables
+from recsys_emb.recommend.statistics import TRENDS
 from recsys_emb.validation.baskets import ORDERS, VISITS
 
 Facts = dict[str, Any]
@@ -27,6 +28,25 @@ _SPLITS = {
     VISITS: f"the latest {HOLDOUT:.0%} of the sessions, each predicted from its start",
     ORDERS: f"the latest {HOLDOUT:.0%} of the orders, each predicted from its other lines",
 }
+
+# What a coefficient of the item factor favours when it is above zero, and when it is below.
+_FAVOURS = {
+    "popularity": ("popular", "less known"),
+    "trend": ("on the rise", "past their peak"),
+    "age": ("long known", "new"),
+    "idleness": ("not taken lately", "taken lately"),
+    "conversion": ("often liked or bought", "seldom liked or bought"),
+    "repeat_rate": ("taken again", "taken once"),
+    "keen_users": ("taken by keen users", "taken by casual users"),
+    "lateness": ("taken late in a history", "taken early in a history"),
+}
+_WEIGHS_FOR = {
+    "by_history_length": ("long histories", "short histories"),
+    "by_popular_taste": ("popular tastes", "rare tastes"),
+    "by_repeat_share": ("those who repeat", "those who seldom repeat"),
+    "by_like_share": ("those who like or buy most of their items", "those who like or buy few of their items"),
+}
+LEAST_SHOWN, MOST_SHOWN = 0.15, 3  # of those coefficients in words: their size, and their number
 
 
 class ModelSummary(Displayed):
@@ -57,10 +77,11 @@ class ModelSummary(Displayed):
             "event_types": _event_type_facts(model),
             "anonymous_sessions": max(0, dataset.log.user_count - len(model.users)),
             "parts": _part_facts(model.blend),
-            "baskets": _basket_facts(model),
+            "ranker": model.blend.ranker is not None if config.has_ranker else None,
+            "baskets": _basket_facts(model, config),
             "vectors": None if model.space is None else {"space_id": model.space.id, "dim": model.vector_width},
             "fallback": model.fallback.components[0].scorer.name,
-            "validation": None if model.validation is None else vars(model.validation),
+            "validation": None if model.validation is None else asdict(model.validation),
         }
 
     def to_dict(self) -> Facts:
@@ -107,6 +128,8 @@ class ModelSummary(Displayed):
                 f"Validation: there is too little data to hold any out (it takes {MIN_USERS} users with "
                 "something to find), so the settings are fixed ones"
             )
+        if validation and facts["method"] == "auto":
+            yield _describe_ranker("Ranker", facts["ranker"], validation["gains"].get("ranker"))
         if baskets := facts["baskets"]:
             anonymous, known = baskets["history_weights"].values()
             yield (
@@ -116,6 +139,9 @@ class ModelSummary(Displayed):
             yield from map(str, _describe_parts(baskets["parts"], self._descriptions))
             if baskets["validation"]:
                 yield from _describe_validation("Validation of baskets", baskets["validation"], facts["effort"])
+                for asker, is_kept in baskets["rankers"].items():
+                    gain = baskets["validation"]["gains"].get(f"{asker}_ranker")
+                    yield _describe_ranker(f"Ranker for the baskets of {asker} users", is_kept, gain)
 
 
 class PartInWords(NamedTuple):
@@ -143,13 +169,17 @@ def _part_facts(blend: Blend) -> Facts:
     }
 
 
-def _basket_facts(model: Model) -> Facts | None:
+def _basket_facts(model: Model, config: Config) -> Facts | None:
     if model.baskets is None:
         return None
     return {
         "parts": _part_facts(model.baskets.blend),
-        "history_weights": dict(zip(("anonymous", "known"), model.baskets.history_weights, strict=True)),
-        "validation": None if model.baskets.validation is None else vars(model.baskets.validation),
+        "history_weights": dict(zip(ASKERS, model.baskets.history_weights, strict=True)),
+        "rankers": {
+            asker: ranker is not None if config.has_ranker else None
+            for asker, ranker in zip(ASKERS, model.baskets.rankers, strict=True)
+        },
+        "validation": None if model.baskets.validation is None else asdict(model.baskets.validation),
     }
 
 
@@ -180,6 +210,17 @@ def _describe_validation(label: str, validation: Facts, effort: str) -> Iterator
     scores = ", ".join(f"{name} {score:.4f}" for name, score in validation["ndcg"].items())
     scored = format_count(validation["users"], "basket" if validation["split"] in (VISITS, ORDERS) else "user")
     yield f"  NDCG@{validation['k']} over {scored}: {scores}"
+    if "factors" in validation["gains"]:
+        yield f"  Of that, the learned factors of items and users gave {validation['gains']['factors']:+.1%}"
+
+
+def _describe_ranker(label: str, is_kept: bool | None, gain: float | None) -> str:
+    if is_kept is None:
+        return f"{label}: turned off"
+    if gain is None:
+        return f"{label}: none, as there was too little to learn from"
+    verdict = "kept, and scores are chances" if is_kept else "left out, for want of a clear gain"
+    return f"{label}: {verdict}. It gave {gain:+.1%} in NDCG on held-out rows that it had not learned from"
 
 
 def describe_updates(facts: Facts) -> Iterator[str]:
@@ -240,11 +281,15 @@ def _describe_reweighting(settings: Facts) -> Iterator[str]:
         yield f"an event counts half after {' or '.join(ages)}"
     if settings["rarity"]:
         yield f"a history's {'rare' if settings['rarity'] > 0 else 'popular'} items count more"
-    if settings["popularity"]:
-        yield f"favours {'popular' if settings['popularity'] > 0 else 'less known'} items"
     if settings["browsing"] != 1:
         yield f"an item without the goal counts {settings['browsing']:g} times its worth"
-    if settings["conversion"]:
-        yield "favours items that reach the goal"
-    if settings["trend"]:
-        yield f"favours items on the rise in the last {settings['trend_days']:g} days"
+    by_item = {**settings, "trend": sum(settings[name] for name in TRENDS)}
+    if favoured := _strongest(by_item, _FAVOURS):
+        yield f"favours items that are {favoured}"
+    if users := _strongest(settings, _WEIGHS_FOR):
+        yield f"weighs more for {users}"
+
+
+def _strongest(coefficients: Facts, words: dict[str, tuple[str, str]]) -> str:
+    names = sorted(words, key=lambda name: -abs(coefficients[name]))[:MOST_SHOWN]
+    return ", ".join(words[name][coefficients[name] < 0] for name in names if abs(coefficients[name]) >= LEAST_SHOWN)

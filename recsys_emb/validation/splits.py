@@ -10,6 +10,7 @@ from recsys_emb.validation.metrics import PairSet
 
 # A log is running if returning users give this share of its last rows, and are this share of all its users.
 RETURNING_ROWS, RETURNING_USERS = 0.5, 0.1
+RETURNING_RATINGS = 2 / 3  # takes the place of the first, since many who return to rate are still rating their past
 MIN_VISITORS, BRIEF_SHARE = 1000, 0.95  # if of so many users this share were there only briefly, they are visits
 SLOWDOWN = 3  # how many times more slowly the last rows of a running log may come than the others
 
@@ -18,7 +19,7 @@ def choose_split(events: EventLog, share: float, ordered: bool = False) -> str:
     """The split whose held-out rows are most like the future: `random`, `latest`, `date` or `sessions`.
 
     A date suits a running log, such as a shop's: its last rows come mostly from people who were there before,
-    and from a fair part of them. Ratings are not one, since people rate their past in a few sittings. Nor are times
+    and from a fair part of them. Ratings are not one if people give them in a few sittings. Nor are times
     that count from each user's start, which tail off into a few long histories. `ordered` rows need no times.
     Where each user has just one session, the future is later `sessions`.
     """
@@ -30,11 +31,11 @@ def choose_split(events: EventLog, share: float, ordered: bool = False) -> str:
         return "latest" if ordered else "random"
     late = hold_out_after(times, share)
     returning = users[late][np.isin(users[late], users[~late])]
-    many_rows = len(returning) > RETURNING_ROWS * late.sum()
+    many_rows = len(returning) > (RETURNING_ROWS if events.ratings is None else RETURNING_RATINGS) * late.sum()
     many_users = _count_distinct(returning) > RETURNING_USERS * _count_distinct(users)
     start, cut, end = np.quantile(times, [0.01, 1 - share, 0.99])
     tails_off = (end - cut) * (1 - share) > SLOWDOWN * (cut - start) * share
-    return "date" if many_rows and many_users and events.ratings is None and not tails_off else "latest"
+    return "date" if many_rows and many_users and not tails_off else "latest"
 
 
 def are_users_visits(events: EventLog) -> bool:

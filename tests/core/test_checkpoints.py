@@ -5,6 +5,7 @@ from torch.utils.data import DataLoader
 
 from recsys_emb import Checkpoint, ModelFileError, Recommender, SettingError, Trainer
 from recsys_emb.core import Embedding
+from recsys_emb.recommend.search import learning_to_rank
 
 
 class Crash(Exception):
@@ -79,7 +80,9 @@ def test_a_full_disk_leaves_the_last_checkpoint(full_disk, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["two-tower", "sequence"])
-def test_a_search_goes_on_from_its_folder_and_no_other_fit_does(method, steps, clubs, tmp_path):
+def test_a_search_goes_on_from_its_folder_and_no_other_fit_does(method, steps, clubs, tmp_path, monkeypatch):
+    monkeypatch.setattr(learning_to_rank, "STEPS", 1)  # those take a moment, and so have no checkpoint
+
     def lists(rows=clubs, folder=tmp_path / "runs", **settings):
         steps["taken"], model = 0, Recommender(method, dim=4, effort="quick", device="cpu", epochs=2, **settings)
         return model.fit(rows, checkpoint=folder).recommend(), steps["taken"]

@@ -104,7 +104,8 @@ def check_that_a_search_shares_its_training_and_all_get_the_model():
     data = FOLDER / "nowhere.csv" if RANK else Path(__file__).resolve().parents[2] / "data/ratings.csv"
     with mock.patch.object(Trainer, "step", autospec=True, side_effect=Trainer.step) as step:
         model = Recommender("sequence", dim=8, effort="quick", learning_rate=0.05).fit(data)
-    steps, lists = of_both(step.call_count), of_both(model.recommend())
+    shared = [call for call in step.call_args_list if call.args[0]._ranks.size > 1]  # the first learns factors alone
+    steps, lists = of_both(len(shared)), of_both(model.recommend())
     assert min(steps) > 0.45 * sum(steps) > 0
     assert_close(*(torch.tensor(each.score.to_numpy()) for each in lists))
 

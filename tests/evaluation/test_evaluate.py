@@ -35,7 +35,7 @@ def fitted_on(monkeypatch):
 def test_a_good_model_is_shown_to_beat_the_baselines(sample):
     result = evaluate(sample / "ratings.csv")
     assert list(result.table) == COLUMNS and list(result.table.index) == ["model", "popular", "recent"]
-    assert result.split == "latest" and result.table.users.nunique() == 1
+    assert result.split == "date" and result.table.users.nunique() == 1
     gain = result.table.ndcg["model"] - result.table.ndcg.drop("model").max()
     assert 0 < result.gain.low < result.gain.mean == pytest.approx(gain) and gain < result.gain.high
     assert str(result).endswith(result.verdict) and "better, beyond chance" in result.verdict

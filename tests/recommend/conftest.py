@@ -8,15 +8,18 @@ import pytest
 
 from recsys_emb import Recommender
 from recsys_emb.recommend.scorers import context
+from recsys_emb.recommend.search import learning_to_rank, ranker_training
 
 TOPICS = ["coffee", "garden", "camping", "baking", "music", "travel"]
 
 
 @pytest.fixture(scope="module", autouse=True)
 def short_searches():
-    """Tiny data is allowed seconds of refits, which only the tests of the search have a use for."""
+    """Tiny data is allowed seconds of refits and of learning to rank, which only their own tests have a use for."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(context, "FEW_PAIRS", 3000)
+        patch.setattr(learning_to_rank, "STEPS", 12)
+        patch.setattr(ranker_training, "STEPS", 30)
         yield
 
 

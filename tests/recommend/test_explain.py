@@ -19,7 +19,14 @@ from recsys_emb.recommend.search.search import SearchResult
 
 PERSONAL = [method for method in METHODS if method != "popular"]
 LINEAR = [name for name, scorer in SCORERS.items() if issubclass(scorer, LinearScorer)]
-EMPHASIS = {"fade_visits": 3.0, "rarity": 0.2, "popularity": -0.15, "trend": 0.5, "trend_days": 30.0}
+EMPHASIS = {
+    "fade_visits": 3.0,
+    "rarity": 0.2,
+    "popularity": -0.15,
+    "trend": 0.5,
+    "trend_days": 30.0,
+    "by_history_length": 0.4,
+}
 
 
 @pytest.fixture

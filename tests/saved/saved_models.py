@@ -14,7 +14,7 @@ import recsys_emb
 from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TableRegressor, TextClassifier
 from recsys_emb.io.model_file import FORMAT_VERSION
 from recsys_emb.recommend.scorers import SCORERS
-from recsys_emb.recommend.search import search
+from recsys_emb.recommend.search import ranker_training, search
 
 FOLDER = Path(__file__).parent
 TEAS = ["green tea", "black tea", "roasted tea", "抹茶", "milk tea", "barley water"]
@@ -54,7 +54,8 @@ def models():
     vectors = pd.DataFrame(np.eye(9, 2) + 0.5, ITEMS.item_id[:9])
     searched = Recommender("als", repeats=True).fit(ratings(90), item_vectors=vectors)
     yield "Recommender-searched-and-updated", searched.update(LATER.assign(date="2024-12-01")).forget(5)
-    of_visits = Recommender(dim=2, effort="quick", repeats=True).fit(visits())
+    with mock.patch.multiple(ranker_training, MIN_USERS=30, HIDDEN=2, is_clear_gain=lambda *_: True):
+        of_visits = Recommender(dim=2, effort="quick", repeats=True).fit(visits())
     of_visits.user_vectors()  # so that they are saved
     yield "Recommender-events-and-sessions", of_visits
     twice = Recommender([("als", {"epochs": 2}), "als"], dim=2)

@@ -45,8 +45,10 @@ def split_for(users, times, rated, share, ordered=False):
 
 def test_the_likeliest_split_is_by_date_only_for_a_running_log():
     returning, passing, times = np.arange(1000) % 50, np.arange(1000) // 20, np.arange(1000)
-    assert split_for(returning, times, False, 0.2) == "date"
-    assert split_for(returning, times, True, 0.2) == split_for(passing, times, False, 0.2) == "latest"
+    mixed = np.where((times >= 800) & (times % 5 < 2), 50 + times // 20, returning)  # 60% of the last rows
+    assert {split_for(returning, times, rated, 0.2) for rated in (False, True)} == {"date"}
+    assert {split_for(passing, times, rated, 0.2) for rated in (False, True)} == {"latest"}
+    assert [split_for(mixed, times, rated, 0.2) for rated in (False, True)] == ["date", "latest"]
     assert split_for(returning, None, False, 0.2) == split_for(returning, 0 * times, False, 0.2) == "random"
     assert split_for(returning, None, False, 0.2, ordered=True) == "latest"
 

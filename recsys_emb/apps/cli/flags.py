@@ -56,6 +56,7 @@ CustomObjects = Annotated[
     Option(metavar="MODULE:NAME", help="Import a scorer, tower or loss of your own. It may be repeated."),
 ]
 Effort = Annotated[str, Option(help="How much the search tries: quick, normal or thorough.")]
+Ranker = Annotated[bool, Option(help="Let auto put a small network after its blend, where that clearly helps.")]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A table of item IDs, names and features.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="A table of user IDs and features.")]
 Dim = Annotated[int | None, Option(help="The width of the vectors.")]
@@ -102,6 +103,7 @@ _SHARED_FLAGS = ("dim", "seed", "device", "progress")  # of Recommender and Rati
 _LIST_FLAGS = (
     "method",
     "effort",
+    "ranker",
     "repeats",
     "liked",
     "goal",

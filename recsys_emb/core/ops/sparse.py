@@ -13,16 +13,22 @@ PRODUCT_CHUNK_VALUES = 2**24  # limits the torch form of the product, where an e
 
 
 def add_sparse_product(
-    out: Tensor, bags: Bags, table: Bags, factors: Tensor | None = None, norm_factors: Tensor | None = None
+    out: Tensor,
+    bags: Bags,
+    table: Bags,
+    factors: Tensor | None = None,
+    norm_factors: Tensor | None = None,
+    row_factors: Tensor | None = None,
 ) -> None:
     """`out += bags @ table`, with the product's columns multiplied by `factors`.
 
-    With `norm_factors` too, each row is divided by the length that it would have with those factors instead.
+    With `norm_factors` too, each row is divided by the length that it would have with those factors instead. With
+    `row_factors` too, it is then multiplied by its own.
     """
     if jit.use_kernel(out):
-        by_column = [out.new_zeros(0) if given is None else given for given in (factors, norm_factors)]
+        given = [out.new_zeros(0) if each is None else each for each in (factors, norm_factors, row_factors)]
         chunk = min(16, len(bags) // 8 + 1)  # so that a few bags are shared among the threads too
-        jit.run(_product_kernel, len(bags), chunk, *_csr(bags), *_csr(table), *by_column, out)
+        jit.run(_product_kernel, len(bags), chunk, *_csr(bags), *_csr(table), *given, out)
         return
     product = out if factors is None else torch.zeros_like(out)
     step = max(1, PRODUCT_CHUNK_VALUES // max(1, int(table.lengths.max())))
@@ -34,7 +40,8 @@ def add_sparse_product(
         product.index_put_((owners[entry], rows.indices), rows.weights * weights[entry], accumulate=True)
     if factors is not None:
         lengths = out.new_zeros(1, 1) if norm_factors is None else (product * norm_factors).norm(dim=1, keepdim=True)
-        out += product * factors / torch.where(lengths > 0, lengths, 1)
+        product *= factors / torch.where(lengths > 0, lengths, 1)
+        out += product if row_factors is None else product * row_factors[:, None]
 
 
 def _csr(bags: Bags) -> tuple[Tensor, Tensor, Tensor]:
@@ -53,6 +60,7 @@ def _product_kernel(
     table_weights: np.ndarray,
     factors: np.ndarray,
     norm_factors: np.ndarray,
+    row_factors: np.ndarray,
     out: np.ndarray,
 ) -> None:
     scratch = np.zeros_like(factors)
@@ -67,19 +75,29 @@ def _product_kernel(
         for column in range(len(norm_factors)):
             square += (scratch[column] * norm_factors[column]) ** 2
         scale = np.float32(1 / np.sqrt(square) if square > 0 else 1)
+        if len(row_factors):
+            scale *= row_factors[bag]
         for column in range(len(scratch)):
             target[column] += scale * factors[column] * scratch[column]
             scratch[column] = 0
 
 
 def sparse_product_at(
-    entries: Bags, width: int, bags: Bags, table: Bags, factors: Tensor | None, norm_factors: Tensor | None
+    entries: Bags,
+    width: int,
+    bags: Bags,
+    table: Bags,
+    factors: Tensor | None,
+    norm_factors: Tensor | None,
+    row_factors: Tensor | None,
 ) -> Tensor:
     """Just these cells of what `add_sparse_product` adds, on the CPU. Only the rows of the `bags` are read."""
     cells = torch.empty_like(entries.weights)
     by_column = cells[:0] if norm_factors is None else norm_factors
     inputs = *_csr(bags), *_csr(table), by_column, width, entries.offsets, entries.indices.long()
     jit.run(_product_at_kernel, len(bags), 256, *inputs, cells)
+    if row_factors is not None:
+        cells *= row_factors[entries.owners]
     return cells if factors is None else cells * factors[entries.indices]
 
 

@@ -68,8 +68,6 @@ class Scorer(ABC):
     discovers: ClassVar[bool] = True  # whether it finds each user items that are new to them
     takes_features: ClassVar[bool] = False  # whether `FeatureTowers` can be put on top of it
     knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
-    concentrated: ClassVar[bool] = False  # whether a few items take most of its scores, so small blend weights matter
-    reweighting_power: ClassVar[float] = 1  # to which the factors on its scores are raised
     takes_dislikes: ClassVar[bool] = False  # whether its table tells which items are alike, so that those can go down
 
     def __init_subclass__(cls) -> None:
@@ -218,6 +216,11 @@ class Scorer(ABC):
     def ignored_reweighting(self) -> frozenset[str]:
         """The settings of `Reweighting` that it has no use for."""
         return frozenset()
+
+    @property
+    def reweighting_power(self) -> float:
+        """The power to which the item factor is raised for it."""
+        return 1
 
     @property
     def is_calibrated(self) -> bool:

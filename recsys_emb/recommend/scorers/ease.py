@@ -56,7 +56,7 @@ class EASE(ItemToItemScorer):
         mean_length = pairs // max(1, int((lengths > 0).sum()))
         neighbours = max(400, int(context.effort.size * min(10 * mean_length, 1000)))
         wanted_rank = max(128, min(256, pairs // 800 // 32 * 32))
-        affordable_rank = max(32, int(2e11 / item_count**2) // 32 * 32)
+        affordable_rank = max(32, int(5e11 / item_count**2) // 32 * 32)
         return {
             "penalty": round_to_two_digits(max(100, 2 * group_size, 4 * pairs / item_count)),
             "item_power": 0.25,

@@ -32,7 +32,6 @@ class MarkovChain(ItemToItemScorer):
         "reverse": checks.non_negative_number,
     }
     needs_order = True
-    concentrated = True
     ignored_reweighting = frozenset({"fade_visits"})  # it fades by position, which also tells apart rows of one time
 
     @classmethod

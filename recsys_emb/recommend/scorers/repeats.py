@@ -14,7 +14,6 @@ from recsys_emb.core.devices import seeded
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.histories import Histories, Sequences, relative_rates
-from recsys_emb.recommend.reweighting import NEUTRAL
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 from recsys_emb.recommend.scorers.repeat_features import (
@@ -58,7 +57,6 @@ class RepeatModel(ItemToItemScorer):
         "evenness": checks.finite_number,
     }
     discovers = False
-    concentrated = True
 
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:
@@ -89,7 +87,11 @@ class RepeatModel(ItemToItemScorer):
 
     @property
     def ignored_reweighting(self) -> frozenset[str]:
-        return frozenset(NEUTRAL if self.is_calibrated else ())
+        return frozenset(("fade_visits", "fade_days", "rarity", "browsing") if self.is_calibrated else ())
+
+    @property
+    def reweighting_power(self) -> float:
+        return 0 if self.is_calibrated else 1  # the network has the items' counts already
 
     def queries(self, histories: Histories) -> Bags:
         if not self.is_calibrated or not len(histories.indices):

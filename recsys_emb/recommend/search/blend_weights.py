@@ -1,4 +1,4 @@
-"""The weights of a blend, by greedy ensemble selection with bagging (Caruana et al., 2004)."""
+"""From scorers that were tuned alone to a blend: which to keep, at what weights, and with which settings."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -6,85 +6,75 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from recsys_emb.recommend.blend import BlendComponent
+from recsys_emb.recommend.search.learning_to_rank import Components, Learned
 from recsys_emb.recommend.search.tuner import Trial, Tuner, is_significant
 from recsys_emb.recommend.search.validation import CandidatePool
 
-Components = dict[str, BlendComponent]  # by the scorer's name
-
-SHARES = 20
 RESAMPLES = 50
-MIN_WEIGHT = 0.04
-SMALL_WEIGHTS = (0.005, 0.01, 0.02, 0.035)  # for a concentrated scorer
+MIN_SHARE = 0.03  # of the scores at the top of the lists. A scorer that gives less is not worth its time
+WEIGHT_FACTORS, STANDARD_ERRORS = (0.1, 0.5, 2.0, 10.0), 2.0  # what is tried on a learned weight, and the gain it needs
 RETUNING_WORK = 0.1  # of the usual, which leaves only the settings that are cheap to change
 
 
-def tune_blend(trials: Mapping[str, Trial], tuner: Tuner, seed: int, fixed: Collection[str] = ()) -> Components:
+def tune_blend(trials: Mapping[str, Trial], tuner: Tuner, fixed: Collection[str] = ()) -> Components:
     """Weigh the scorers. Those not `fixed` are tuned again, since a scorer's best alone seldom suits the blend."""
     # The best scorer that discovers goes first and so keeps a share: baskets rely on it.
     names = sorted(trials, key=lambda name: (not trials[name].scorer.discovers, -trials[name].score))
-    components = {name: trials[name].component for name in names}
-    queries = tuner.query_histories(trials[names[0]].feedback)
-    pool = CandidatePool.of(components.values(), queries, tuner.validation)
-    scores = {name: pool.scores(component) for name, component in components.items()}
-    concentrated = [name for name in names if trials[name].scorer.concentrated]
-    weights = select_weights(scores, pool, seed, concentrated)
+    feedback = trials[names[0]].feedback
+    alone = {name: trials[name].component for name in names}
+    pool = tuner.pool(alone, feedback)
+    components = without_slight(tuner.learn(alone, pool, feedback))
+    scores = {name: pool.blend_scores([component]) for name, component in components.items()}
 
     def ndcg_in_blend(name: str, component: BlendComponent) -> np.ndarray:
-        total = weights[name] * (scores[name] if component is components[name] else pool.scores(component))
-        for other in names:
-            if other != name:
-                total += weights[other] * scores[other]
-        return pool.ndcg(total)
+        total = pool.blend_scores([replace(component, weight=components[name].weight)])
+        return pool.ndcg(sum((each for other, each in scores.items() if other != name), total))
 
-    for name in names:
-        if not weights[name] or name in fixed:
+    for name, component in components.items():
+        if name in fixed:
             continue
         objective = partial(ndcg_in_blend, name)
-        trial = tuner.tune_settings(replace(trials[name], ndcg=objective(components[name])), objective, RETUNING_WORK)
-        best = tuner.tune_reweighting(trial, objective=objective).component
-        if best is not components[name]:
-            components[name], scores[name] = best, pool.scores(best)
-    if any(components[name] is not trials[name].component for name in names):
-        # A scorer that was tuned on the pool may now favour items outside it, whose harm would go unseen.
-        pool = CandidatePool.of(components.values(), queries, tuner.validation)
-        scores = {name: pool.scores(component) for name, component in components.items()}
-        weights = select_weights(scores, pool, seed, concentrated)
-    return {name: replace(component, weight=weights[name]) for name, component in components.items()}
+        trial = replace(trials[name], component=component, ndcg=objective(component))
+        best = tuner.tune_reweighting(tuner.tune_settings(trial, objective, RETUNING_WORK), objective=objective)
+        if best is not trial:
+            components[name] = replace(best.component, weight=component.weight)
+            scores[name] = pool.blend_scores([components[name]])
+    # The scorers may now favour items outside the pool, whose harm would go unseen.
+    pool = tuner.pool(components, feedback)
+    components = _checked_by_ndcg(without_slight(tuner.learn(components, pool, feedback)), pool)
+    return {name: components.get(name) or replace(alone[name], weight=0.0) for name in names}
 
 
-def select_weights(
-    scores: Mapping[str, Tensor], pool: CandidatePool, seed: int, concentrated: Collection[str] = ()
-) -> dict[str, float]:
-    """From each scorer's `scores` for the pool, weights that add up to 1. The first scorer always has some.
+def without_slight(learned: Learned) -> Components:
+    """The first scorer, and those that give enough to the lists, at weights that add up to 1."""
+    first = next(iter(learned.components))
+    kept = {
+        name: each for name, each in learned.components.items() if name == first or learned.shares[name] >= MIN_SHARE
+    }
+    return _scaled(kept, {})
 
-    Shares are added one at a time, each to the scorer that gains most by it. Of all the blends met on the way, the
-    best on few users is partly luck, so the result is the mean of the best on each of many resamples of them.
-    A whole share may be too much for a scorer that is `concentrated`, so one that gets none is tried at less.
-    """
-    by_scorer = torch.stack(list(scores.values()), 2)
 
-    def ndcg(shares: np.ndarray) -> np.ndarray:
-        return pool.ndcg(by_scorer @ torch.from_numpy(shares).to(by_scorer))
+def _checked_by_ndcg(components: Components, pool: CandidatePool) -> Components:
+    """The loss that was lowered is not NDCG. Where that clearly wants a weight higher or lower, it has its way."""
+    scores = torch.stack([pool.blend_scores([component]) for component in components.values()], 2)
 
-    one_share = np.eye(len(scores))
-    tried = [(one_share[0], ndcg(one_share[0]))]
-    for _ in range(SHARES - 1):
-        best_so_far, _ = tried[-1]
-        tried += sorted(((shares, ndcg(shares)) for shares in best_so_far + one_share), key=lambda pair: pair[1].sum())
-    blends, results = map(np.stack, zip(*tried, strict=True))
-    winners = blends[bootstrap_winners(results, seed)]
-    weights = (winners / winners.sum(1, keepdims=True)).mean(0)
-    weights[1:] *= weights[1:] >= MIN_WEIGHT
-    for position, name in enumerate(scores):
-        if name in concentrated and not weights[position]:
-            options = [weights + small * one_share[position] for small in SMALL_WEIGHTS]
-            best = max(options, key=lambda shares: ndcg(shares).sum())
-            if is_significant(ndcg(best) - ndcg(weights)):
-                weights = best
-    return dict(zip(scores, (weights / weights.sum()).tolist(), strict=True))
+    def ndcg(factors: dict[str, float]) -> np.ndarray:
+        return pool.ndcg(scores @ torch.tensor([factors.get(name, 1.0) for name in components]).to(scores))
+
+    chosen: dict[str, float] = {}
+    for name in components:
+        best = max(({**chosen, name: factor} for factor in WEIGHT_FACTORS), key=lambda each: ndcg(each).sum())
+        if is_significant(ndcg(best) - ndcg(chosen), STANDARD_ERRORS):
+            chosen = best
+    return _scaled(components, chosen)
+
+
+def _scaled(components: Components, factors: Mapping[str, float]) -> Components:
+    """With their weights multiplied by any `factors`, and then brought to a sum of 1."""
+    weights = {name: (each.weight or 0) * factors.get(name, 1) for name, each in components.items()}
+    return {name: replace(each, weight=weights[name] / sum(weights.values())) for name, each in components.items()}
 
 
 def bootstrap_winners(results: np.ndarray, seed: int) -> np.ndarray:

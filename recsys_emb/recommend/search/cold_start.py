@@ -13,12 +13,13 @@ from recsys_emb.core.ranking import unreserved_rows
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.reweighting import Reweighting
+from recsys_emb.recommend.reweighting import LEARNED, Reweighting
 from recsys_emb.recommend.scorers.base import Settings
 from recsys_emb.recommend.scorers.baselines import Popular
 from recsys_emb.recommend.scorers.content import FEATURE_PENALTY, ContentBased
 from recsys_emb.recommend.scorers.context import FitContext
-from recsys_emb.recommend.search.blend_weights import Components, bootstrap_winners, select_weights, tune_blend
+from recsys_emb.recommend.search.blend_weights import bootstrap_winners, tune_blend, without_slight
+from recsys_emb.recommend.search.learning_to_rank import Components, learn_blend
 from recsys_emb.recommend.search.tuner import Trial, Tuner, coordinate_search, is_significant
 from recsys_emb.recommend.search.validation import CandidatePool, K, ValidationSet
 from recsys_emb.recommend.strengths import Feedback
@@ -137,16 +138,18 @@ class Scenario:
         return {name: best.settings[name]}
 
     def weights(self, components: Components) -> dict[str, float]:
-        pool = CandidatePool.of(components.values(), self.histories, self.validation)
-        scores = {name: pool.scores(component) for name, component in components.items()}
-        return select_weights(scores, pool, self.context.seed)
+        """The best for the components as they are, whose factors stand still."""
+        pool = CandidatePool.of([Blend([each]) for each in components.values()], self.histories, self.validation)
+        statistics, given = self.tuner.statistics(self.feedback), dict.fromkeys(components, LEARNED)
+        kept = without_slight(learn_blend(components, pool, statistics, given, self.context))
+        return dict.fromkeys(components, 0.0) | {name: each.weight or 0.0 for name, each in kept.items()}
 
     def _refit(self, component: BlendComponent, change: Settings) -> BlendComponent:
         histories, scorer = self.tuner.train_histories(self.feedback), component.scorer
         if scorer.name == CONTENT and "item_penalty" in change:
             settings = {"penalty": change["item_penalty"], **self.config.part(CONTENT).settings}
             scorer = ContentBased.fit(histories, settings, self.context)
-        reweighting = Reweighting.fit(histories, component.reweighting.settings, scorer, self.context)
+        reweighting = Reweighting.fit(self.tuner.statistics(self.feedback), component.reweighting.settings, scorer)
         component = replace(component, scorer=scorer, reweighting=reweighting)
         if scorer.name != self.main:
             return component
@@ -243,7 +246,7 @@ def _tune_warm_rows(components: Components, trials: dict[str, Trial], scenario: 
     candidates = {name: replace(trials[name], component=_alone(tuned[name])) for name in components if name != CONTENT}
     if CONTENT in components and items_help:
         candidates[CONTENT] = trials[CONTENT] = scenario.tuner.tune_reweighting(trials[CONTENT])
-    tuned = tuned | tune_blend(candidates, scenario.tuner, context.seed, fixed=candidates.keys() - {CONTENT})
+    tuned = tuned | tune_blend(candidates, scenario.tuner, fixed=candidates.keys() - {CONTENT})
     return tuned if is_significant(scenario.ndcg(tuned) - scenario.ndcg(components)) else components
 
 

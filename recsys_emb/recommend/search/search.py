@@ -4,18 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from recsys_emb.display import progress_bar
-from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.methods import ScorerConfig
-from recsys_emb.recommend.reweighting import default_reweighting
+from recsys_emb.recommend.ranker import Ranker
+from recsys_emb.recommend.reweighting import LEARNED, Reweighting, default_reweighting
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.baselines import Popular
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.markov import MarkovChain
 from recsys_emb.recommend.scorers.sasrec import SASRec
-from recsys_emb.recommend.search.blend_weights import Components, tune_blend
+from recsys_emb.recommend.search.blend_weights import tune_blend
 from recsys_emb.recommend.search.cold_start import default_cold_weights, tune_features
+from recsys_emb.recommend.search.learning_to_rank import Components
+from recsys_emb.recommend.search.ranker_training import try_ranker
 from recsys_emb.recommend.search.tuner import Trial, Tuner
 from recsys_emb.recommend.search.validation import K, ValidationSet, ValidationSummary
 from recsys_emb.recommend.strengths import Feedback
@@ -23,7 +26,7 @@ from recsys_emb.recommend.strengths import Feedback
 # What `auto` fits where there is too little data to search.
 FIXED_WEIGHTS = {"neighbours": 0.5, "als": 0.45, "popular": 0.05}
 FIXED_WEIGHTS_WITH_REPEATS = {"neighbours": 0.3, "als": 0.25, "again": 0.4, "popular": 0.05}
-TUNED_IN_BLEND = ("popularity", "rarity", "trend_days", "fade_days")  # not worth tuning on each scorer alone
+TUNED_IN_BLEND = ("rarity", "fade_days")  # not worth tuning on each scorer alone
 PRUNING_THRESHOLD = 0.8  # of the best NDCG: a scorer that discovers, and starts below this, is not fitted again
 
 
@@ -38,6 +41,13 @@ class SearchResult:
     fallback_weight: float = 0  # beside the feature towers, for users of whom only features are known
     baskets: "SearchResult | None" = None  # of the scorers that learn from sessions
     history_weights: tuple[float, float] = (1, 1)  # beside those, for an anonymous basket and for a known user's
+    ranker: Ranker | None = None
+    basket_rankers: tuple[Ranker | None, Ranker | None] = (None, None)  # in the order of the `history_weights`
+
+    def with_gain(self, name: str, gain: float | None) -> "SearchResult":
+        if gain is None or self.validation is None:
+            return self
+        return replace(self, validation=replace(self.validation, gains={**self.validation.gains, name: gain}))
 
 
 def search_scorers(
@@ -53,10 +63,11 @@ def search_scorers(
     names = [name for name, part in config.parts.items() if not part.scorer.knows_cold]
     if config.is_auto:
         names = [name for name, scorer in SCORERS.items() if scorer.is_candidate(histories, context)]
-    steps = len(names) * (1 + context.effort.passes) + (3 if context.has_features else 2)
+    steps = len(names) * (1 + context.effort.passes) + (4 if context.has_features else 3)
     with progress_bar("Searching", steps, context.progress) as advance:
         # 1. The first scorer settles how feedback is read, and its reweighting is where the others start.
         lead = tuner.first_trial(names[0], start, default_reweighting(histories, validation.split))
+        lead = tuner.tune_item_factor(lead)
         if feedback is None:
             lead = tuner.tune_feedback(tuner.tune_reweighting(tuner.tune_worths(tuner.tune_use_of_amounts(lead))))
         else:
@@ -83,7 +94,7 @@ def search_scorers(
 
         # 3. Their blend.
         if config.is_blend:
-            components = tune_blend(trials, tuner, context.seed)
+            components = tune_blend(trials, tuner)
         else:
             trials = {name: tuner.tune_reweighting(trial) for name, trial in trials.items()}
             components = {name: trial.component for name, trial in trials.items()}
@@ -94,8 +105,19 @@ def search_scorers(
         if context.has_features:
             trials, components, tuner, fallback_weight = tune_features(trials, components, tuner, config, context)
             advance("")
-    result, blend = _result(trials, components, tuner, config)
+        result, blend = _result(trials, components, tuner, config)
+
+        # 5. The ranker. That of a second search waits for the users' blend.
+        if config.has_ranker and feedback is None:
+            result = _with_ranker(result, blend, tuner, context)
+        advance("")
     return replace(result, fallback_weight=fallback_weight), blend
+
+
+def _with_ranker(result: SearchResult, blend: Blend, tuner: Tuner, context: FitContext) -> SearchResult:
+    histories, statistics = tuner.query_histories(result.feedback), tuner.statistics(result.feedback)
+    ranker, gain = try_ranker(blend, histories, tuner.validation, statistics, context)
+    return replace(result.with_gain("ranker", gain), ranker=ranker)
 
 
 def _is_sasrec_worth_trying(trials: Mapping[str, Trial], histories: Histories, context: FitContext) -> bool:
@@ -132,10 +154,13 @@ def fixed_result(config: Config, context: FitContext, offers_own_items: bool) ->
 def _result(
     trials: Mapping[str, Trial], components: Components, tuner: Tuner, config: Config
 ) -> tuple[SearchResult, Blend]:
-    """Keep the components that have a weight, those that the user named, and any with towers or given vectors."""
+    """Keep the components that have a weight, those that the user named, and any with towers or given vectors.
+
+    Their learned factors stay only if the lists are better for them.
+    """
     validation, feedback = tuner.validation, next(iter(trials.values())).feedback
-    scores = {name: trials[name].score for name in sorted(trials, key=lambda name: -trials[name].score)}
-    ranked = [components[name] for name in scores]
+    names = sorted(trials, key=lambda name: -trials[name].score)
+    scores, ranked = {name: trials[name].score for name in names}, [components[name] for name in names]
     kept = [
         component
         for component in ranked
@@ -145,15 +170,31 @@ def _result(
         or component.towers
         or component.scorer.is_pretrained
     ]
+
+    def score(blend: list[BlendComponent]) -> float:
+        return float(validation.ndcg(Blend(blend).scores(tuner.query_histories(feedback))).mean())
+
+    def without_factors(component: BlendComponent) -> BlendComponent:
+        settings = {name: value for name, value in component.reweighting.settings.items() if name not in LEARNED}
+        settings |= config.part(component.scorer.name).reweighting
+        return replace(component, reweighting=Reweighting.fit(tuner.statistics(feedback), settings, component.scorer))
+
+    whole, gains = score(kept), {}
+    plain = list(map(without_factors, kept))
+    if any(a.reweighting.settings != b.reweighting.settings for a, b in zip(kept, plain, strict=True)):
+        if (before := score(plain)) >= whole:
+            kept, whole = plain, before
+        elif before:
+            gains["factors"] = whole / before - 1
     if len(ranked) > 1:
-        scores["blend"] = float(validation.ndcg(Blend(kept).scores(tuner.query_histories(feedback))).mean())
+        scores["blend"] = whole
     fallback = ScorerConfig(Popular)
-    if impersonal := [component for component in ranked if isinstance(component.scorer, Popular)]:
-        fallback = ScorerConfig.from_component(replace(impersonal[0], weight=None), config.warm_starts)
+    if impersonal := [trials[name].component for name in names if isinstance(trials[name].scorer, Popular)]:
+        fallback = ScorerConfig.from_component(impersonal[0], config.warm_starts)
     result = SearchResult(
         [ScorerConfig.from_component(component, config.warm_starts) for component in kept],
         fallback,
         feedback,
-        ValidationSummary(validation.split, len(validation.users), tuner.trial_count, K, scores),
+        ValidationSummary(validation.split, len(validation.users), tuner.trial_count, K, scores, gains),
     )
     return result, Blend(kept)

@@ -1,5 +1,6 @@
 """What a log is searched for: its users' lists, its baskets, or each with scorers and weights of their own."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from recsys_emb.core.ranking import unreserved_rows
 from recsys_emb.events.duplicates import find_pasted
 from recsys_emb.events.log import EventLog
 from recsys_emb.events.sessions import are_ordered, has_baskets, sessions_as_users
-from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.blend import ASKERS, Blend, with_baskets
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.merging import build_histories, fit_scales
@@ -19,9 +20,11 @@ from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.ease import EASE
 from recsys_emb.recommend.scorers.repeats import RepeatModel
 from recsys_emb.recommend.search.blend_weights import bootstrap_winners
+from recsys_emb.recommend.search.ranker_training import RankerTrial, try_ranker
 from recsys_emb.recommend.search.search import SearchResult, fixed_result, search_scorers
 from recsys_emb.recommend.search.tuner import Tuner
 from recsys_emb.recommend.search.validation import HOLDOUT, CandidatePool, ValidationSet, hold_out
+from recsys_emb.recommend.statistics import Statistics
 from recsys_emb.recommend.strengths import Feedback
 from recsys_emb.validation import splits
 from recsys_emb.validation.baskets import ORDERS, VISITS, basket_questions
@@ -62,11 +65,14 @@ def run_search(log: EventLog, config: Config, context: FitContext) -> SearchResu
         return result
     search = BasketSearch(log, later, sessions_as_users(log.where(~later)), config, context.for_sessions())
     baskets, basket_blend = search.run(result.feedback) or (FIXED_BASKETS, None)
-    weights = FIXED_HISTORY_WEIGHTS
-    if blend is not None and basket_blend is not None:
-        weights = search.history_weights(blend, basket_blend, log.where(~held), result.feedback)
     baskets = replace(baskets, scorers=[scorer for scorer in baskets.scorers if scorer.weight])
-    return replace(result, baskets=baskets, history_weights=weights)
+    if blend is None or basket_blend is None:
+        return replace(result, baskets=baskets, history_weights=FIXED_HISTORY_WEIGHTS)
+    weights, trials = zip(*search.join(blend, basket_blend, log.where(~held), result.feedback), strict=True)
+    for asker, trial in zip(ASKERS, trials, strict=True):
+        baskets = baskets.with_gain(f"{asker}_ranker", trial.gain)
+    rankers = trials[0].ranker, trials[1].ranker
+    return replace(result, baskets=baskets, history_weights=(weights[0], weights[1]), basket_rankers=rankers)
 
 
 @dataclass(frozen=True)
@@ -88,8 +94,10 @@ class BasketSearch:
             result = self._with_own_items(result, blend)
         return result, blend
 
-    def history_weights(self, users: Blend, baskets: Blend, train: EventLog, feedback: Feedback) -> tuple[float, float]:
-        """The weight of the `users` blend, fitted on `train`, for an anonymous basket and for a known user's."""
+    def join(
+        self, users: Blend, baskets: Blend, train: EventLog, feedback: Feedback
+    ) -> Iterator[tuple[float, RankerTrial]]:
+        """For each of the `ASKERS`: the weight of the `users` blend, fitted on `train`, and a ranker over both."""
         validation = self._validation
         assert validation is not None and validation.askers is not None and validation.baskets is not None
         alone = validation.basket_histories(feedback)
@@ -100,11 +108,17 @@ class BasketSearch:
         sample = validation.keep_users(torch.arange(len(validation.users), device=self.context.device) < MAX_WEIGHED)
         of_baskets = Blend([replace(component, reads_baskets=True) for component in baskets.components])
 
-        def best_weight(histories: Histories) -> float:
-            queries = replace(histories.to(self.context.device), baskets=alone).take(sample.users)
-            return self._best_share(HISTORY_WEIGHTS, users, of_baskets, queries, sample)
-
-        return best_weight(alone), best_weight(known)
+        context = replace(self.context, cold=users.components[0].cold)
+        statistics = Statistics(build_histories(train, feedback).to(context.device), context)
+        for histories in (alone, known):
+            queries = replace(histories.to(context.device), baskets=alone).take(sample.users)
+            weight, trial = (
+                self._best_share(HISTORY_WEIGHTS, users, of_baskets, queries, sample),
+                RankerTrial(None, None),
+            )
+            if self.config.has_ranker:
+                trial = try_ranker(with_baskets(users, baskets, weight), queries, sample, statistics, context)
+            yield weight, trial
 
     @cached_property
     def _split(self) -> str:
@@ -156,7 +170,7 @@ class BasketSearch:
         self, shares: tuple[float, ...], blend: Blend, other: Blend, queries: Histories, validation: ValidationSet
     ) -> float:
         """The best of these `shares` for `blend`, where the `other` has the rest."""
-        pool = CandidatePool([blend, other], queries, validation)
-        scores, other_scores = pool.blend_scores(blend), pool.blend_scores(other)
+        pool = CandidatePool.of([blend, other], queries, validation)
+        scores, other_scores = pool.blend_scores(blend.components), pool.blend_scores(other.components)
         ndcgs = np.stack([pool.ndcg(share * scores + (1 - share) * other_scores) for share in shares])
         return float(np.median(np.array(shares)[bootstrap_winners(ndcgs, self.context.seed)]))

@@ -17,7 +17,9 @@ from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.reweighting import NEUTRAL, Reweighting, reweighting_search_space
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings
 from recsys_emb.recommend.scorers.context import FitContext
-from recsys_emb.recommend.search.validation import ValidationSet
+from recsys_emb.recommend.search.learning_to_rank import Components, Learned, learn_blend
+from recsys_emb.recommend.search.validation import CandidatePool, ValidationSet
+from recsys_emb.recommend.statistics import Statistics
 from recsys_emb.recommend.strengths import Feedback, worth_search_space
 
 Objective = Callable[[BlendComponent], np.ndarray]  # gives each validation user's NDCG
@@ -87,6 +89,7 @@ class Tuner:
         self._config, self._context = config, replace(context, progress=False)
         self._histories: dict[Feedback, Histories] = {}
         self._baskets: dict[Feedback, Histories] = {}
+        self._statistics: dict[Feedback, Statistics] = {}
 
     def first_trial(self, name: str, feedback: Feedback, reweighting: Settings) -> Trial:
         """Fit the scorer of this `name` at its default settings, but for those that the user gave."""
@@ -103,7 +106,7 @@ class Tuner:
     def tune_reweighting(self, trial: Trial, fixed: Collection[str] = (), objective: Objective | None = None) -> Trial:
         budget = Budget(self._context.effort.rescorings if trial.scorer.personal else 0)
         histories = self.train_histories(Feedback()).positives()
-        space = reweighting_search_space(histories, self.validation.split, powers_first=objective is not None)
+        space = reweighting_search_space(histories, self.validation.split)
 
         def attempt(last: Trial, change: Settings) -> Trial | None:
             if not budget.spend():
@@ -111,7 +114,30 @@ class Tuner:
             return self._evaluate(last.scorer, last.feedback, last.chosen, {**last.reweighting, **change}, objective)
 
         fixed = [*fixed, *trial.scorer.ignored_reweighting, *self._config.part(trial.scorer.name).reweighting]
-        return coordinate_search(trial, lambda best: best.component.reweighting.drop_inactive(space), attempt, fixed)
+        return coordinate_search(trial, lambda _: space, attempt, fixed)
+
+    def tune_item_factor(self, trial: Trial) -> Trial:
+        if not trial.scorer.personal:
+            return trial
+        alone = {trial.scorer.name: trial.component}
+        (learned,) = self.learn(alone, self.pool(alone, trial.feedback), trial.feedback).components.values()
+        tuned = self._evaluate(trial.scorer, trial.feedback, trial.chosen, learned.reweighting.settings)
+        return tuned if tuned.clearly_beats(trial) else trial
+
+    def pool(self, components: Components, feedback: Feedback) -> CandidatePool:
+        """The best candidates of each. Those of one scorer alone come with the items that a factor might lift."""
+        blends = [Blend([component]) for component in components.values()]
+        if len(blends) == 1:
+            (component,) = components.values()
+            rising = {**component.reweighting.settings, "trend": 1.0, "popularity": 0.3}
+            blends.append(Blend([self._component(component.scorer, feedback, rising)]))
+        return CandidatePool.of(blends, self.query_histories(feedback), self.validation)
+
+    def learn(self, components: Components, pool: CandidatePool, feedback: Feedback) -> Learned:
+        """Their weights, and what the user did not give of their factors."""
+        self.trial_count += 1
+        given = {name: self._config.part(name).reweighting for name in components}
+        return learn_blend(components, pool, self.statistics(feedback), given, self._context)
 
     def tune_use_of_amounts(self, trial: Trial) -> Trial:
         """Amounts must never make the lists worse, so a fresh trial without them is made whatever it costs."""
@@ -146,6 +172,11 @@ class Tuner:
         if feedback not in self._histories:
             self._histories[feedback] = build_histories(self.validation.train, feedback).to(self._context.device)
         return self._histories[feedback]
+
+    def statistics(self, feedback: Feedback) -> Statistics:
+        if feedback not in self._statistics:
+            self._statistics[feedback] = Statistics(self.train_histories(feedback), self._context)
+        return self._statistics[feedback]
 
     def query_histories(self, feedback: Feedback) -> Histories:
         """Those of the validation users."""
@@ -197,8 +228,7 @@ class Tuner:
         return replace(self._context, validate=validate)
 
     def _component(self, scorer: Scorer, feedback: Feedback, reweighting: Settings) -> BlendComponent:
-        histories = self.train_histories(feedback)
-        return BlendComponent(scorer, Reweighting.fit(histories, reweighting, scorer, self._context))
+        return BlendComponent(scorer, Reweighting.fit(self.statistics(feedback), reweighting, scorer))
 
     def _ndcg(self, component: BlendComponent, feedback: Feedback) -> np.ndarray:
         return self.validation.ndcg(Blend([component]).scores(self.query_histories(feedback)))
@@ -245,6 +275,6 @@ def _on_each_side(values: list[Any], present: Any) -> tuple[list[Any], list[Any]
     return values[position + 1 :], values[: max(0, position)][::-1]
 
 
-def is_significant(gains: np.ndarray) -> bool:
+def is_significant(gains: np.ndarray, standard_errors: float = STANDARD_ERRORS) -> bool:
     """Whether the mean of these gains, one for each user, is more than luck."""
-    return bool(gains.mean() > STANDARD_ERRORS * gains.std() / len(gains) ** 0.5)
+    return bool(gains.mean() > standard_errors * gains.std() / len(gains) ** 0.5)

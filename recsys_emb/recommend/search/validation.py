@@ -1,7 +1,7 @@
 """The rows that a search holds out, and how well lists find them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import Scores, unreserved_rows
+from recsys_emb.core.ranking import Scores, distinct_items, unreserved_rows
 from recsys_emb.events.log import EventLog
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.histories import Histories
@@ -123,36 +123,36 @@ def hold_out(log: EventLog, split: str, context: FitContext) -> np.ndarray:
 
 
 class CandidatePool:
-    """Each validation user's best candidates, pooled from all scorers. On these, a blend is scored in milliseconds."""
+    """Some candidates for each validation user. On these, a blend is scored in milliseconds."""
 
-    def __init__(self, blends: Sequence[Blend], histories: Histories, validation: ValidationSet) -> None:
-        tops = [validation.top(blend.scores(histories), CANDIDATES_PER_SCORER) for blend in blends]
-        items = torch.cat(tops, 1).sort().values
+    def __init__(self, items: Tensor, histories: Histories, validation: ValidationSet, keeps_all: bool = False) -> None:
+        """`items` are as `distinct_items` gives them. Unless it `keeps_all`, it is of the users who have a hit."""
         hits = validation.hits(items)
-        # Users with no hit score zero under any blend. One stays, so that there is always someone to score.
-        kept = np.union1d(np.flatnonzero(hits.any(1)), [0])
+        # The others score zero under any blend. One stays, so that there is always someone to score.
+        kept = np.union1d(np.flatnonzero(hits.any(1) | keeps_all), [0])
         users = torch.from_numpy(kept).to(items.device)
-        items = items[users]
-        self._histories = histories.take(users)
-        self._items = Bags.from_matrix(items.clamp(min=0))
-        self._is_void = (items < 0) | (items.diff(prepend=items[:, :1] - 1) == 0)  # empty, or a repeat
-        self._hits = torch.from_numpy(hits[kept]).to(items.device) & ~self._is_void
+        self.histories, self.items, self.is_void = histories.take(users), items[users].clamp(min=0), items[users] < 0
+        self._hits = torch.from_numpy(hits[kept]).to(items.device) & ~self.is_void
         self._relevant_counts = validation.relevant_counts[kept]
+        # By (user, candidate), what it would add to their NDCG at the top of their list.
+        at_top = ndcg(np.ones((len(kept), 1), bool), self._relevant_counts, K)
+        self.gains = self._hits * torch.from_numpy(at_top).float().to(items.device)[:, None]
 
     @classmethod
-    def of(cls, components: Iterable[BlendComponent], histories: Histories, validation: ValidationSet) -> Self:
-        return cls([Blend([component]) for component in components], histories, validation)
+    def of(cls, blends: Iterable[Blend], histories: Histories, validation: ValidationSet) -> Self:
+        """The best of each of the `blends`."""
+        tops = [validation.top(blend.scores(histories), CANDIDATES_PER_SCORER) for blend in blends]
+        return cls(distinct_items(tops), histories, validation)
 
     def scores(self, component: BlendComponent) -> Tensor:
         """By (user, candidate), at a weight of 1. Cold items get that too if the component has a `cold_weight`."""
-        unit = replace(component, weight=1.0, cold_weight=float(component.cold_weight > 0))
-        return self.blend_scores(Blend([unit]))
+        return self.blend_scores([replace(component, weight=1.0, cold_weight=float(component.cold_weight > 0))])
 
-    def blend_scores(self, blend: Blend) -> Tensor:
-        return blend.scores(self._histories).at(self._items).view_as(self._is_void)
+    def blend_scores(self, components: Sequence[BlendComponent]) -> Tensor:
+        return Blend(components).scores(self.histories).at(Bags.from_matrix(self.items)).view_as(self.items)
 
     def ndcg(self, scores: Tensor) -> np.ndarray:
-        best = scores.masked_fill(self._is_void, -torch.inf).topk(min(K, scores.shape[1])).indices
+        best = scores.masked_fill(self.is_void, -torch.inf).topk(min(K, scores.shape[1])).indices
         return ndcg(self._hits.gather(1, best).cpu().numpy(), self._relevant_counts, K)
 
 
@@ -165,3 +165,4 @@ class ValidationSummary:
     trials: int
     k: int
     ndcg: Mapping[str, float]  # of each scorer alone, and of the `blend`
+    gains: Mapping[str, float] = field(default_factory=dict)  # relative: of the `factors`, and of a ranker

@@ -19,7 +19,7 @@ from recsys_emb.core.trainer import Trainer
 from recsys_emb.display import progress_bar
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.scoring import assign_blends, blend_scores
+from recsys_emb.recommend.scoring import assign_blends, final_scores
 
 LIST_LENGTH, ORDERED_LENGTH = 50, 22  # of a list: the items that stand above all others, and those put in order
 RANK_OFFSET, UNORDERED_WEIGHT = 4.0, 0.3  # an item counts by a power of its rank plus the first, or less if unordered
@@ -99,7 +99,7 @@ def _lists(model: Model, histories: Histories, banned: Bags, k: int) -> tuple[Te
     is_personal = torch.zeros(len(histories), dtype=torch.bool, device=model.device)
     allowed = unreserved_rows(len(model.items), model.device)
     for rows, blend in assign_blends(model, histories):
-        top = blend_scores(model, blend, histories.take(rows)).top(k, allowed, banned.take(rows))
+        top = final_scores(model, blend, histories.take(rows)).top(k, allowed, banned.take(rows))
         lists[rows, : top.items.shape[1]] = top.items
         is_personal[rows] = blend is not model.fallback
     return lists, is_personal

@@ -18,6 +18,7 @@ from recsys_emb.recommend.methods import ScorerConfig
 from recsys_emb.recommend.scorers import ease
 from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
 from recsys_emb.recommend.scorers.user_knn import UserKNN
+from recsys_emb.recommend.statistics import Statistics
 from recsys_emb.recommend.strengths import Feedback
 from recsys_emb.validation.splits import hold_out_random
 
@@ -91,7 +92,9 @@ def test_one_similar_user_with_much_in_common_outweighs_several_with_little(devi
     context = FitContext(19, None, EFFORTS["normal"], 0, device, False)
 
     def best(**settings):
-        scores = Blend([ScorerConfig(UserKNN, settings=settings).fit(fitted, context)]).scores(fitted.span(4, 5))
+        scores = Blend(
+            [ScorerConfig(UserKNN, settings=settings).fit(fitted, context, Statistics(fitted, context))]
+        ).scores(fitted.span(4, 5))
         return scores.top(1, torch.ones(19, dtype=torch.bool, device=device), fitted.span(4, 5)).items.item()
 
     assert (best(), best(sharpness=0.5)) == (6, 7)

@@ -17,6 +17,7 @@ from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.scorers import markov
 from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
 from recsys_emb.recommend.scorers.sasrec import SASRec, SequenceBatches
+from recsys_emb.recommend.search.tuner import Tuner
 from recsys_emb.recommend.strengths import Feedback
 
 RING = 60
@@ -130,6 +131,7 @@ def test_training_stops_early_and_the_final_fit_runs_as_long_as_did_well(ring, m
         runs.append(fit(trainer, batches, validate=validate and (lambda _: next(scores)), **options).history)
 
     monkeypatch.setattr(Trainer, "fit", scripted)
+    monkeypatch.setattr(Tuner, "tune_item_factor", lambda _, trial: trial)
     monkeypatch.setattr(SASRec, "search_space", lambda *_: {})
     model = Recommender("sequence", dim=16).fit(ring)
     assert [len(run) for run in runs] == [5, 4]

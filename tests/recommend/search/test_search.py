@@ -11,7 +11,6 @@ from pandas.testing import assert_frame_equal
 from recsys_emb import Recommender, evaluate
 from recsys_emb.recommend.scorers import SCORERS, context
 from recsys_emb.recommend.scorers.base import Scorer
-from recsys_emb.recommend.search.blend_weights import select_weights
 from recsys_emb.recommend.search.tuner import Trial, coordinate_search
 from recsys_emb.recommend.search.validation import ValidationSet, hold_out
 
@@ -187,16 +186,6 @@ def test_a_gain_that_could_be_luck_is_not_taken():
     luck = np.tile([1, -1], 50)
     assert best_value(lambda value: (value - 4) * (luck + 0.05)) == 4
     assert best_value(lambda value: (value - 4) * (luck + 0.5)) == 9
-
-
-def test_a_concentrated_scorer_for_which_a_share_is_too_much_gets_a_small_weight():
-    """The first candidate is right. `concentrated` settles the near ties, and is wrong about the clear cases."""
-    smooth = torch.tensor([[0.5, 0.51]] * 40 + [[0.53, 0.5]] * 60)
-    concentrated = torch.tensor([[1.0, 0.0]] * 40 + [[0.0, 1.0]] * 60)
-    pool = SimpleNamespace(ndcg=lambda scores: (scores[:, 0] > scores[:, 1]).double().numpy())
-    scores = {"smooth": smooth, "concentrated": concentrated}
-    assert select_weights(scores, pool, 0)["concentrated"] == 0
-    assert 0.01 < select_weights(scores, pool, 0, ["concentrated"])["concentrated"] < 0.03
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -1,0 +1,132 @@
+"""Training a `Ranker` on the held-out rows, and keeping it only if it helps users whom it did not learn from."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from recsys_emb.core.devices import seeded
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.ranker import Ranker, RankerInputs, calibration_inputs, corrections, logits
+from recsys_emb.recommend.scorers.base import Tensors
+from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.search.learning_to_rank import list_losses, train
+from recsys_emb.recommend.search.tuner import is_significant
+from recsys_emb.recommend.search.validation import CandidatePool, K, ValidationSet
+from recsys_emb.recommend.statistics import Statistics
+
+MIN_USERS = 300  # with a hit among their candidates
+FOLDS, HIDDEN, STEPS, BATCH_USERS, LEARNING_RATE = 3, 32, 300, 96, 0.01
+PENALTY, SHIFT_PENALTY = 1.0, 0.1
+SLOPE, KNEE = 1.6, 5.0  # where the logit starts from: SLOPE x asinh(KNEE x the score ÷ a usual one of a top list)
+STANDARD_ERRORS = 1.65  # by which its gain must exceed zero, since it costs time in every request
+MIN_CALIBRATION_SLOPE = 0.1
+
+
+class RankerTrial(NamedTuple):
+    ranker: Ranker | None  # None if it is left out
+    gain: float | None  # in NDCG, relative to the blend's; None if there was too little to learn from
+
+
+def try_ranker(
+    blend: Blend, histories: Histories, validation: ValidationSet, statistics: Statistics, context: FitContext
+) -> RankerTrial:
+    """One network is trained without each fold of the users, and judged on that fold. The ranker is their mean."""
+    if len(histories) < MIN_USERS:
+        return RankerTrial(None, None)
+    scores = blend.scores(histories)
+    inputs = RankerInputs.count([], 1.0, statistics.default_period, statistics)
+    items = inputs.candidates(scores, K, validation.allowed, validation.banned)
+    pool = CandidatePool(items, histories, validation, keeps_all=True)
+    has_hit = pool.gains.any(1)
+    if has_hit.sum() < MIN_USERS:
+        return RankerTrial(None, None)
+
+    candidates = Bags.from_matrix(pool.items)
+    by_part = blend.part_scores(scores, candidates)
+    totals = torch.stack(list(by_part.values())).sum(0).view_as(pool.items)
+    usual = totals.masked_fill(pool.is_void, 0).topk(min(K, totals.shape[1])).values.mean(1).median()
+    inputs = replace(inputs, parts=list(by_part), scale=KNEE / max(float(usual), 1e-6))
+    rows = inputs.rows(histories, candidates, by_part).unflatten(0, pool.items.shape)
+    is_cold = inputs.cold[pool.items]
+
+    folds = torch.arange(len(rows), device=rows.device) % FOLDS
+    networks, held_out = [], torch.zeros_like(totals)
+    for fold in range(FOLDS):
+        users, own = (has_hit & (folds != fold)).nonzero()[:, 0], folds == fold
+        networks.append(_train(rows, is_cold, pool, users, context.seed + fold, context))
+        held_out[own] = logits(rows[own][..., 0], rows[own], is_cold[own], networks[-1])
+    gain = float(pool.ndcg(held_out).sum() / max(pool.ndcg(totals).sum(), 1e-30) - 1)
+    if not is_clear_gain(gain, _log_ranks(totals, pool) - _log_ranks(held_out, pool)):
+        return RankerTrial(None, gain)
+    real = rows[~pool.is_void]
+    calibration = _calibrate(calibration_inputs(held_out[~pool.is_void], real), pool.gains[~pool.is_void] > 0)
+    tensors = _mean_network(networks) | {"bounds": torch.stack(real.aminmax(dim=0)), "calibration": calibration}
+    return RankerTrial(Ranker(inputs, tensors), gain)
+
+
+def is_clear_gain(gain: float, rises: np.ndarray) -> bool:
+    """NDCG must have gained, and the users' hits must have risen by more than luck."""
+    return gain > 0 and is_significant(rises, STANDARD_ERRORS)
+
+
+def _log_ranks(scores: Tensor, pool: CandidatePool) -> np.ndarray:
+    """By user, how far down their hits are. It sees every move, so it tells gain from luck sooner than NDCG does."""
+    ranks = scores.masked_fill(pool.is_void, -torch.inf).argsort(descending=True).argsort()
+    return (pool.gains * (ranks + 3).log()).sum(1).cpu().numpy()
+
+
+def _train(
+    rows: Tensor, is_cold: Tensor, pool: CandidatePool, users: Tensor, seed: int, context: FitContext
+) -> Tensors:
+    sample = rows[users[:1000]][~pool.is_void[users[:1000]]]
+    mean, deviation = sample.mean(0), sample.std(0)
+    scale = torch.where(deviation > 1e-3, 1 / deviation.clamp(min=0.1), 0)  # what never varied must not count
+    with seeded([seed], context.device):
+        network = nn.ModuleDict({"hidden": nn.Linear(rows.shape[2], HIDDEN), "output": nn.Linear(HIDDEN, 1, False)})
+    nn.init.zeros_(network.get_parameter("output.weight"))  # so that it starts as the blend
+    network.register_parameter("log_slope", nn.Parameter(torch.zeros(1)))
+
+    def loss(model: nn.Module, batch: Tensor) -> Tensor:
+        weights, shown, is_void = dict(model.named_parameters()), rows[batch], pool.is_void[batch]
+        correction = corrections((shown - mean) * scale, is_cold[batch], weights)
+        ranking = _slope(weights) * shown[..., 0] + correction
+        size = weights["hidden.weight"].square().sum() + weights["output.weight"].square().sum()
+        # A shift of a whole list would change nothing here, but would move its warm items against cold ones.
+        shifts = (correction * ranking.detach().masked_fill(is_void, -1e4).softmax(1)).sum(1)
+        losses = list_losses(ranking, is_void, pool.gains[batch]) + SHIFT_PENALTY * shifts.square()
+        return losses.mean() + PENALTY * size / len(users)
+
+    train(network, loss, users, int(STEPS * context.effort.size), BATCH_USERS, LEARNING_RATE, seed)
+    weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+    weights["hidden.weight"] *= scale  # so that it takes the rows as they are
+    weights["hidden.bias"] -= weights["hidden.weight"] @ mean
+    return weights | {"slope": _slope(weights)}
+
+
+def _slope(weights: Tensors) -> Tensor:
+    return SLOPE * (5 * weights["log_slope"]).exp()  # the factor lets it move faster than the network's weights
+
+
+def _mean_network(networks: list[Tensors]) -> dict[str, Tensor]:
+    """One wider network, whose output is the mean of theirs."""
+    return {
+        "hidden.weight": torch.cat([each["hidden.weight"] for each in networks]),
+        "hidden.bias": torch.cat([each["hidden.bias"] for each in networks]),
+        "output.weight": torch.cat([each["output.weight"] for each in networks], 1) / len(networks),
+        "slope": torch.stack([each["slope"] for each in networks]).mean(0),
+    }
+
+
+def _calibrate(inputs: Tensor, is_hit: Tensor) -> Tensor:
+    """The intercept and the coefficients of a logistic regression. That of the logit stays above zero."""
+    from sklearn.linear_model import LogisticRegression
+
+    fitted = LogisticRegression(solver="newton-cholesky").fit(inputs.double().cpu().numpy(), is_hit.cpu().numpy())
+    numbers = np.concatenate([fitted.intercept_, fitted.coef_[0]])
+    numbers[1] = max(numbers[1], MIN_CALIBRATION_SLOPE)
+    return torch.from_numpy(numbers).to(inputs)
