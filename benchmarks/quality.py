@@ -1,7 +1,7 @@
 """The default Recommender beside implicit and EASE, which are tuned on the test rows.
 
 python benchmarks/quality.py [movielens] [tweets] [citeulike] [gowalla] [shop] [shop-repeats]
-    [--effort quick normal thorough] [--no-peers]
+    [tweets-by-date] [movielens-by-date] [--effort quick normal thorough] [--no-peers]
 """
 
 import argparse
@@ -14,7 +14,7 @@ from itertools import product
 from typing import NamedTuple
 
 from peers import Ease, Implicit
-from reference import SAMPLE, SEEDS, splits
+from reference import SAMPLE, SEEDS, splits, without_ranker
 from stopwatch import timed
 
 from recsys_emb import Recommender
@@ -35,7 +35,8 @@ TOP_K = {
     "citeulike": Task(20, 0.2856),
     "gowalla": Task(20, 0.1429),
 }
-TASKS = {**TOP_K, "shop": Task(10, 0.114), "shop-repeats": Task(10, 0.357, repeats=True)}
+BY_DATE = {"tweets-by-date": Task(20, 0.102, liked=8), "movielens-by-date": Task(20, 0.1, liked=4)}
+TASKS = {**TOP_K, **BY_DATE, "shop": Task(10, 0.114), "shop-repeats": Task(10, 0.357, repeats=True)}
 
 
 class Result(NamedTuple):
@@ -46,21 +47,29 @@ class Result(NamedTuple):
 
 
 def rows(name):
+    if name in BY_DATE:
+        return splits.dated(splits.ratings(name.removesuffix("-by-date")), BY_DATE[name].liked)
     return splits.top_k(name) if name in TOP_K else splits.shop(TASKS[name].repeats)
 
 
 def ours(name, effort):
-    """The mean of the seeds, and the slowest of their fits."""
+    """The mean of the seeds, and the slowest of their fits. The note has each NDCG, and any without a ranker."""
     (train, test), task = rows(name), TASKS[name]
     Recommender(repeats=task.repeats, progress=False).fit(SAMPLE / "ratings.csv").recommend()  # loads the kernels
+    notes = []
+
+    def judge(model):
+        return splits.judge(model.recommend(test.user_id.unique(), task.k), test, task.k)
 
     def run(seed):
         model = Recommender(effort=effort, repeats=task.repeats, seed=seed, progress=False)
         seconds, _ = timed(partial(model.fit, train))
-        return *splits.judge(model.recommend(k=task.k), test, task.k), seconds
+        recall, ndcg = judge(model)
+        notes.append(f"{ndcg} ({judge(without_ranker(model))[1]} without)" if model._model.blend.ranker else str(ndcg))
+        return recall, ndcg, seconds
 
     recalls, ndcgs, seconds = zip(*map(run, SEEDS), strict=True)
-    return Result(statistics.mean(recalls), statistics.mean(ndcgs), max(seconds), f"seeds {ndcgs}")
+    return Result(statistics.mean(recalls), statistics.mean(ndcgs), max(seconds), f"seeds {', '.join(notes)}")
 
 
 def tuned(name, peer, grid):

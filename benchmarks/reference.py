@@ -1,7 +1,9 @@
 """What the benchmarks share: the frozen splits of the reference data."""
 
+import copy
 import os
 import runpy
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,3 +21,10 @@ def films(name):
     if name == "movielens":
         return pd.read_csv(splits.DATA / "movielens-small/movies.csv", names=columns, header=0)
     return pd.read_csv(splits.DATA / "movietweetings/movies.dat", sep="::", engine="python", names=columns)
+
+
+def without_ranker(recommender):
+    """What `ranker=False` would have given, with no second fit."""
+    plain, model = copy.copy(recommender), recommender._model
+    plain._fitted = replace(model, blend=type(model.blend)(model.blend.components))
+    return plain

@@ -26,7 +26,7 @@ from recsys_emb.recommend.statistics import (
     user_statistics,
 )
 
-MAX_CORRECTION = 2.0  # to a logit, so that an item which the blend puts far down stays there
+MAX_CORRECTION = 5.0  # to a logit, so that an item which the blend puts far down stays there
 BEST_CANDIDATES, POPULAR_CANDIDATES = 100, 20
 CHUNK_CANDIDATES = 2**16
 _POPULARITY, _TREND = ITEM_STATISTICS.index("popularity"), ITEM_STATISTICS.index("fast_trend")

@@ -19,7 +19,7 @@ from recsys_emb.recommend.scorers.base import LinearScorer
 from recsys_emb.recommend.search import ranker_training
 from recsys_emb.validation.splits import hold_out_random
 
-USERS, ITEMS, STEPS = 2400, 300, 2 * ranker_training.STEPS  # as many as at normal effort
+USERS, ITEMS, STEPS = 2400, 300, ranker_training.STEPS
 
 
 @pytest.fixture(scope="module")
