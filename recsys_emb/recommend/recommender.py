@@ -255,7 +255,7 @@ class Recommender(UpdatableModel):
 
         Returns:
             The columns `user_id`, `item_id`, `rank` (from 1), `score`, `source` (`personal` or `popular`) and any
-            `name`. Scores compare within one user only.
+            `name`. Scores compare within one user only, unless the summary says that a ranker makes them chances.
 
         Raises:
             UnknownIdError: A user is unknown, under `unknown="raise"`.

@@ -15,7 +15,7 @@ from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.tables import ItemToItemScorer, affordable_row_length
 from recsys_emb.validation.baskets import ORDERS, VISITS
 
-POPULARITY_POWERS = 0.5, 0.12  # of the earlier and the later item; `Reweighting` tunes them from there
+POPULARITY_POWERS = 0.5, 0.12  # of the earlier and the later item; `Reweighting` goes on from there
 WINDOW_DECAY = 0.125  # what an item would count for, one step past the window
 MAX_ROW_LENGTH = 400
 CHUNK_CELLS = 2**19
