@@ -4,7 +4,7 @@ It scores each (history, item) on its own, with no regard to the other candidate
 any item can be scored.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import linear, silu
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import DenseTerm, Scores, distinct_items
+from recsys_emb.core.ranking import DenseTerm, Scores, TopK, distinct_items
 from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Tensors
@@ -116,6 +116,28 @@ class Ranker:
         }
         require_valid({name: tensor.shape for name, tensor in self.tensors.items()} == shapes, "the ranker")
         require_valid(self.inputs.cold.dtype == torch.bool, "the ranker")
+
+
+@dataclass(frozen=True)
+class RankedScores:
+    """A ranker's scores. They are asked for as a blend's `Scores` are, but the best are sought among candidates."""
+
+    ranker: Ranker
+    histories: Histories
+    scores: Scores  # of the blend
+    part_scores: Callable[[Scores, Bags], Mapping[str, Tensor]]  # its method of that name
+
+    def top(self, k: int, allowed: Tensor, banned: Bags, candidates: Bags | None = None) -> TopK:
+        items = self.ranker.inputs.candidates(self.scores, k, allowed, banned, candidates)
+        entries = Bags.from_matrix(items).where(items.flatten() >= 0)
+        chances = torch.full(items.shape, -1.0, device=items.device).masked_scatter(items >= 0, self.at(entries))
+        chances, order = chances.sort(descending=True, stable=True)
+        lists, found = TopK.empty(len(items), min(k, self.scores.width), items.device), min(k, items.shape[1])
+        lists.items[:, :found], lists.scores[:, :found] = items.gather(1, order[:, :found]), chances[:, :found]
+        return lists
+
+    def at(self, entries: Bags) -> Tensor:
+        return self.ranker.scores(self.histories, entries, self.part_scores(self.scores, entries))
 
 
 def recount(ranker: Ranker | None, statistics: Statistics) -> Ranker | None:

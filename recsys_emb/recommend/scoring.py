@@ -1,17 +1,17 @@
 """Which blend answers for a history, and its scores."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import Scores, SparseTerm, TopK, nearest_by_cosine, unreserved_rows
+from recsys_emb.core.ranking import Scores, SparseTerm, nearest_by_cosine, unreserved_rows
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.ranker import Ranker
+from recsys_emb.recommend.ranker import RankedScores
 
 CHUNK_HISTORIES, CHUNK_RANKED_HISTORIES = 2**16, 2**12  # that are scored together
 MAX_RESEMBLING = 50  # items, for each dislike
@@ -38,32 +38,10 @@ def assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor, 
                 yield chunk, blend
 
 
-@dataclass(frozen=True)
-class RankedScores:
-    """A ranker's scores. They are asked for as a blend's `Scores` are, but the best are sought among candidates."""
-
-    blend: Blend
-    ranker: Ranker
-    histories: Histories
-    scores: Scores  # of the blend
-
-    def top(self, k: int, allowed: Tensor, banned: Bags, candidates: Bags | None = None) -> TopK:
-        items = self.ranker.inputs.candidates(self.scores, k, allowed, banned, candidates)
-        entries = Bags.from_matrix(items).where(items.flatten() >= 0)
-        chances = torch.full(items.shape, -1.0, device=items.device).masked_scatter(items >= 0, self.at(entries))
-        chances, order = chances.sort(descending=True, stable=True)
-        lists, found = TopK.empty(len(items), min(k, self.scores.width), items.device), min(k, items.shape[1])
-        lists.items[:, :found], lists.scores[:, :found] = items.gather(1, order[:, :found]), chances[:, :found]
-        return lists
-
-    def at(self, entries: Bags) -> Tensor:
-        return self.ranker.scores(self.histories, entries, self.blend.part_scores(self.scores, entries))
-
-
 def final_scores(model: Model, blend: Blend, histories: Histories) -> Scores | RankedScores:
     """Those that lists go by."""
     scores = _blend_scores(model, blend, histories)
-    return scores if blend.ranker is None else RankedScores(blend, blend.ranker, histories, scores)
+    return scores if blend.ranker is None else RankedScores(blend.ranker, histories, scores, blend.part_scores)
 
 
 def _blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:

@@ -11,13 +11,14 @@ from recsys_emb.core.devices import seeded
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.ranker import Ranker, RankerInputs, calibration_inputs, corrections, logits
+from recsys_emb.recommend.ranker import RankedScores, Ranker, RankerInputs, calibration_inputs, corrections, logits
 from recsys_emb.recommend.scorers.base import Tensors
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.search.learning_to_rank import list_losses, train
 from recsys_emb.recommend.search.tuner import is_significant
 from recsys_emb.recommend.search.validation import CandidatePool, K, ValidationSet
 from recsys_emb.recommend.statistics import Statistics
+from recsys_emb.validation.metrics import ndcg
 
 MIN_USERS = 300  # with a hit among their candidates
 FOLDS, HIDDEN, STEPS, BATCH_USERS, LEARNING_RATE = 3, 32, 300, 96, 0.01
@@ -60,13 +61,27 @@ def try_ranker(
         users, own = (has_hit & (folds != fold)).nonzero()[:, 0], folds == fold
         networks.append(_train(rows, is_cold, pool, users, context.seed + fold, context))
         held_out[own] = logits(rows[own][..., 0], rows[own], is_cold[own], networks[-1])
-    gain = float(pool.ndcg(held_out).sum() / max(pool.ndcg(totals).sum(), 1e-30) - 1)
+    gain = _relative_gain(pool.ndcg(held_out), pool.ndcg(totals))
     if not is_clear_gain(gain, _log_ranks(totals, pool) - _log_ranks(held_out, pool)):
         return RankerTrial(None, gain)
     real = rows[~pool.is_void]
     calibration = _calibrate(calibration_inputs(held_out[~pool.is_void], real), pool.gains[~pool.is_void] > 0)
     tensors = _mean_network(networks) | {"bounds": torch.stack(real.aminmax(dim=0)), "calibration": calibration}
     return RankerTrial(Ranker(inputs, tensors), gain)
+
+
+def ranker_gain(blend: Blend, histories: Histories, validation: ValidationSet) -> float:
+    """How much better the lists are with the blend's ranker than without, as a share of NDCG."""
+    assert blend.ranker is not None
+    scores = blend.scores(histories)
+    ranked = RankedScores(blend.ranker, histories, scores, blend.part_scores).top(
+        K, validation.allowed, validation.banned
+    )
+    return _relative_gain(ndcg(validation.hits(ranked.items), validation.relevant_counts, K), validation.ndcg(scores))
+
+
+def _relative_gain(after: np.ndarray, before: np.ndarray) -> float:
+    return float((after - before).sum() / max(before.sum(), 1e-30))
 
 
 def is_clear_gain(gain: float, rises: np.ndarray) -> bool:

@@ -17,6 +17,7 @@ from recsys_emb.recommend.scorers.markov import MarkovChain
 from recsys_emb.recommend.scorers.sasrec import SASRec
 from recsys_emb.recommend.search.blend_weights import tune_blend
 from recsys_emb.recommend.search.cold_start import default_cold_weights, tune_features
+from recsys_emb.recommend.search.earlier_period import EarlierPeriod
 from recsys_emb.recommend.search.learning_to_rank import Components
 from recsys_emb.recommend.search.ranker_training import try_ranker
 from recsys_emb.recommend.search.tuner import Trial, Tuner
@@ -98,6 +99,8 @@ def search_scorers(
         else:
             trials = {name: tuner.tune_reweighting(trial) for name, trial in trials.items()}
             components = {name: trial.component for name, trial in trials.items()}
+        if earlier := EarlierPeriod.fit(components, validation, lead.feedback, config, plain):
+            components = earlier.steadied(components, tuner.statistics(lead.feedback))
         advance("")
 
         # 4. Features.
@@ -109,14 +112,19 @@ def search_scorers(
 
         # 5. The ranker. That of a second search waits for the users' blend.
         if config.has_ranker and feedback is None:
-            result = _with_ranker(result, blend, tuner, context)
+            result = _with_ranker(result, blend, tuner, earlier, context)
         advance("")
     return replace(result, fallback_weight=fallback_weight), blend
 
 
-def _with_ranker(result: SearchResult, blend: Blend, tuner: Tuner, context: FitContext) -> SearchResult:
+def _with_ranker(
+    result: SearchResult, blend: Blend, tuner: Tuner, earlier: EarlierPeriod | None, context: FitContext
+) -> SearchResult:
     histories, statistics = tuner.query_histories(result.feedback), tuner.statistics(result.feedback)
     ranker, gain = try_ranker(blend, histories, tuner.validation, statistics, context)
+    if ranker is not None and gain is not None and earlier is not None:
+        gain = min(gain, earlier.gain(ranker, blend))
+        ranker = ranker if gain > 0 else None
     return replace(result.with_gain("ranker", gain), ranker=ranker)
 
 
