@@ -15,7 +15,7 @@ import scale
 import steps
 import torch
 from peers import Implicit, Warp
-from reference import SEEDS, splits
+from reference import SEEDS, splits, without_ranker
 from stopwatch import peak_memory, race, timed
 from threadpoolctl import threadpool_info
 
@@ -190,6 +190,18 @@ def lists():
             f"{name}, the default model ({', '.join(model.summary().to_dict()['parts'])}) beside implicit at 256 "
             f"dimensions: all lists {everyone:.2f} s and {theirs:.2f} s; one list {one:.2f} ms and {their_one:.2f} ms"
         )
+        if model.summary().to_dict()["ranker"]:
+            with_and_without_ranker(model, peer.users[rows].tolist())
+
+
+def with_and_without_ranker(model, users):
+    plain, items = without_ranker(model), model.catalogue().index
+    everyone, _ = timed(partial(plain.recommend, k=K))
+    print(f"  without its ranker: all lists {everyone:.2f} s; one list {median_wait(plain.recommend, users):.2f} ms")
+    found = [
+        model.recommend(user, repeats=True).item_id.isin(model.rank(items, user=user).item_id[:10]) for user in users
+    ]
+    print(f"  its lists have {np.mean(found):.2%} of the ten items that score best in the whole catalogue")
 
 
 def start():

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
 
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.blend import BlendComponent
@@ -77,7 +76,7 @@ def learn_blend(
     users = torch.arange(len(pool.items), device=context.device)
 
     def loss(model: _BlendModel, batch: Tensor) -> Tensor:
-        logits = model.logits(torch.bmm(*model.terms(batch))[..., 0], pool.is_void[batch])
+        logits = model.logits(model.terms(batch).sum(0), pool.is_void[batch])
         return list_losses(logits, pool.is_void[batch], pool.gains[batch]).mean() + model.penalty() / len(users)
 
     is_new_blend = len(components) > 1 and not all(component.weight for component in components.values())
@@ -106,9 +105,9 @@ class _BlendModel(nn.Module):
         self._periods = [each["trend_days"] or statistics.default_period for each in settings]
         # The users' factors are applied here, so they are left out of the scores.
         plain = [replace(part, reweighting=replace(part.reweighting, user_moments=None)) for part in parts]
-        self._scores = torch.stack([pool.scores(part) for part in plain], 2).masked_fill(pool.is_void[..., None], 0)
+        self._scores = torch.stack([pool.scores(part) for part in plain]).masked_fill(pool.is_void, 0)
         # Each row has a length of 1. What lies outside the pool is taken to keep its part of that.
-        self._outside = 1 - self._scores.square().sum(1)
+        self._outside = 1 - self._scores.square().sum(2)
         self._users = standardized_users(pool.histories, statistics.column("popularity"), statistics.user_moments)
         items, self._items = pool.items.unique(return_inverse=True)
         tables = {period: statistics.item_table(period) for period in self._periods}
@@ -134,14 +133,14 @@ class _BlendModel(nn.Module):
         self.log_weights = nn.Parameter(torch.tensor(weights if all(weights) else [1.0] * len(parts)).log().to(start))
         self.link = nn.Parameter(torch.tensor(FIRST_LINK).log().to(start))
 
-    def terms(self, users: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores by (user, candidate, scorer), and their weights by (user, scorer, 1)."""
-        changes = self._coefficients() - self._start
-        factors = (self._table @ changes[..., None])[..., 0].T.exp()
-        scores = self._scores[users] * embedding(self._items[users], factors)
-        lengths = (self._outside[users] + (scores * scores).sum(1)).clamp(min=1e-6).sqrt()
-        weights = (self.log_weights + self._users[users] @ self._user_coefficients().T).softmax(1)
-        return scores, (weights / lengths)[..., None]
+    def terms(self, users: Tensor) -> Tensor:
+        """By (scorer, user, candidate), what it adds to the blend's score."""
+        factors = (self._table @ (self._coefficients() - self._start)[..., None])[..., 0].exp()
+        scores, items = self._scores.index_select(1, users), self._items[users].flatten()
+        scores = scores * factors.gather(1, items.expand(len(factors), -1)).view_as(scores)
+        lengths = (self._outside[:, users] + (scores * scores).sum(2)).clamp(min=1e-6).sqrt()
+        weights = (self.log_weights[:, None] + self._user_coefficients() @ self._users[users].T).softmax(0)
+        return scores * (weights / lengths)[..., None]
 
     def logits(self, scores: Tensor, is_void: Tensor) -> Tensor:
         """Scores become logits on a scale that is linear near zero and logarithmic above, so that they keep a sign."""
@@ -169,11 +168,10 @@ class _BlendModel(nn.Module):
         ]
 
     def shares(self, users: Tensor, is_void: Tensor) -> Tensor:
-        scores, weights = self.terms(users)
-        terms = scores * weights.mT
-        best = terms.sum(2).masked_fill(is_void, -torch.inf).topk(min(K, terms.shape[1])).indices
-        sizes = terms.gather(1, best[..., None].expand(-1, -1, terms.shape[2])).abs().sum(1)
-        return (sizes / sizes.sum(1, keepdim=True).clamp(min=1e-30)).mean(0)
+        terms = self.terms(users)
+        best = terms.sum(0).masked_fill(is_void, -torch.inf).topk(min(K, terms.shape[2])).indices
+        sizes = terms.gather(2, best.expand(len(terms), -1, -1)).abs().sum(2)
+        return (sizes / sizes.sum(0).clamp(min=1e-30)).mean(1)
 
     def _coefficients(self) -> Tensor:
         own = self.own if len(self.own) > 1 else 0  # a scorer alone has nothing to differ from

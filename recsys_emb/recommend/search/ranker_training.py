@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 from recsys_emb.core.devices import seeded
 from recsys_emb.core.ops.bags import Bags
@@ -24,6 +25,7 @@ MIN_USERS = 300  # with a hit among their candidates
 FOLDS, HIDDEN, STEPS, BATCH_USERS, LEARNING_RATE = 3, 32, 300, 96, 0.01
 PENALTY, SHIFT_PENALTY = 1.0, 0.1
 SLOPE, KNEE = 1.6, 5.0  # where the logit starts from: SLOPE x asinh(KNEE x the score ÷ a usual one of a top list)
+SLOPE_RATE = 5.0  # how much faster than the network it learns
 STANDARD_ERRORS = 1.65  # by which its gain must exceed zero, since it costs time in every request
 MIN_CALIBRATION_SLOPE = 0.1
 
@@ -106,10 +108,22 @@ def _train(
     nn.init.zeros_(network.get_parameter("output.weight"))  # so that it starts as the blend
     network.register_parameter("log_slope", nn.Parameter(torch.zeros(1)))
 
+    def for_raw_rows(weights: Tensors) -> dict[str, Tensor]:
+        """It learns as if its inputs were standardised, and that is cheaper to do to the weights than to the rows."""
+        scaled = weights["hidden.weight"] * scale
+        slope = SLOPE * (SLOPE_RATE * weights["log_slope"]).exp()
+        return {
+            **weights,
+            "hidden.weight": scaled,
+            "hidden.bias": weights["hidden.bias"] - scaled @ mean,
+            "slope": slope,
+        }
+
     def loss(model: nn.Module, batch: Tensor) -> Tensor:
-        weights, shown, is_void = dict(model.named_parameters()), rows[batch], pool.is_void[batch]
-        correction = corrections((shown - mean) * scale, is_cold[batch], weights)
-        ranking = _slope(weights) * shown[..., 0] + correction
+        weights, shown, is_void = dict(model.named_parameters()), rows.index_select(0, batch), pool.is_void[batch]
+        raw = for_raw_rows(weights)
+        correction = corrections(shown, is_cold[batch], raw)
+        ranking = raw["slope"] * shown[..., 0] + correction
         size = weights["hidden.weight"].square().sum() + weights["output.weight"].square().sum()
         # A shift of a whole list would change nothing here, but would move its warm items against cold ones.
         shifts = (correction * ranking.detach().masked_fill(is_void, -1e4).softmax(1)).sum(1)
@@ -117,14 +131,7 @@ def _train(
         return losses.mean() + PENALTY * size / len(users)
 
     train(network, loss, users, int(STEPS * context.effort.size), BATCH_USERS, LEARNING_RATE, seed)
-    weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-    weights["hidden.weight"] *= scale  # so that it takes the rows as they are
-    weights["hidden.bias"] -= weights["hidden.weight"] @ mean
-    return weights | {"slope": _slope(weights)}
-
-
-def _slope(weights: Tensors) -> Tensor:
-    return SLOPE * (5 * weights["log_slope"]).exp()  # the factor lets it move faster than the network's weights
+    return for_raw_rows(network.state_dict())
 
 
 def _mean_network(networks: list[Tensors]) -> dict[str, Tensor]:
@@ -139,9 +146,17 @@ def _mean_network(networks: list[Tensors]) -> dict[str, Tensor]:
 
 def _calibrate(inputs: Tensor, is_hit: Tensor) -> Tensor:
     """The intercept and the coefficients of a logistic regression. That of the logit stays above zero."""
-    from sklearn.linear_model import LogisticRegression
+    design, labels = pad(inputs.double().cpu(), (1, 0), value=1), is_hit.double().cpu()
+    numbers = design.new_zeros(design.shape[1], requires_grad=True)
+    optimizer = torch.optim.LBFGS([numbers], max_iter=100, line_search_fn="strong_wolfe")
 
-    fitted = LogisticRegression(solver="newton-cholesky").fit(inputs.double().cpu().numpy(), is_hit.cpu().numpy())
-    numbers = np.concatenate([fitted.intercept_, fitted.coef_[0]])
-    numbers[1] = max(numbers[1], MIN_CALIBRATION_SLOPE)
-    return torch.from_numpy(numbers).to(inputs)
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = binary_cross_entropy_with_logits(design @ numbers, labels) + numbers[1:].square().sum() / len(labels)
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    fitted = numbers.detach()
+    fitted[1].clamp_(min=MIN_CALIBRATION_SLOPE)
+    return fitted.to(inputs)

@@ -9,7 +9,8 @@ from recsys_emb import Recommender
 from recsys_emb.events.log import DAY, EventLog
 from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
-from recsys_emb.recommend.search import learning_to_rank
+from recsys_emb.recommend.search import learning_to_rank, ranker_training
+from recsys_emb.recommend.search.earlier_period import EarlierPeriod
 from recsys_emb.recommend.statistics import ITEM_STATISTICS, TIMED, Statistics
 from recsys_emb.recommend.strengths import Feedback
 
@@ -117,3 +118,24 @@ def test_what_a_log_does_not_have_is_zero():
     table = statistics_of(rows // 5, rows**2 % 47 // 5 * 5 + rows % 5, np.zeros(300)).item_table(None)
     varying = {name for name, column in zip(ITEM_STATISTICS, table.T, strict=True) if column.abs().max() > 1e-5}
     assert varying == {"popularity", "few_users"} and varying.isdisjoint(TIMED)
+
+
+def test_a_ranker_that_fails_in_the_earlier_period_is_left_out(releases, monkeypatch):
+    monkeypatch.setattr(ranker_training, "MIN_USERS", 50)
+    monkeypatch.setattr(ranker_training, "is_clear_gain", lambda *_: True)
+    monkeypatch.setattr(ranker_training, "_relative_gain", lambda *_: 0.1)
+    for gain in (0.02, -0.02):
+        monkeypatch.setattr(EarlierPeriod, "gain", lambda *_, gain=gain: gain)
+        found = facts(Recommender(dim=8, effort="quick").fit(releases))
+        assert found["ranker"] == (gain > 0) and found["validation"]["gains"]["ranker"] == gain
+
+
+def test_the_earlier_period_is_foreseen_from_the_rows_before_it(releases, monkeypatch):
+    periods, fit = [], EarlierPeriod.fit
+    monkeypatch.setattr(EarlierPeriod, "fit", lambda *given: periods.append((fit(*given), given[1])) or periods[-1][0])
+    Recommender("neighbours").fit(releases)
+    ((earlier, later),) = periods
+    train = earlier.tuner.validation.train
+    assert len(train) == pytest.approx(0.85 * len(later.train), abs=2) and train.times.max() < later.train.times.max()
+    is_unseen = torch.from_numpy(np.bincount(train.items, minlength=train.item_count) == 0)
+    assert is_unseen.sum() > 10 and not is_unseen[earlier.components["neighbours"].scorer.table.indices].any()
