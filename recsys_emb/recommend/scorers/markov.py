@@ -32,6 +32,7 @@ class MarkovChain(ItemToItemScorer):
         "reverse": checks.non_negative_number,
     }
     needs_order = True
+    takes_dislikes = True
     ignored_reweighting = frozenset({"fade_visits"})  # it fades by position, which also tells apart rows of one time
 
     @classmethod

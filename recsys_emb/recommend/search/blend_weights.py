@@ -36,7 +36,7 @@ def tune_blend(trials: Mapping[str, Trial], tuner: Tuner, fixed: Collection[str]
         if name in fixed:
             continue
         objective = partial(ndcg_in_blend, name)
-        trial = replace(trials[name], component=component, ndcg=objective(component))
+        trial = replace(trials[name], component=component, ndcg=pool.ndcg(torch.stack(list(scores.values())).sum(0)))
         best = tuner.tune_reweighting(tuner.tune_settings(trial, objective, RETUNING_WORK), objective=objective)
         if best is not trial:
             components[name] = replace(best.component, weight=component.weight)

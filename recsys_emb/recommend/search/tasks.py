@@ -107,18 +107,17 @@ class BasketSearch:
 
         sample = validation.keep_users(torch.arange(len(validation.users), device=self.context.device) < MAX_WEIGHED)
         of_baskets = Blend([replace(component, reads_baskets=True) for component in baskets.components])
-
         context = replace(self.context, cold=users.components[0].cold)
         statistics = Statistics(build_histories(train, feedback).to(context.device), context)
         for histories in (alone, known):
-            queries = replace(histories.to(context.device), baskets=alone).take(sample.users)
-            weight, trial = (
-                self._best_share(HISTORY_WEIGHTS, users, of_baskets, queries, sample),
-                RankerTrial(None, None),
-            )
+            queries, asked = replace(histories.to(context.device), baskets=alone).take(sample.users), sample
+            if not self.config.repeats:  # a known user is not offered their earlier items either
+                asked = replace(sample, banned=queries.banned(repeats=False))
+            weight = self._best_share(HISTORY_WEIGHTS, users, of_baskets, queries, asked)
             if self.config.has_ranker:
-                trial = try_ranker(with_baskets(users, baskets, weight), queries, sample, statistics, context)
-            yield weight, trial
+                yield weight, try_ranker(with_baskets(users, baskets, weight), queries, asked, statistics, context)
+            else:
+                yield weight, RankerTrial(None, None)
 
     @cached_property
     def _split(self) -> str:
