@@ -1,6 +1,6 @@
 """Every model is a weighted sum of scorers, possibly of one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, Self, TypeVar, cast
@@ -15,7 +15,7 @@ from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.recommend.feature_towers import FeatureTowers
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.ranker import Ranker, recount
-from recsys_emb.recommend.reweighting import Reweighting
+from recsys_emb.recommend.reweighting import Reweighting, ShownHistories
 from recsys_emb.recommend.scorer_term import ScorerTerm, score_known
 from recsys_emb.recommend.scorers.base import LinearScorer, Scorer, Settings
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
@@ -52,24 +52,16 @@ class Blend:
 
     def scores(self, histories: Histories) -> Scores:
         """Every item's score for each history. They are computed only as they are read."""
-        dense_queries = []
+        shown, dense_queries = self._show(histories), []
         for component, gram in zip(self._dense, self._grams, strict=True):
-            queries = component.dense_queries(histories)
+            queries = component.dense_queries(shown(component))
             if gram is not None:
                 queries = queries / _row_norms(queries, gram)
-            dense_queries.append(queries * component.user_factors(histories)[:, None])
+            dense_queries.append(queries * component.user_factors(shown(component))[:, None])
         dense = DenseTerm(torch.cat(dense_queries, 1), self._table) if dense_queries else None
-        sparse = [
-            SparseTerm(
-                component.sparse_queries(histories),
-                component.scorer.table,
-                factors,
-                norm_factors,
-                component.user_factors(histories),
-            )
-            for component, factors, norm_factors in self._sparse
-        ]
-        return Scores(len(self.components[0].cold), dense, sparse, [term for _, term in self._other_terms(histories)])
+        sparse = [self._sparse_term(*each, shown(each[0])) for each in self._sparse]
+        others = [self._other_term(*each, shown(each[0])) for each in self._others]
+        return Scores(len(self.components[0].cold), dense, sparse, others)
 
     def part_scores(self, scores: Scores, entries: Bags) -> dict[str, Tensor]:
         """By each active component's `label`, its term of `scores.at(entries)`. Any added terms go by an empty one."""
@@ -89,8 +81,24 @@ class Blend:
 
     def multipliers(self, histories: Histories, targets: Tensor) -> Iterator[tuple["BlendComponent", Tensor]]:
         """Each active component, and by (history, target) what its scorer's score is multiplied by."""
-        for component, multipliers in self._item_multipliers(histories, targets):
-            yield component, multipliers * component.user_factors(histories)[:, None]
+        shown = self._show(histories)
+        for component, gram in zip(self._dense, self._grams, strict=True):
+            factors = component.factors()[targets] * component.user_factors(shown(component))[:, None]
+            yield (
+                component,
+                factors if gram is None else factors / _row_norms(component.dense_queries(shown(component)), gram),
+            )
+        for component, factors, norm_factors in self._sparse:
+            norms = factors.new_zeros(len(histories), 1)
+            if norm_factors is not None:
+                term = SparseTerm(component.sparse_queries(shown(component)), component.scorer.table, norm_factors)
+                blocks = Scores(len(norm_factors), sparse=[term]).blocks()
+                norms = torch.cat([block.norm(dim=1, keepdim=True) for _, _, block in blocks])
+            by_user = component.user_factors(shown(component))[:, None]
+            yield component, factors[targets] * by_user / torch.where(norms > 0, norms, 1)
+        for component, factors, norm_factors in self._others:
+            other = self._other_term(component, factors, norm_factors, shown(component))
+            yield component, factors[targets] * other.row_factors[:, None] / other.norms()
 
     def update(self, histories: Histories, info: UpdateInfo, context: FitContext, statistics: Statistics) -> "Blend":
         components = [component.update(histories, info, context, statistics) for component in self.components]
@@ -105,29 +113,25 @@ class Blend:
     ) -> Self:
         return cls([BlendComponent.from_state(scorers[name], saved, device) for name, saved in state.items()], ranker)
 
-    def _item_multipliers(self, histories: Histories, targets: Tensor) -> Iterator[tuple["BlendComponent", Tensor]]:
-        for component, gram in zip(self._dense, self._grams, strict=True):
-            factors = component.factors()[targets]
-            yield component, factors if gram is None else factors / _row_norms(component.dense_queries(histories), gram)
-        for component, factors, norm_factors in self._sparse:
-            norms = factors.new_zeros(len(histories), 1)
-            if norm_factors is not None:
-                term = SparseTerm(component.sparse_queries(histories), component.scorer.table, norm_factors)
-                blocks = Scores(len(norm_factors), sparse=[term]).blocks()
-                norms = torch.cat([block.norm(dim=1, keepdim=True) for _, _, block in blocks])
-            yield component, factors[targets] / torch.where(norms > 0, norms, 1)
-        for component, other in self._other_terms(histories):
-            yield component, other.factors[targets] / other.norms()
+    def _show(self, histories: Histories) -> Callable[["BlendComponent"], ShownHistories]:
+        """What each component is shown of these histories."""
+        readers = {component.reads_baskets: component for component in self.components}
+        shown = {key: ShownHistories(reader.visible(histories)) for key, reader in readers.items()}
+        return lambda component: shown[component.reads_baskets]
 
-    def _other_terms(self, histories: Histories) -> Iterator[tuple["BlendComponent", ScorerTerm]]:
-        for component, factors, norm_factors in self._others:
-            likes = component.known_likes(component.visible(histories))
-            yield (
-                component,
-                ScorerTerm(
-                    component.scorer, likes, component.cold, factors, norm_factors, component.user_factors(histories)
-                ),
-            )
+    @staticmethod
+    def _sparse_term(
+        component: "BlendComponent", factors: Tensor, norm_factors: Tensor | None, shown: ShownHistories
+    ) -> SparseTerm:
+        queries = component.sparse_queries(shown)
+        return SparseTerm(queries, component.scorer.table, factors, norm_factors, component.user_factors(shown))
+
+    @staticmethod
+    def _other_term(
+        component: "BlendComponent", factors: Tensor, norm_factors: Tensor | None, shown: ShownHistories
+    ) -> ScorerTerm:
+        likes = component.known_likes(shown.likes)
+        return ScorerTerm(component.scorer, likes, component.cold, factors, norm_factors, component.user_factors(shown))
 
     @cached_property
     def _table(self) -> Tensor:
@@ -190,9 +194,9 @@ class BlendComponent(Generic[S]):
     def visible(self, histories: Histories) -> Histories:
         return histories.baskets if self.reads_baskets and histories.baskets is not None else histories
 
-    def known_likes(self, histories: Histories) -> Histories:
-        """What the scorer is shown of these histories."""
-        likes = self.reweighting.apply(histories.positives())
+    def known_likes(self, positives: Histories) -> Histories:
+        """What the scorer is shown of these."""
+        likes = self.reweighting.apply(positives)
         return likes.where(self._is_known(likes))
 
     def score(self, positives: Histories, candidates: Tensor) -> Tensor:
@@ -200,25 +204,23 @@ class BlendComponent(Generic[S]):
         if self.towers is None:
             return score_known(self.scorer, self.known_likes(positives), candidates, self.cold)
         dense = cast(BlendComponent[DenseScorer], self)
-        products = Scores(len(self.cold), DenseTerm(dense.dense_queries(positives), dense.item_table()))
+        products = Scores(len(self.cold), DenseTerm(dense.dense_queries(ShownHistories(positives)), dense.item_table()))
         return products.at(Bags.from_matrix(candidates)).view_as(candidates)
 
-    def dense_queries(self: "BlendComponent[DenseScorer]", histories: Histories) -> Tensor:
-        histories = self.visible(histories)
-        likes = self.reweighting.apply(histories.positives())
+    def dense_queries(self: "BlendComponent[DenseScorer]", shown: ShownHistories) -> Tensor:
+        likes = self.reweighting.apply(shown.likes)
         queries = self.scorer.queries(likes.where(self._is_known(likes)))
         if self.towers is not None:
             queries = self.towers.queries(queries, likes, self.cold)
-        if (dislikes := self._dislikes(histories)) is None:
+        if (dislikes := self._dislikes(shown.dislikes)) is None:
             return queries
         items, positions = dislikes.indices.unique(return_inverse=True)
         away = bag_sums(unit_rows(self.scorer.table[items]), replace(dislikes, indices=positions))
         return queries - away * queries.norm(dim=1, keepdim=True)
 
-    def sparse_queries(self: "BlendComponent[SparseScorer]", histories: Histories) -> Bags:
-        histories = self.visible(histories)
-        queries = self.scorer.queries(self.known_likes(histories))
-        if (dislikes := self._dislikes(histories)) is None:
+    def sparse_queries(self: "BlendComponent[SparseScorer]", shown: ShownHistories) -> Bags:
+        queries = self.scorer.queries(self.known_likes(shown.likes))
+        if (dislikes := self._dislikes(shown.dislikes)) is None:
             return queries
         return queries.joined(replace(dislikes, weights=-dislikes.weights * queries.norms()[dislikes.owners]))
 
@@ -239,10 +241,13 @@ class BlendComponent(Generic[S]):
         warm_weight = 1.0 if self.weight is None else self.weight
         return self.reweighting.targets * torch.where(self.cold, float(self.cold_weight), warm_weight)
 
-    def user_factors(self, histories: Histories) -> Tensor:
+    def user_factors(self, shown: ShownHistories) -> Tensor:
         """By history, what its weight is multiplied by."""
-        factors = None if self.weight is None else self.reweighting.user_factors(self.visible(histories))
-        return histories.weights.new_ones(len(histories)) if factors is None else factors
+        return (
+            shown.likes.weights.new_ones(len(shown.likes))
+            if self.weight is None
+            else self.reweighting.user_factors(shown)
+        )
 
     def norm_factors(self) -> Tensor | None:
         """The factors under which a row's norm is taken. Cold items do not count, so they change no warm score."""
@@ -293,11 +298,10 @@ class BlendComponent(Generic[S]):
         values = {**vars(self.reweighting), **(vars(self.towers) if self.towers else {})}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
-    def _dislikes(self, histories: Histories) -> Bags | None:
+    def _dislikes(self, dislikes: Bags | None) -> Bags | None:
         """How hard each pushes, for a query of unit length. They share it, so that many cannot outweigh the likes."""
-        if not self.scorer.takes_dislikes or not (histories.weights < 0).any():
+        if not self.scorer.takes_dislikes or dislikes is None:
             return None
-        dislikes = histories.dislikes()
         dislikes = dislikes.where(self._is_known(dislikes))
         owners = dislikes.owners
         totals = dislikes.weights.new_zeros(len(dislikes)).index_add_(0, owners, dislikes.weights)

@@ -74,27 +74,34 @@ class Reweighting:
             weights /= 1 + histories.days_before_last() / days
         return replace(histories, weights=weights)
 
-    def user_factors(self, histories: Histories) -> Tensor | None:
-        """By history, what the scorer's weight is multiplied by. None if that is 1 for all."""
+    def user_factors(self, shown: "ShownHistories") -> Tensor:
+        """By history, what the scorer's weight is multiplied by."""
         if self.popularity is None or self.user_moments is None:
-            return None
-        table = standardized_users(histories, self.popularity, self.user_moments)
-        logs = torch.zeros_like(table[:, 0])
-        for name, column in zip(USER_STATISTICS, table.T, strict=True):
-            logs.add_(column, alpha=self.settings[name])
-        return logs.exp()
+            return shown.likes.weights.new_ones(len(shown.likes))
+        coefficients = torch.tensor([self.settings[name] for name in USER_STATISTICS]).to(self.targets)
+        return (shown.users(self.popularity, self.user_moments) * coefficients).sum(1).exp()
+
+
+class ShownHistories:
+    """Histories in the forms that scorers take. Each is made once for all the scorers that were fitted together."""
+
+    def __init__(self, histories: Histories) -> None:
+        self.likes = histories.positives()
+        self.dislikes = histories.dislikes() if (histories.weights < 0).any() else None
+        self._users: Tensor | None = None
+
+    def users(self, popularity: Tensor, moments: Tensor) -> Tensor:
+        """Their statistics, in spreads from the mean user's. An empty history counts as that user's."""
+        if self._users is None:
+            mean, spread = moments
+            table = (user_statistics(self.likes, popularity) - mean) / spread
+            self._users = table.clamp(-MAX_SPREADS, MAX_SPREADS) * (self.likes.lengths > 0)[:, None]
+        return self._users
 
 
 def unused_settings(scorer: Scorer) -> set[str]:
     """Those that stay neutral for this scorer."""
     return {*scorer.ignored_reweighting, *(() if scorer.reweighting_power else (*ITEM_STATISTICS, "trend_days"))}
-
-
-def standardized_users(histories: Histories, popularity: Tensor, moments: Tensor) -> Tensor:
-    """Their statistics, in spreads from the mean user's. An empty history counts as that user's."""
-    likes, (mean, spread) = histories.positives(), moments
-    table = (user_statistics(likes, popularity) - mean) / spread
-    return table.clamp(-MAX_SPREADS, MAX_SPREADS) * (likes.lengths > 0)[:, None]
 
 
 def default_reweighting(histories: Histories, split: str) -> Settings:

@@ -12,6 +12,7 @@ from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.ranker import RankedScores
+from recsys_emb.recommend.reweighting import ShownHistories
 
 CHUNK_HISTORIES, CHUNK_RANKED_HISTORIES = 2**16, 2**12  # that are scored together
 MAX_RESEMBLING = 50  # items, for each dislike
@@ -24,7 +25,7 @@ def assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor, 
     has_features = torch.zeros_like(is_warm)
     if model.cold_user_blend is not None and model.vector_component is not None and not is_warm.all():
         cold = (~is_warm).nonzero()[:, 0]
-        has_features[cold] = model.vector_component.dense_queries(histories.take(cold)).any(1)
+        has_features[cold] = model.vector_component.dense_queries(ShownHistories(histories.take(cold))).any(1)
     cases = [(model.cold_user_blend, has_features), (model.fallback, ~is_warm & ~has_features)]
     if model.baskets is not None and histories.baskets is not None:
         has_basket = is_warm & _has_warm_likes(model, histories.baskets)

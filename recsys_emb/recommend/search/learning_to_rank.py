@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.recommend.blend import BlendComponent
-from recsys_emb.recommend.reweighting import LEARNED, Reweighting, standardized_users, unused_settings
+from recsys_emb.recommend.reweighting import LEARNED, Reweighting, ShownHistories, unused_settings
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.search.validation import CandidatePool, K
 from recsys_emb.recommend.statistics import ITEM_STATISTICS, USER_STATISTICS, Statistics
@@ -108,7 +108,7 @@ class _BlendModel(nn.Module):
         self._scores = torch.stack([pool.scores(part) for part in plain]).masked_fill(pool.is_void, 0)
         # Each row has a length of 1. What lies outside the pool is taken to keep its part of that.
         self._outside = 1 - self._scores.square().sum(2)
-        self._users = standardized_users(pool.histories, statistics.column("popularity"), statistics.user_moments)
+        self._users = ShownHistories(pool.histories).users(statistics.column("popularity"), statistics.user_moments)
         items, self._items = pool.items.unique(return_inverse=True)
         tables = {period: statistics.item_table(period) for period in self._periods}
         shares = statistics.totals / statistics.totals.sum().clamp(min=1e-30)

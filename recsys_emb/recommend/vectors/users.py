@@ -19,6 +19,7 @@ from recsys_emb.core.trainer import Trainer
 from recsys_emb.display import progress_bar
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.reweighting import ShownHistories
 from recsys_emb.recommend.scoring import assign_blends, final_scores
 
 LIST_LENGTH, ORDERED_LENGTH = 50, 22  # of a list: the items that stand above all others, and those put in order
@@ -64,7 +65,7 @@ def history_vectors(model: Model, histories: Histories, banned: Bags) -> Tensor:
     assert model.space is not None
     if not model.is_distilled:
         assert model.vector_component is not None
-        return model.space.rotate(model.vector_component.dense_queries(histories))
+        return model.space.rotate(model.vector_component.dense_queries(ShownHistories(histories)))
     items = model.scaled_item_vectors
     lists, _ = _lists(model, histories, banned, LIST_LENGTH)
     listed = Bags.from_matrix(lists)
