@@ -129,14 +129,15 @@ def _with_ranker(
 
 
 def _is_sasrec_worth_trying(trials: Mapping[str, Trial], histories: Histories, context: FitContext) -> bool:
-    """Order matters enough for its cost where the Markov chain beats every other scorer."""
+    """Order matters enough for its cost where the Markov chain beats every other scorer, and the first clearly."""
     markov = trials.get(MarkovChain.name)
     if markov is None or context.effort.name == "quick":
         return False
     if context.effort.name == "thorough":
         return True
     others = [trial for trial in trials.values() if trial.scorer.discovers and trial is not markov]
-    return all(map(markov.clearly_beats, others)) and SASRec.is_affordable(histories, context)
+    is_best = all(markov.score > other.score for other in others)
+    return is_best and markov.clearly_beats(others[0]) and SASRec.is_affordable(histories, context)
 
 
 def fixed_result(config: Config, context: FitContext, offers_own_items: bool) -> SearchResult:
