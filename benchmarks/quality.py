@@ -1,7 +1,7 @@
 """The default Recommender beside implicit and EASE, which are tuned on the test rows.
 
 python benchmarks/quality.py [movielens] [tweets] [citeulike] [gowalla] [shop] [shop-repeats]
-    [tweets-by-date] [movielens-by-date] [--effort quick normal thorough] [--no-peers]
+    [tweets-by-date] [--effort quick normal thorough] [--no-peers]
 """
 
 import argparse
@@ -35,8 +35,12 @@ TOP_K = {
     "citeulike": Task(20, 0.2856),
     "gowalla": Task(20, 0.1429),
 }
-BY_DATE = {"tweets-by-date": Task(20, 0.102, liked=8), "movielens-by-date": Task(20, 0.1, liked=4)}
-TASKS = {**TOP_K, **BY_DATE, "shop": Task(10, 0.114), "shop-repeats": Task(10, 0.357, repeats=True)}
+TASKS = {
+    **TOP_K,
+    "tweets-by-date": Task(20, 0.116, liked=8),
+    "shop": Task(10, 0.114),
+    "shop-repeats": Task(10, 0.357, repeats=True),
+}
 
 
 class Result(NamedTuple):
@@ -47,8 +51,8 @@ class Result(NamedTuple):
 
 
 def rows(name):
-    if name in BY_DATE:
-        return splits.dated(splits.ratings(name.removesuffix("-by-date")), BY_DATE[name].liked)
+    if name == "tweets-by-date":
+        return splits.dated(splits.ratings("tweets"), TASKS[name].liked)
     return splits.top_k(name) if name in TOP_K else splits.shop(TASKS[name].repeats)
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from recsys_emb import checks
+from recsys_emb.errors import SettingError
 from recsys_emb.recommend.histories import Histories, round_to_two_digits
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings
 from recsys_emb.recommend.statistics import ITEM_STATISTICS, TIMED, USER_STATISTICS, Statistics, user_statistics
@@ -25,7 +26,17 @@ NEUTRAL: Settings = {
     "trend_days": None,
     **dict.fromkeys(LEARNED, 0.0),
 }
-SETTING_CHECKS = dict.fromkeys(("rarity", *LEARNED), checks.finite_number)
+MAX_COEFFICIENT = 5.0  # either way. Learned ones are seldom past 1, and far larger ones overflow
+
+
+def _coefficient(name: str, value: object) -> float:
+    number = checks.finite_number(name, value)
+    if abs(number) > MAX_COEFFICIENT:
+        raise SettingError(f"{name} must be from {-MAX_COEFFICIENT:g} to {MAX_COEFFICIENT:g}, not {value!r}.")
+    return number
+
+
+SETTING_CHECKS = dict.fromkeys(("rarity", *LEARNED), _coefficient)
 SETTING_CHECKS |= dict.fromkeys(("fade_visits", "trend_days", "fade_days", "browsing"), checks.positive_number)
 MAX_SPREADS = 2.5  # from the mean: a history that is more unusual than this gets the weights of one that is not
 

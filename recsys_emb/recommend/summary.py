@@ -15,6 +15,7 @@ from recsys_emb.markup import Displayed, render
 from recsys_emb.recommend.blend import ASKERS, Blend
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.search.ranker_training import MIN_USERS as MIN_RANKER_USERS
 from recsys_emb.recommend.search.validation import HOLDOUT, MIN_USERS
 from recsys_emb.recommend.side_features import describe_tables
 from recsys_emb.recommend.statistics import TRENDS
@@ -33,16 +34,16 @@ _SPLITS = {
 _FAVOURS = {
     "popularity": ("popular", "less known"),
     "trend": ("on the rise", "past their peak"),
-    "age": ("long known", "new"),
+    "age": ("old", "new"),
     "idleness": ("not taken lately", "taken lately"),
     "conversion": ("often liked or bought", "seldom liked or bought"),
-    "repeat_rate": ("taken again", "taken once"),
+    "repeat_rate": ("often taken again", "seldom taken again"),
     "keen_users": ("taken by keen users", "taken by casual users"),
     "lateness": ("taken late in a history", "taken early in a history"),
 }
 _WEIGHS_FOR = {
-    "by_history_length": ("long histories", "short histories"),
-    "by_popular_taste": ("popular tastes", "rare tastes"),
+    "by_history_length": ("those with long histories", "those with short histories"),
+    "by_popular_taste": ("those with popular tastes", "those with rare tastes"),
     "by_repeat_share": ("those who repeat", "those who seldom repeat"),
     "by_like_share": ("those who like or buy most of their items", "those who like or buy few of their items"),
 }
@@ -211,16 +212,20 @@ def _describe_validation(label: str, validation: Facts, effort: str) -> Iterator
     scored = format_count(validation["users"], "basket" if validation["split"] in (VISITS, ORDERS) else "user")
     yield f"  NDCG@{validation['k']} over {scored}: {scores}"
     if "factors" in validation["gains"]:
-        yield f"  Of that, the learned factors of items and users gave {validation['gains']['factors']:+.1%}"
+        yield f"  Learning which items to favour raised it by {validation['gains']['factors']:.1%}, on these same rows"
 
 
 def _describe_ranker(label: str, is_kept: bool | None, gain: float | None) -> str:
     if is_kept is None:
         return f"{label}: turned off"
     if gain is None:
-        return f"{label}: none, as there was too little to learn from"
-    verdict = "kept, and scores are chances" if is_kept else "left out, for want of a clear gain"
-    return f"{label}: {verdict}. It gave {gain:+.1%} in NDCG on held-out rows that it had not learned from"
+        return f"{label}: none, as there was too little to learn from (it takes {MIN_RANKER_USERS} users with a hit)"
+    verdict = (
+        "kept, so a personal score is the chance of taking the item"
+        if is_kept
+        else "left out, for want of a clear gain"
+    )
+    return f"{label}: {verdict}. It changed the blend's NDCG by {gain:+.1%} on rows that it had not learned from"
 
 
 def describe_updates(facts: Facts) -> Iterator[str]:

@@ -72,6 +72,6 @@ def _between(later: BlendComponent, earlier: BlendComponent, statistics: Statist
     settings = dict(later.reweighting.settings)
     for name in LEARNED:
         if difference := earlier.reweighting.settings[name] - settings[name]:  # which a given one does not have
-            settings[name] = round(settings[name] + SHARE * difference, 2)
+            settings[name] = round(settings[name] + SHARE * difference, 2) + 0.0  # never -0.0
     weight = None if later.weight is None else later.weight + SHARE * ((earlier.weight or 0) - later.weight)
     return replace(later, weight=weight, reweighting=Reweighting.fit(statistics, settings, later.scorer))

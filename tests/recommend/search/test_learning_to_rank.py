@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from recsys_emb import Recommender
+from recsys_emb import Recommender, SettingError
 from recsys_emb.events.log import DAY, EventLog
 from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
@@ -41,7 +41,7 @@ def test_new_releases_come_before_the_hits_that_have_faded(method, releases):
     lists = model.recommend(k=2)
     assert (lists.item_id > 90).mean() > 0.95 and (lists.item_id % 3 == lists.user_id % 3).mean() > 0.8
     assert facts(model)["validation"]["gains"]["factors"] > 0.1
-    assert "the learned factors of items and users gave +" in str(model.summary())
+    assert "Learning which items to favour raised it by" in str(model.summary())
 
 
 def test_popular_stays_plain_and_so_do_the_lists_of_strangers(releases):
@@ -55,6 +55,13 @@ def test_popular_stays_plain_and_so_do_the_lists_of_strangers(releases):
 def test_a_given_coefficient_is_kept_and_the_others_are_learned(releases):
     emphasis = facts(Recommender("als", dim=8, age=0.5, trend_days=7).fit(releases))["parts"]["als"]["emphasis"]
     assert (emphasis["age"], emphasis["trend_days"]) == (0.5, 7) and emphasis["idleness"] < 0
+
+
+def test_a_coefficient_that_could_overflow_is_refused_by_name():
+    with pytest.raises(SettingError, match="popularity must be from -5 to 5"):
+        Recommender("als", popularity=100)
+    with pytest.raises(SettingError, match="emphasis, such as trend"):
+        Recommender("als", trnd=1)
 
 
 def test_an_update_renews_the_counts_and_keeps_the_coefficients(releases):
