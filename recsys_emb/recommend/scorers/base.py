@@ -272,9 +272,11 @@ def with_earlier_losses(start: Scorer | None, tensors: Tensors) -> Tensors:
 def require_known_settings(method: str, given: Settings, known: Mapping[str, object]) -> None:
     for name in given:
         if name not in known:
-            remedy = f"Its settings are: {', '.join(known)}." if known else "It takes those of feedback."
-            if method != "auto":
-                remedy += " It also takes those of its emphasis, such as trend and fade_visits."
+            if method == "auto":
+                remedy = "It takes none but those of feedback."
+            else:
+                own = f"Its settings are: {', '.join(known)}." if known else "It has none of its own."
+                remedy = f"{own} It also takes those of feedback and of emphasis, such as trend and fade_visits."
             if name in ("factors", "no_components", "n_factors"):  # in implicit, LightFM and Surprise
                 remedy += " The width of the vectors is dim."
             raise SettingError(f"The method {method!r} has no setting {name!r}. {remedy}")
