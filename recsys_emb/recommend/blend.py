@@ -286,7 +286,7 @@ class BlendComponent(Generic[S]):
             require_valid(by_item.shape == (item_count,), what)
         if (popularity := self.reweighting.popularity) is not None:
             moments = self.reweighting.user_moments
-            require_valid(popularity.shape == (item_count,) and moments is not None, what)
+            require_valid(popularity.shape == (item_count,), what)
             require_valid(moments is not None and moments.shape == (2, len(USER_STATISTICS)) and moments[1].all(), what)
         require_valid(self.cold[warm_count:].all() and self.is_finite, what)
         for name, tensor in self._tensors().items():

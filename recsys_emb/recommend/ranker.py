@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, silu
 
+from recsys_emb.core.devices import move
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import DenseTerm, Scores, TopK, distinct_items
 from recsys_emb.io.model_file import State, require_valid
@@ -87,8 +88,8 @@ class Ranker:
         return torch.cat(chunks)
 
     def state(self) -> State:
-        inputs = {key: value.cpu() if isinstance(value, Tensor) else value for key, value in vars(self.inputs).items()}
-        return {**inputs, "tensors": {name: tensor.cpu() for name, tensor in self.tensors.items()}}
+        state: State = move({**vars(self.inputs), "tensors": dict(self.tensors)}, torch.device("cpu"))
+        return state
 
     @classmethod
     def from_state(cls, state: State | None, item_count: int, device: torch.device) -> Self | None:

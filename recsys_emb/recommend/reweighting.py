@@ -38,7 +38,7 @@ def _coefficient(name: str, value: object) -> float:
 
 SETTING_CHECKS = dict.fromkeys(("rarity", *LEARNED), _coefficient)
 SETTING_CHECKS |= dict.fromkeys(("fade_visits", "trend_days", "fade_days", "browsing"), checks.positive_number)
-MAX_SPREADS = 2.5  # from the mean: a history that is more unusual than this gets the weights of one that is not
+MAX_SPREADS = 2.5  # standard deviations from the mean, at which a user's statistics are clipped
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class ShownHistories:
         self._users: Tensor | None = None
 
     def users(self, popularity: Tensor, moments: Tensor) -> Tensor:
-        """Their statistics, in spreads from the mean user's. An empty history counts as that user's."""
+        """Their statistics, standardised and clipped. An empty history counts as the mean user's."""
         if self._users is None:
             mean, spread = moments
             table = (user_statistics(self.likes, popularity) - mean) / spread

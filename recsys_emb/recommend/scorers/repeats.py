@@ -128,6 +128,12 @@ class RepeatModel(ItemToItemScorer):
         return pairs.as_bags(_logits(features, tensors).sigmoid(), len(rows))
 
 
+def standardization(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's mean, and the scale that standardises it. One that never varied here must not count if it does."""
+    deviation = features.std(0)
+    return features.mean(0), torch.where(deviation > 1e-3, 1 / deviation.clamp(min=0.1), 0)
+
+
 def _tensors(histories: Histories, network: Tensors | None, settings: Settings, context: FitContext) -> Tensors:
     diagonal = Bags.singles(torch.arange(context.item_count, device=context.device))
     if network is None:
@@ -155,9 +161,7 @@ def _train(rows: Sequences, settings: Settings, context: FitContext) -> Tensors 
         features, labels = torch.cat(by_round), torch.cat(labels_by_round)
         if min(labels.sum(), (1 - labels).sum()) < MIN_COMEBACKS:
             return None
-        mean, deviation = features.mean(0), features.std(0)
-        # A feature that never varied here must not count when it does.
-        scale = torch.where(deviation > 1e-3, 1 / deviation.clamp(min=0.1), 0)
+        mean, scale = standardization(features)
         network = nn.ModuleDict({"hidden": nn.Linear(ALL_FEATURES, HIDDEN), "output": nn.Linear(HIDDEN, 1)})
         nn.init.constant_(network.get_parameter("output.bias"), float(labels.mean().logit()))
 

@@ -1,7 +1,7 @@
 """A second validation period for a running log, just before the first.
 
-However many users a period has, it has only a few hits, and what is learned from it is partly about those. Other users
-cannot show that, since they took the same hits. Another period can.
+However many users a period has, it has only a few best-sellers, and what is learned from it is partly about those.
+Held-out users cannot show that, since they took the same best-sellers. Another period can.
 """
 
 from dataclasses import dataclass, replace

@@ -15,6 +15,7 @@ from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.ranker import RankedScores, Ranker, RankerInputs, calibration_inputs, corrections, logits
 from recsys_emb.recommend.scorers.base import Tensors
 from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.repeats import standardization
 from recsys_emb.recommend.search.learning_to_rank import list_losses, train
 from recsys_emb.recommend.search.tuner import is_significant
 from recsys_emb.recommend.search.validation import CandidatePool, K, ValidationSet
@@ -28,6 +29,7 @@ SLOPE, KNEE = 1.6, 5.0  # where the logit starts from: SLOPE x asinh(KNEE x the 
 SLOPE_RATE = 5.0  # how much faster than the network it learns
 STANDARD_ERRORS = 1.65  # by which its gain must exceed zero, since it costs time in every request
 MIN_CALIBRATION_SLOPE = 0.1
+SAMPLE_USERS = 1000  # who are enough to standardise the inputs by
 
 
 class RankerTrial(NamedTuple):
@@ -62,7 +64,7 @@ def try_ranker(
     for fold in range(FOLDS):
         users, own = (has_hit & (folds != fold)).nonzero()[:, 0], folds == fold
         networks.append(_train(rows, is_cold, pool, users, context.seed + fold, context))
-        held_out[own] = logits(rows[own][..., 0], rows[own], is_cold[own], networks[-1])
+        held_out[own] = logits(rows[..., 0][own], rows[own], is_cold[own], networks[-1])
     gain = _relative_gain(pool.ndcg(held_out), pool.ndcg(totals))
     if not is_clear_gain(gain, _log_ranks(totals, pool) - _log_ranks(held_out, pool)):
         return RankerTrial(None, gain)
@@ -100,9 +102,8 @@ def _log_ranks(scores: Tensor, pool: CandidatePool) -> np.ndarray:
 def _train(
     rows: Tensor, is_cold: Tensor, pool: CandidatePool, users: Tensor, seed: int, context: FitContext
 ) -> Tensors:
-    sample = rows[users[:1000]][~pool.is_void[users[:1000]]]
-    mean, deviation = sample.mean(0), sample.std(0)
-    scale = torch.where(deviation > 1e-3, 1 / deviation.clamp(min=0.1), 0)  # what never varied must not count
+    sample = users[:SAMPLE_USERS]
+    mean, scale = standardization(rows[sample][~pool.is_void[sample]])
     with seeded([seed], context.device):
         network = nn.ModuleDict({"hidden": nn.Linear(rows.shape[2], HIDDEN), "output": nn.Linear(HIDDEN, 1, False)})
     nn.init.zeros_(network.get_parameter("output.weight"))  # so that it starts as the blend

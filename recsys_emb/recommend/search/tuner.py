@@ -24,6 +24,7 @@ from recsys_emb.recommend.strengths import Feedback, worth_search_space
 
 Objective = Callable[[BlendComponent], np.ndarray]  # gives each validation user's NDCG
 RESERVED_SETTINGS = {"weight", "cold_weight", *NEUTRAL, *strengths.SETTING_CHECKS}
+RISING_ITEMS = {"trend": 1.0, "popularity": 0.3}  # an item factor that only widens a pool, and is never kept
 STANDARD_ERRORS = 1.0  # by which a gain must exceed zero; a smaller one is too likely to be luck
 
 
@@ -129,7 +130,7 @@ class Tuner:
         blends = [Blend([component]) for component in components.values()]
         if len(blends) == 1:
             (component,) = components.values()
-            rising = {**component.reweighting.settings, "trend": 1.0, "popularity": 0.3}
+            rising = {**component.reweighting.settings, **RISING_ITEMS}
             blends.append(Blend([self._component(component.scorer, feedback, rising)]))
         return CandidatePool.of(blends, self.query_histories(feedback), self.validation)
 
