@@ -61,6 +61,13 @@ def fraction(name: str, value: object) -> float:
     return number
 
 
+def from_0_to_1(name: str, value: object) -> float:
+    number = finite_number(name, value)
+    if not 0 <= number <= 1:
+        raise SettingError(f"{name} must be from 0 to 1, not {value!r}.")
+    return number
+
+
 def freeze_setting(value: object) -> bool | int:
     """How long pretrained rows stay frozen: True for always, False for never, or a number of epochs."""
     if isinstance(value, Integral) and not isinstance(value, bool):

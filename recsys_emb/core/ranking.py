@@ -186,12 +186,6 @@ def nearest_to(unit_table: Tensor, queries: Tensor, k: int, allowed: Tensor, sou
     return TopK(lists.items.masked_fill(~queries.any(1, keepdim=True), -1), lists.scores.clamp(-1, 1))
 
 
-def nearest_by_weight(table: Bags, rows: Tensor, k: int, allowed: Tensor) -> TopK:
-    """The k largest weights in each of `rows` of a sparse table. Only positive ones count as neighbours."""
-    singles = Bags.singles(rows)
-    return Scores(len(table), sparse=[SparseTerm(singles, table)]).top(k, allowed, singles, floor=0)
-
-
 def unreserved_rows(count: int, device: torch.device) -> Tensor:
     """The mask that allows every row of a table but those for padding and unknowns."""
     return torch.arange(count, device=device) >= RESERVED

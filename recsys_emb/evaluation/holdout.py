@@ -14,13 +14,13 @@ from recsys_emb.events.duplicates import find_pasted
 from recsys_emb.events.log import EventLog
 from recsys_emb.events.sessions import with_anonymous_users
 from recsys_emb.io.interactions import Interactions
+from recsys_emb.io.times import parse_period
 from recsys_emb.validation import splits
 
 SPLITS = ("auto", "random", "latest", "date", "last", "sessions")
 DEFAULT_SHARE = 0.2
 HELD_OUT = "held out for the test"  # why rows are missing from the summary of the model under test
 PASTED = "copy of an earlier row"
-_HOURS = {"h": 1, "hour": 1, "時間": 1, "d": 24, "day": 24, "日": 24, "w": 168, "week": 168, "週間": 168}
 GivenHoldout: TypeAlias = float | str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | None
 Holdout: TypeAlias = float | pd.Timedelta | pd.Timestamp | None
 
@@ -117,11 +117,9 @@ def _split_by_date(data: Interactions, events: EventLog, holdout: Holdout) -> Sp
 
 
 def _period_or_date(holdout: object) -> pd.Timedelta | pd.Timestamp:
+    if (period := parse_period(holdout)) is not None:
+        return period
     try:
-        if isinstance(holdout, datetime.timedelta | np.timedelta64):
-            return pd.Timedelta(holdout)
-        if period := re.fullmatch(rf"(\d+) ?({'|'.join(_HOURS)})s?", str(holdout).strip().lower()):
-            return pd.Timedelta(hours=int(period[1]) * _HOURS[period[2]])
         if re.match(r"\d{4}[-/]\d", str(holdout)):  # only year first is never in doubt
             return pd.to_datetime(holdout, utc=True).tz_localize(None)
     except (ValueError, OverflowError):

@@ -120,6 +120,11 @@ class StoredColumn:
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, cells=self.cells[rows])
 
+    def has_cells_of(self, other: Self) -> bool:
+        if isinstance(self.cells, pd.Index):
+            return bool(self.cells.equals(other.cells))
+        return np.array_equal(self.cells, other.cells, equal_nan=True)
+
     def readings(self) -> Iterator[tuple[ColumnBags, float]]:
         """Each way that the column is read, with its scale."""
         for kind, scale in self.scales.items():
@@ -133,7 +138,7 @@ class StoredColumn:
         if kind == "number":
             return _quantile_bins(self.cells)
         column = pd.Series(self.cells)
-        return _ngram_bags(column) if kind == "text" else _weight_by_idf(_normalized_values(column)[1])
+        return _ngram_bags(column) if kind == "text" else _weight_by_idf(normalized_values(column)[1])
 
     def _with_cells(self, cells: np.ndarray | pd.Index, rows: np.ndarray, count: int) -> Self:
         is_text = self.measure == "text"
@@ -171,7 +176,7 @@ def _bags_by_kind(column: pd.Series) -> Iterator[tuple[str, Bags]]:
         if measure == "number" and (known == known.clip(-(2**52), 2**52).round()).all() and len(set(known)) > 2:
             yield "values", _weight_by_idf(as_values(pd.Series(numbers))[1])
     else:
-        values, cells = _normalized_values(column)
+        values, cells = normalized_values(column)
         yield "values", _weight_by_idf(cells)
         filled = int((cells.lengths > 0).sum())
         is_list = len(cells.indices) >= 1.5 * filled or pd.api.types.infer_dtype(column) == "mixed"
@@ -179,7 +184,7 @@ def _bags_by_kind(column: pd.Series) -> Iterator[tuple[str, Bags]]:
             yield "text", _ngram_bags(column)
 
 
-def _normalized_values(column: pd.Series) -> tuple[pd.Index, Bags]:
+def normalized_values(column: pd.Series) -> tuple[pd.Index, Bags]:
     """What `as_values` gives, without differences of case or width."""
     values, cells = as_values(column)
     if ids.is_integer(values):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class SideTable:
     table: Table
     id_column: int
     ids: pd.Index
+    _parsed: dict[int, pd.Series] = field(default_factory=dict, repr=False)  # by position, so as to warn only once
 
     def where(self, keep: np.ndarray) -> "SideTable":
         return self if keep.all() else SideTable(self.table.take(np.flatnonzero(keep)), self.id_column, self.ids[keep])
@@ -59,6 +60,16 @@ class SideTable:
     def features(self) -> pd.DataFrame:
         """Every column but the IDs, indexed by ID."""
         return self._frame(self._positions(), as_text=False)
+
+    def parsed_where_sure(self) -> pd.DataFrame:
+        """As `features`, but a column whose numbers have no one sure reading stays as it was written."""
+        columns = {}
+        for label, position in self._positions().items():
+            try:
+                columns[label] = self._parse(position)
+            except DataError:
+                columns[label] = self.table.cells[position]
+        return pd.DataFrame(columns, self.table.cells.index).set_axis(self.ids)
 
     def columns(self, labels: Sequence[str], as_text: bool) -> pd.DataFrame | None:
         """The columns to which `features` gave these `labels` in an earlier table; None if any is missing.
@@ -79,11 +90,14 @@ class SideTable:
         return dict(zip(labels, positions, strict=True))
 
     def _frame(self, positions: Mapping[str, int], as_text: bool) -> pd.DataFrame:
-        table = self.table
-        columns = {label: table.cells[position] for label, position in positions.items()}
-        if not as_text:
-            columns = {label: _infer_measures(table, _infer_numbers(table, cells)) for label, cells in columns.items()}
-        return pd.DataFrame(columns, table.cells.index).set_axis(self.ids)
+        cells = self.table.cells
+        columns = {label: cells[at] if as_text else self._parse(at) for label, at in positions.items()}
+        return pd.DataFrame(columns, cells.index).set_axis(self.ids)
+
+    def _parse(self, position: int) -> pd.Series:
+        if position not in self._parsed:
+            self._parsed[position] = _infer_measures(self.table, _infer_numbers(self.table, self.table.cells[position]))
+        return self._parsed[position]
 
 
 def read_side_table(source: Source, role: str, data: DataSummary, known: pd.Index) -> SideTable:

@@ -1,5 +1,7 @@
 """A column of cells as times: written dates in English or Japanese, epochs, and a spreadsheet's days."""
 
+import datetime
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -19,6 +21,7 @@ WRITTEN_DATE = (
     r"|[A-Za-z]{3,9} \d\d?, \d{4}|\d\d?/\d\d?/\d\d)( ?\(.\))?([ T]?(午[前後] ?)?\d\d?[:時].*)?"
 )
 _DTYPE = "datetime64[us]"
+_HOURS = {"h": 1, "hour": 1, "時間": 1, "d": 24, "day": 24, "日": 24, "日間": 24, "w": 168, "week": 168, "週間": 168}
 _REMEDY = f"Mend it, describe the column with {option('time_format')}, or ignore it with time=False (--time none)."
 _CLOCK_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _UNAMBIGUOUS_DATES = ("%d/%b/%y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%Y/%m/%d")
@@ -195,3 +198,17 @@ def _to_time(cells: pd.Series, time_format: str | None = None) -> pd.Series:
     except (ValueError, TypeError) as error:
         raise SettingError(f"Cannot use time_format {time_format!r}: {error}") from None
     return times.dt.tz_localize(None).astype(_DTYPE)
+
+
+def parse_period(given: object) -> pd.Timedelta | None:
+    """A length of time, or None if this is not one.
+
+    >>> parse_period("2週間"), parse_period("36 hours"), parse_period(14)
+    (Timedelta('14 days 00:00:00'), Timedelta('1 days 12:00:00'), None)
+    """
+    with suppress(ValueError, OverflowError):
+        if isinstance(given, datetime.timedelta | np.timedelta64):
+            return pd.Timedelta(given) if pd.Timedelta(given) >= pd.Timedelta(0) else None
+        if period := re.fullmatch(rf"(\d+(?:\.\d+)?) ?({'|'.join(_HOURS)})s?", str(given).strip().lower()):
+            return pd.Timedelta(hours=float(period[1]) * _HOURS[period[2]])
+    return None

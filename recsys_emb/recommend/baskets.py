@@ -93,7 +93,7 @@ def _read_baskets(model: Model, baskets: Sequence[Any], events: Sequence[Events]
     ends, count = lengths.cumsum(), int(lengths.sum())
     spans = [slice(end - length, end) for end, length in zip(ends.tolist(), lengths.tolist(), strict=True)]
     items = _find_items(model, baskets, list(chain.from_iterable(lists)))
-    columns: dict[str, Any] = {"times": model.end_time + np.arange(count)}
+    columns: dict[str, Any] = {"times": model.dataset.end_time + np.arange(count)}
     if stored.ratings is not None:
         columns["ratings"] = np.full(count, np.nan)
     if stored.amounts is not None:

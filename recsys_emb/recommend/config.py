@@ -1,5 +1,6 @@
 """A Recommender's arguments, checked."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -20,6 +21,7 @@ from recsys_emb.recommend.methods import (
     take_settings,
     to_state,
 )
+from recsys_emb.recommend.rule_syntax import GivenRules, PlainRules, rules_to_save
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import Scorer, require_known_settings
 from recsys_emb.recommend.scorers.baselines import Popular
@@ -43,6 +45,7 @@ class Config:
     goal: tuple[str, ...] | None
     negative: tuple[str, ...] | None
     ranker: bool
+    rules: PlainRules  # the saved ones
     parts: dict[str, ScorerConfig]  # by name, with what was given of each; `auto` has none
     feedback: dict[str, Any]  # what was given of its settings, as a search names them
     freeze: bool | int | None  # for any pretrained vectors
@@ -60,6 +63,7 @@ class Config:
         goal: object = None,
         negative: object = None,
         ranker: bool = True,
+        rules: GivenRules = None,
     ) -> Self:
         settings = {name: value for name, value in settings.items() if value is not None or name.startswith("fade_")}
         left = dict(settings)
@@ -82,6 +86,7 @@ class Config:
             goals,
             negatives,
             checks.flag("ranker", ranker),
+            rules_to_save(rules),
             parts,
             feedback,
             freeze,
@@ -89,11 +94,12 @@ class Config:
 
     def state(self) -> State:
         names = "method", "dim", "effort", "repeats", "liked", "seed", "settings", "goal", "negative", "ranker"
-        return {name: to_state(getattr(self, name)) for name in names}
+        # As one text, since the rules' keys are the user's own.
+        return {name: to_state(getattr(self, name)) for name in names} | {"rules": json.dumps(self.rules)}
 
     @classmethod
     def from_state(cls, state: State, supplied: Mapping[str, Any]) -> Self:
-        return cls.checked(**from_state(state, supplied))
+        return cls.checked(**from_state(state, supplied) | {"rules": json.loads(state.get("rules", "{}"))})
 
     def settle(self, log: EventLog) -> EventLog:
         """The log with the least rating that is a like, and with which types of event are the goal and a no."""

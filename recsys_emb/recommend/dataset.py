@@ -14,6 +14,7 @@ from recsys_emb.io.event_rows import FileSchema
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.io.summary import DataSummary
+from recsys_emb.recommend.item_table import ItemColumns, ItemTable
 from recsys_emb.recommend.side_features import StoredFeatures
 from recsys_emb.recommend.suppression import SuppressionList
 
@@ -77,6 +78,7 @@ class Dataset:
     schema: FileSchema
     stats: UpdateStats = field(default_factory=UpdateStats)
     forgotten: SuppressionList = field(default_factory=SuppressionList)
+    item_table: ItemTable | None = None  # for rules and results
 
     @classmethod
     def from_interactions(cls, data: Interactions, by_frequency: bool = False) -> Self:
@@ -101,6 +103,15 @@ class Dataset:
         """The events as scorers learn from them: each anonymous session is a user, in a row past the table's."""
         return with_anonymous_users(self.events, len(self.tables["user"]))
 
+    @cached_property
+    def end_time(self) -> int:
+        """The time of a request's events. A heavy user's later ones do not move it."""
+        return self.log.where(self.log.is_typical).end_time
+
+    @cached_property
+    def item_columns(self) -> ItemColumns:
+        return ItemColumns(self.item_table, self.tables["item"].encoder, self.tables["item"].names)
+
     def rows_of(self, role: str) -> np.ndarray:
         """The table row of each event's user, or item."""
         return self.events.users if role == "user" else self.events.items
@@ -122,6 +133,7 @@ class Dataset:
             "schema": asdict(self.schema),
             "stats": asdict(self.stats),
             "forgotten": vars(self.forgotten),
+            "item_table": None if self.item_table is None else self.item_table.state(),
         }
 
     @classmethod
@@ -133,6 +145,7 @@ class Dataset:
             FileSchema(**state["schema"]),
             UpdateStats(**state["stats"]),
             SuppressionList(**state["forgotten"]),
+            None if state["item_table"] is None else ItemTable.from_state(state["item_table"]),
         )
         dataset._validate()
         return dataset

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from recsys_emb import ids
-from recsys_emb.core.encoder import RESERVED, UNKNOWN, IdEncoder
+from recsys_emb.core.encoder import RESERVED, IdEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import SettingError
 from recsys_emb.io.id_lists import read_ids_or_pairs
 from recsys_emb.io.sources import Source, is_table
-from recsys_emb.recommend.lookup import IdLookup, check_is_selection, find_items, find_rows
+from recsys_emb.recommend.lookup import IdLookup, check_is_selection, find_excluded, find_items, find_rows
 from recsys_emb.recommend.model import Model
 
 Filter: TypeAlias = ids.Ids | Source | None  # a `str` is an ID here, never a path
@@ -39,7 +39,8 @@ class Filters:
                 pairs[argument] = _bags_by_user(model, argument, listed, users)
                 continue
             is_listed = np.zeros(len(allowed), bool)
-            is_listed[_item_rows(model, argument, listed)] = True
+            find = find_excluded if argument == "exclude" else find_items
+            is_listed[find(listed, model.dataset.tables["item"], argument)] = True
             allowed &= is_listed if argument == "only" else ~is_listed
         allowed[:RESERVED] = False
         return cls(torch.from_numpy(allowed).to(model.device), pairs.get("only"), pairs.get("exclude"))
@@ -58,16 +59,6 @@ def _read_listed(model: Model, argument: str, value: Any) -> Any:
         return read_ids_or_pairs(value, "item", dataset.summary.columns, dataset.known_ids, argument == "exclude")
     check_is_selection(value, "item", dataset, argument)
     return value
-
-
-def _item_rows(model: Model, argument: str, listed: Any) -> np.ndarray:
-    listed = list(listed) if pd.api.types.is_iterator(listed) else listed
-    rows = find_items(listed, model.dataset.tables["item"], argument)
-    if argument == "exclude" and (rows == UNKNOWN).any():
-        # The log may be what lost its zeros, and a banned item must not be offered for that.
-        unknown = ids.factorize(ids.as_column(listed)[rows == UNKNOWN])[1]
-        rows = np.append(rows, model.items.transform(ids.without_zeros(unknown.astype(str))))
-    return rows
 
 
 def _bags_by_user(model: Model, argument: str, pairs: pd.DataFrame, users: IdLookup | None) -> Bags:

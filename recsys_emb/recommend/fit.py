@@ -12,15 +12,17 @@ from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.pretrained import KeyedVectors, PretrainedTable
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.events.log import EventLog
-from recsys_emb.events.sessions import sessions_as_users, with_anonymous_users
+from recsys_emb.events.sessions import sessions_as_users
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.io.sources import Source
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import METHODS_WITH_FEATURES, METHODS_WITH_VECTORS, Config
 from recsys_emb.recommend.dataset import Dataset, EntityTable
+from recsys_emb.recommend.item_table import ItemTable
 from recsys_emb.recommend.merging import build_histories, scales_and_histories
-from recsys_emb.recommend.model import BasketModel, Model
+from recsys_emb.recommend.model import BasketModel, Model, SearchRecord
 from recsys_emb.recommend.ranker import recount
+from recsys_emb.recommend.rules import check_saved_rules
 from recsys_emb.recommend.scorers.als import ALS
 from recsys_emb.recommend.scorers.context import FitContext, TrainContext
 from recsys_emb.recommend.scorers.tables import VectorScorer
@@ -48,11 +50,41 @@ def fit_model(
     training: TrainContext,
 ) -> Model:
     """`tables` are the side tables of `item` and of `user`, where they are given. The space is any `earlier` one's."""
-    dataset = _encode(data, config)
+    dataset = encode(data, config)
     log, encoders = dataset.events, {role: table.encoder for role, table in dataset.tables.items()}
     sides = {role: _read_side(source, role, data, encoders[role], config) for role, source in tables.items()}
     _require_tables(config, sides)
-    context = FitContext(
+    context = new_context(log, config, device, progress, training)
+    context = add_pretrained(context, item_vectors, freeze, encoders["item"], config)
+    pretrained = context.pretrained.get(config.main_scorer.name)
+    dim = pretrained.weight.shape[1] if pretrained else config.dim
+    if earlier is not None:
+        dim = _aligned_width(earlier, encoders["item"], dim, config)
+        if not _has_own_vectors(config, context):
+            config, context = replace(config, dim=dim), replace(context, dim=dim)
+    check_memory(log, config, dim, device)
+    encoders |= {role: side.encoder for role, side in sides.items()}
+    items = sides["item"].table if "item" in sides else None
+    names = merge_names(encoders["item"], data.item_names, None if items is None else items.names())
+    entities = {"user": EntityTable(encoders["user"]), "item": EntityTable(encoders["item"], names=names)}
+    dataset = replace(dataset, tables=entities, item_table=None if items is None else ItemTable.read(items))
+    check_saved_rules(dataset, config.rules, are_new=True)
+
+    features = _screen(sides, dataset.log, context) if sides and config.main_scorer.takes_features else {}
+    cold = torch.arange(len(encoders["item"]), device=device) >= log.item_count if "item" in features else None
+    context = replace(context, item_features=features.get("item"), user_features=features.get("user"), cold=cold)
+    for role, side in sides.items():
+        stored = StoredFeatures.from_table(side, features[role].scales if features else None)
+        entities = entities | {role: replace(entities[role], features=stored)}
+
+    result = run_search(dataset.log, config, context)
+    return fit_result(replace(dataset, tables=entities), result, SearchRecord.today(log), config, context, earlier)
+
+
+def new_context(
+    log: EventLog, config: Config, device: torch.device, progress: bool | None, training: TrainContext
+) -> FitContext:
+    return FitContext(
         log.item_count,
         config.dim,
         config.search_effort,
@@ -63,38 +95,24 @@ def fit_model(
         user_settings={name: list(part.settings) for name, part in config.parts.items()},
         training=training,
     )
-    context = _add_pretrained(context, item_vectors, freeze, encoders["item"], config)
-    pretrained = context.pretrained.get(config.main_scorer.name)
-    dim = pretrained.weight.shape[1] if pretrained else config.dim
-    has_own_vectors = config.has_own_vectors and not pretrained
-    if earlier is not None:
-        dim = _aligned_width(earlier, encoders["item"], dim, config)
-        if not has_own_vectors:
-            config, context = replace(config, dim=dim), replace(context, dim=dim)
-    _check_memory(log, config, dim, device)
-    encoders |= {role: side.encoder for role, side in sides.items()}
 
-    log = with_anonymous_users(log, len(encoders["user"]))
-    features = _screen(sides, log, context) if sides and config.main_scorer.takes_features else {}
-    cold = torch.arange(len(encoders["item"]), device=device) >= log.item_count if "item" in features else None
-    context = replace(context, item_features=features.get("item"), user_features=features.get("user"), cold=cold)
 
-    result = run_search(log, config, context)
+def fit_result(
+    dataset: Dataset,
+    result: SearchResult,
+    chosen: SearchRecord,
+    config: Config,
+    context: FitContext,
+    earlier: Model | None,
+) -> Model:
+    """Fit what a search decided on all the rows."""
+    log, pretrained = dataset.log, context.pretrained.get(config.main_scorer.name)
     scales, histories = scales_and_histories(log, result.feedback)
-    histories = histories.to(device)
-    stored = {
-        role: StoredFeatures.from_table(side, features[role].scales if features else None)
-        for role, side in sides.items()
-    }
-    names = merge_names(encoders["item"], data.item_names, sides["item"].table.names() if "item" in sides else None)
-    entities = {
-        "user": EntityTable(encoders["user"], stored.get("user")),
-        "item": EntityTable(encoders["item"], stored.get("item"), names),
-    }
+    histories = histories.to(context.device)
     statistics = Statistics(histories, context)
     components = [scorer.fit(histories, context, statistics) for scorer in result.scorers]
     model = Model(
-        dataset=replace(dataset, tables=entities),
+        dataset=dataset,
         pretrained_count=pretrained.coverage.found if pretrained else None,
         scales=scales,
         histories=context.add_user_features(histories),
@@ -102,10 +120,15 @@ def fit_model(
         fallback=Blend([result.fallback.fit(histories, context, statistics)]),
         fallback_weight=result.fallback_weight,
         validation=result.validation,
+        chosen=chosen,
         baskets=_fit_baskets(result, log, context, statistics),
     )
     model.check_finite()
-    return replace(model, space=fit_space(model, has_own_vectors, context, earlier))
+    return replace(model, space=fit_space(model, _has_own_vectors(config, context), context, earlier))
+
+
+def _has_own_vectors(config: Config, context: FitContext) -> bool:
+    return config.has_own_vectors and not context.pretrained
 
 
 def _fit_baskets(result: SearchResult, log: EventLog, context: FitContext, of_users: Statistics) -> BasketModel | None:
@@ -119,7 +142,7 @@ def _fit_baskets(result: SearchResult, log: EventLog, context: FitContext, of_us
     return BasketModel(blend, result.history_weights, rankers, result.baskets.validation)
 
 
-def _encode(data: Interactions, config: Config) -> Dataset:
+def encode(data: Interactions, config: Config) -> Dataset:
     # Items go commonest first, so that a tie, which the lower row wins, goes to the more popular.
     dataset = Dataset.from_interactions(data, by_frequency=True)
     settled = config.settle(dataset.log)
@@ -128,7 +151,7 @@ def _encode(data: Interactions, config: Config) -> Dataset:
         warnings.warn(
             "There are no times to go by, so file order is used: each user's rows are taken to run from oldest to "
             f"newest. If a column has the times, name it with {option('time')}.",
-            stacklevel=4,
+            stacklevel=6,
         )
     return replace(dataset, events=log)
 
@@ -137,13 +160,7 @@ def _read_side(source: Source, role: str, data: Interactions, encoder: CategoryE
     as_features = config.main_scorer.takes_features
     if role == "user" and not as_features:
         raise SettingError(f"The method {config.label!r} cannot use {option('users')}. Fit {METHODS_WITH_FEATURES}.")
-    side = SideFeatures.read(source, role, data.summary(), encoder, as_features)
-    if not as_features and side.table.names() is None:
-        raise DataError(
-            f"The items table has no column of item names, which is all that {config.label!r} can use. "
-            f"Call one 'name' or 'title', or fit {METHODS_WITH_FEATURES}."
-        )
-    return side
+    return SideFeatures.read(source, role, data.summary(), encoder, as_features)
 
 
 def _require_tables(config: Config, sides: Mapping[str, SideFeatures]) -> None:
@@ -157,7 +174,7 @@ def _require_tables(config: Config, sides: Mapping[str, SideFeatures]) -> None:
                 raise SettingError(f"{what} is about the features of {role}s. Give those with {option(role + 's')}.")
 
 
-def _add_pretrained(
+def add_pretrained(
     context: FitContext, vectors: KeyedVectors | None, freeze: bool | int | str, items: CategoryEncoder, config: Config
 ) -> FitContext:
     frozen = config.freeze if isinstance(freeze, str) and freeze == "auto" else checks.freeze_setting(freeze)
@@ -190,7 +207,7 @@ def _aligned_width(earlier: Model, items: CategoryEncoder, dim: int | None, conf
     return width
 
 
-def _check_memory(log: EventLog, config: Config, dim: int | None, device: torch.device) -> None:
+def check_memory(log: EventLog, config: Config, dim: int | None, device: torch.device) -> None:
     users, items = log.user_count - RESERVED, log.item_count - RESERVED
     task = f"A fit of {len(log):,} rows, {users:,} users and {items:,} items"
     free = free_memory(device)

@@ -155,6 +155,16 @@ def find_items(values: Any, items: EntityTable, argument: str) -> np.ndarray:
     return rows
 
 
+def find_excluded(values: Any, items: EntityTable, argument: str) -> np.ndarray:
+    """The same, and more: the log may be what lost its zeros, and a banned item must not be offered for that."""
+    values = list(values) if pd.api.types.is_iterator(values) else values
+    rows = find_items(values, items, argument)
+    if (rows != UNKNOWN).all():
+        return rows
+    unknown = ids.factorize(ids.as_column(values)[rows == UNKNOWN])[1]
+    return np.append(rows, items.encoder.transform(ids.without_zeros(unknown.astype(str))))
+
+
 def refuse_file_name(unknown: object, argument: str, is_alone: bool) -> None:
     """Refuse an unknown ID that names a file. Only one that `is_alone` is looked for: the server passes lists."""
     # `Path.is_file` would raise for an ID that is too long to be a name.

@@ -22,13 +22,15 @@ def upgrade_recommender(state: State) -> State:
         "schema": state["form"],
         "stats": state["upkeep"],
         "forgotten": {},
+        "item_table": None,
     }
     blends = {key: {name: _with_emphasis(part) for name, part in state[key].items()} for key in ("parts", "fallback")}
     # The item vectors stay those of the part that gave them, so an index that was built on them still works.
     learned = [part["tensors"] for name, part in state["parts"].items() if name in ("als", "two-tower", "sequence")]
     content = b"".join(array.tobytes() for tensors in learned for array in tensors.values())
     space = {"id": space_id(content), "items": None, "rotation": None, "users": None} if learned else None
-    return state | blends | {"dataset": dataset, "ranker": None, "baskets": None, "space": space}
+    chosen = {"date": None, "rows": state["data"]["rows_kept"], "last_row": None}
+    return state | blends | {"dataset": dataset, "ranker": None, "baskets": None, "space": space, "chosen": chosen}
 
 
 def _with_emphasis(part: State) -> State:
@@ -49,5 +51,6 @@ def upgrade_rating_model(state: State) -> State:
         "schema": {"header": None, "width": 0, "places": {}, "time_style": state["time_style"], "given": {}},
         "stats": {},
         "forgotten": {},
+        "item_table": None,
     }
     return state | {"dataset": dataset, "facts": facts}

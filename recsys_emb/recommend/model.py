@@ -1,5 +1,6 @@
 """A fitted model, and its saved state."""
 
+import datetime
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -16,7 +17,9 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import item_singular_vectors
 from recsys_emb.core.ranking import unit_rows
 from recsys_emb.errors import SettingError, TrainingError, option
+from recsys_emb.events.log import EventLog
 from recsys_emb.io.model_file import State
+from recsys_emb.recommend.activity import expected_items
 from recsys_emb.recommend.blend import ASKERS, Blend, BlendComponent, find_vector_component, with_baskets
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.histories import Histories
@@ -24,6 +27,7 @@ from recsys_emb.recommend.lookalikes import NameIndex
 from recsys_emb.recommend.merging import scales_and_histories
 from recsys_emb.recommend.migrations import upgrade_recommender
 from recsys_emb.recommend.ranker import Ranker
+from recsys_emb.recommend.rerank import popularity_penalties
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import Scorer
 from recsys_emb.recommend.scorers.tables import ItemToItemScorer, VectorScorer, validate_bags
@@ -33,6 +37,21 @@ from recsys_emb.recommend.vectors.space import VectorSpace
 
 COLD_ITEMS_FOR_COLD_USERS = 0.5  # their weight beside warm items, which nothing can validate
 SIMILARITY_RANK = 64
+
+
+@dataclass(frozen=True)
+class SearchRecord:
+    """When a model's scorers and settings were chosen, and on what. The dates are in ISO 8601, where they are known."""
+
+    date: str | None
+    rows: int
+    last_row: str | None
+    refits: int = 0  # since then
+
+    @classmethod
+    def today(cls, log: EventLog) -> Self:
+        last = None if log.times is None else str(log.times.max().astype("datetime64[us]").astype("datetime64[D]"))
+        return cls(datetime.date.today().isoformat(), int((~log.is_return).sum()), last)
 
 
 @dataclass(frozen=True)
@@ -72,6 +91,7 @@ class Model:
     fallback: Blend  # for those of whom nothing is known
     fallback_weight: float  # in `cold_user_blend`
     validation: ValidationSummary | None
+    chosen: SearchRecord
     baskets: BasketModel | None = None
     space: VectorSpace | None = None  # None if it has no vectors
     has_stored_strengths: bool = False  # those of a version-1 file, where the events would now give others
@@ -102,10 +122,24 @@ class Model:
         return NameIndex(self.names, self.device)
 
     @cached_property
-    def end_time(self) -> int:
-        """The time of a request's events. A heavy user's later ones do not move it."""
-        log = self.dataset.log
-        return log.where(log.is_typical).end_time
+    def user_counts(self) -> Tensor:
+        """By item, the users who have it and did not return it."""
+        return self.histories.indices[self.histories.counts > 0].bincount(minlength=len(self.items))
+
+    @cached_property
+    def popularity_penalties(self) -> Tensor:
+        return popularity_penalties(self.user_counts)
+
+    def activity(self, repeats: bool) -> Tensor:
+        """By user, how many items they are about to take."""
+        if repeats not in self._activities:
+            expected = expected_items(self.dataset.log, len(self.users), repeats)
+            self._activities[repeats] = torch.from_numpy(expected).float().to(self.device)
+        return self._activities[repeats]
+
+    @cached_property
+    def _activities(self) -> dict[bool, Tensor]:
+        return {}
 
     @cached_property
     def basket_blends(self) -> tuple[Blend, ...]:
@@ -215,6 +249,7 @@ class Model:
             "user_features": None if user_features is None else vars(user_features.to(torch.device("cpu"))),
             "strengths": self.histories.weights.cpu() if self.has_stored_strengths else None,
             "validation": None if self.validation is None else asdict(self.validation),
+            "chosen": asdict(self.chosen),
             "feedback": asdict(self.feedback),
             "parts": self.blend.state(),
             "ranker": self.blend.ranker and self.blend.ranker.state(),
@@ -255,6 +290,7 @@ class Model:
             fallback=fallback,
             fallback_weight=state["fallback_weight"],
             validation=None if state["validation"] is None else ValidationSummary(**state["validation"]),
+            chosen=SearchRecord(**state["chosen"]),
             baskets=baskets,
             space=None if state["space"] is None else VectorSpace.from_state(state["space"], device),
             has_stored_strengths=has_stored_strengths,

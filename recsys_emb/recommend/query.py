@@ -1,7 +1,8 @@
-"""From a request in raw IDs to a table of results: look up, filter, score, take the top k, re-rank and explain."""
+"""From a request in raw IDs to a table of results: look up, filter, score, select and explain."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self, TypedDict
@@ -15,18 +16,19 @@ from torch import Tensor
 from recsys_emb import checks, ids
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import TopK, nearest_by_cosine, nearest_by_weight, unreserved_rows
+from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm, TopK, nearest_by_cosine, unreserved_rows
 from recsys_emb.display import progress_bar
-from recsys_emb.errors import SettingError
 from recsys_emb.io.paths import PathLike
 from recsys_emb.io.write import write_chunks
+from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.explain import MAX_REASONS, explain
 from recsys_emb.recommend.filters import Filter, Filters
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.lookup import IdLookup, check_not_by_id
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.rerank import MAX_MMR_LIST, mmr, mmr_candidate_count
+from recsys_emb.recommend.rule_syntax import GivenRules
 from recsys_emb.recommend.scoring import assign_blends, final_scores, score_candidates
+from recsys_emb.recommend.selection import ListOptions, Selection, item_cells
 from recsys_emb.recommend.vectors.users import unit_user_vectors
 
 Columns = dict[str, object]
@@ -41,25 +43,12 @@ class RecommendOptions(TypedDict, total=False):
     only: Filter
     exclude: Filter
     repeats: bool | None
+    rules: GivenRules
+    columns: str | Iterable[str] | None
     diversity: float
+    novelty: float
     explain: bool
     unknown: str
-
-
-@dataclass(frozen=True)
-class ListOptions:
-    k: int
-    diversity: float
-    explain: bool
-
-    @classmethod
-    def checked(cls, k: int, diversity: float, explain: bool, model: Model) -> Self:
-        k = min(checks.list_length(k), len(model.items))
-        if not 0 <= checks.finite_number("diversity", diversity) <= 1:
-            raise SettingError(f"diversity must be from 0 to 1, not {diversity!r}.")
-        if diversity and k > MAX_MMR_LIST:
-            raise SettingError(f"With diversity, k must be at most {MAX_MMR_LIST:,}.")
-        return cls(k, float(diversity), checks.flag("explain", explain))
 
 
 @dataclass(frozen=True)
@@ -77,26 +66,24 @@ class Request:
     def checked(
         cls,
         model: Model,
-        fitted_repeats: bool,
+        config: Config,
         /,
         users: ids.Ids | None,
         k: int,
         only: Filter = None,
         exclude: Filter = None,
         repeats: bool | None = None,
-        diversity: float = 0.0,
-        explain: bool = False,
         unknown: str = "popular",
-        **others: object,
+        **others: Any,
     ) -> Self:
         for name in others:
             checks.one_of("option", name, RecommendOptions.__annotations__)
-        options = ListOptions.checked(k, diversity, explain, model)
+        options = ListOptions.checked(model, config.rules, k, **others)
         check_not_by_id(users, "user", model.dataset, "users")
         lookup = IdLookup.all_known(model.users) if users is None else IdLookup.find(users, model.users, "users")
         if checks.one_of("unknown", unknown, ("popular", "raise")) == "raise":
             lookup.require_known("user")
-        repeats = fitted_repeats if repeats is None else checks.flag("repeats", repeats)
+        repeats = config.repeats if repeats is None else checks.flag("repeats", repeats)
         return cls(model, lookup, options, Filters.read(model, only, exclude, lookup), repeats, range(len(lookup.rows)))
 
     def shard(self, number: int, count: int) -> Self:
@@ -148,24 +135,23 @@ def recommend_for_histories(
     count, k, device = len(histories), options.k, model.device
     if filters.banned is not None:
         banned = banned.joined(filters.banned)
+    banned, selection = options.rules.with_cooldown(banned, histories), Selection.of(model, options, filters.allowed)
     lists = TopK.empty(count, k, device)
     is_personal = torch.zeros(count, dtype=torch.int64, device=device)
     reasons = torch.full((count if options.explain else 0, k, MAX_REASONS), -1, device=device)
     for rows, blend in assign_blends(model, histories):
         chunk, chunk_banned = (histories, banned) if len(rows) == count else (histories.take(rows), banned.take(rows))
         candidates = None if filters.candidates is None else filters.candidates.take(rows)
-        length = mmr_candidate_count(k) if options.diversity else k
-        top = final_scores(model, blend, chunk).top(length, filters.allowed, chunk_banned, candidates=candidates)
-        if options.diversity:
-            top = mmr(top, model.similarity_vectors, k, options.diversity)
+        top = selection.top(final_scores(model, blend, chunk), chunk_banned, candidates)
         lists.items[rows], lists.scores[rows] = top
         is_personal[rows] = int(blend is not model.fallback)
         if options.explain:
             reasons[rows] = explain(blend, chunk, top.items)
-    owners, columns = _list_columns(lists, "item_id", model.items.categories)
+    owners, columns = list_columns(lists, "item_id", model.items.categories)
     columns["source"] = SOURCES.take(is_personal.cpu().numpy()[owners])
-    columns |= _name_column(model, lists)
+    columns |= _item_columns(selection, lists)
     if options.explain:
+        reasons[selection.is_pinned(lists.items)] = -1  # no history put them there
         columns |= _reason_columns(model, reasons[lists.items >= 0])
     return owners, columns
 
@@ -200,15 +186,22 @@ def similar_items(model: Model, items: ids.Ids, options: ListOptions, only: Filt
     check_not_by_id(items, "item", model.dataset, "items")
     lookup = IdLookup.find(items, model.items, "items").require_known("item")
     rows, allowed = torch.from_numpy(lookup.rows).to(model.device), Filters.read(model, only, exclude).allowed
-    length = mmr_candidate_count(options.k) if options.diversity else options.k
-    if model.has_item_weights:
-        lists = nearest_by_weight(model.blend.components[0].scorer.table, rows, length, allowed)
+    if model.has_item_weights:  # of which only the positive ones are neighbours
+        weights = SparseTerm(Bags.singles(rows), model.blend.components[0].scorer.table)
+        scores, floor = Scores(len(allowed), sparse=[weights]), 0.0
     else:
-        lists = nearest_by_cosine(model.unit_item_vectors, rows, length, allowed)
-    if options.diversity and len(rows):
-        lists = mmr(lists, model.similarity_vectors, options.k, options.diversity)
-    owners, columns = _list_columns(lists, "similar_id", model.items.categories)
-    return pd.DataFrame({"item_id": lookup.labels.take(owners), **columns, **_name_column(model, lists)})
+        scores, floor = (
+            Scores(len(allowed), DenseTerm(model.unit_item_vectors[rows], model.unit_item_vectors)),
+            -math.inf,
+        )
+    selection = Selection.of(model, options, allowed, floor)
+    lists = selection.top(scores, Bags.singles(rows)) if len(rows) else TopK.empty(0, options.k, model.device)
+    if scores.dense:
+        lists.items[~scores.dense.queries.any(1)] = -1  # with no direction, any neighbour would be filler
+        if options.rules.boosts is None:
+            lists.scores.clamp_(-1, 1)
+    owners, columns = list_columns(lists, "similar_id", model.items.categories)
+    return pd.DataFrame({"item_id": lookup.labels.take(owners), **columns, **_item_columns(selection, lists)})
 
 
 def similar_users(model: Model, users: ids.Ids, k: int, repeats: bool, progress: bool | None) -> pd.DataFrame:
@@ -217,7 +210,7 @@ def similar_users(model: Model, users: ids.Ids, k: int, repeats: bool, progress:
     allowed = unreserved_rows(len(model.users), model.device)
     vectors = unit_user_vectors(model, repeats, progress)
     lists = nearest_by_cosine(vectors, torch.from_numpy(lookup.rows).to(model.device), k, allowed)
-    owners, columns = _list_columns(lists, "similar_id", model.users.categories)
+    owners, columns = list_columns(lists, "similar_id", model.users.categories)
     return pd.DataFrame({"user_id": lookup.labels.take(owners), **columns})
 
 
@@ -233,7 +226,7 @@ def score_pairs(model: Model, users: np.ndarray, items: np.ndarray) -> np.ndarra
     return scores.cpu().numpy()
 
 
-def _list_columns(lists: TopK, id_column: str, known: pd.Index) -> tuple[np.ndarray, Columns]:
+def list_columns(lists: TopK, id_column: str, known: pd.Index) -> tuple[np.ndarray, Columns]:
     """The list that each result row is from, and the ID, rank and score columns."""
     rows, scores = lists.items.cpu().numpy(), lists.scores.cpu().numpy()
     filled = rows >= 0
@@ -241,10 +234,10 @@ def _list_columns(lists: TopK, id_column: str, known: pd.Index) -> tuple[np.ndar
     return owners, {id_column: known.take(rows[filled] - RESERVED), "rank": positions + 1, "score": scores[filled]}
 
 
-def _name_column(model: Model, lists: TopK) -> Columns:
-    if model.names is None:
-        return {}
-    return {"name": model.names.take(lists.items[lists.items >= 0].cpu().numpy())}
+def _item_columns(selection: Selection, lists: TopK) -> Columns:
+    items, options = lists.items[lists.items >= 0], selection.options
+    pinned = {} if options.rules.pins is None else {"pinned": selection.is_pinned(items).cpu().numpy()}
+    return pinned | item_cells(selection.model, options, items.cpu().numpy())
 
 
 def _reason_columns(model: Model, reasons: Tensor) -> Columns:

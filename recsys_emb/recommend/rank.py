@@ -1,5 +1,6 @@
-"""Ordering given candidates, such as the results of a search. None is left out."""
+"""Ordering given candidates, such as the results of a search. None is left out, but by a rule."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from recsys_emb import ids
 from recsys_emb.core.encoder import UNKNOWN
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.dense import boosted
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io.id_lists import read_ids_or_pairs
 from recsys_emb.io.sources import is_table
@@ -17,10 +19,14 @@ from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.lookup import as_id_column, check_is_selection, find_items, find_users, label_ids
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.query import SOURCES
+from recsys_emb.recommend.rules import Rules
 from recsys_emb.recommend.scoring import score_candidates
+from recsys_emb.recommend.selection import ListOptions, item_cells
 
 
-def rank_candidates(model: Model, candidates: Any, user: Any, basket: Basket | None, events: Events) -> pd.DataFrame:
+def rank_candidates(
+    model: Model, candidates: Any, user: Any, basket: Basket | None, events: Events, options: ListOptions
+) -> pd.DataFrame:
     """`candidates` are items, for the one `user` and `basket`, or else a table of (user, item) pairs."""
     dataset = model.dataset
     if is_table(candidates):
@@ -33,18 +39,20 @@ def rank_candidates(model: Model, candidates: Any, user: Any, basket: Basket | N
             raise SettingError("events are the types of a basket's items. Give the basket too.")
         histories = basket_histories(model, [[] if basket is None else basket], [user], [events])
         owners = np.zeros(len(as_id_column(candidates, "candidates")), np.int64)
-        return _in_order(model, histories, owners, candidates)[1]
+        return _in_order(model, histories, owners, candidates, options)[1]
     if user is not None or basket is not None or events is not None:
         raise SettingError("A table of (user, item) pairs names its own users. Leave out user and basket.")
     owners, users = ids.factorize(candidates["user_id"])
     user_rows = find_users(users.tolist(), model.users)
     histories = model.histories.take(torch.from_numpy(user_rows).to(model.device))
-    owners, table = _in_order(model, histories, owners, candidates["item_id"])
+    owners, table = _in_order(model, histories, owners, candidates["item_id"], options)
     table.insert(0, "user_id", label_ids(users, user_rows, model.users).take(owners))
     return table
 
 
-def _in_order(model: Model, histories: Histories, owners: np.ndarray, given: Any) -> tuple[np.ndarray, pd.DataFrame]:
+def _in_order(
+    model: Model, histories: Histories, owners: np.ndarray, given: Any, options: ListOptions
+) -> tuple[np.ndarray, pd.DataFrame]:
     """The history that each result row is for, and the rows. Ties and unknown items keep the order given."""
     column = as_id_column(given, "candidates")
     if column.isna().any():
@@ -56,15 +64,32 @@ def _in_order(model: Model, histories: Histories, owners: np.ndarray, given: Any
     rows = rows[owners[rows].argsort(kind="stable")]
     bags = Bags.from_pairs(torch.from_numpy(owners[rows]), torch.from_numpy(items[rows]), len(histories))
     found, is_personal = score_candidates(model, histories, bags.to(model.device))
+    rules, candidates = options.rules, bags.indices.to(model.device)
+    if rules.boosts is not None:
+        found = boosted(found, rules.boosts[candidates])
     scores = np.where(items[rows] == UNKNOWN, np.nan, found.cpu().numpy())
-    order = np.lexsort((-scores, np.isnan(scores), owners[rows]))
+    pins = pd.Index([] if rules.pins is None else rules.pins.tolist(), dtype=np.int64)
+    places = pins.get_indexer(items[rows])
+    order = np.lexsort((-scores, np.isnan(scores), places, places < 0, owners[rows]))
+    order = order[_obey(rules, replace(bags, indices=bags.indices[order]).to(model.device), histories)]
     rows = rows[order]
-    table = pd.DataFrame(
-        {
-            "item_id": labels.take(rows),
-            "rank": np.arange(1, len(rows) + 1) - bags.offsets.numpy()[owners[rows]],
-            "score": scores[order],
-            "source": SOURCES.take(is_personal.cpu().numpy()[owners[rows]].astype(int)),
-        }
-    )
-    return owners[rows], table if model.names is None else table.assign(name=model.names.take(items[rows]))
+    columns = {
+        "item_id": labels.take(rows),
+        "rank": np.arange(1, len(rows) + 1) - owners[rows].searchsorted(owners[rows]),
+        "score": scores[order],
+        "source": SOURCES.take(is_personal.cpu().numpy()[owners[rows]].astype(int)),
+    }
+    if rules.pins is not None:
+        columns["pinned"] = places[order] >= 0
+    return owners[rows], pd.DataFrame(columns | item_cells(model, options, items[rows]))
+
+
+def _obey(rules: Rules, ordered: Bags, histories: Histories) -> np.ndarray:
+    """By entry, whether the rules let it stay. An unknown item has blank cells."""
+    cooling = rules.with_cooldown(Bags.empty(len(ordered), ordered.offsets.device), histories)
+    stays = ~torch.isin(ordered.pairs, cooling.pairs)
+    if rules.allowed is not None:
+        stays &= rules.allowed[ordered.indices]
+    if rules.caps is not None:
+        stays = rules.caps.has_room(replace(ordered, indices=ordered.indices.masked_fill(~stays, -1)), len(stays))
+    return stays.cpu().numpy()

@@ -49,9 +49,12 @@ class RankerInputs:
 
     def candidates(self, scores: Scores, k: int, allowed: Tensor, banned: Bags, among: Bags | None = None) -> Tensor:
         """For lists of k: the best by the blend's `scores`, and the most popular of late. -1 is none."""
+        best = scores.top(candidate_count(k), allowed, banned, candidates=among).items
+        return self.with_popular(best, allowed, banned, among)
+
+    def with_popular(self, best: Tensor, allowed: Tensor, banned: Bags, among: Bags | None) -> Tensor:
         recent = self.items[:, _POPULARITY, None] + self.items[:, _TREND, None]
-        popular = Scores(scores.width, DenseTerm(recent.new_ones(len(scores), 1), recent))
-        best = scores.top(max(BEST_CANDIDATES, 2 * k), allowed, banned, candidates=among).items
+        popular = Scores(len(recent), DenseTerm(recent.new_ones(len(best), 1), recent))
         return distinct_items([best, popular.top(POPULAR_CANDIDATES, allowed, banned, candidates=among).items])
 
     def rows(self, histories: Histories, candidates: Bags, by_part: Mapping[str, Tensor]) -> Tensor:
@@ -130,15 +133,22 @@ class RankedScores:
 
     def top(self, k: int, allowed: Tensor, banned: Bags, candidates: Bags | None = None) -> TopK:
         items = self.ranker.inputs.candidates(self.scores, k, allowed, banned, candidates)
-        entries = Bags.from_matrix(items).where(items.flatten() >= 0)
-        chances = torch.full(items.shape, -1.0, device=items.device).masked_scatter(items >= 0, self.at(entries))
-        chances, order = chances.sort(descending=True, stable=True)
+        chances, order = self.of(items).sort(descending=True, stable=True)
         lists, found = TopK.empty(len(items), min(k, self.scores.width), items.device), min(k, items.shape[1])
         lists.items[:, :found], lists.scores[:, :found] = items.gather(1, order[:, :found]), chances[:, :found]
         return lists
 
+    def of(self, items: Tensor) -> Tensor:
+        """The chances of a table of candidates, with a row for each history. The item -1 gets -1."""
+        entries = Bags.from_matrix(items).where(items.flatten() >= 0)
+        return torch.full(items.shape, -1.0, device=items.device).masked_scatter(items >= 0, self.at(entries))
+
     def at(self, entries: Bags) -> Tensor:
         return self.ranker.scores(self.histories, entries, self.part_scores(self.scores, entries))
+
+
+def candidate_count(k: int) -> int:
+    return max(BEST_CANDIDATES, 2 * k)
 
 
 def recount(ranker: Ranker | None, statistics: Statistics) -> Ranker | None:

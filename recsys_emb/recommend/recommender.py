@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, Unpack
+from dataclasses import replace
+from typing import Any, Self, TypeAlias, Unpack
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ from recsys_emb.io.sources import Source
 from recsys_emb.io.write import lists_path, part_path, write_export
 from recsys_emb.markup import for_a_notebook
 from recsys_emb.recommend import methods, query
+from recsys_emb.recommend.audience import audience
 from recsys_emb.recommend.baskets import Basket, Baskets, Events, basket_histories, for_each_basket, split_baskets
 from recsys_emb.recommend.config import METHODS_WITH_VECTORS, Config
 from recsys_emb.recommend.filters import Filter, Filters
@@ -35,15 +37,21 @@ from recsys_emb.recommend.forget import erase, read_request
 from recsys_emb.recommend.lookup import IdLookup
 from recsys_emb.recommend.methods import Method
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.query import ListOptions, RecommendOptions, Request
+from recsys_emb.recommend.query import RecommendOptions, Request
 from recsys_emb.recommend.rank import rank_candidates
+from recsys_emb.recommend.refit import refit_model
 from recsys_emb.recommend.relearn import learn_addition, learn_erasure
+from recsys_emb.recommend.rule_syntax import GivenRules, rules_to_save
+from recsys_emb.recommend.rules import check_saved_rules
 from recsys_emb.recommend.scorers.context import TrainContext
 from recsys_emb.recommend.scorers.training import join_training_runs
+from recsys_emb.recommend.selection import ListOptions
 from recsys_emb.recommend.summary import ModelSummary
 from recsys_emb.recommend.updatable import UpdatableModel, side_tables
 from recsys_emb.recommend.update import add, read_rows
 from recsys_emb.recommend.vectors.users import agreement, history_vectors, user_vectors
+
+Names: TypeAlias = str | Iterable[str] | None
 
 
 class Recommender(UpdatableModel):
@@ -60,6 +68,7 @@ class Recommender(UpdatableModel):
         goal: The type of event, or the types, that count as success; by default the strongest, such as `purchase`.
         negative: The types that count as a no; by default those with words such as `dislike` and `remove_from_cart`.
         ranker: Whether `auto` may put a small network after its blend, where that clearly makes the lists better.
+        rules: Business rules that every list obeys, and that are saved with the model. See `set_rules`.
         seed: On a CPU, the same data, seed and number of threads give the same model.
         device: `auto` (CUDA when present), `cpu`, `cuda` or `cuda:N`.
         progress: Whether to show progress bars; by default, in a terminal or a notebook.
@@ -92,13 +101,16 @@ class Recommender(UpdatableModel):
         goal: Events = None,
         negative: Events = None,
         ranker: bool = True,
+        rules: GivenRules = None,
         seed: int = 0,
         device: str | torch.device = "auto",
         progress: bool | None = None,
         distributed: bool = True,
         **settings: object,
     ) -> None:
-        self._config = Config.checked(method, dim, effort, repeats, liked, seed, settings, goal, negative, ranker)
+        self._config = Config.checked(
+            method, dim, effort, repeats, liked, seed, settings, goal, negative, ranker, rules
+        )
         self._device = resolve_device(device)
         self._progress = progress
         self._distributed = checks.flag("distributed", distributed)
@@ -121,7 +133,7 @@ class Recommender(UpdatableModel):
         Args:
             data: `Interactions`, or what `read_interactions` takes: files, a table in memory or a sparse matrix.
             items, users: Tables of IDs and features, through which those with no events are served too. If `items`
-                or the data has names, results gain a `name` column.
+                or the data has names, results gain a `name` column. The model keeps `items`, for `rules` and `columns`.
             item_vectors: Pretrained vectors to start from, as a DataFrame indexed by item ID.
             freeze: Whether those stand still: True, False, or for a number of epochs. `auto` leaves it to the search.
             align_to: An earlier model, or its file. The new vectors then lie in its space, so that an index or a
@@ -142,28 +154,67 @@ class Recommender(UpdatableModel):
         >>> Recommender().fit(sales, user="who", item="what")
         <Recommender 'auto', 2 users, 2 items>
         """
+
+        def make_model(training: TrainContext) -> Model:
+            earlier = self._earlier_model(align_to)
+            interactions, tables = as_interactions(data, columns), side_tables(items, users)
+            return fit_model(
+                interactions,
+                tables,
+                item_vectors,
+                freeze,
+                earlier,
+                self._config,
+                self._device,
+                self._progress,
+                training,
+            )
+
         with self._lock:
-            group = join_process_group(self._distributed)
-            if group.is_main:
-                earlier = self._earlier_model(align_to)
-                interactions, tables = as_interactions(data, columns), side_tables(items, users)
-                training = TrainContext(group, None if checkpoint is None else make_folder(checkpoint))
-                model = fit_model(
-                    interactions,
-                    tables,
-                    item_vectors,
-                    freeze,
-                    earlier,
-                    self._config,
-                    self._device,
-                    self._progress,
-                    training,
-                )
-                if group.size > 1:
-                    group.broadcast(round_trip(model.state()), self._device)
-            else:
-                model = Model.from_state(join_training_runs(group, self._device), self._config.scorers, self._device)
-            self._fitted, self._loaded_from = model, None
+            self._fitted, self._loaded_from = self._train(make_model, checkpoint), None
+        return self
+
+    def refit(
+        self,
+        data: Source | Interactions,
+        *,
+        items: Source | None = None,
+        users: Source | None = None,
+        item_vectors: KeyedVectors | None = None,
+        checkpoint: PathLike | None = None,
+        **columns: Unpack[ReadOptions],
+    ) -> Self:
+        """Fit afresh with no search. The parts, settings, weights, rules and vector space stay as they are.
+
+        Rows of users who were forgotten are left out. If this raises, the model is as it was.
+
+        Args:
+            data: All the rows to learn from, in the columns of the fit. They take the place of the model's.
+            items, users: Tables in place of the model's, which stand if these are left out.
+            item_vectors: Those of the fit, if it had any.
+            checkpoint: As for `fit`.
+            **columns: The keywords of `read_interactions`, where this file differs from the fit's.
+
+        Returns:
+            Itself.
+
+        Raises:
+            DataError: The rows are malformed, lack a column that the fit had, or have none of the model's items.
+            SettingError: Something is given that the model was fitted without, or `item_vectors` are missing.
+            FileError: A file cannot be opened.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> Recommender().fit(bought).refit(bought[2:])
+        <Recommender 'auto', 2 users, 2 items>
+        """
+
+        def make_model(training: TrainContext) -> Model:
+            tables = side_tables(items, users)
+            return refit_model(self._model, data, columns, tables, item_vectors, self._config, self._progress, training)
+
+        with self._lock:
+            checks.fitted(self, self._fitted)
+            self._fitted = self._train(make_model, checkpoint)
         return self
 
     def update(
@@ -179,7 +230,8 @@ class Recommender(UpdatableModel):
         Args:
             data: Rows in the columns of the fit. IDs may be new, and a negative amount is a return. Rows that are
                 sent again, or were forgotten, are dropped and counted.
-            items, users: Tables that add rows to the fit's, or change theirs.
+            items, users: Tables that add rows to the fit's, or change theirs. `items` may have just some columns, or
+                new ones. Where it only renews numbers and flags, such as prices and stock, nothing is trained.
             **columns: The keywords of `read_interactions`, where this file differs from the fit's.
 
         Returns:
@@ -196,7 +248,10 @@ class Recommender(UpdatableModel):
         """
         with self._lock:
             model, tables = self._model, side_tables(items, users)
-            addition = add(model.dataset, read_rows(model.dataset, data, columns, tables), tables)
+            addition = add(
+                model.dataset, read_rows(model.dataset, data, columns, tables), tables, keeps_item_table=True
+            )
+            check_saved_rules(addition.dataset, self._config.rules, are_new=False)
             self._fitted = learn_addition(model, addition, self._config, self._progress)
         return self
 
@@ -227,6 +282,37 @@ class Recommender(UpdatableModel):
             self._fitted = learn_erasure(self._model, erasure, self._config, self._progress)
         return self
 
+    def set_rules(self, rules: GivenRules) -> Self:
+        """Give the model the rules that all its lists obey, in place of any that it had. `save` keeps them.
+
+        Args:
+            rules: A dict, or a `pathlib.Path` of one as JSON; None for no rules. Its keys are:
+                `where`: by column of the items, or by `item_id`, a value, a list, or a dict of `min`, `max` and `not`.
+                `cap`: by column, the most items of a list that may share a value.
+                `boost`: a column of factors on the scores; 1 changes nothing.
+                `pin`: items that come first, in this order, wherever the other rules and the filters allow them.
+                `cooldown`: a period such as "14d". With `repeats`, nothing that the user had so lately.
+
+        Returns:
+            Itself.
+
+        Raises:
+            SettingError: A rule is malformed, or names a column that the items lack.
+            UnknownIdError: A pinned item is unknown.
+            DataError, FileError: The file cannot be read.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "postage", "pot", "postage", "tea"]})
+        >>> model = Recommender().fit(bought).set_rules({"where": {"item_id": {"not": "postage"}}})
+        >>> model.recommend(3).item_id.tolist()
+        ['pot']
+        """
+        with self._lock:
+            checked = rules_to_save(rules)
+            if self._fitted is not None:
+                check_saved_rules(self._fitted.dataset, checked, are_new=True)
+            self._config = replace(self._config, rules=checked)
+        return self
+
     def recommend(
         self,
         users: ids.Ids | None = None,
@@ -235,7 +321,10 @@ class Recommender(UpdatableModel):
         only: Filter = None,
         exclude: Filter = None,
         repeats: bool | None = None,
+        rules: GivenRules = None,
+        columns: Names = None,
         diversity: float = 0.0,
+        novelty: float = 0.0,
         explain: bool = False,
         unknown: str = "popular",
     ) -> pd.DataFrame:
@@ -248,17 +337,22 @@ class Recommender(UpdatableModel):
                 pairs gives each user their own, and a user who is not in it gets none.
             exclude: Items or pairs to leave out, given likewise.
             repeats: Whether seen items may be recommended; by default, as fitted.
+            rules: As for `set_rules`. Their `where` and `cap` add to those of the saved rules, and their other keys
+                replace those. False drops the saved rules, or as the value of a key just that one.
+            columns: Columns of the items' table to add to the result.
             diversity: From 0 to 1, how hard to re-rank against near-duplicates.
+            novelty: From 0 to 1, how far to favour less known items.
             explain: Whether to add `because`: up to three items of the history, those that did most for the score.
                 If the items have names, `because_names` has theirs.
             unknown: An unknown user gets `popular` items or, under `raise`, an error.
 
         Returns:
-            The columns `user_id`, `item_id`, `rank` (from 1), `score`, `source` (`personal` or `popular`) and any
-            `name`. Scores compare within one user only, unless the summary says that a ranker makes them chances.
+            The columns `user_id`, `item_id`, `rank` (from 1), `score`, `source` (`personal` or `popular`), with a
+            pin `pinned`, and any `name`. Scores compare within one user only, unless the summary says that a ranker
+            makes them chances.
 
         Raises:
-            UnknownIdError: A user is unknown, under `unknown="raise"`.
+            UnknownIdError: A pinned item is unknown, or under `unknown="raise"` a user is.
             SettingError: An argument cannot be used.
             DataError, FileError: The IDs, or a filter's table, cannot be read.
 
@@ -268,10 +362,14 @@ class Recommender(UpdatableModel):
         0        3     pot     1  personal
         1       99     tea     1   popular
         """
-        model, fitted_repeats = self._model, self._config.repeats
-        return Request.checked(
-            model, fitted_repeats, users, k, only, exclude, repeats, diversity, explain, unknown
-        ).table()
+        options: Any = {
+            "rules": rules,
+            "columns": columns,
+            "diversity": diversity,
+            "novelty": novelty,
+            "explain": explain,
+        }
+        return Request.checked(self._model, self._config, users, k, only, exclude, repeats, unknown, **options).table()
 
     def iter_recommendations(
         self, users: ids.Ids | None = None, k: int = 10, **options: Unpack[RecommendOptions]
@@ -288,7 +386,7 @@ class Recommender(UpdatableModel):
         >>> [len(chunk) for chunk in Recommender().fit(bought).iter_recommendations(k=2, repeats=True)]
         [6]
         """
-        return Request.checked(self._model, self._config.repeats, users, k, **options).chunks(self._progress)
+        return Request.checked(self._model, self._config, users, k, **options).chunks(self._progress)
 
     def write_recommendations(
         self,
@@ -321,7 +419,7 @@ class Recommender(UpdatableModel):
         ...     model.write_recommendations(f"{folder}/lists.csv")
         {'personal': 1}
         """
-        request, progress = Request.checked(self._model, self._config.repeats, users, k, **options), self._progress
+        request, progress = Request.checked(self._model, self._config, users, k, **options), self._progress
         inputs = [value for value in options.values() if isinstance(value, os.PathLike)]
         env = torchrun_env()
         if self._distributed and env.processes > 1:
@@ -340,7 +438,10 @@ class Recommender(UpdatableModel):
         lookalikes: bool = True,
         only: Filter = None,
         exclude: Filter = None,
+        rules: GivenRules = None,
+        columns: Names = None,
         diversity: float = 0.0,
+        novelty: float = 0.0,
         explain: bool = False,
     ) -> pd.DataFrame:
         """The top-k items for what someone is doing now. It counts at once, and the model stays as it is.
@@ -352,7 +453,8 @@ class Recommender(UpdatableModel):
             events: What was done with the items, such as `view`: one type for all, or one each. By default, the goal.
             repeats: Whether seen items may be recommended. By default the basket's are not, and earlier ones as fitted.
             lookalikes: If False, items named much like one in the basket are left out, such as its other colours.
-            k, only, exclude, diversity, explain: As for `recommend`, but the filters take no pairs.
+            k, only, exclude: As for `recommend`, but the filters take no pairs.
+            rules, columns, diversity, novelty, explain: As for `recommend`.
 
         Returns:
             The columns of `recommend`, less `user_id`.
@@ -367,12 +469,13 @@ class Recommender(UpdatableModel):
         0     pot   [tea]
         """
         model = self._model
-        options, filters = ListOptions.checked(k, diversity, explain, model), Filters.read(model, only, exclude)
+        options = ListOptions.checked(model, self._config.rules, k, rules, columns, diversity, novelty, explain)
+        filters = Filters.read(model, only, exclude)
         histories = basket_histories(model, [items], [user], [events])
-        _, columns = query.recommend_for_baskets(
+        _, cells = query.recommend_for_baskets(
             model, histories, options, filters, repeats, self._config.repeats, lookalikes
         )
-        return pd.DataFrame(columns, copy=False)
+        return pd.DataFrame(cells, copy=False)
 
     def recommend_for_each(
         self,
@@ -385,7 +488,10 @@ class Recommender(UpdatableModel):
         lookalikes: bool = True,
         only: Filter = None,
         exclude: Filter = None,
+        rules: GivenRules = None,
+        columns: Names = None,
         diversity: float = 0.0,
+        novelty: float = 0.0,
         explain: bool = False,
     ) -> pd.DataFrame:
         """As `recommend_for`, for many baskets, and far sooner than one by one.
@@ -394,7 +500,8 @@ class Recommender(UpdatableModel):
             baskets: A list, dict or Series of baskets, each as for `recommend_for`.
             users, events: Each basket's `user` and `events`, or None: a list in their order, or a dict or Series by
                 their keys. A single value holds for all.
-            k, repeats, lookalikes, only, exclude, diversity, explain: As for `recommend_for`, whose errors it raises.
+            k, repeats, lookalikes, only, exclude: As for `recommend_for`, whose errors it raises.
+            rules, columns, diversity, novelty, explain: Likewise.
 
         Returns:
             The column `basket`, with their positions or keys, and then those of `recommend_for`.
@@ -410,14 +517,15 @@ class Recommender(UpdatableModel):
         """
         model = self._model
         keys, lists = split_baskets(baskets)
-        options, filters = ListOptions.checked(k, diversity, explain, model), Filters.read(model, only, exclude)
+        options = ListOptions.checked(model, self._config.rules, k, rules, columns, diversity, novelty, explain)
+        filters = Filters.read(model, only, exclude)
         histories = basket_histories(
             model, lists, for_each_basket("users", users, keys), for_each_basket("events", events, keys)
         )
-        owners, columns = query.recommend_for_baskets(
+        owners, cells = query.recommend_for_baskets(
             model, histories, options, filters, repeats, self._config.repeats, lookalikes
         )
-        return pd.DataFrame({"basket": keys.take(owners), **columns}, copy=False)
+        return pd.DataFrame({"basket": keys.take(owners), **cells}, copy=False)
 
     def rank(
         self,
@@ -426,18 +534,21 @@ class Recommender(UpdatableModel):
         user: ids.Id | None = None,
         basket: Basket | None = None,
         events: Events = None,
+        rules: GivenRules = None,
+        columns: Names = None,
     ) -> pd.DataFrame:
-        """Put candidates, such as the results of a search, in the order that suits someone. Every one comes back.
+        """Put candidates, such as the results of a search, in the order that suits someone.
 
         Args:
             candidates: Item IDs, or a table or `pathlib.Path` that lists them. A table of (user, item) pairs gives each
                 user their own, and then takes no other argument.
             user, basket, events: As `user`, `items` and `events` of `recommend_for`. With neither a known user nor a
                 basket, the order is that of popularity.
+            rules, columns: As for `recommend`. A pin moves a candidate up, and adds none.
 
         Returns:
-            The columns of `recommend`, with `user_id` only for pairs, and each candidate once. Seen items have their
-            place, and unknown ones come last, as they were given and with no score.
+            The columns of `recommend`, with `user_id` only for pairs, and once each candidate that no rule leaves
+            out. Seen items have their place, and unknown ones come last, as they were given and with no score.
 
         Raises:
             SettingError: An argument cannot be used.
@@ -447,16 +558,56 @@ class Recommender(UpdatableModel):
         >>> Recommender().fit(bought).rank(["new", "pot"], user=3).item_id.tolist()
         ['pot', 'new']
         """
-        return rank_candidates(self._model, candidates, user, basket, events)
+        model = self._model
+        options = ListOptions.checked(model, self._config.rules, checks.MAX_K, rules, columns)
+        return rank_candidates(model, candidates, user, basket, events, options)
+
+    def audience(
+        self, items: ids.Ids, k: int = 100, *, only: Filter = None, exclude: Filter = None, repeats: bool | None = None
+    ) -> pd.DataFrame:
+        """The users most likely to choose each item soon, by their tastes and by how active they are.
+
+        Every user is scored, so it takes about as long as lists for all of them. Ask for many items in one call.
+
+        Args:
+            items: One ID or many. A new item goes by its features.
+            k: The most users for an item.
+            only: The users to choose from: IDs, or a table or `pathlib.Path` that lists them.
+            exclude: Users to leave out, such as those who want no mail, given likewise.
+            repeats: Whether users who have had the item may be chosen; by default, as fitted.
+
+        Returns:
+            The columns `item_id`, `user_id`, `rank` (from 1) and `score`. Scores compare across users and items.
+
+        Raises:
+            UnknownIdError: An item is unknown.
+            SettingError: An argument cannot be used, or the model has only anonymous sessions.
+            DataError, FileError: The IDs, or a filter's table, cannot be read.
+
+        >>> bought = pd.DataFrame({"user": [1, 1, 2, 2, 3], "item": ["tea", "pot", "tea", "pot", "tea"]})
+        >>> Recommender().fit(bought).audience("pot").drop(columns="score")
+          item_id  user_id  rank
+        0     pot        3     1
+        """
+        repeats = self._config.repeats if repeats is None else checks.flag("repeats", repeats)
+        return audience(self._model, items, checks.list_length(k), only, exclude, repeats)
 
     def similar_items(
-        self, items: ids.Ids, k: int = 10, *, only: Filter = None, exclude: Filter = None, diversity: float = 0.0
+        self,
+        items: ids.Ids,
+        k: int = 10,
+        *,
+        only: Filter = None,
+        exclude: Filter = None,
+        rules: GivenRules = None,
+        columns: Names = None,
+        diversity: float = 0.0,
     ) -> pd.DataFrame:
         """The items most like each of these, by the cosine of their vectors or, under `neighbours`, by its weights.
 
         Args:
             items: One ID or many.
-            k, only, exclude, diversity: As for `recommend_for`, whose errors it raises.
+            k, only, exclude, rules, columns, diversity: As for `recommend_for`, whose errors it raises.
 
         Returns:
             The columns `item_id`, `similar_id`, `rank`, `score` and any `name` of the similar item.
@@ -470,7 +621,8 @@ class Recommender(UpdatableModel):
         ['pot']
         """
         model = self._model if self._model.has_item_weights else self._require_vectors("similar items")
-        return query.similar_items(model, items, ListOptions.checked(k, diversity, False, model), only, exclude)
+        options = ListOptions.checked(model, self._config.rules, k, rules, columns, diversity)
+        return query.similar_items(model, items, options, only, exclude)
 
     def similar_users(self, users: ids.Ids, k: int = 10) -> pd.DataFrame:
         """The users most like each of these, by the cosine of their vectors.
@@ -528,8 +680,7 @@ class Recommender(UpdatableModel):
         {'tea': 3, 'pot': 2}
         """
         model = self._model
-        kept = model.histories.indices[model.histories.counts > 0]
-        users = kept.bincount(minlength=len(model.items))[RESERVED:].cpu().numpy()
+        users = model.user_counts[RESERVED:].cpu().numpy()
         items = pd.DataFrame({"users": users}, model.items.categories.rename("item_id"))
         if model.names is not None:
             items["name"] = model.names[RESERVED:]
@@ -715,6 +866,16 @@ class Recommender(UpdatableModel):
     def _restore(self, state: State, supplied: Mapping[str, Any] | None = None) -> None:
         self._config = Config.from_state(state["options"], supplied or methods.by_name(self._supplied))
         self._fitted = Model.from_state(state, self._config.scorers, self._device) if "parts" in state else None
+
+    def _train(self, make_model: Callable[[TrainContext], Model], checkpoint: PathLike | None) -> Model:
+        """Under torchrun the first process makes the model, and the others share its training and get a copy."""
+        group = join_process_group(self._distributed)
+        if not group.is_main:
+            return Model.from_state(join_training_runs(group, self._device), self._config.scorers, self._device)
+        model = make_model(TrainContext(group, None if checkpoint is None else make_folder(checkpoint)))
+        if group.size > 1:
+            group.broadcast(round_trip(model.state()), self._device)
+        return model
 
     def _earlier_model(self, align_to: object) -> Model | None:
         if isinstance(align_to, str | os.PathLike):

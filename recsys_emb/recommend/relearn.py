@@ -42,7 +42,8 @@ def learn_erasure(model: Model, erasure: Erasure, config: Config, progress: bool
         return replace(model, dataset=erasure.dataset)
     events, device = erasure.dataset.log, model.device
     scales, histories = scales_and_histories(events, model.feedback)
-    model, histories = replace(model, scales=scales), histories.to(device)
+    chosen = replace(model.chosen, last_row=None)  # which may have been theirs
+    model, histories = replace(model, scales=scales, chosen=chosen), histories.to(device)
     kept_items = torch.from_numpy(np.flatnonzero(erasure.kept["item"])[: events.item_count]).to(device)
     before = model.histories.indices.bincount(minlength=len(model.items))[kept_items]
     lost = before - histories.indices.bincount(minlength=events.item_count)
@@ -54,24 +55,24 @@ def learn_erasure(model: Model, erasure: Erasure, config: Config, progress: bool
     return _relearn(model, erasure.dataset, histories, info, config, progress)
 
 
+def with_stored_features(context: FitContext, dataset: Dataset) -> FitContext:
+    features = {role: table.features.bags(context.device) for role, table in dataset.tables.items() if table.features}
+    cold = ~dataset.has_events("item")
+    cold[:RESERVED] = False
+    return replace(
+        context,
+        item_features=features.get("item"),
+        user_features=features.get("user"),
+        cold=None if features.get("item") is None else torch.from_numpy(cold).to(context.device),
+    )
+
+
 def _relearn(
     model: Model, dataset: Dataset, histories: Histories, info: UpdateInfo, config: Config, progress: bool | None
 ) -> Model:
-    device = model.device
-    features = {role: table.features.bags(device) for role, table in dataset.tables.items() if table.features}
-    cold = ~dataset.has_events("item")
-    cold[:RESERVED] = False
-    context = FitContext(
-        dataset.events.item_count,
-        config.dim,
-        config.search_effort,
-        config.seed ^ len(dataset.events),
-        device,
-        progress,
-        item_features=features.get("item"),
-        user_features=features.get("user"),
-        cold=None if features.get("item") is None else torch.from_numpy(cold).to(device),
-    )
+    seed = config.seed ^ len(dataset.events)
+    context = FitContext(dataset.events.item_count, config.dim, config.search_effort, seed, model.device, progress)
+    context = with_stored_features(context, dataset)
     statistics = Statistics(histories, context)
     later = replace(
         model,

@@ -41,11 +41,11 @@ def assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor, 
 
 def final_scores(model: Model, blend: Blend, histories: Histories) -> Scores | RankedScores:
     """Those that lists go by."""
-    scores = _blend_scores(model, blend, histories)
+    scores = blend_scores(model, blend, histories)
     return scores if blend.ranker is None else RankedScores(blend.ranker, histories, scores, blend.part_scores)
 
 
-def _blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
+def blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
     """The blend's scores, in which a disliked item itself goes to the bottom. Named methods stay plain products."""
     scores = blend.scores(histories)
     is_named = blend is not model.fallback and blend.components[0].weight is None

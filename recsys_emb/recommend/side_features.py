@@ -55,12 +55,13 @@ class SideFeatures:
 
     @classmethod
     def from_table(cls, table: SideTable, role: str, encoder: CategoryEncoder, as_features: bool) -> Self:
-        """A table that is not taken `as_features` gives only names, and adds no IDs."""
-        if as_features and len(table.ids):
+        """A table that is not taken `as_features` adds no IDs."""
+        if len(table.ids):
             has_features = ~table.table.cells.drop(columns=table.id_column).apply(is_blank).all(axis=1).to_numpy(bool)
             if not has_features.any():
                 raise DataError(f"{table.table.origin} holds nothing but IDs. Add columns that describe the {role}s.")
-            encoder = extend_encoder(encoder, table.ids[has_features], role, f"The {role}s table")
+            if as_features:
+                encoder = extend_encoder(encoder, table.ids[has_features], role, f"The {role}s table")
         return cls(table, encoder)
 
     @cached_property
@@ -155,7 +156,7 @@ class StoredFeatures:
         columns = []
         for column in self.columns:
             frame = side.table.columns(column.sources, as_text=column.measure == "text")
-            if frame is None:
+            if frame is None and not self.listed[rows].all():
                 warnings.warn(
                     f"{side.table.table.origin} lacks the column {column.name!r}, which the model uses. Known IDs "
                     "keep what they had there, and new ones are left blank.",
@@ -214,7 +215,7 @@ def describe_tables(tables: Mapping[str, Any]) -> Iterator[str]:
             f"({table['matched_share']:.1%}){cold}"
         )
         if table["columns"] is None:
-            yield "  Only its names are used: features are for the methods auto, two-tower and sequence"
+            yield "  It gives names, rules and columns, but no features: those are for auto, two-tower and sequence"
             continue
         used = [label for label, scale in table["columns"].items() if scale]
         unused = [label for label in table["columns"] if label not in used]

@@ -1,6 +1,7 @@
 """What a model was fitted on and what it is made of, in plain words. To users, a scorer is a part."""
 
 import copy
+import json
 import textwrap
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, fields
@@ -47,6 +48,7 @@ _WEIGHS_FOR = {
     "by_repeat_share": ("those who repeat", "those who seldom repeat"),
     "by_like_share": ("those who like or buy most of their items", "those who like or buy few of their items"),
 }
+MAX_LISTED = 500  # characters of the rules, and of the names of the items' columns
 LEAST_SHOWN, MOST_SHOWN = 0.15, 3  # of those coefficients in words: their size, and their number
 
 
@@ -83,6 +85,9 @@ class ModelSummary(Displayed):
             "vectors": None if model.space is None else {"space_id": model.space.id, "dim": model.vector_width},
             "fallback": model.fallback.components[0].scorer.name,
             "validation": None if model.validation is None else asdict(model.validation),
+            "chosen": asdict(model.chosen),
+            "item_columns": [] if dataset.item_table is None else dataset.item_table.frame.columns.tolist(),
+            "rules": config.rules,
         }
 
     def to_dict(self) -> Facts:
@@ -113,6 +118,10 @@ class ModelSummary(Displayed):
         if facts["given_vectors"] is not None:
             yield f"Given vectors: {facts['given_vectors']:,} of {facts['items']:,} items have one"
         yield from describe_tables(facts["tables"])
+        if facts["item_columns"]:
+            yield f"Columns for rules: {_shortened(', '.join(facts['item_columns']))}"
+        if facts["rules"]:
+            yield f"Rules: {_shortened(json.dumps(facts['rules'], ensure_ascii=False))}"
         yield from _describe_feedback(facts)
         if facts["file_order"]:
             yield "Order: that of the file, since there are no times to go by"
@@ -122,6 +131,8 @@ class ModelSummary(Displayed):
         yield f"Unknown users get: {self._descriptions[facts['fallback']]}"
         if vectors := facts["vectors"]:
             yield f"Vectors: {vectors['dim']} wide, in the space {vectors['space_id']}"
+        if validation or facts["chosen"]["refits"]:
+            yield _describe_choice(**facts["chosen"])
         if validation:
             yield from _describe_validation("Validation", validation, facts["effort"])
         elif self._searched:
@@ -201,6 +212,17 @@ def _event_type_facts(model: Model) -> Facts:
         role = "goal" if events.event_types.is_goal(name) else "negative" if worth < 0 else "signal"
         facts[name] = {"rows": int(np.count_nonzero(events.types == code)), "role": role, "worth": worth}
     return facts
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= MAX_LISTED else f"{text[:MAX_LISTED]} ..."
+
+
+def _describe_choice(date: str | None, rows: int, last_row: str | None, refits: int) -> str:
+    when = f"on {date}" if date else "by an earlier release"
+    data = format_count(rows, "row") + (f" up to {last_row}" if last_row else "")
+    since = f"; {format_count(refits, 'refit')} since, with no search" if refits else ""
+    return f"Parts and settings: chosen {when}, for {data}{since}"
 
 
 def _describe_validation(label: str, validation: Facts, effort: str) -> Iterator[str]:

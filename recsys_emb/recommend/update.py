@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
-from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.errors import SettingError, option
 from recsys_emb.events.duplicates import find_sent_again
 from recsys_emb.events.log import EventLog
 from recsys_emb.ids import ID_ROLES
@@ -18,8 +18,8 @@ from recsys_emb.io.side_tables import read_side_table
 from recsys_emb.io.sources import Source
 from recsys_emb.io.summary import DataSummary, find_ranges
 from recsys_emb.io.updates import FittedRows, read_update
-from recsys_emb.recommend.config import METHODS_WITH_FEATURES
 from recsys_emb.recommend.dataset import Dataset, EntityTable
+from recsys_emb.recommend.item_table import ItemTable
 from recsys_emb.recommend.side_features import SideFeatures, StoredFeatures, extend_encoder, merge_names
 
 # Reasons for dropping a row, as the summary gives them.
@@ -31,11 +31,11 @@ class Addition(NamedTuple):
 
     dataset: Dataset
     events: EventLog
-    has_tables: bool
+    has_features: bool  # to learn from
 
     @property
     def is_empty(self) -> bool:
-        return not len(self.events) and not self.has_tables
+        return not len(self.events) and not self.has_features
 
 
 def read_rows(
@@ -47,7 +47,9 @@ def read_rows(
     return read_update(data, keywords, FittedRows(dataset.schema, dataset.known_ids, dataset.events), bool(tables))
 
 
-def add(dataset: Dataset, rows: Interactions | None, sources: Mapping[str, Source]) -> Addition:
+def add(
+    dataset: Dataset, rows: Interactions | None, sources: Mapping[str, Source], keeps_item_table: bool = False
+) -> Addition:
     """`sources` are the side tables of `item` and of `user`, where they are given."""
     encoders = {role: table.encoder for role, table in dataset.tables.items()}
     events, summary = dataset.events.where(np.zeros(len(dataset.events), bool)), DataSummary({}, 0, 0, {})
@@ -64,7 +66,7 @@ def add(dataset: Dataset, rows: Interactions | None, sources: Mapping[str, Sourc
             events = replace(events, times=np.full(len(events), latest))
     sides, suppressed = {}, 0
     for role, source in sources.items():
-        sides[role], count = _read_side(source, role, encoders[role], dataset)
+        sides[role], count = read_side(source, role, encoders[role], dataset)
         encoders[role], suppressed = sides[role].encoder, suppressed + count
     tables = {role: _extend(dataset.tables[role], encoders[role], sides.get(role)) for role in ID_ROLES}
     tables["item"] = replace(tables["item"], names=_merge_names(dataset, encoders["item"], rows, sides.get("item")))
@@ -76,7 +78,20 @@ def add(dataset: Dataset, rows: Interactions | None, sources: Mapping[str, Sourc
         last_update=summary.to_dict() | counts | {"forgotten_in_table": suppressed},
     )
     grown = replace(dataset, events=dataset.events.append(events), tables=tables, stats=stats)
-    return Addition(grown, events, bool(sides))
+    if not keeps_item_table or "item" not in sides:
+        return Addition(grown, events, bool(sides))
+    table = sides["item"].table
+    grown = replace(grown, item_table=dataset.item_table.merge(table) if dataset.item_table else ItemTable.read(table))
+    return Addition(grown, events, "user" in sides or _are_items_described_anew(dataset, grown))
+
+
+def _are_items_described_anew(before: Dataset, after: Dataset) -> bool:
+    """Whether there are new items, or features of text or vectors have changed. Stock and prices train nothing."""
+    old, new = before.tables["item"], after.tables["item"]
+    if len(old) != len(new) or old.features is None or new.features is None or after.item_table is None:
+        return len(old) != len(new)
+    columns = zip(old.features.columns, new.features.columns, strict=True)
+    return any(not first.has_cells_of(second) and after.item_table.is_text(first.name) for first, second in columns)
 
 
 def _encode(frame: pd.DataFrame, encoders: Mapping[str, CategoryEncoder], dataset: Dataset) -> EventLog:
@@ -104,17 +119,12 @@ def _drop_unwanted(rows: Interactions, dataset: Dataset) -> Interactions:
     return rows.without(is_erased, FORGOTTEN).without(is_copy[~is_erased], SENT_AGAIN).without(is_stray, "")
 
 
-def _read_side(source: Source, role: str, encoder: CategoryEncoder, dataset: Dataset) -> tuple[SideFeatures, int]:
+def read_side(source: Source, role: str, encoder: CategoryEncoder, dataset: Dataset) -> tuple[SideFeatures, int]:
     """The table without the users who were forgotten and have not come back, and the number of those."""
     as_features = dataset.tables[role].has_features
     if role == "user" and not as_features:
         raise SettingError(f"The model was fitted without a users table. Fit it again, with {option('users')}.")
     table = read_side_table(source, role, dataset.summary, encoder.categories)
-    if not as_features and table.names() is None:
-        raise DataError(
-            "The items table has no column of item names, which is all that a model fitted without features can use. "
-            f"Call one 'name' or 'title', or fit {METHODS_WITH_FEATURES} with {option('items')}."
-        )
     is_erased = np.zeros(len(table.ids), bool)
     if role == "user":
         is_erased = (dataset.forgotten.find_users(table.ids) >= 0) & (encoder.transform(table.ids) == UNKNOWN)

@@ -79,6 +79,32 @@ def _multiply_pairs(
             out[entry] = total
 
 
+def boost_columns(scores: Tensor, factors: Tensor) -> None:
+    """As `boosted`, in place, with a factor for each column."""
+    if jit.use_kernel(scores):
+        jit.run(_boost, len(scores), 16, scores, factors, 1 / factors)
+    else:
+        scores.copy_(boosted(scores, factors))
+
+
+def boosted(scores: Tensor, factors: Tensor) -> Tensor:
+    """A factor over 1 raises any score but zero: a positive one is multiplied by it, and a negative one divided.
+
+    >>> boosted(torch.tensor([3.0, -3.0]), torch.tensor([2.0, 2.0])).tolist()
+    [6.0, -1.5]
+    """
+    return scores * torch.where(scores > 0, factors, 1 / factors)
+
+
+@jit.kernel
+def _boost(start: int, stop: int, scores: np.ndarray, factors: np.ndarray, inverses: np.ndarray) -> None:
+    for row in range(start, stop):
+        line = scores[row]
+        for column in range(np.uint64(len(line))):
+            score, factor, inverse = line[column], factors[column], inverses[column]
+            line[column] = score * (factor if score > 0 else inverse)
+
+
 def top_k(scores: Tensor, k: int, allowed: Tensor, banned: Bags, floor: float = -np.inf) -> tuple[Tensor, Tensor]:
     """The columns and scores of the best k, best first; of equal scores, the lower column comes first.
 
@@ -145,25 +171,30 @@ def _scan(
     columns: np.ndarray,
     best: np.ndarray,
 ) -> None:
-    k, width = best.shape[1], scores.shape[1]
     for row in range(start, stop):
-        line, heap, heap_columns = scores[row], best[row], columns[row]
+        line = scores[row]
         for entry in range(banned_offsets[row], banned_offsets[row + 1]):
             line[banned[entry]] = -np.inf
-        threshold = heap[0]
-        for first in range(0, width, STRIDE):
-            if first + STRIDE <= width:
-                # Most runs hold nothing above the k-th score, and this test is a few vector instructions.
-                above = np.int32(0)
-                for step in range(STRIDE):
-                    above = np.int32(above + (line[np.uint64(first + step)] > threshold))
-                if above == 0:
-                    continue
-            for column in range(np.uint64(first), np.uint64(min(first + STRIDE, width))):
-                if line[column] > threshold and allowed[column]:
-                    _replace_worst(heap, heap_columns, k, line[column], np.int64(column))
-                    threshold = heap[0]
-        _sort_heap(heap, heap_columns)
+        scan_row(line, allowed, best[row], columns[row])
+
+
+@jit.kernel
+def scan_row(line: np.ndarray, allowed: np.ndarray, heap: np.ndarray, heap_columns: np.ndarray) -> None:
+    """Fill the heap, which starts with a floor and the column -1 throughout, with the line's best. Then sort it."""
+    k, width, threshold = len(heap), len(line), heap[0]
+    for first in range(0, width, STRIDE):
+        if first + STRIDE <= width:
+            # Most runs hold nothing above the k-th score, and this test is a few vector instructions.
+            above = np.int32(0)
+            for step in range(STRIDE):
+                above = np.int32(above + (line[np.uint64(first + step)] > threshold))
+            if above == 0:
+                continue
+        for column in range(np.uint64(first), np.uint64(min(first + STRIDE, width))):
+            if line[column] > threshold and allowed[column]:
+                _replace_worst(heap, heap_columns, k, line[column], np.int64(column))
+                threshold = heap[0]
+    _sort_heap(heap, heap_columns)
 
 
 @jit.kernel

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import unreserved_rows
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.config import Config
@@ -31,6 +32,8 @@ MIN_USERS = 10  # to tune anything on
 ITEM_PENALTIES = (24.0, 6.0, FEATURE_PENALTY, 0.4, 0.1)
 USER_PENALTIES = (*reversed(ITEM_PENALTIES), 100.0, 400.0)
 PSEUDO_COUNTS = (0, 1, 3, 10, 30)  # the events that a warm row's features may count for
+# Popularity lies in a few items and a tower's scores in all, so at equal weights only popularity would show.
+FALLBACK_WEIGHTS = (0.0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7)
 COLD_SCALES = 2.0 ** np.arange(-5, 5, 1 / 8)  # of cold items' scores, beside warm ones'
 DEFAULT_COLD_SCALE = 0.7  # where there is too little data to tell
 
@@ -214,16 +217,39 @@ class ColdItemTuner:
 
 def _tune_cold_users(warm: Scenario, components: Components, fallback: BlendComponent | None) -> tuple[Settings, float]:
     """The penalty on users' features, and the weight of the `fallback` beside them."""
-    users, train = warm.validation.users, warm.validation.train
-    held = torch.arange(len(users), device=users.device) < HELD_USERS * len(users)
-    train = train.where(~np.isin(train.users, users[held].cpu().numpy()))
-    scenario = warm.with_validation(replace(warm.validation.keep_users(held), train=train), cold_users=True)
+    validation = _as_newcomers(warm)
+    if len(validation.users) < MIN_USERS:
+        return {}, 0.0
+    scenario = warm.with_validation(validation, cold_users=True)
     towers = scenario.refit({warm.main: replace(components[warm.main], weight=None, cold_weight=0)})
     penalty = scenario.tune(towers, "user_penalty", USER_PENALTIES)
     if fallback is None:
         return penalty, 0.0
     both = scenario.refit({**towers, "fallback": replace(fallback, weight=None)}, penalty)
-    return penalty, scenario.weights(both)["fallback"]
+
+    def ndcg_at(weight: float) -> np.ndarray:
+        weights = {warm.main: 1 - weight, "fallback": weight}
+        return scenario.ndcg({name: replace(both[name], weight=weights[name]) for name in both})
+
+    winners = bootstrap_winners(np.stack([ndcg_at(weight) for weight in FALLBACK_WEIGHTS]), warm.context.seed)
+    return penalty, float(np.median(np.array(FALLBACK_WEIGHTS)[winners]))
+
+
+def _as_newcomers(warm: Scenario) -> ValidationSet:
+    """Some of the users who have features, held out whole.
+
+    A newcomer has seen nothing, so their own latest items are to be found too. What is new to a regular is far rarer.
+    """
+    validation, histories = warm.validation, warm.histories
+    assert histories.features is not None
+    has_features = histories.features.lengths > 0
+    held = has_features & (has_features.cumsum(0) <= HELD_USERS * has_features.sum())
+    likes = histories.where(histories.is_liked & histories.is_seen)
+    latest = likes.where(likes.distance_from_end < K)
+    relevant = validation.relevant.joined(latest.where(~torch.isin(latest.pairs, validation.relevant.pairs)))
+    train = validation.train.where(~np.isin(validation.train.users, validation.users[held].cpu().numpy()))
+    banned = Bags.empty(len(held), held.device)
+    return replace(validation, train=train, relevant=relevant, banned=banned).keep_users(held)
 
 
 def _tune_warm_rows(components: Components, trials: dict[str, Trial], scenario: Scenario) -> Components:

@@ -1,0 +1,104 @@
+"""The users most likely to choose an item.
+
+A blend's scores compare within one user only. So each becomes a share of that user's whole row, which says what they
+would choose, and that is multiplied by how much they are about to take.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recsys_emb import ids
+from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.dense import top_k
+from recsys_emb.core.ranking import TopK
+from recsys_emb.errors import DataError, SettingError
+from recsys_emb.io.id_lists import read_ids_or_pairs
+from recsys_emb.io.sources import is_table
+from recsys_emb.recommend.filters import Filter
+from recsys_emb.recommend.lookup import (
+    IdLookup,
+    as_id_column,
+    check_is_selection,
+    check_not_by_id,
+    find_excluded,
+    find_items,
+)
+from recsys_emb.recommend.model import Model
+from recsys_emb.recommend.query import list_columns
+from recsys_emb.recommend.scoring import assign_blends, blend_scores
+
+# Anyone may choose anything: this much of a share goes by the item's popularity, with so many users added to its own.
+PRIOR_WEIGHT, PRIOR_USERS = 0.1, 10
+MERGE_USERS = 2**12  # whose scores are gathered before the best are picked
+
+
+def audience(model: Model, items: ids.Ids, k: int, only: Filter, exclude: Filter, repeats: bool) -> pd.DataFrame:
+    if not len(model.users.categories):
+        raise SettingError("The model has sessions and no users, so there is nobody to choose an audience from.")
+    check_not_by_id(items, "item", model.dataset, "items")
+    lookup = IdLookup.find(items, model.items, "items").require_known("item")
+    users = torch.from_numpy(_eligible_users(model, only, exclude)).to(model.device)
+    best = TopK.empty(len(lookup.rows), min(k, len(users)), model.device)
+    if best.items.numel():
+        best.scores.fill_(-torch.inf)
+        waiting: list[TopK] = []
+        for some in _scores(model, users, torch.from_numpy(lookup.rows).to(model.device), repeats):
+            waiting.append(some)
+            if sum(each.items.shape[1] for each in waiting) >= max(k, MERGE_USERS):
+                best, waiting = _merged(best, waiting), []
+        best = _merged(best, waiting)
+    owners, columns = list_columns(best, "user_id", model.users.categories)
+    return pd.DataFrame({"item_id": lookup.labels.take(owners), **columns})
+
+
+def _scores(model: Model, users: Tensor, items: Tensor, repeats: bool) -> Iterator[TopK]:
+    """For some users at a time, their rows and their scores, each by (item, user). One who has it gets -inf."""
+    activity = model.activity(repeats)
+    counts = model.user_counts[RESERVED:] + PRIOR_USERS
+    priors = counts[items - RESERVED] / counts.sum()
+    histories = model.histories.take(users)
+    for rows, blend in assign_blends(model, histories):
+        chunk = histories.take(rows)
+        banned = chunk.banned(repeats)
+        for start, stop, block in blend_scores(model, blend, chunk).blocks():
+            block[:, :RESERVED] = 0
+            block.clamp_(min=0).mul_(block.sqrt())  # a chance grows faster than a score does
+            totals = block.sum(1, keepdim=True).clamp(min=1e-30)
+            own, asked = banned.span(start, stop), users[rows[start:stop]]
+            block[own.owners, own.indices] = -torch.inf
+            shares = (1 - PRIOR_WEIGHT) * block[:, items] / totals + PRIOR_WEIGHT * priors
+            yield TopK(asked.expand(len(items), -1), (shares * activity[asked, None]).T)
+
+
+def _merged(best: TopK, others: list[TopK]) -> TopK:
+    users, scores = (torch.cat(each, 1) for each in zip(best, *others, strict=True))
+    everyone = torch.ones(users.shape[1], dtype=torch.bool, device=users.device)
+    positions, scores = top_k(scores.contiguous(), best.items.shape[1], everyone, Bags.empty(len(users), users.device))
+    return TopK(users.gather(1, positions.clamp(min=0)).masked_fill(positions < 0, -1), scores)
+
+
+def _eligible_users(model: Model, only: Filter, exclude: Filter) -> np.ndarray:
+    table = model.dataset.tables["user"]
+    rows = np.arange(RESERVED, len(table))
+    if only is not None:
+        rows = rows[np.isin(rows, find_items(_listed_users(model, "only", only), table, "only"))]
+    if exclude is not None:
+        rows = rows[~np.isin(rows, find_excluded(_listed_users(model, "exclude", exclude), table, "exclude"))]
+    return rows
+
+
+def _listed_users(model: Model, argument: str, value: Any) -> pd.Series:
+    dataset = model.dataset
+    if not is_table(value):
+        check_is_selection(value, "user", dataset, argument)
+        return as_id_column(value, argument)
+    listed = read_ids_or_pairs(value, "user", dataset.summary.columns, dataset.known_ids)
+    if isinstance(listed, pd.DataFrame):
+        raise DataError(f"For an audience, {argument} lists users, and this has (user, item) pairs. Keep one column.")
+    return listed
