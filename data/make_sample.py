@@ -50,7 +50,17 @@ def make_sample():
     invoices = make_invoices(ratings, items, random)
     customers = make_customers(favourites, random)
     tables = {"ratings.csv": ratings, "items.csv": items, **invoices, "customers.csv": customers}
-    return tables | {"events.csv": make_events(items, favourites, random)}
+    tables["events.csv"] = make_events(items, favourites, random)
+    return tables | {"stock.csv": make_stock(items, invoices["in_stock.csv"], random)}
+
+
+def make_stock(items, in_stock, random):
+    """Today's export from the warehouse. The margin is relative to that of a usual item."""
+    return items[["item_id"]].assign(
+        price=100 * random.integers(3, 60, len(items)),
+        in_stock=items.item_id.isin(in_stock.StockCode),
+        margin=random.uniform(0.7, 1.4, len(items)).round(2),
+    )
 
 
 def make_customers(favourites, random):

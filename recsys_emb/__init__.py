@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from recsys_emb.apps.plots import plot_cosines, plot_map, plot_training
     from recsys_emb.apps.report import write_report
     from recsys_emb.core import CategoryEncoder, Trainer, suggest_dim
+    from recsys_emb.evaluation.compare import compare
+    from recsys_emb.evaluation.comparison import Comparison
     from recsys_emb.evaluation.evaluate import evaluate
     from recsys_emb.evaluation.metrics import ranking_metrics
     from recsys_emb.evaluation.ratings import RatingEvaluation
@@ -47,6 +49,7 @@ _HOMES = {
     "CategoryEmbedder": "tabular.embedder",
     "CategoryEncoder": "core",
     "Checkpoint": "io.checkpoints",
+    "Comparison": "evaluation.comparison",
     "Evaluation": "evaluation.top_k",
     "Interactions": "io.interactions",
     "NotFittedError": "not_fitted",
@@ -59,6 +62,7 @@ _HOMES = {
     "TextClassifier": "text.classifier",
     "Trainer": "core",
     "WordVectors": "text.word_vectors",
+    "compare": "evaluation.compare",
     "evaluate": "evaluation.evaluate",
     "load_movielens": "io.datasets",
     "plot_cosines": "apps.plots",
@@ -74,6 +78,7 @@ __all__ = [
     "CategoryEmbedder",
     "CategoryEncoder",
     "Checkpoint",
+    "Comparison",
     "DataError",
     "Evaluation",
     "FileError",
@@ -96,6 +101,7 @@ __all__ = [
     "TrainingError",
     "UnknownIdError",
     "WordVectors",
+    "compare",
     "evaluate",
     "load_movielens",
     "plot_cosines",

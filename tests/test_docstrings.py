@@ -9,8 +9,8 @@ import recsys_emb
 import recsys_emb.core
 import recsys_emb.testing
 
-RETURNED_ONLY = ("Evaluation", "RatingEvaluation", "Interactions")  # users never build these
-INTERNAL = re.compile(r"_.*|set_\w+_request|extra_repr|reset_parameters|without|set_freeze|describe_(gain|test)")
+RETURNED_ONLY = ("Comparison", "Evaluation", "RatingEvaluation", "Interactions")  # users never build these
+INTERNAL = re.compile(r"_.*|set_\w+_request|extra_repr|reset_parameters|without|set_freeze|describe_(gains?|test)")
 
 
 def public_calls():

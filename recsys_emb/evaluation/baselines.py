@@ -52,16 +52,27 @@ class TrainingRows(NamedTuple):
             return likes[:0]
         return likes[hold_out_after(likes["timestamp"].to_numpy().view("int64"), RECENT_SHARE)]
 
-    def pairs(self, rows: np.ndarray) -> pd.DataFrame:
-        """The users and items of the rows in this mask that have a user."""
-        return self.data.events[rows][PAIR].dropna()
+    def is_seen(self) -> np.ndarray:
+        """By row, whether it makes its item one that the user is done with."""
+        return (self.events.is_goal & ~self.events.is_return) | self.events.is_standing_no()
+
+    def seen_pairs(self) -> pd.DataFrame:
+        return self.data.events[self.is_seen()][PAIR].dropna().infer_objects()
+
+    def user_counts(self) -> pd.Series:
+        """Indexed by ID, each item's users. An anonymous session is one."""
+        return self.data.events["item_id"][~pd.Index(self.events.pairs).duplicated()].value_counts()
 
 
-def user_baselines(train: TrainingRows, users: pd.Series, k: int, repeats: bool) -> Lists:
-    events = train.events
-    is_seen = (events.is_goal & ~events.is_return) | events.is_standing_no()
-    seen = None if repeats else train.pairs(is_seen)
-    popular = dict(_popular(train, lambda model: model.recommend(users, k, exclude=seen), k))
+def user_baselines(
+    train: TrainingRows, users: pd.Series, k: int, repeats: bool, only: pd.Series | None = None
+) -> Lists:
+    def is_wanted(rows: pd.DataFrame) -> pd.Series:
+        return rows["user_id"].isin(users) & (only is None or rows["item_id"].isin(only))
+
+    events, is_seen = train.events, train.is_seen()
+    seen = None if repeats else train.seen_pairs()
+    popular = dict(_popular(train, lambda model: model.recommend(users, k, only=only, exclude=seen), k))
     yield from popular.items()
     rest = popular.get("recent", popular["popular"])
     if events.types is not None and not is_seen.all():
@@ -69,11 +80,11 @@ def user_baselines(train: TrainingRows, users: pd.Series, k: int, repeats: bool)
         rows = events.by_time(np.flatnonzero(is_marked))[::-1]
         rows = rows[np.argsort(-events.event_types.stages[events.types[rows]], kind="stable")]
         marked = train.data.events.iloc[rows]
-        yield "marked", _fill(marked[marked["user_id"].isin(users)], rest, k)
+        yield "marked", _fill(marked[is_wanted(marked)], rest, k)
     if not repeats:
         return
     likes, recent = train.likes(), train.recent_likes()
-    latest_first = likes[likes["user_id"].isin(users)][::-1]  # the order of any ties that remain
+    latest_first = likes[is_wanted(likes)][::-1]  # the order of any ties that remain
     own = latest_first.groupby(PAIR, sort=False).size().reset_index(name="rows")
     # Most of a user's items tie on their count. Sales settle that, or the rule would be too easy to beat.
     sales = (recent if len(recent) else likes)["item_id"].value_counts()

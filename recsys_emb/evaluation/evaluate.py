@@ -10,7 +10,7 @@ from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.errors import SettingError
 from recsys_emb.evaluation.holdout import GivenHoldout, checked_holdout
 from recsys_emb.evaluation.ratings import RatingEvaluation, evaluate_ratings
-from recsys_emb.evaluation.top_k import Evaluation, evaluate_lists
+from recsys_emb.evaluation.top_k import Evaluation, Keywords, evaluate_lists
 from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions
 from recsys_emb.io.sources import Source
 from recsys_emb.recommend.ratings.model import RatingModel
@@ -25,6 +25,8 @@ class EvaluateOptions(ReadOptions, total=False):
     users: Source | None
     item_vectors: KeyedVectors | None
     freeze: bool | int | str
+    diversity: float
+    novelty: float
     seed: int
 
 
@@ -47,6 +49,8 @@ def evaluate(
     users: Source | None = None,
     item_vectors: KeyedVectors | None = None,
     freeze: bool | int | str = "auto",
+    diversity: float = 0.0,
+    novelty: float = 0.0,
     seed: int = 0,
     **columns: Unpack[ReadOptions],
 ) -> Evaluation | RatingEvaluation:
@@ -60,6 +64,7 @@ def evaluate(
             baskets from later visits or orders. `auto` is the one most like the future.
         holdout: A fraction, by default 0.2. Under `date`, also the first date to hold out, or a period such as "30d".
         items, users, item_vectors, freeze: As for `Recommender.fit`.
+        diversity, novelty: For the model's lists, as for `Recommender.recommend`.
         seed: Of the split and the intervals.
         **columns: The keywords of `read_interactions`.
 
@@ -80,11 +85,17 @@ def evaluate(
     if not isinstance(model, Recommender | RatingModel | None):
         raise SettingError(f"model must be a Recommender, such as Recommender('als'), or a RatingModel, not {model!r}.")
     model = Recommender(seed=seed) if model is None else copy.copy(model)
+    options = {
+        "diversity": checks.from_0_to_1("diversity", diversity),
+        "novelty": checks.from_0_to_1("novelty", novelty),
+    }
     interactions = as_interactions(data, columns)
     fit_keywords: dict[str, Any] = {"items": items, "users": users}
     if isinstance(model, Recommender):
         fit_keywords |= {"item_vectors": item_vectors, "freeze": freeze}
-        return evaluate_lists(interactions, model, fit_keywords, k, split, holdout, seed)
+        return evaluate_lists(interactions, model, Keywords(fit_keywords, options), k, split, holdout, seed)
+    if any(options.values()):
+        raise SettingError("diversity and novelty are for lists, and a RatingModel makes none. Leave them out.")
     if item_vectors is not None:
         raise SettingError("A RatingModel takes no item_vectors. Put them in a column of the items table.")
     return evaluate_ratings(interactions, model, fit_keywords, split, holdout, seed)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from recsys_emb import checks
 from recsys_emb.core.encoder import CategoryEncoder
+from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.events.duplicates import find_pasted
 from recsys_emb.events.log import EventLog
@@ -19,6 +20,10 @@ from recsys_emb.validation import splits
 
 SPLITS = ("auto", "random", "latest", "date", "last", "sessions")
 DEFAULT_SHARE = 0.2
+WINDOW_SHARE, ALL_WINDOWS_SHARE = (
+    0.1,
+    0.5,
+)  # by default, of the rows: a window has the first, unless all would pass the second
 HELD_OUT = "held out for the test"  # why rows are missing from the summary of the model under test
 PASTED = "copy of an earlier row"
 GivenHoldout: TypeAlias = float | str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | None
@@ -91,6 +96,47 @@ def split_rows(
     return Split(split, in_words[split], data, events, splits.hold_out(events, split, holdout, repeats, seed))
 
 
+def rolling_splits(
+    data: Interactions, events: EventLog, split: str, holdout: Holdout, count: int, repeats: bool, seed: int
+) -> list[Split]:
+    """`count` windows, earliest first. Each is held out of the rows that the next one trains on."""
+    if split == "auto":
+        split = "date" if events.is_timed else "random"
+    holdout = min(WINDOW_SHARE, ALL_WINDOWS_SHARE / count) if holdout is None else holdout
+    if isinstance(holdout, float):
+        if holdout * count >= 1:
+            raise SettingError(f"{count} windows of {holdout:.0%} each leave no rows to learn from. Lower either.")
+        holdouts: list[Holdout] = [holdout / (1 - number * holdout) for number in range(count)]
+    else:
+        _require_times(events)
+        first, last = data.frame["timestamp"].agg(["min", "max"])
+        end = last + pd.Timedelta(microseconds=1)
+        length = holdout if isinstance(holdout, pd.Timedelta) else (end - holdout) / count
+        if not pd.Timedelta(0) < length < (last - first) / count:
+            raise DataError(
+                f"{format_count(count, 'window')} with the holdout {holdout} cannot lie among the rows, which run from "
+                f"{first} to {last}. Choose another with {option('holdout')}, or fewer {option('windows')}."
+            )
+        holdouts = [(end - (number + 1) * length).floor("us") for number in range(count)]
+    windows = []
+    for number, each in enumerate(holdouts):
+        chosen = split_rows(data, events, split, each, repeats, seed + number)
+        if chosen.name == "date":
+            times = chosen.test["timestamp"]
+            chosen = chosen._replace(
+                in_words=f"the rows from {times.min():%Y-%m-%d %H:%M} to {times.max():%Y-%m-%d %H:%M}"
+            )
+        windows.append(chosen)
+        data, events = chosen.training, chosen.events.where(~chosen.held)
+    return windows[::-1]
+
+
+def _require_times(events: EventLog) -> np.ndarray:
+    if events.times is None:
+        raise DataError(f"A split by date needs times. Name their column with {option('time')}.")
+    return events.times
+
+
 def encode_events(frame: pd.DataFrame) -> EventLog:
     encoder = CategoryEncoder()
     users, items = encoder.fit_transform(frame["user_id"]), CategoryEncoder().fit_transform(frame["item_id"])
@@ -98,11 +144,10 @@ def encode_events(frame: pd.DataFrame) -> EventLog:
 
 
 def _split_by_date(data: Interactions, events: EventLog, holdout: Holdout) -> Split:
-    if events.times is None:
-        raise DataError(f"A split by date needs times. Name their column with {option('time')}.")
+    moments = _require_times(events)
     times, bought = data.events["timestamp"], data.frame["timestamp"]
     if isinstance(holdout, float):
-        held = splits.hold_out_after(events.times, holdout, events.is_typical)
+        held = splits.hold_out_after(moments, holdout, events.is_typical)
     elif isinstance(holdout, pd.Timedelta):
         held = (bought.max() - times < holdout).to_numpy()
     else:

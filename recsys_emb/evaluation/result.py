@@ -102,8 +102,7 @@ class Result(Displayed, ABC):
         """
         facts = {name: value for name, value in vars(self).items() if name not in ("model", "tested")}
         for name in ("intervals", "by_history", "by_popularity"):
-            table = facts[name].reset_index()
-            facts[name] = table.astype(object).where(table.notna(), None).to_dict("records")
+            facts[name] = as_records(facts[name])
         nested = {"table": self.table.to_dict("index"), "gain": self.gain._asdict(), "data": self.data.to_dict()}
         return facts | nested | {"verdict": self.verdict}
 
@@ -131,12 +130,21 @@ def mean_intervals(scores: pd.DataFrame, most: float | None = None) -> pd.DataFr
 
     They are indexed by user, and the rows of one user count as one draw.
     """
-    means = scores.mean()
-    deviations = (scores - means).groupby(level=0).sum()
-    margins = STANDARD_ERRORS * deviations.std() * len(deviations) ** 0.5 / len(scores)
-    if len(deviations) < MIN_USERS:
-        margins *= np.nan
+    means, margins = scores.mean(), mean_margins(scores)
     return pd.DataFrame({"mean": means, "low": means - margins, "high": means + margins}).clip(0, most)
+
+
+def mean_margins(scores: pd.DataFrame) -> pd.Series:
+    """Half the width of those intervals. It is NaN if the users are too few."""
+    deviations = (scores - scores.mean()).groupby(level=0).sum()
+    margins = STANDARD_ERRORS * deviations.std() * len(deviations) ** 0.5 / len(scores)
+    return margins * np.nan if len(deviations) < MIN_USERS else margins
+
+
+def as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """With its index, and None for NaN."""
+    table = table.reset_index()
+    return list(table.astype(object).where(table.notna(), None).to_dict("records"))
 
 
 def breakdown(scores: pd.DataFrame, ids: pd.Series, trained: pd.Series, most: float | None = None) -> pd.DataFrame:

@@ -1,16 +1,18 @@
 """A Recommender's lists beside those of simple rules, on rows that it was not fitted on."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from recsys_emb.core.encoder import UNKNOWN, CategoryEncoder
+from recsys_emb.core.encoder import RESERVED, UNKNOWN, IdEncoder
 from recsys_emb.display import format_count
 from recsys_emb.errors import DataError, option
 from recsys_emb.evaluation.baselines import HALF_LIFE_DAYS, PAIR, TrainingRows, basket_baselines, user_baselines
 from recsys_emb.evaluation.holdout import Holdout, Split, encode_events, split_rows
-from recsys_emb.evaluation.metrics import is_listed, mean_metrics, metrics_by_user
+from recsys_emb.evaluation.metrics import is_listed, metrics_by_user
 from recsys_emb.evaluation.result import Metric, Result, Rows, breakdown, mean_intervals, paired_gain
 from recsys_emb.events.sessions import are_ordered, sessions_as_users
 from recsys_emb.io.interactions import Interactions
@@ -19,6 +21,7 @@ from recsys_emb.recommend.strengths import like_threshold
 from recsys_emb.validation.baskets import basket_questions
 
 MAX_BASKETS = 100_000
+POPULAR_ITEMS, POPULAR_PART = 100, 0.1  # `popular_share` is of so many, or of this part of a small catalogue
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -27,7 +30,7 @@ class Evaluation(Result):
 
     Attributes:
         table: A row for the `model` and for each baseline. The columns are `recall`, `precision`, `ndcg`, `map`,
-            `mrr`, `hit_rate`, `coverage` and `users`.
+            `mrr`, `hit_rate`, `coverage`, `novelty`, `popular_share` and `users`.
         baseline: The name of the baseline with the highest NDCG.
         gain: The model's NDCG less that baseline's: `mean`, and the `low` and `high` of its 95% interval.
         intervals: Each metric's `mean`, `low` and `high`, indexed by `metric` and the `name` of a row of `table`.
@@ -92,6 +95,16 @@ class Evaluation(Result):
         return f"NDCG gain over {self.baseline}: {self.gain}"
 
 
+class Keywords(NamedTuple):
+    fit: dict[str, Any]
+    lists: dict[str, Any]
+
+
+class ListScores(NamedTuple):
+    table: pd.DataFrame  # indexed by the name of the lists
+    by_user: dict[str, pd.DataFrame]  # by that name
+
+
 class _Answers(NamedTuple):
     """What was asked of the model and the rules, and what they gave. A basket's number stands as its `user_id`."""
 
@@ -104,26 +117,23 @@ class _Answers(NamedTuple):
 def evaluate_lists(
     data: Interactions,
     model: Recommender,
-    fit_keywords: dict[str, Any],
+    keywords: Keywords,
     k: int,
     split: str,
     holdout: Holdout,
     seed: int,
 ) -> Evaluation:
-    """This fits `model`, with the keywords in `fit_keywords`."""
+    """This fits `model`."""
     config = model._config
     events = config.settle(encode_events(data.events))
     chosen = split_rows(data, events, split, holdout, config.repeats, seed, config.needs_order)
     training, test, events = chosen.training, chosen.test, chosen.events.where(~chosen.held)
     train, liked = training.frame, like_threshold(events, config.liked)
     answer = _answer_baskets if chosen.name == "sessions" else _answer_users
-    truth, lists, askers, new_users = answer(
-        chosen, TrainingRows(training, replace(events, liked=liked)), model, fit_keywords, k, seed
-    )
+    rows = TrainingRows(training, replace(events, liked=liked))
+    truth, lists, askers, new_users = answer(chosen, rows, model, keywords, k, seed)
 
-    by_user = {name: metrics_by_user(lists[name], truth, k) for name in lists}
-    table = pd.DataFrame.from_dict({name: mean_metrics(by_user[name]) for name in lists}, orient="index")
-    table.insert(table.shape[1] - 1, "coverage", _coverage(lists, train))
+    table, by_user = score_lists(lists, truth, rows, k)
     by_metric = {metric: pd.DataFrame({name: by_user[name][metric] for name in lists}) for metric in by_user["model"]}
     intervals = {metric: mean_intervals(scores, 1) for metric, scores in by_metric.items()}
     ndcg, best = by_metric["ndcg"], table["ndcg"].drop("model").idxmax()
@@ -150,26 +160,35 @@ def evaluate_lists(
 
 
 def _answer_users(
-    chosen: Split, train: TrainingRows, model: Recommender, fit_keywords: dict[str, Any], k: int, seed: int
+    chosen: Split, train: TrainingRows, model: Recommender, keywords: Keywords, k: int, seed: int
 ) -> _Answers:
-    repeats, known = model._config.repeats, train.data.frame["user_id"]
-    relevant = chosen.relevant_rows(train.events.liked, repeats)[PAIR].dropna().infer_objects()
-    is_known = relevant["user_id"].isin(known)
-    truth = relevant[is_known]
-    if truth.empty:
+    repeats = model._config.repeats
+    test, new_users = users_truth(chosen, train, repeats)
+    model.fit(train.data, **keywords.fit)
+    users = test["user_id"].drop_duplicates()
+    lists = {"model": model.recommend(users, k, **keywords.lists), **dict(user_baselines(train, users, k, repeats))}
+    return _Answers(test[PAIR], lists, train.data.frame["user_id"], new_users)
+
+
+def users_truth(
+    chosen: Split, train: TrainingRows, repeats: bool, only: pd.Series | None = None
+) -> tuple[pd.DataFrame, int]:
+    """The relevant rows of users who have training rows too, and the number of other users who have any."""
+    relevant = chosen.relevant_rows(train.events.liked, repeats).dropna(subset=PAIR).infer_objects()
+    if only is not None:
+        relevant = relevant[relevant["item_id"].isin(only)]
+    is_known = relevant["user_id"].isin(train.data.frame["user_id"])
+    if not is_known.any():
         raise DataError(
             f"There is nothing to judge in {chosen.in_words}. It takes a user who has rows to learn from, and a liked "
-            f"item among those held out{'' if repeats else ' that is new to them'}. Try another "
-            f"{option('split')} or more data."
+            f"item among those held out{'' if repeats else ' that is new to them'}"
+            f"{'' if only is None else ' and is in only'}. Try another {option('split')} or more data."
         )
-    model.fit(train.data, **fit_keywords)
-    users = truth["user_id"].drop_duplicates()
-    lists = {"model": model.recommend(users, k), **dict(user_baselines(train, users, k, repeats))}
-    return _Answers(truth, lists, known, relevant["user_id"][~is_known].nunique())
+    return relevant[is_known], relevant["user_id"][~is_known].nunique()
 
 
 def _answer_baskets(
-    chosen: Split, train: TrainingRows, model: Recommender, fit_keywords: dict[str, Any], k: int, seed: int
+    chosen: Split, train: TrainingRows, model: Recommender, keywords: Keywords, k: int, seed: int
 ) -> _Answers:
     events, rows = chosen.events, chosen.data.events
     ordered = are_ordered(sessions_as_users(events))
@@ -180,11 +199,13 @@ def _answer_baskets(
             f"There is nothing to judge in {chosen.in_words}. It takes earlier sessions, and a later one with two "
             f"items. Name the column of sessions with {option('session')}, or try another {option('split')}."
         )
-    model.fit(train.data, **fit_keywords)
+    model.fit(train.data, **keywords.fit)
     shown = rows.iloc[questions.shown].reset_index(drop=True).assign(user_id=questions.owners)
     by_basket = shown.groupby("user_id")
     types = shown["event_type"].astype(str).groupby(questions.owners).agg(list) if "event_type" in shown else None
-    answers = model.recommend_for_each(by_basket["item_id"].agg(list), k, events=types, repeats=repeats)
+    answers = model.recommend_for_each(
+        by_basket["item_id"].agg(list), k, events=types, repeats=repeats, **keywords.lists
+    )
     is_seen = (events.is_goal | events.is_standing_no())[questions.shown]
     baskets = shown[PAIR].assign(item_row=events.items[questions.shown], is_seen=is_seen)
     lists = {
@@ -195,7 +216,22 @@ def _answer_baskets(
     return _Answers(truth, lists, shown["user_id"])
 
 
-def _coverage(lists: dict[str, pd.DataFrame], train: pd.DataFrame) -> list[float]:
-    catalogue = CategoryEncoder().fit(train["item_id"])
-    offered = (catalogue.transform(table["item_id"].unique()) for table in lists.values())
-    return [(rows != UNKNOWN).sum() / len(catalogue.categories) for rows in offered]
+def score_lists(lists: dict[str, pd.DataFrame], truth: pd.DataFrame, train: TrainingRows, k: int) -> ListScores:
+    """Each user's rows of the `lists` are best first."""
+    counts = train.user_counts()
+    catalogue = IdEncoder.from_categories(counts.index)  # commonest first
+    shares = np.pad(counts.to_numpy(), (RESERVED, 0), constant_values=1) / len(np.unique(train.events.users))
+    popular_count = min(POPULAR_ITEMS, math.ceil(POPULAR_PART * len(counts)))
+    rows, by_user = {}, {}
+    for name, table in lists.items():
+        by_user[name] = metrics_by_user(table, truth, k)
+        listed = catalogue.transform(table.groupby("user_id").head(k)["item_id"])
+        known, places = listed[listed != UNKNOWN], max(1, len(listed))
+        rows[name] = {
+            **by_user[name].mean(),
+            "coverage": len(np.unique(known)) / len(counts),
+            "novelty": np.log2(1 / shares[listed]).sum() / places,
+            "popular_share": (known < RESERVED + popular_count).sum() / places,
+            "users": len(by_user[name]),
+        }
+    return ListScores(pd.DataFrame.from_dict(rows, orient="index"), by_user)

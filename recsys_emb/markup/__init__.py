@@ -33,9 +33,9 @@ def render(template: str, **variables: Any) -> str:
     return _environment().get_template(template).render(variables)
 
 
-def render_page(template: str, **variables: Any) -> str:
-    """Fill in a whole page, with the script of the same name. Its security policy lets no other script run."""
-    script = _read_resource(template.removesuffix(".html") + ".js")
+def render_page(template: str, has_script: bool = True, **variables: Any) -> str:
+    """Fill in a whole page, with any script of the same name. Its security policy lets no other script run."""
+    script = _read_resource(template.removesuffix(".html") + ".js") if has_script else ""
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return render(template, script=script, digest=digest, **variables)
 

@@ -28,6 +28,7 @@ from recsys_emb.recommend.lookup import (
     check_not_by_id,
     find_excluded,
     find_items,
+    refuse_slips_in_users,
 )
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.query import list_columns
@@ -97,7 +98,9 @@ def _listed_users(model: Model, argument: str, value: Any) -> pd.Series:
     dataset = model.dataset
     if not is_table(value):
         check_is_selection(value, "user", dataset, argument)
-        return as_id_column(value, argument)
+        users = as_id_column(value, argument)
+        refuse_slips_in_users(users, model.users, argument)
+        return users
     listed = read_ids_or_pairs(value, "user", dataset.summary.columns, dataset.known_ids)
     if isinstance(listed, pd.DataFrame):
         raise DataError(f"For an audience, {argument} lists users, and this has (user, item) pairs. Keep one column.")

@@ -14,6 +14,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import SettingError
 from recsys_emb.io.id_lists import read_ids_or_pairs
 from recsys_emb.io.sources import Source, is_table
+from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.lookup import IdLookup, check_is_selection, find_excluded, find_items, find_rows
 from recsys_emb.recommend.model import Model
 
@@ -34,7 +35,7 @@ class Filters:
         for argument, value in (("only", only), ("exclude", exclude)):
             if value is None:
                 continue
-            listed = _read_listed(model, argument, value)
+            listed = read_listed(model.dataset, argument, value)
             if isinstance(listed, pd.DataFrame):
                 pairs[argument] = _bags_by_user(model, argument, listed, users)
                 continue
@@ -51,9 +52,8 @@ class Filters:
         return replace(self, **bags) if bags else self  # type: ignore[arg-type]
 
 
-def _read_listed(model: Model, argument: str, value: Any) -> Any:
+def read_listed(dataset: Dataset, argument: str, value: Any) -> Any:
     """Item IDs, or a DataFrame of pairs."""
-    dataset = model.dataset
     if is_table(value):
         # Two columns that could be either are pairs in `exclude`. In `only` that is an error.
         return read_ids_or_pairs(value, "item", dataset.summary.columns, dataset.known_ids, argument == "exclude")

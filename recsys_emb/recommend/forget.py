@@ -9,13 +9,19 @@ import pandas as pd
 
 from recsys_emb import checks, ids
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
-from recsys_emb.errors import DataError, SettingError, UnknownIdError
+from recsys_emb.errors import DataError, UnknownIdError
 from recsys_emb.events.log import EventLog, pair_keys
 from recsys_emb.io.id_lists import read_ids_or_pairs
 from recsys_emb.io.paths import as_path
 from recsys_emb.io.sources import is_table
 from recsys_emb.recommend.dataset import Dataset
-from recsys_emb.recommend.lookup import as_id_column, check_is_selection, describe_unknown, match_ids, refuse_file_name
+from recsys_emb.recommend.lookup import (
+    as_id_column,
+    check_is_selection,
+    describe_unknown,
+    match_ids,
+    refuse_slips_in_users,
+)
 
 
 class Erasure(NamedTuple):
@@ -87,11 +93,7 @@ def read_request(dataset: Dataset, users: Any) -> pd.DataFrame:
             )
     encoders = {f"{role}_id": table.encoder for role, table in dataset.tables.items()}
     erased = pd.DataFrame({name: match_ids(column, encoders[name]) for name, column in erased.items()})
-    # These slips must not pass for someone who never bought anything, even under `unknown="ignore"`.
-    for user in erased["user_id"][encoders["user_id"].transform(erased["user_id"]) == UNKNOWN]:
-        refuse_file_name(user, "users", is_alone=len(erased) == 1)
-        if "," in str(user) and (encoders["user_id"].transform(user.split(",")) != UNKNOWN).any():
-            raise SettingError(f"{user!r:.100} looks like several users. Give each apart.")
+    refuse_slips_in_users(erased["user_id"], encoders["user_id"], "users")  # even under `unknown="ignore"`
     return erased
 
 

@@ -168,7 +168,7 @@ def _typed(cells: pd.Series) -> pd.Series | None:
     """A column as it was read, in one of the `KINDS`. None if it holds vectors."""
     cells = decode_categorical(cells)
     with suppress(DataError):
-        if as_vectors(cells) is not None and cells.dropna().astype(str).str.strip().any():
+        if as_vectors(cells) is not None:
             return None
     measure = measure_of(cells)
     if measure == "moment":

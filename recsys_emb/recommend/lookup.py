@@ -176,6 +176,14 @@ def refuse_file_name(unknown: object, argument: str, is_alone: bool) -> None:
         )
 
 
+def refuse_slips_in_users(users: pd.Series, encoder: CategoryEncoder, argument: str) -> None:
+    """A file's name, or IDs that are joined by commas, must not pass for someone who never bought anything."""
+    for user in users[encoder.transform(users) == UNKNOWN]:
+        refuse_file_name(user, argument, is_alone=len(users) == 1 and argument == "users")
+        if "," in str(user) and (encoder.transform(user.split(",")) != UNKNOWN).any():
+            raise SettingError(f"{user!r:.100} looks like several users. Give each apart.")
+
+
 def check_not_by_id(values: Any, role: str, dataset: Dataset, argument: str) -> None:
     """Refuse a Series such as `value_counts()` gives, whose numbers would be taken for IDs."""
     if holds_values_by_id(values, role, dataset):

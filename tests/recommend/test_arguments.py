@@ -93,7 +93,7 @@ def test_names_from_tables_as_people_have_them(write, table):
     [
         ("id,name\n7,a\n7,b\n", "line 3.*'7' is listed twice"),
         ("id,name\n007,a\n", "No ID in the items table.*'007'"),
-        ("id,price\n7,1\n", "no column of item names"),
+        ("id,price\n7,\n", "nothing but IDs"),
     ],
 )
 def test_an_items_table_that_cannot_be_used_is_an_error(write, table, message):

@@ -166,7 +166,7 @@ def test_ids_that_are_one_as_text_are_duplicates(shop):
 
 def test_other_methods_take_only_names_and_say_so(shop):
     model = Recommender("popular").fit(shop.data, items=shop.items.assign(name="x"))
-    assert "Only its names are used" in str(model.summary()) and model.recommend(0, only=shop.new_items).empty
+    assert "but no features" in str(model.summary()) and model.recommend(0, only=shop.new_items).empty
     with pytest.raises(SettingError, match="'als' cannot use users="):
         Recommender("als").fit(shop.data, users=shop.users)
 

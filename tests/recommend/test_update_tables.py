@@ -95,7 +95,7 @@ def test_a_cell_of_another_kind_is_refused(kind, cell, message, shop):
 
 def test_a_missing_column_is_kept_with_a_warning(described):
     with pytest.warns(UserWarning, match="lacks the column 'topic'"):
-        model = described("auto").update(items=pd.DataFrame({"item_id": [150], "name": "Beans"}))
+        model = described("auto").update(items=pd.DataFrame({"item_id": [150, 900], "name": "Beans"}))
     assert topics(model.similar_items(150, k=5)).eq(0).all()
     assert model.recommend(0, only=[150])["name"].tolist() == ["Beans"]
 
@@ -109,7 +109,5 @@ def test_a_model_without_features_takes_names(fitted, method):
     model = fitted(method).update(today, items=pd.DataFrame({"item_id": [1, 2, 77, 90], "name": list("abcd")}))
     model.update(today.assign(item_id=78)).update(items=pd.DataFrame({"item_id": [2], "商品名": "新茶"}))
     assert names() == ["a", "新茶", "c", ""] and model.summary().to_dict()["items"] == 42
-    with pytest.raises(DataError, match="no column of item names"):
-        model.update(items=pd.DataFrame({"item_id": [1], "colour": "red"}))
     with pytest.raises(SettingError, match="without a users table"):
         model.update(users=pd.DataFrame({"user_id": [1], "age": 30}))

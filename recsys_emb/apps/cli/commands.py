@@ -1,11 +1,15 @@
-"""The commands. The library is imported only once one of them runs, so that `--help` is quick."""
+"""The command line, and the commands that make and keep a model.
+
+The library is imported only once one of them runs, so that `--help` is quick.
+"""
 
 import io
-import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Context, Option
@@ -13,23 +17,20 @@ from typer import Argument, Context, Option
 import recsys_emb
 from recsys_emb import __version__, checks
 from recsys_emb.apps.cli import flags
+from recsys_emb.apps.cli.evaluation import compare, evaluate
+from recsys_emb.apps.cli.lists import audience, rank, recommend, similar
 from recsys_emb.apps.cli.output import (
-    check_lists_output,
     check_model_output,
     check_output,
     check_table_output,
     note,
-    print_chunks,
     print_summary,
     write_results,
 )
 from recsys_emb.display import format_count
 from recsys_emb.environment import require_extra, torchrun_env
 from recsys_emb.errors import RecsysError, SettingError
-from recsys_emb.io.paths import locked, page_path
-
-if TYPE_CHECKING:
-    import pandas as pd
+from recsys_emb.io.paths import locked
 
 app = typer.Typer(
     help="From a ratings file to top-k recommendations.",
@@ -46,6 +47,7 @@ def fit(
     method: flags.Method = "auto",
     effort: flags.Effort = "normal",
     ranker: flags.Ranker = True,
+    rules: flags.SavedRules = None,
     items: flags.Items = None,
     users: flags.Users = None,
     dim: flags.Dim = None,
@@ -80,6 +82,9 @@ def fit(
     align_to: Annotated[
         Path | None, Option(metavar="MODEL", help="Keep the vectors in the space of this earlier model.")
     ] = None,
+    like: Annotated[
+        Path | None, Option(metavar="MODEL", help="Do not search: keep this model's settings, tables, rules and space.")
+    ] = None,
     checkpoint: flags.Checkpoint = None,
 ) -> None:
     """Learn from a file and save the model."""
@@ -90,11 +95,22 @@ def fit(
         raise SettingError(f"--checkpoint and -o are both {output}. Give each a name of its own.")
     if checkpoint is None and torchrun_env().processes > 1:
         checkpoint = Path(f"{output}.checkpoints")
-    model = recsys_emb.Recommender(**flags.recommender_keywords(context))
-    earlier = _load(align_to, custom_objects, device=device, distributed=False) if align_to and is_first else None
-    model.fit(
-        data, items=items, users=users, align_to=earlier, checkpoint=checkpoint, **flags.reading_keywords(context)
-    )
+    keywords: dict[str, Any] = {
+        "items": items,
+        "users": users,
+        "checkpoint": checkpoint,
+        **flags.reading_keywords(context),
+    }
+    if like is not None:
+        flags.refuse_model_flags(context)
+        model = flags.load_model(like, custom_objects, device=device, progress=progress)
+        with _replacing_rules(model, rules):
+            model.refit(data, **keywords)
+    else:
+        model = recsys_emb.Recommender(**flags.recommender_keywords(context))
+        if align_to and is_first:
+            keywords["align_to"] = flags.load_model(align_to, custom_objects, device=device, distributed=False)
+        model.fit(data, **keywords)
     if is_first:
         model.save(output)
         if checkpoint is not None:
@@ -102,178 +118,6 @@ def fit(
 
             remove_checkpoints(checkpoint)
         note(f"{model.summary()}\nSaved {output}")
-
-
-def evaluate(
-    context: Context,
-    data: flags.Data,
-    k: flags.Length = 10,
-    split: Annotated[
-        str, Option(help="auto, random, latest (per user), date, last (one per user) or sessions.")
-    ] = "auto",
-    holdout: Annotated[str | None, Option(help="A fraction or, by date, a date or a period such as 30d.")] = None,
-    stars: Annotated[
-        bool,
-        Option("--stars", help="Judge predicted ratings. Flags for lists, such as -k and --effort, are then errors."),
-    ] = False,
-    report: Annotated[Path | None, Option(metavar="FILE", help="Also write the result as an .html page.")] = None,
-    samples: Annotated[bool, Option("--samples", help="In the report, show four users' IDs and histories.")] = False,
-    as_json: flags.AsJson = False,
-    method: flags.Method = "auto",
-    effort: flags.Effort = "normal",
-    ranker: flags.Ranker = True,
-    items: flags.Items = None,
-    users: flags.Users = None,
-    dim: flags.Dim = None,
-    repeats: flags.Repeats = False,
-    liked: flags.Liked = None,
-    goal: flags.Goal = None,
-    negative: flags.Negative = None,
-    seed: flags.Seed = 0,
-    device: flags.Device = "auto",
-    progress: flags.Progress = None,
-    user: flags.User = None,
-    item: flags.Item = None,
-    rating: flags.Rating = None,
-    weight: flags.Weight = None,
-    time: flags.Time = None,
-    event: flags.Event = None,
-    session: flags.Session = None,
-    time_format: flags.TimeFormat = None,
-    sep: flags.Sep = None,
-    encoding: flags.Encoding = None,
-    header: flags.Header = None,
-    layout: flags.Layout = None,
-    unrated: flags.Unrated = None,
-    penalty: flags.Penalty = None,
-    confidence: flags.Confidence = None,
-    epochs: flags.Epochs = None,
-    learning_rate: flags.LearningRate = None,
-    loss: flags.Loss = None,
-    tower: flags.Tower = None,
-    settings: flags.Settings = None,
-    custom_objects: flags.CustomObjects = None,
-) -> None:
-    """Fit on some rows, and compare the lists or predicted ratings with simple rules on the others."""
-    if report is not None:
-        check_output(page_path(report), *data, items, users)
-    if samples and (stars or report is None):
-        raise SettingError("--samples is for the report of lists. Give --report FILE, and leave out --stars.")
-    model: recsys_emb.Recommender | recsys_emb.RatingModel
-    if stars:
-        model = recsys_emb.RatingModel(**flags.rating_model_keywords(context))
-    else:
-        model = recsys_emb.Recommender(**flags.recommender_keywords(context))
-    reading = flags.reading_keywords(context)
-    result = recsys_emb.evaluate(
-        data, model=model, k=k, split=split, holdout=holdout, items=items, users=users, seed=seed, **reading
-    )
-    if report is not None:
-        title = f"Evaluation of {', '.join(path.name for path in data[:3])}"
-        recsys_emb.write_report(result, report, title=title, samples=samples)
-        note(f"Wrote {report}")
-    print_summary(result, as_json)
-
-
-def recommend(
-    model: flags.ModelPath,
-    users: Annotated[list[str] | None, Argument(metavar="[USER]...", help="By default, every user.")] = None,
-    k: flags.Length = 10,
-    basket: flags.Basket = None,
-    event: flags.BasketEvents = None,
-    rating: flags.BasketRatings = None,
-    lookalikes: Annotated[bool, Option(help="Offer items that are named much like one in the basket.")] = True,
-    only: flags.Only = None,
-    exclude: flags.Exclude = None,
-    repeats: Annotated[bool | None, Option(help="Offer seen items too; by default, as fitted.")] = None,
-    diversity: flags.Diversity = 0.0,
-    explain: Annotated[bool, Option("--explain", help="Add the history items that did most for each.")] = False,
-    unknown: Annotated[str, Option(help="For an unknown user: popular, or raise.")] = "popular",
-    output: flags.Output = None,
-    raw: flags.Raw = False,
-    device: flags.Device = "auto",
-    progress: flags.Progress = None,
-    custom_objects: flags.CustomObjects = None,
-) -> None:
-    """Top-k lists for users, or for one basket, which may be one user's."""
-    items, events = flags.read_basket(basket, event, rating)
-    if basket and len(users or ()) > 1:
-        raise SettingError("A basket is one user's. With --basket, give one USER or none.")
-    if not lookalikes and not basket:
-        raise SettingError("--no-lookalikes is about the items of a basket. Give those with --basket.")
-    if torchrun_env().processes > 1 and (basket or output is None):
-        raise SettingError("Under torchrun, each process writes lists for its share of the users. Give -o FOLDER.")
-    check_lists_output(output if torchrun_env().processes == 1 else None, model, only, exclude)
-    if output is None and sys.stdout.isatty():
-        progress = False  # a bar would be drawn over the table
-    recommender = _load(model, custom_objects, device=device, progress=progress)
-    options: dict[str, Any] = {"k": k, "only": only, "exclude": exclude, "diversity": diversity, "explain": explain}
-    user_options = {"users": users or None, "repeats": repeats, "unknown": unknown, **options}
-    sources: set[str] = set()
-
-    def record_sources(lists: "pd.DataFrame") -> "pd.DataFrame":
-        sources.update(lists["source"].unique())
-        return lists
-
-    if basket:
-        options |= {"user": users[0] if users else None, "events": events, "repeats": repeats, "lookalikes": lookalikes}
-        if users and unknown != "popular":
-            recommender.recommend(users, 1, unknown=unknown)  # which raises for one whom the model lacks
-        write_results(record_sources(recommender.recommend_for(items, **options)), output, raw, has_reasons=explain)
-    elif output is None:
-        print_chunks(map(record_sources, recommender.iter_recommendations(**user_options)), raw, explain)
-    else:
-        rows_by_source = recommender.write_recommendations(output, raw=raw, **user_options)
-        sources.update(rows_by_source)
-        note(f"Wrote {format_count(sum(rows_by_source.values()), 'row')} to {output}")
-    if not (basket or users or recommender.summary().to_dict()["users"]):
-        note("The model has sessions and no users, so it has lists only for baskets. Give --basket.")
-    if "popular" in sources:
-        note("Rows whose source is 'popular' are not personal: the model knows nothing of that user or basket.")
-
-
-def rank(
-    model: flags.ModelPath,
-    items: Annotated[list[str] | None, Argument(metavar="[ITEM]...", help="The candidates.")] = None,
-    candidates: Annotated[
-        Path | None, Option(metavar="FILE", help="In their place, a file of items, or of (user, item) pairs.")
-    ] = None,
-    user: Annotated[str | None, Option(metavar="ID", help="Whom to order them for.")] = None,
-    basket: flags.Basket = None,
-    event: flags.BasketEvents = None,
-    rating: flags.BasketRatings = None,
-    output: flags.Output = None,
-    raw: flags.Raw = False,
-    device: flags.Device = "auto",
-    custom_objects: flags.CustomObjects = None,
-) -> None:
-    """Put search results or other candidates in order for someone. Every one comes back."""
-    if bool(items) == (candidates is not None):
-        raise SettingError("Say what to rank: give items, or else --candidates FILE.")
-    basket_items, events = flags.read_basket(basket, event, rating)
-    check_lists_output(output, model, candidates)
-    recommender = _load(model, custom_objects, device=device)
-    write_results(
-        recommender.rank(candidates or items or [], user=user, basket=basket_items, events=events), output, raw
-    )
-
-
-def similar(
-    model: flags.ModelPath,
-    items: Annotated[list[str], Argument(metavar="ITEM...", help="The items to find the like of.")],
-    k: flags.Length = 10,
-    only: Annotated[Path | None, Option(metavar="FILE", help="Offer only the items listed in this file.")] = None,
-    exclude: Annotated[Path | None, Option(metavar="FILE", help="Leave out the items listed in this file.")] = None,
-    diversity: flags.Diversity = 0.0,
-    output: flags.Output = None,
-    raw: flags.Raw = False,
-    device: flags.Device = "auto",
-    custom_objects: flags.CustomObjects = None,
-) -> None:
-    """The items most like each of these."""
-    check_lists_output(output, model, only, exclude)
-    recommender = _load(model, custom_objects, device=device)
-    write_results(recommender.similar_items(items, k, only=only, exclude=exclude, diversity=diversity), output, raw)
 
 
 def serve(
@@ -298,7 +142,7 @@ def serve(
 
 def info(model: flags.ModelPath, as_json: flags.AsJson = False, custom_objects: flags.CustomObjects = None) -> None:
     """What a model was fitted on, and what it is made of."""
-    print_summary(_load(model, custom_objects, device="cpu").summary(), as_json)
+    print_summary(flags.load_model(model, custom_objects, device="cpu").summary(), as_json)
 
 
 def update(
@@ -310,6 +154,7 @@ def update(
     output: flags.NewModel = None,
     items: flags.Items = None,
     users: flags.Users = None,
+    rules: flags.SavedRules = None,
     device: flags.Device = "auto",
     user: flags.User = None,
     item: flags.Item = None,
@@ -326,14 +171,17 @@ def update(
     unrated: flags.Unrated = None,
     custom_objects: flags.CustomObjects = None,
 ) -> None:
-    """Teach a model later rows, with no new search."""
+    """Teach a model later rows with no new search, or renew its tables or its rules."""
     from recsys_emb.recommend.summary import describe_updates
 
     output = output or model
     check_model_output(output, *data or (), items, users)
     with locked(output):
         fitted = _load_either(model, custom_objects, device)
-        fitted.update(data or None, items=items, users=users, **flags.reading_keywords(context)).save(output)
+        with _replacing_rules(fitted, rules):
+            if data or items or users or rules is None:
+                fitted.update(data or None, items=items, users=users, **flags.reading_keywords(context))
+        fitted.save(output)
     note("\n".join([*describe_updates(fitted.summary().to_dict()), f"Saved {output}"]))
 
 
@@ -365,8 +213,18 @@ def forget(
     )
 
 
-def _load(path: Path, custom_objects: list[str] | None, **options: Any) -> "recsys_emb.Recommender":
-    return recsys_emb.Recommender.load(path, custom_objects=flags.custom_objects(custom_objects).values(), **options)
+@contextmanager
+def _replacing_rules(model: "recsys_emb.Recommender | recsys_emb.RatingModel", text: str | None) -> Iterator[None]:
+    """The new rules may need a table that the block brings, and the old ones must not stand in its way."""
+    if text is None:
+        yield
+        return
+    if not isinstance(model, recsys_emb.Recommender):
+        raise SettingError("--rules are for lists, and this model predicts ratings. Leave them out.")
+    rules = flags.read_rules(text)
+    model.set_rules(None)
+    yield
+    model.set_rules(rules)
 
 
 def _load_either(
@@ -376,7 +234,7 @@ def _load_either(
 
     if read_header(path).get("kind") == "RatingModel":
         return recsys_emb.RatingModel.load(path, device=device)
-    return _load(path, custom_objects, device=device)
+    return flags.load_model(path, custom_objects, device=device)
 
 
 def export(
@@ -392,7 +250,7 @@ def export(
     if output.is_dir():
         for name in EXPORT_FILES:
             check_output(output / name, model)
-    facts = _load(model, custom_objects, device=device).export(output, raw=raw)
+    facts = flags.load_model(model, custom_objects, device=device).export(output, raw=raw)
     note(f"Wrote to {output}: {', '.join(EXPORT_FILES)}")
     share = "" if facts["top_10_share"] is None else f", and give {facts['top_10_share']:.1%} of the model's top 10"
     note(f"The vectors lie in the space {facts['space_id']}{share}")
@@ -420,8 +278,7 @@ def embed(
 
     check_table_output(output, table, model)
     reading = {"sep": sep, "encoding": encoding, "header": header or None}
-    names = None if columns is None else [name.strip() for name in re.split("[,，、]", columns) if name.strip()]
-    given = {"target_type": target_type, "columns": names, "dim": dim}
+    given = {"target_type": target_type, "columns": flags.read_names(columns), "dim": dim}
     given = {name: value for name, value in given.items() if value is not None}
     if model is not None:
         if given or target or save:
@@ -442,7 +299,7 @@ def embed(
     write_results(results, output, raw)
 
 
-for command in (fit, recommend, rank, evaluate, similar, serve, update, forget, export, embed, info):
+for command in (fit, recommend, rank, audience, evaluate, compare, similar, serve, update, forget, export, embed, info):
     app.command()(command)
 
 

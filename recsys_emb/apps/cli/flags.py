@@ -2,12 +2,14 @@
 
 import ast
 import pkgutil
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+import recsys_emb
 from recsys_emb.errors import SettingError
 
 
@@ -26,6 +28,15 @@ def _setting_option(text: str) -> Any:
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit.")]
 Length = Annotated[int, Option("-k", help="The length of each list.")]
 Diversity = Annotated[float, Option(help="From 0 to 1: how hard to re-rank against near-duplicates.")]
+Novelty = Annotated[float, Option(help="From 0 to 1: how far to favour less known items.")]
+Rules = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Business rules as JSON, or their text, on top of the model's. none drops those."),
+]
+SavedRules = Annotated[
+    str | None, Option("--rules", metavar="FILE", help="Business rules as JSON, or their text, for the model to keep.")
+]
+Columns = Annotated[str | None, Option(metavar="A,B", help="Add these columns of the items' table.")]
 Only = Annotated[Path | None, Option(metavar="FILE", help="Offer only these items, or (user, item) pairs.")]
 Exclude = Annotated[Path | None, Option(metavar="FILE", help="Leave out these items, or (user, item) pairs.")]
 Output = Annotated[
@@ -121,11 +132,8 @@ def recommender_keywords(context: Context) -> dict[str, Any]:
     """The arguments of `Recommender`, from a command's flags."""
     given, own = context.params, custom_objects(context.params["custom_objects"])
     keywords = {name: given[name] for name in (*_SHARED_FLAGS, *_LIST_FLAGS) if given[name] not in (None, (), [])}
-    parts = [own.get(name.strip(), name.strip()) for name in given["method"].split(",")]
-    for part in parts:
-        if isinstance(part, str) and ":" in part:
-            raise SettingError(f"To use code of your own, give --custom-objects {part} too.")
-    keywords["method"] = parts if len(parts) > 1 else parts[0]
+    keywords["method"] = read_method(given["method"], own)
+    keywords["rules"] = read_rules(given["rules"])
     keywords |= {name: own[given[name]] for name in ("tower", "loss") if given[name] in own}
     for setting in given["settings"] or ():
         name, has_value, value = setting.partition("=")
@@ -135,31 +143,75 @@ def recommender_keywords(context: Context) -> dict[str, Any]:
     return keywords
 
 
+def read_method(text: str, own: dict[str, Any]) -> Any:
+    """One scorer or a list. `own` are the `custom_objects`."""
+    parts = [own.get(name.strip(), name.strip()) for name in text.split(",")]
+    for part in parts:
+        if isinstance(part, str) and ":" in part:
+            raise SettingError(f"To use code of your own, give --custom-objects {part} too.")
+    return parts if len(parts) > 1 else parts[0]
+
+
+def read_rules(text: str | None) -> Any:
+    """As `rules=` takes them."""
+    from recsys_emb.recommend.rule_syntax import checked_rules, parse_json
+
+    if text is None:
+        return None
+    if text.lower() in _NONE_WORDS:
+        return False
+    return checked_rules(parse_json(text, "--rules") if text.lstrip().startswith("{") else Path(text))
+
+
+def read_names(text: str | None) -> list[str] | None:
+    """Of columns."""
+    return None if text is None else [name.strip() for name in re.split("[,，、]", text) if name.strip()]
+
+
+def load_model(path: Path, names: list[str] | None, **options: Any) -> "recsys_emb.Recommender":
+    """`names` are those of `--custom-objects`."""
+    return recsys_emb.Recommender.load(path, custom_objects=custom_objects(names).values(), **options)
+
+
 def custom_objects(names: list[str] | None) -> dict[str, Any]:
     """Import what `--custom-objects` names, from the working folder too. Each is keyed by all the names it has."""
     if not names:
         return {}
     from recsys_emb.recommend.methods import by_name
 
+    found = import_objects(names, "--custom-objects")
+    return by_name(found.values()) | found | {name.rpartition(":")[2]: value for name, value in found.items()}
+
+
+def import_objects(names: list[str], flag: str) -> dict[str, Any]:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        found = {name: pkgutil.resolve_name(name) for name in names}
+        return {name: pkgutil.resolve_name(name) for name in names}
     except (ImportError, AttributeError, ValueError) as error:
-        raise SettingError(
-            f"Cannot import --custom-objects: {error}. Give MODULE:NAME, as in my_file:MyScorer."
-        ) from None
-    return by_name(found.values()) | found | {name.rpartition(":")[2]: value for name, value in found.items()}
+        raise SettingError(f"Cannot import {flag}: {error}. Give MODULE:NAME, as in my_file:MyScorer.") from None
 
 
 def rating_model_keywords(context: Context) -> dict[str, Any]:
     """The arguments of `RatingModel`, from a command's flags. A flag that only lists can use is an error."""
-    for parameter in context.command.params:
-        if parameter.name in ("k", "settings", "custom_objects", *_LIST_FLAGS) and context.params[
-            parameter.name
-        ] not in (parameter.default, (), []):
-            raise SettingError(f"{parameter.opts[0]} is for lists, and means nothing with --stars. Leave it out.")
+    for_lists = "k", "settings", "custom_objects", "rules", "diversity", "novelty", *_LIST_FLAGS
+    if flag := _first_given(context, for_lists):
+        raise SettingError(f"{flag} is for lists, and means nothing with --stars. Leave it out.")
     return {name: context.params[name] for name in _SHARED_FLAGS}
+
+
+def refuse_model_flags(context: Context) -> None:
+    """With `--like`."""
+    if flag := _first_given(context, ("dim", "seed", "settings", "align_to", *_LIST_FLAGS)):
+        raise SettingError(f"With --like, the model's own settings and space stand. Leave out {flag}.")
+
+
+def _first_given(context: Context, names: tuple[str, ...]) -> str | None:
+    """The first of these flags that has another value than its default."""
+    for parameter in context.command.params:
+        if parameter.name in names and context.params[parameter.name] not in (parameter.default, (), []):
+            return parameter.opts[0]
+    return None
 
 
 def reading_keywords(context: Context) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from recsys_emb.apps.projection import MAP_POINTS, item_labels, project_2d, unit
 from recsys_emb.display import format_count, format_range
 from recsys_emb.errors import SettingError, option
 from recsys_emb.evaluation.baselines import PAIR
+from recsys_emb.evaluation.comparison import Comparison
 from recsys_emb.evaluation.ratings import RatingEvaluation
 from recsys_emb.evaluation.result import Rows
 from recsys_emb.evaluation.top_k import Evaluation
@@ -29,12 +30,16 @@ MAX_REGIONS, ITEMS_PER_REGION = 8, 10  # regions are the map's coloured clusters
 
 
 def write_report(
-    evaluation: Evaluation | RatingEvaluation, path: PathLike, *, title: str = "Evaluation", samples: bool = False
+    evaluation: Evaluation | RatingEvaluation | Comparison,
+    path: PathLike,
+    *,
+    title: str = "Evaluation",
+    samples: bool = False,
 ) -> None:
-    """Write an evaluation as one HTML page, which needs no other file and no network.
+    """Write an evaluation or a comparison as one HTML page, which needs no other file and no network.
 
     Args:
-        evaluation: What `evaluate` returned.
+        evaluation: What `evaluate` or `compare` returned.
         path: The file to write. Its name must end in `.html`.
         title: The page's heading.
         samples: Whether to show four users, with their IDs, latest items and lists. Otherwise it has nothing of anyone.
@@ -49,17 +54,23 @@ def write_report(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     write_report(evaluate(rows, model=Recommender("popular"), holdout=0.5), f"{folder}/report.html")
     """
-    if not isinstance(evaluation, Evaluation | RatingEvaluation):
-        raise SettingError(f"A report is of what evaluate gives, not of a {type(evaluation).__name__}.")
+    if not isinstance(evaluation, Evaluation | RatingEvaluation | Comparison):
+        raise SettingError(f"A report is of what evaluate or compare gives, not of a {type(evaluation).__name__}.")
     if checks.flag("samples", samples) and isinstance(evaluation, RatingEvaluation):
         raise SettingError(f"A report of predicted ratings has no lists to sample. Leave out {option('samples')}.")
+    if samples and isinstance(evaluation, Comparison):
+        raise SettingError(f"A report of a comparison has no one model to sample. Leave out {option('samples')}.")
     if samples and evaluation.split == "sessions":
         raise SettingError(f"A report of baskets has no users to sample. Leave out {option('samples')}.")
     file = page_path(path)
-    variables: dict[str, Any] = {"title": title, "result": evaluation, "statistics": describe_data(evaluation.tested)}
-    if isinstance(evaluation, Evaluation):
-        variables |= {"map": item_map(evaluation.model), "users": sample_users(evaluation) if samples else []}
-    page = render_page("apps/report/report.html", has_lists=isinstance(evaluation, Evaluation), **variables)
+    variables: dict[str, Any] = {"title": title, "result": evaluation}
+    if isinstance(evaluation, Comparison):
+        page = render_page("apps/report/comparison.html", has_script=False, **variables)
+    else:
+        if isinstance(evaluation, Evaluation):
+            variables |= {"map": item_map(evaluation.model), "users": sample_users(evaluation) if samples else []}
+        variables |= {"statistics": describe_data(evaluation.tested), "has_lists": isinstance(evaluation, Evaluation)}
+        page = render_page("apps/report/report.html", **variables)
     with atomic_write(file) as temporary:
         temporary.write_bytes(page.encode(errors="backslashreplace"))
 

@@ -44,7 +44,7 @@ def create_app(watched: WatchedModel, guard: Callable[..., Any] | None) -> FastA
         generate_unique_id_function=lambda route: route.name,
     )
     app.add_middleware(guards.BodyLimit)
-    app.include_router(_item_routes(watched), dependencies=[Depends(guard)] if guard else [])
+    app.include_router(_item_routes(watched, is_open=guard is None), dependencies=[Depends(guard)] if guard else [])
     page = render_page("apps/server/basket.html", title="Try the recommender")
 
     @app.get("/", include_in_schema=False)
@@ -58,12 +58,15 @@ def create_app(watched: WatchedModel, guard: Callable[..., Any] | None) -> FastA
     return app
 
 
-def _item_routes(watched: WatchedModel) -> APIRouter:
+def _item_routes(watched: WatchedModel, is_open: bool) -> APIRouter:
     router = APIRouter(responses=guards.ERROR_RESPONSES, dependencies=[Depends(guards.refuse_query_in_post)])
-    queue = batcher.Batcher(watched)
+    # An audience scores every user, so it has a thread of its own and keeps no list waiting.
+    queue, audience_queue = batcher.Batcher(watched), batcher.Batcher(watched)
 
     async def answer(handler: batcher.Handler, subject: str | schemas.Visit, request: BaseModel) -> JSONResponse:
-        options = request.model_dump(exclude={"q", *schemas.RankRequest.model_fields})
+        options = request.model_dump(exclude={"q", "candidates", *schemas.Visit.model_fields})
+        if is_open and (options.get("columns") or options.get("rules") is not None):
+            raise guards.needs_token("rules and columns tell of the items' table")
         for name in ("only", "exclude"):
             watched.current.search.refuse_joined_ids(options.get(name) or ())
         return JSONResponse({"items": await queue.answer(handler, subject, options)})
@@ -98,6 +101,21 @@ def _item_routes(watched: WatchedModel) -> APIRouter:
     async def similar_items(item_id: str, request: Annotated[schemas.ListRequest, Query()]) -> JSONResponse:
         """The items most like this one."""
         return await answer(batcher.similar_items, item_id, request)
+
+    async def answer_audience(item_id: str, request: schemas.AudienceRequest) -> JSONResponse:
+        if is_open:
+            raise guards.needs_token("An audience tells who the users are")
+        return JSONResponse({"users": await audience_queue.answer(batcher.audiences, item_id, request.model_dump())})
+
+    @router.get("/items/{item_id:id}/audience", response_model=schemas.Audience)
+    async def audience(item_id: str, request: Annotated[schemas.AudienceRequest, Query()]) -> JSONResponse:
+        """The users most likely to choose this item."""
+        return await answer_audience(item_id, request)
+
+    @router.post("/items/{item_id:id}/audience", response_model=schemas.Audience)
+    async def audience_with_long_filters(item_id: str, request: schemas.AudienceRequest) -> JSONResponse:
+        """The same, for filters that do not fit in a URL."""
+        return await answer_audience(item_id, request)
 
     @router.get("/items", response_model=schemas.Items)
     async def find_items(request: Annotated[schemas.SearchRequest, Query()]) -> JSONResponse:

@@ -1,6 +1,7 @@
 """Dynamic batching: requests that come while the model is busy share one call. Eight lists cost about three alone."""
 
 import asyncio
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -61,21 +62,25 @@ def _answer_each(handler: Handler, loaded: LoadedModel, subjects: list, options:
 
 
 def for_users(loaded: LoadedModel, users: list[str], **options: Any) -> list[Answer]:
-    return _split_by(loaded.model.recommend(users, **options), "user_id", users)
+    return _split_by(loaded.model.recommend(users, **options), users)
 
 
 def for_baskets(loaded: LoadedModel, visits: list[Visit], **options: Any) -> list[Answer]:
     options |= {"users": [visit.user for visit in visits], "events": [visit.events for visit in visits]}
     table = loaded.model.recommend_for_each([visit.basket for visit in visits], **options)
-    return _split_by(table, "basket", range(len(visits)))
+    return _split_by(table, range(len(visits)))
 
 
-def rank(loaded: LoadedModel, requests: list[RankRequest]) -> list[Answer]:
-    answers = []
-    for request in requests:
-        table = loaded.model.rank(request.candidates, user=request.user, basket=request.basket, events=request.events)
-        answers.append(_to_records(table.astype(object).where(table.notna(), None)))
-    return answers
+def rank(loaded: LoadedModel, requests: list[RankRequest], **options: Any) -> list[Answer]:
+    tables = (
+        loaded.model.rank(each.candidates, user=each.user, basket=each.basket, events=each.events, **options)
+        for each in requests
+    )
+    return list(map(_to_records, tables))
+
+
+def audiences(loaded: LoadedModel, items: list[str], **options: Any) -> list[Answer]:
+    return _split_by(loaded.model.audience(items, **options), items)
 
 
 def vectors(loaded: LoadedModel, visits: list[Visit]) -> list[Answer]:
@@ -85,15 +90,16 @@ def vectors(loaded: LoadedModel, visits: list[Visit]) -> list[Answer]:
 
 def similar_items(loaded: LoadedModel, items: list[str], **options: Any) -> list[Answer]:
     table = loaded.model.similar_items(items, **options)
-    return _split_by(table.rename(columns={"item_id": "subject", "similar_id": "item_id"}), "subject", items)
+    return _split_by(table.rename(columns={"item_id": "similar_id", "similar_id": "item_id"}), items)
 
 
 def search_items(loaded: LoadedModel, searches: list[str], k: int) -> list[Answer]:
     return [_to_records(loaded.search.find(words, k)) for words in searches]
 
 
-def _split_by(table: pd.DataFrame, column: str, subjects: Iterable[str | int]) -> list[Answer]:
-    answers = defaultdict(list)
+def _split_by(table: pd.DataFrame, subjects: Iterable[str | int]) -> list[Answer]:
+    """By its first column, which has the subject of each row."""
+    answers, column = defaultdict(list), table.columns[0]
     for item in _to_records(table):
         answers[str(item.pop(column))].append(item)
     return [answers[str(subject)] for subject in subjects]
@@ -102,9 +108,15 @@ def _split_by(table: pd.DataFrame, column: str, subjects: Iterable[str | int]) -
 def _to_records(table: pd.DataFrame) -> Answer:
     """A dict for each row. IDs become text, since JavaScript would round a long integer."""
     names = table.columns.tolist()
-    items = [dict(zip(names, row, strict=True)) for row in table.to_numpy(object).tolist()]
+    items = [dict(zip(names, map(_to_json, row), strict=True)) for row in table.to_numpy(object).tolist()]
     for item in items:
-        item["item_id"] = str(item["item_id"])
+        item |= {name: str(item[name]) for name in ("item_id", "user_id") if name in item}
         if "because" in item:
             item["because"] = list(map(str, item["because"]))
     return items
+
+
+def _to_json(cell: object) -> Any:
+    if cell is pd.NA or cell is pd.NaT or (isinstance(cell, float) and not math.isfinite(cell)):
+        return None
+    return cell.isoformat() if isinstance(cell, pd.Timestamp) else cell

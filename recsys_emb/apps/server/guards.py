@@ -18,7 +18,7 @@ TOKEN_VARIABLE = "RECSYS_EMB_TOKEN"
 MAX_BODY_BYTES = 2**20
 ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {  # for the OpenAPI description
     401: {"model": ErrorResponse, "description": "The token is missing or wrong"},
-    403: {"model": ErrorResponse, "description": "The host's name is not local"},
+    403: {"model": ErrorResponse, "description": "The host's name is not local, or it takes a token"},
     404: {"model": ErrorResponse, "description": "An unknown ID"},
     413: {"model": ErrorResponse, "description": "The body is too large"},
     422: {"model": ErrorResponse, "description": "A bad parameter"},
@@ -51,6 +51,11 @@ async def require_local_host(request: Request) -> None:
             f"With no token, this server answers to localhost and not to {name[:100]!r}. Behind a proxy, have it "
             f"send 'Host: localhost', or set {TOKEN_VARIABLE}.",
         ) from None
+
+
+def needs_token(reason: str) -> HTTPException:
+    """For what a server that is open to anyone does not tell."""
+    return HTTPException(403, f"{reason}, and this server is open to anyone. Start it with {TOKEN_VARIABLE} set.")
 
 
 async def refuse_query_in_post(request: Request) -> None:

@@ -16,9 +16,10 @@ from pydantic import (
 )
 
 from recsys_emb.io.limits import MAX_ID_LENGTH
+from recsys_emb.recommend.rule_syntax import parse_json
 
 # One request must not keep the others waiting for seconds.
-MAX_K, MAX_EXPLAINED_K = 1000, 100
+MAX_K, MAX_EXPLAINED_K, MAX_AUDIENCE = 1000, 100, 100_000
 MAX_BASKET_ITEMS, MAX_CANDIDATES = 1000, 10_000
 MAX_TYPE_LENGTH = 200
 MAX_SEARCH_LENGTH = 200
@@ -36,26 +37,50 @@ def _id_to_text(value: object) -> str:
 Id = Annotated[str, Field(max_length=MAX_ID_LENGTH), BeforeValidator(_id_to_text, json_schema_input_type=str | int)]
 
 
+# As text, true and false are refused; pydantic would take them for 1 and 0.
+Length = Annotated[int, BeforeValidator(lambda k: str(k) if isinstance(k, bool) else k)]
+
+
 class BaseRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")  # a misspelt filter must not be ignored
 
-    # As text, true and false are refused; pydantic would take them for 1 and 0.
-    k: Annotated[int, BeforeValidator(lambda k: str(k) if isinstance(k, bool) else k)] = Field(
-        10, ge=1, le=MAX_K, description="The length of the list."
+    k: Length = Field(10, ge=1, le=MAX_K, description="The length of the list.")
+
+
+def _check_rules(rules: object) -> object:
+    """Text is JSON, as in a URL, and never the name of a file. The model checks the rest."""
+    rules = parse_json(rules, "the request") if isinstance(rules, str) else rules
+    if not isinstance(rules, dict) and rules is not False and rules is not None:
+        raise ValueError("They must be a JSON object, or false for none at all")
+    return rules
+
+
+class WithRules(BaseModel):
+    rules: Annotated[Any, BeforeValidator(_check_rules)] = Field(
+        None, description="where, cap, boost, pin and cooldown, on top of the model's own. In a URL, as JSON text."
     )
+    columns: list[str] | None = Field(None, description="Columns of the items' table to add to each item.")
+
+
+class AudienceRequest(BaseRequest):
+    k: Length = Field(100, ge=1, le=MAX_AUDIENCE, description="The most users.")
+    only: list[Id] | None = Field(None, description="Choose only among these users.")
+    exclude: list[Id] | None = Field(None, description="Leave these users out.")
+    repeats: bool | None = Field(None, description="Choose users who have had the item too; by default, as fitted.")
 
 
 class SearchRequest(BaseRequest):
     q: str = Field("", max_length=MAX_SEARCH_LENGTH, description="Words that the item's name or ID must hold.")
 
 
-class ListRequest(BaseRequest):
+class ListRequest(BaseRequest, WithRules):
     only: list[Id] | None = Field(None, description="Offer only these items.")
     exclude: list[Id] | None = Field(None, description="Leave these items out.")
     diversity: float = Field(0, ge=0, le=1, description="How hard to re-rank against near-duplicates.")
 
 
 class RecommendRequest(ListRequest):
+    novelty: float = Field(0, ge=0, le=1, description="How far to favour less known items.")
     explain: bool = Field(False, description="Add the items of the history that did most for each.")
 
     @field_validator("explain")
@@ -116,9 +141,11 @@ class BasketRequest(Visit, RecommendRequest):
     lookalikes: bool = Field(True, description="Offer items that are named much like one in the basket.")
 
 
-class RankRequest(Visit):
+class RankRequest(Visit, WithRules):
     items: list[Id] = Field([], max_length=MAX_BASKET_ITEMS, description="Any basket, oldest first.")
-    candidates: list[Id] = Field(max_length=MAX_CANDIDATES, description="Every one comes back, unknown ones last.")
+    candidates: list[Id] = Field(
+        max_length=MAX_CANDIDATES, description="All that the rules allow come back, unknown ones last."
+    )
 
 
 class Item(BaseModel):
@@ -126,7 +153,13 @@ class Item(BaseModel):
     name: str = Field("", description="Present if the model has names.")
 
 
-class RankedItem(Item):
+class ListedItem(Item):
+    model_config = ConfigDict(extra="allow")  # any columns that were asked for
+
+    pinned: bool = Field(False, description="Present if the rules have a pin.")
+
+
+class RankedItem(ListedItem):
     rank: int
     score: float = Field(description="Scores compare within one list only.")
 
@@ -137,7 +170,7 @@ class RecommendedItem(RankedItem):
     because_names: list[str] = Field([], description="Present with explain, if the model has names.")
 
 
-class Candidate(Item):
+class Candidate(ListedItem):
     rank: int
     score: float | None = Field(description="It is null for an unknown item.")
     source: Literal["personal", "popular"]
@@ -157,6 +190,16 @@ class SimilarItems(BaseModel):
 
 class Recommendations(BaseModel):
     items: list[RecommendedItem]
+
+
+class AudienceMember(BaseModel):
+    user_id: str
+    rank: int
+    score: float = Field(description="Scores compare across users and items.")
+
+
+class Audience(BaseModel):
+    users: list[AudienceMember]
 
 
 class Vector(BaseModel):

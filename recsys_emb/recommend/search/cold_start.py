@@ -3,7 +3,7 @@
 Ordinary validation rows hold few items or users that are cold, so whole items and whole users are held out here.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +27,7 @@ from recsys_emb.recommend.strengths import Feedback
 from recsys_emb.validation.metrics import ndcg
 
 CONTENT = ContentBased.name  # the other scorer that knows features is the one with `FeatureTowers`
-HELD_ITEMS, HELD_USERS = 0.2, 0.3
+HELD_ITEMS, USER_FOLDS = 0.2, 3
 MIN_USERS = 10  # to tune anything on
 ITEM_PENALTIES = (24.0, 6.0, FEATURE_PENALTY, 0.4, 0.1)
 USER_PENALTIES = (*reversed(ITEM_PENALTIES), 100.0, 400.0)
@@ -217,39 +217,40 @@ class ColdItemTuner:
 
 def _tune_cold_users(warm: Scenario, components: Components, fallback: BlendComponent | None) -> tuple[Settings, float]:
     """The penalty on users' features, and the weight of the `fallback` beside them."""
-    validation = _as_newcomers(warm)
-    if len(validation.users) < MIN_USERS:
+    folds = [warm.with_validation(validation, cold_users=True) for validation in _newcomer_folds(warm)]
+    if not folds:
         return {}, 0.0
-    scenario = warm.with_validation(validation, cold_users=True)
-    towers = scenario.refit({warm.main: replace(components[warm.main], weight=None, cold_weight=0)})
-    penalty = scenario.tune(towers, "user_penalty", USER_PENALTIES)
+    towers = {warm.main: replace(components[warm.main], weight=None, cold_weight=0)}
+    penalty = folds[0].tune(folds[0].refit(towers), "user_penalty", USER_PENALTIES)
     if fallback is None:
         return penalty, 0.0
-    both = scenario.refit({**towers, "fallback": replace(fallback, weight=None)}, penalty)
-
-    def ndcg_at(weight: float) -> np.ndarray:
-        weights = {warm.main: 1 - weight, "fallback": weight}
-        return scenario.ndcg({name: replace(both[name], weight=weights[name]) for name in both})
-
-    winners = bootstrap_winners(np.stack([ndcg_at(weight) for weight in FALLBACK_WEIGHTS]), warm.context.seed)
+    ndcgs = []
+    for fold in folds:
+        both = fold.refit({**towers, "fallback": replace(fallback, weight=None)}, penalty)
+        shares = [{warm.main: 1 - weight, "fallback": weight} for weight in FALLBACK_WEIGHTS]
+        ndcgs.append([fold.ndcg({name: replace(both[name], weight=each[name]) for name in both}) for each in shares])
+    winners = bootstrap_winners(np.concatenate(ndcgs, axis=1), warm.context.seed)
     return penalty, float(np.median(np.array(FALLBACK_WEIGHTS)[winners]))
 
 
-def _as_newcomers(warm: Scenario) -> ValidationSet:
-    """Some of the users who have features, held out whole.
+def _newcomer_folds(warm: Scenario) -> Iterator[ValidationSet]:
+    """The users who have features, some held out whole at a time. There are no folds if they are too few.
 
     A newcomer has seen nothing, so their own latest items are to be found too. What is new to a regular is far rarer.
     """
     validation, histories = warm.validation, warm.histories
     assert histories.features is not None
     has_features = histories.features.lengths > 0
-    held = has_features & (has_features.cumsum(0) <= HELD_USERS * has_features.sum())
+    if has_features.sum() < USER_FOLDS * MIN_USERS:
+        return
     likes = histories.where(histories.is_liked & histories.is_seen)
     latest = likes.where(likes.distance_from_end < K)
     relevant = validation.relevant.joined(latest.where(~torch.isin(latest.pairs, validation.relevant.pairs)))
-    train = validation.train.where(~np.isin(validation.train.users, validation.users[held].cpu().numpy()))
-    banned = Bags.empty(len(held), held.device)
-    return replace(validation, train=train, relevant=relevant, banned=banned).keep_users(held)
+    unseen = replace(validation, relevant=relevant, banned=Bags.empty(len(histories), has_features.device))
+    for fold in range(USER_FOLDS):
+        held = has_features & (has_features.cumsum(0) % USER_FOLDS == fold)
+        train = validation.train.where(~np.isin(validation.train.users, validation.users[held].cpu().numpy()))
+        yield replace(unseen, train=train).keep_users(held)
 
 
 def _tune_warm_rows(components: Components, trials: dict[str, Trial], scenario: Scenario) -> Components:
