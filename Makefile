@@ -39,6 +39,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/daily.py
+	$(BIN)/python benchmarks/campaigns.py
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/stars.py
 	$(BIN)/python benchmarks/tables.py

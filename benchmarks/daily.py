@@ -9,37 +9,20 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import combinations
 from statistics import mean, median
-from unittest import mock
 
 import pandas as pd
-from reference import SEEDS, films, splits
+from reference import SEEDS, films, products, splits
 from stopwatch import timed
 
 from recsys_emb import Recommender
 from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.events.log import EventLog
-from recsys_emb.recommend import fit
 from recsys_emb.recommend.dataset import EntityTable
 from recsys_emb.recommend.merging import build_histories
-from recsys_emb.recommend.methods import ScorerConfig
-from recsys_emb.recommend.search.search import SearchResult
 
 K, DAYS, REPEATS = 10, 14, 3
 DIVERSITIES = (0, 0.1, 0.2, 0.3, 0.5, 0.7, 1)
 shop = cache(partial(splits.shop, repeats=False))
-
-
-def refitted(recommender, rows, items, seed):
-    """From the rows and from scratch, with the parts, settings, weights and ranker that it has in place of a search."""
-    model, recipe = recommender._model, partial(ScorerConfig.from_component, warm_start=False)
-    plan = SearchResult(
-        list(map(recipe, model.blend.components)),
-        recipe(model.fallback.components[0]),
-        model.feedback,
-        ranker=model.blend.ranker,
-    )
-    with mock.patch.object(fit, "run_search", return_value=plan):
-        return Recommender(seed=seed, device="cpu").fit(rows, items=items)
 
 
 def with_histories(recommender, rows):
@@ -54,12 +37,6 @@ def with_histories(recommender, rows):
     return changed
 
 
-@cache
-def product_names():
-    lines = pd.read_csv(splits.DATA / "online-retail/transactions.csv.gz").dropna(subset=["CustomerID"])
-    return lines.Description.groupby(lines.StockCode.str.upper()).first().rename_axis("item_id")
-
-
 def typical(function):
     """The median time, and the result."""
     seconds, results = zip(*(timed(function) for _ in range(REPEATS)), strict=True)
@@ -72,7 +49,7 @@ def ndcg(lists, test):
 
 def update(method, with_names=False):
     train, test = shop()
-    items = product_names()[train.item_id.unique()].reset_index() if with_names else None
+    items = products().loc[train.item_id.unique(), ["name"]].reset_index() if with_names else None
     late = train.timestamp > train.timestamp.max() - pd.Timedelta(days=DAYS)
     days, scores = [rows for _, rows in train[late].groupby(train.timestamp.dt.date)], []
     for seed in SEEDS:
@@ -80,7 +57,7 @@ def update(method, with_names=False):
         updated, seconds, refit_seconds = first, [], []
         for rows in days:  # by turns, so that both meet the same load on the machine
             spent, updated = typical(lambda model=updated, rows=rows: copy.copy(model).update(rows))
-            whole, refit = timed(partial(refitted, first, train, items, seed))
+            whole, refit = timed(partial(copy.copy(first).refit, train))
             seconds, refit_seconds = [*seconds, spent], [*refit_seconds, whole]
         models = {"no update": first, "histories": with_histories(first, train), "updated": updated, "refit": refit}
         scores.append({name: ndcg(each.recommend(test.user_id, K), test) for name, each in models.items()})
@@ -110,7 +87,7 @@ def genre_count(lists, genres):
 
 def diversity(method):
     """Variety is judged by names and genres, which the models never see."""
-    words = product_names().str.split().map(frozenset).to_dict()
+    words = products().name.str.split().map(frozenset).to_dict()
     genres = films("movielens").set_index("item_id").genres.str.split("|")
     tasks = {
         "Online Retail, near-duplicates": (*shop(), partial(near_duplicates, words=words)),

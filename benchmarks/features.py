@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -110,6 +111,36 @@ def warm(name):
         compare("none", measure(f"{method}, noise", noisy, test), plain)
 
 
+def households(days=120):
+    """The grocery set's last `days` of training rows. 30% of the households that have features are left out of them.
+
+    Another 30% keep only their last order, and the others all their rows.
+    """
+    train, test = splits.grocery(True)
+    train = train[train.timestamp > train.timestamp.max() - pd.Timedelta(days=days)]
+    users = pd.read_parquet(splits.DATA / "grocery/demographics.parquet").rename(columns={"household_id": "user_id"})
+    lots = np.random.default_rng(0).random(len(users))
+    groups = {"cold": lots < 0.3, "one order": (lots >= 0.3) & (lots < 0.6), "warm": lots >= 0.6}
+    groups = {name: users.user_id[mask] for name, mask in groups.items()}
+    is_last = train.timestamp == train.groupby("user_id").timestamp.transform("max")
+    is_hidden = train.user_id.isin(groups["cold"]) | (train.user_id.isin(groups["one order"]) & ~is_last)
+    train = train[~is_hidden].drop(columns="order_id")
+    test = test[~pd.MultiIndex.from_frame(test[splits.PAIR]).isin(pd.MultiIndex.from_frame(train[splits.PAIR]))]
+    print("grocery: users' features, at quick effort")
+    for method in METHODS:
+        ndcgs = {}
+        for table, seed in product((None, users), SEEDS):
+            model = Recommender(method, effort="quick", seed=seed, progress=False).fit(train, users=table)
+            lists = model.recommend(users.user_id, K)
+            for group, ids in groups.items():
+                found = metrics_by_user(lists, test[test.user_id.isin(ids)], K).ndcg
+                ndcgs.setdefault((group, table is not None), []).append(found)
+        for group in groups:
+            given, plain = (np.mean(ndcgs[group, has_table], 0) for has_table in (True, False))
+            gain = paired_gain(given, plain, seed=0)
+            print(f"  {method}, {group}: NDCG {given.mean():.4f}, and without {plain.mean():.4f}: {gain}", flush=True)
+
+
 def noise(ids):
     """A column of every kind, none of which says anything."""
     random, count = np.random.default_rng(0), len(ids)
@@ -129,6 +160,7 @@ if __name__ == "__main__":
     tasks = {
         f"{run.__name__}-{name}": partial(run, name) for run, sets in ((cold, COLD), (warm, WARM)) for name in sets
     }
+    tasks["households"] = households
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", nargs="?", choices=tasks)
     chosen = parser.parse_args().task

@@ -23,6 +23,13 @@ def films(name):
     return pd.read_csv(splits.DATA / "movietweetings/movies.dat", sep="::", engine="python", names=columns)
 
 
+def products():
+    """The name and usual price of each of Online Retail's, by ID."""
+    lines = pd.read_csv(splits.DATA / "online-retail/transactions.csv.gz").dropna(subset=["CustomerID"])
+    by_item = lines.groupby(lines.StockCode.str.upper().rename("item_id"))
+    return pd.DataFrame({"name": by_item.Description.first(), "price": by_item.UnitPrice.median()})
+
+
 def without_ranker(recommender):
     """What `ranker=False` would have given, with no second fit."""
     plain, model = copy.copy(recommender), recommender._model

@@ -15,7 +15,7 @@ from torch import Tensor
 from recsys_emb import ids
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.dense import top_k
+from recsys_emb.core.ops.dense import strike_out, top_k
 from recsys_emb.core.ranking import TopK
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io.id_lists import read_ids_or_pairs
@@ -71,8 +71,8 @@ def _scores(model: Model, users: Tensor, items: Tensor, repeats: bool) -> Iterat
             block[:, :RESERVED] = 0
             block.clamp_(min=0).mul_(block.sqrt())  # a chance grows faster than a score does
             totals = block.sum(1, keepdim=True).clamp(min=1e-30)
-            own, asked = banned.span(start, stop), users[rows[start:stop]]
-            block[own.owners, own.indices] = -torch.inf
+            strike_out(block, banned.span(start, stop))
+            asked = users[rows[start:stop]]
             shares = (1 - PRIOR_WEIGHT) * block[:, items] / totals + PRIOR_WEIGHT * priors
             yield TopK(asked.expand(len(items), -1), (shares * activity[asked, None]).T)
 

@@ -203,13 +203,13 @@ def _scan(
 ) -> None:
     """Each round finds the best items that are left, takes those that fit, and strikes out the values that are full."""
     k, room = lists.shape[1], limits.copy()
-    line, heap, best = np.empty(scores.shape[1], np.float32), np.empty(2 * k, np.float32), np.empty(2 * k, np.int64)
+    line, heap, best = np.empty(scores.shape[1], np.float32), np.empty(3 * k, np.float32), np.empty(3 * k, np.int64)
     for row in range(start, stop):
         for column in range(np.uint64(len(line))):
             line[column] = scores[row, column]
         count = 0
         while True:
-            first, size = count, 2 * (k - count)
+            first, size = count, 3 * (k - count + 1) // 2
             heap[:], best[:] = floor, -1
             scan_row(line, allowed, heap[:size], best[:size])
             for item in best[:size]:

@@ -95,6 +95,7 @@ class ItemColumns:
         lines = IdEncoder.from_categories(self._table.frame.index).transform(items.categories) - RESERVED
         self._lines = np.pad(lines, (RESERVED, 0), constant_values=-1)
         self._cells: dict[str, pd.Series] = {}
+        self._converted: dict[tuple[str, str], pd.Series | None] = {}
         self._values: dict[str, tuple[pd.Index, Bags]] = {}
 
     def is_id(self, given: str) -> bool:
@@ -126,6 +127,12 @@ class ItemColumns:
             self._cells[name] = pd.Series(cells, name=name)
         return self._cells[name]
 
+    def converted(self, name: str, kind: str) -> pd.Series | None:
+        """The `cells`, as `convert` gives them."""
+        if (name, kind) not in self._converted:
+            self._converted[name, kind] = convert(self.cells(name), kind)
+        return self._converted[name, kind]
+
     def values(self, name: str) -> tuple[pd.Index, Bags]:
         """The distinct values as plain text, and a bag of them for each row: a cell such as `a|b` has two."""
         if name not in self._values:
@@ -151,6 +158,8 @@ def convert(cells: pd.Series, kind: str) -> pd.Series | None:
         return cells
     if kind == TEXT:
         return _as_text(cells)
+    if kind in (INTEGER, NUMBER) and cells.dtype in (INTEGER, NUMBER, FLAG):
+        return _narrowed(cells.astype(NUMBER), kind)
     text = _as_text(cells).str.normalize("NFKC").str.strip()
     if kind == FLAG:
         converted = text.str.lower().map(_FLAG_WORDS).astype(FLAG)
@@ -159,9 +168,12 @@ def convert(cells: pd.Series, kind: str) -> pd.Series | None:
         times = pd.to_datetime(text.where(is_date), errors="coerce", utc=True, format="mixed")
         converted = times.dt.tz_localize(None).astype(TIME)
     else:
-        numbers = cells.astype(NUMBER) if cells.dtype == FLAG else pd.to_numeric(text, errors="coerce").astype(NUMBER)
-        converted = numbers.astype(INTEGER) if kind == INTEGER and _are_whole(numbers) else numbers
-    return None if (converted.isna() & ~is_gap(text)).any() else converted
+        converted = _narrowed(pd.to_numeric(text, errors="coerce").astype(NUMBER), kind)
+    return converted if not converted.hasnans or is_gap(text[converted.isna()]).all() else None
+
+
+def _narrowed(numbers: pd.Series, kind: str) -> pd.Series:
+    return numbers.astype(INTEGER) if kind == INTEGER and _are_whole(numbers) else numbers
 
 
 def _typed(cells: pd.Series) -> pd.Series | None:
@@ -191,8 +203,10 @@ def _as_text(cells: pd.Series) -> pd.Series:
     """A list becomes `a|b`, and 5.0 becomes `5`."""
     if cells.dtype == NUMBER and _are_whole(cells):
         cells = cells.astype(INTEGER)
-    if cells.dtype == object:
-        cells = cells.map(lambda cell: "|".join(map(str, cell)) if pd.api.types.is_list_like(cell) else cell)
+    if cells.dtype.kind == "O" and cells.dtype != TEXT:
+        cells = cells.astype(object).map(
+            lambda cell: "|".join(map(str, cell)) if pd.api.types.is_list_like(cell) else cell
+        )
     text = cells.astype(TEXT)
     return text.mask(cells.isna() | is_blank(text, NULLS))
 

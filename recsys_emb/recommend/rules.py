@@ -65,7 +65,10 @@ class Rules:
         if self.cooldown_start is None:
             return banned
         rows = histories.rows() if histories.sequences is None else histories.sequences
-        return banned.joined(rows.where((rows.weights > 0) & (rows.times >= self.cooldown_start)))
+        recent = Bags(rows.offsets, rows.indices, rows.weights).where(
+            (rows.weights > 0) & (rows.times >= self.cooldown_start)
+        )
+        return banned.joined(recent) if len(banned.indices) else recent
 
 
 def check_saved_rules(dataset: Dataset, rules: PlainRules, are_new: bool) -> None:
@@ -99,8 +102,8 @@ def _test_ids(dataset: Dataset, test: str, listed: Any) -> np.ndarray:
 def _test_cells(columns: ItemColumns, name: str, test: str, value: Any) -> np.ndarray:
     """By item. A blank cell is no value and lies in no range."""
     if test in ("min", "max"):
-        kind = TIME if convert(pd.Series([value]), TIME) is not None else NUMBER
-        cells, bound = _comparable(columns.cells(name), [value], kind)
+        kind = TIME if isinstance(value, str) and convert(pd.Series([value]), NUMBER) is None else NUMBER
+        cells, bound = _comparable(columns, name, [value], kind)
         if test == "max" and kind == TIME and bound[0] == bound[0].normalize():
             cells = cells.dt.normalize()  # a date means all of that day
         return np.asarray((cells >= bound[0]) if test == "min" else (cells <= bound[0]), bool)
@@ -113,17 +116,18 @@ def _test_cells(columns: ItemColumns, name: str, test: str, value: Any) -> np.nd
         ]
         is_listed = bags.where(torch.from_numpy(values.isin(wanted))[bags.indices]).lengths.numpy() > 0
     else:
-        converted, given = _comparable(cells, listed, kind)
+        converted, given = _comparable(columns, name, listed, kind)
         is_listed = converted.isin(given.dropna()).to_numpy(bool)
     if None in value:
         is_listed = is_listed | cells.isna().to_numpy()
     return ~is_listed if test == "not" else is_listed
 
 
-def _comparable(cells: pd.Series, values: list[Any], kind: str) -> tuple[pd.Series, pd.Series]:
+def _comparable(columns: ItemColumns, name: str, values: list[Any], kind: str) -> tuple[pd.Series, pd.Series]:
     """A column and a rule's values, both as this kind."""
-    converted, given = convert(cells, kind), convert(pd.Series(values, dtype=object), kind)
-    if converted is None or given is None or given.isna().any():
+    converted, given = columns.converted(name, kind), convert(pd.Series(values), kind)
+    if converted is None or given is None or given.hasnans:
+        cells = columns.cells(name)
         example = cells.dropna().astype(str).head(1).tolist()
         raise SettingError(
             f"The rule 'where' has {', '.join(map(repr, values[:3])):.80} for {cells.name!r}, which holds "
@@ -143,7 +147,9 @@ def _caps(columns: ItemColumns, limits: Sequence[tuple[str, int]]) -> Caps:
 
 def _boosts(dataset: Dataset, column: str) -> Tensor:
     cells = dataset.item_columns.cells(dataset.item_columns.find(column, "The rule 'boost'"))
-    numbers = None if cells.dtype == FLAG and cells.notna().any() else convert(cells, NUMBER)
+    numbers = (
+        None if cells.dtype == FLAG and cells.notna().any() else dataset.item_columns.converted(str(cells.name), NUMBER)
+    )
     if numbers is None:
         raise SettingError(f"The rule 'boost' takes factors, and {cells.name!r} holds {KINDS[str(cells.dtype)]}.")
     factors = numbers.fillna(1).to_numpy(np.float64)

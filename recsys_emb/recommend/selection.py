@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.dense import boost_columns, boosted, top_k
+from recsys_emb.core.ops.dense import boost_columns, boosted, strike_out, top_k
 from recsys_emb.core.ranking import Scores, TopK, distinct_items
 from recsys_emb.errors import SettingError
 from recsys_emb.recommend.caps import CappedLists
@@ -119,8 +119,7 @@ class Selection:
                 own = among.span(start, stop)
                 kept = block[own.owners, own.indices]
                 block.fill_(-torch.inf)[own.owners, own.indices] = kept
-            own = banned.span(start, stop)
-            block[own.owners, own.indices] = -torch.inf
+            strike_out(block, banned.span(start, stop))
             found.append(self._best_of_block(block, length))
         width = max(lists.items.shape[1] for lists in found)
         items, values = zip(*(_padded(lists, width) for lists in found), strict=True)

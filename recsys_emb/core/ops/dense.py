@@ -79,6 +79,21 @@ def _multiply_pairs(
             out[entry] = total
 
 
+def strike_out(scores: Tensor, banned: Bags) -> None:
+    """Give each row's `banned` columns the score -inf."""
+    if jit.use_kernel(scores):
+        _strike_out(scores.numpy(), banned.offsets.numpy(), banned.indices.numpy())
+    else:
+        scores[banned.owners, banned.indices] = -np.inf
+
+
+@jit.kernel
+def _strike_out(scores: np.ndarray, offsets: np.ndarray, banned: np.ndarray) -> None:
+    for row in range(len(scores)):
+        for entry in range(offsets[row], offsets[row + 1]):
+            scores[row, banned[entry]] = -np.inf
+
+
 def boost_columns(scores: Tensor, factors: Tensor) -> None:
     """As `boosted`, in place, with a factor for each column."""
     if jit.use_kernel(scores):
@@ -115,7 +130,7 @@ def top_k(scores: Tensor, k: int, allowed: Tensor, banned: Bags, floor: float = 
         columns, best = _empty_heaps(len(scores), k, floor)
         jit.run(_scan, len(scores), 16, scores, allowed, banned.offsets, banned.indices, columns, best)
         return columns, best
-    scores[banned.owners, banned.indices] = -np.inf
+    strike_out(scores, banned)
     scores.masked_fill_(~allowed, -np.inf)
     # torch.topk orders ties as it likes, so rank integers that hold the score's bits above the column.
     bits = (scores + 0.0).view(torch.int32)
