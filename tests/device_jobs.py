@@ -78,7 +78,13 @@ def with_events_and_sessions(device, folder):
     model, events = Recommender.load(folder / "model", device=device), ["view", "dislike"]
     assert model.summary().to_dict()["ranker"]
     lists = model.recommend_for([101, 131], user=1, events=events, lookalikes=False, explain=True)
-    return [lists.score, model.rank([102, 131, 132], basket=[131], events="dislike").score, model.recommend(1).score]
+    found = [lists.score, model.rank([102, 131, 132], basket=[131], events="dislike").score, model.recommend(1).score]
+    model.update(items=SAMPLE / "items.csv").update(items=SAMPLE / "stock.csv")
+    rules = {"where": {"in_stock": True}, "cap": {"shelf": 1, "price": 1}, "boost": "margin", "pin": [101]}
+    model.set_rules(rules | {"cooldown": "7d"})
+    ruled = model.recommend([1, "new"], novelty=0.5, diversity=0.3, explain=True, repeats=True, columns="price")
+    found += [ruled.score, model.similar_items(111).score, model.rank([101, 111, 112], user=1).score]
+    return [*found, model.audience(101, 5).score]
 
 
 def with_own_code(device, folder):

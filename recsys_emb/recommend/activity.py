@@ -65,12 +65,15 @@ def _forecast(log: EventLog, counted: np.ndarray, firsts: np.ndarray) -> np.ndar
 
 
 def _features(log: EventLog, kinds: tuple[np.ndarray, ...], now: int, period: int) -> tuple[np.ndarray, np.ndarray]:
-    """By user at that time: faded counts of each kind of row, and the ages of their last and first; and who has any."""
+    """By user at that time: faded counts of each kind of row, and the age of their last; and who has any.
+
+    The age of their first is left out. It grows with the log, and so would tell the periods apart.
+    """
     assert log.times is not None
     columns = []
     for rows in kinds:
         rows = rows[log.times[rows] <= now]
         users, ages = log.users[rows], (now - log.times[rows]) / period
         columns += [np.log1p(np.bincount(users, np.exp2(-ages / life), log.user_count)) for life in HALF_LIVES]
-    ends = pd.Series(ages).groupby(users).agg(["min", "max"]).reindex(range(log.user_count))
-    return np.column_stack([*columns, np.log(ends.fillna(0) + LEAST_AGE)]), ends["min"].notna().to_numpy()
+    idleness = pd.Series(ages).groupby(users).min().reindex(range(log.user_count))
+    return np.column_stack([*columns, np.log(idleness.fillna(0) + LEAST_AGE)]), idleness.notna().to_numpy()

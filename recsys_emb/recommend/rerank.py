@@ -14,7 +14,7 @@ MIN_CANDIDATES, MAX_MMR_LIST = 100, 1000
 COSINE_POWER = 3  # so that near-duplicates weigh far more than items that are merely related
 CHUNK_NUMBERS = 2**22
 # Best-sellers are held back most. To hold back the middle as hard would cost much accuracy, and free few places.
-HEAD_PENALTY, HEAD_POWER, COUNT_PENALTY = 2.0, 3, 0.15
+HEAD_PENALTY, HEAD_POWER, COUNT_PENALTY = 2.2, 3, 0.165
 
 
 def popularity_penalties(user_counts: Tensor) -> Tensor:

@@ -20,6 +20,19 @@ FOLDER = Path(__file__).parent
 TEAS = ["green tea", "black tea", "roasted tea", "抹茶", "milk tea", "barley water"]
 TEXTS = ["good tea", "very good pot", "良いお茶", "bad tea", "very bad pot", "悪いお茶"]
 ITEMS = pd.DataFrame({"item_id": [f"{item:03}" for item in range(12)], "name": TEAS * 2, "shelf": [*"abc"] * 4})
+STOCK = {
+    "yen": range(0, 1200, 100),
+    "margin": np.linspace(0.5, 2, 12),
+    "in_stock": [True, True, False, None] * 3,
+    "since": pd.date_range("2024-01-01", periods=12),
+}
+RULES = {
+    "where": {"in_stock": {"not": False}, "yen": {"min": 100}, "since": {"max": "2024-01-09"}},
+    "cap": {"shelf": 1},
+    "boost": "margin",
+    "pin": ["007"],
+    "cooldown": "1d",
+}
 USERS = pd.DataFrame({"user_id": range(12), "town": [*"xyz"] * 4})
 TABLE = pd.DataFrame({"tea": TEAS * 4, "size": [*"SML"] * 8, "price": np.arange(24.0)})
 STRANGE_ROWS = pd.DataFrame({"tea": ["green tea", "greener tea", None], "size": [*"SXL"], "price": [1, 7.5, 99]})
@@ -50,7 +63,10 @@ def visits():
 def models():
     weights = {name: 0.1 for name in SCORERS if name != "features"}
     with mock.patch.object(search, "FIXED_WEIGHTS_WITH_REPEATS", weights):
-        yield "Recommender-every-part", Recommender(dim=2, repeats=True).fit(ratings(9), items=ITEMS, users=USERS)
+        every_part = Recommender(dim=2, repeats=True).fit(ratings(9), items=ITEMS, users=USERS)
+    yield "Recommender-every-part", every_part
+    ruled = Recommender("als", dim=2, repeats=True, rules=RULES).fit(ratings(9), items=ITEMS.assign(**STOCK))
+    yield "Recommender-rules-refitted", ruled.refit(ratings(12))
     vectors = pd.DataFrame(np.eye(9, 2) + 0.5, ITEMS.item_id[:9])
     searched = Recommender("als", repeats=True).fit(ratings(90), item_vectors=vectors)
     yield "Recommender-searched-and-updated", searched.update(LATER.assign(date="2024-12-01")).forget(5)
