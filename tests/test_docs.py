@@ -30,11 +30,25 @@ def blocks(page):
     return re.findall(r"(?ms)^```(python|console)\n(.*?)^```", page.read_text("utf-8"))
 
 
+class BestSellers:
+    """It has the calls of implicit's models."""
+
+    def __init__(self, **settings):
+        self.order = None
+
+    def fit(self, matrix, show_progress):
+        self.order = np.argsort(-matrix.getnnz(0))
+
+    def recommend(self, users, rows, **options):
+        return np.tile(self.order[: options["N"]], (len(users), 1)), None
+
+
 @pytest.fixture
 def stand_ins(monkeypatch, sample, tmp_path):
     """For what would be downloaded."""
     encoder = SimpleNamespace(encode=lambda texts: np.random.default_rng(0).normal(size=(len(texts), 384)))
     monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=lambda name: encoder))
+    monkeypatch.setitem(sys.modules, "implicit.als", SimpleNamespace(AlternatingLeastSquares=BestSellers))
     monkeypatch.setenv("HOME", str(tmp_path))
     ratings = pd.read_csv(sample / "ratings.csv").set_axis(["userId", "movieId", "rating", "timestamp"], axis=1)
     movies = pd.read_csv(sample / "items.csv").set_axis(["movieId", "title", "genres"], axis=1)

@@ -34,8 +34,10 @@ from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.query import list_columns
 from recsys_emb.recommend.scoring import assign_blends, blend_scores
 
-# Anyone may choose anything: this much of a share goes by the item's popularity, with so many users added to its own.
-PRIOR_WEIGHT, PRIOR_USERS = 0.1, 10
+# Each share gets this part of the item's mean share, and up to the whole of it again if the item has few users.
+SMOOTHING, FEW_USERS = 0.1, 20
+SAMPLE_USERS = 500  # who give that mean
+LEAST_SHARE = 1e-12  # so that an item of which nothing is known goes by activity alone
 MERGE_USERS = 2**12  # whose scores are gathered before the best are picked
 
 
@@ -60,9 +62,17 @@ def audience(model: Model, items: ids.Ids, k: int, only: Filter, exclude: Filter
 
 def _scores(model: Model, users: Tensor, items: Tensor, repeats: bool) -> Iterator[TopK]:
     """For some users at a time, their rows and their scores, each by (item, user). One who has it gets -inf."""
+    sample = np.random.default_rng(0).permutation(np.arange(RESERVED, len(model.users)))[:SAMPLE_USERS]
+    sampled = _shares(model, torch.from_numpy(sample).to(model.device), items, repeats=True)
+    means = torch.cat([shares for _, shares in sampled]).mean(0)
+    priors = means * (SMOOTHING + FEW_USERS / (FEW_USERS + model.user_counts[items])) + LEAST_SHARE
     activity = model.activity(repeats)
-    counts = model.user_counts[RESERVED:] + PRIOR_USERS
-    priors = counts[items - RESERVED] / counts.sum()
+    for some, shares in _shares(model, users, items, repeats):
+        yield TopK(some.expand(len(items), -1), ((shares + priors) * activity[some, None]).T)
+
+
+def _shares(model: Model, users: Tensor, items: Tensor, repeats: bool) -> Iterator[tuple[Tensor, Tensor]]:
+    """Some of the users at a time, and by (user, item) the item's share of all that they would take."""
     histories = model.histories.take(users)
     for rows, blend in assign_blends(model, histories):
         chunk = histories.take(rows)
@@ -72,9 +82,7 @@ def _scores(model: Model, users: Tensor, items: Tensor, repeats: bool) -> Iterat
             block.clamp_(min=0).mul_(block.sqrt())  # a chance grows faster than a score does
             totals = block.sum(1, keepdim=True).clamp(min=1e-30)
             strike_out(block, banned.span(start, stop))
-            asked = users[rows[start:stop]]
-            shares = (1 - PRIOR_WEIGHT) * block[:, items] / totals + PRIOR_WEIGHT * priors
-            yield TopK(asked.expand(len(items), -1), (shares * activity[asked, None]).T)
+            yield users[rows[start:stop]], block[:, items] / totals
 
 
 def _merged(best: TopK, others: list[TopK]) -> TopK:

@@ -313,7 +313,7 @@ class ListCalls:
             repeats: Whether users who have had the item may be chosen; by default, as fitted.
 
         Returns:
-            The columns `item_id`, `user_id`, `rank` (from 1) and `score`. Scores compare across users and items.
+            The columns `item_id`, `user_id`, `rank` (from 1) and `score`. Scores compare across users.
 
         Raises:
             UnknownIdError: An item is unknown.

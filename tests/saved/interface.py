@@ -23,7 +23,7 @@ PAGES = {
     for page in [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
     if page.name != "architecture.md"
 }
-RETURNED_ONLY = ("Evaluation", "RatingEvaluation", "Interactions")  # users never build these
+RETURNED_ONLY = ("Comparison", "Evaluation", "RatingEvaluation", "Interactions")  # users never build these
 REQUIRED, OPTIONAL, RETURNED = "required", "optional", "returned"  # a default that the docs state replaces OPTIONAL
 
 

@@ -195,7 +195,7 @@ class Recommendations(BaseModel):
 class AudienceMember(BaseModel):
     user_id: str
     rank: int
-    score: float = Field(description="Scores compare across users and items.")
+    score: float = Field(description="Scores compare across users.")
 
 
 class Audience(BaseModel):

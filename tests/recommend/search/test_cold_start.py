@@ -186,16 +186,24 @@ def test_real_titles_and_genres_rank_films_that_nobody_has_rated(real_data):
     assert "Toy Story" in model.similar_items(3114, k=30)["name"].str.cat()
 
 
-def test_popularity_does_not_drown_what_a_newcomers_features_say():
+def test_popularity_does_not_drown_what_a_newcomers_features_say(monkeypatch):
     """Staples outsell all else. Each kind of household has long had its own goods too, so what is new is noise."""
     random = np.random.default_rng(0)
     rows = [(user, item, 0) for user in range(600) for item in range(12) if random.random() < 0.5]
     rows += [(user, 12 + 3 * item + user % 3, 0) for user in range(600) for item in range(6) if random.random() < 0.9]
+    rows += [(user, item, random.integers(1, 99)) for user, item, _ in rows * 2]
     rows += [(user, item, random.integers(1, 99)) for user in range(600) for item in random.zipf(1.2, 6) % 1500 + 30]
     log = pd.DataFrame(rows, columns=["user_id", "item_id", "day"])
     log = log.assign(timestamp=pd.Timestamp("2024-01-01") + pd.to_timedelta(log.pop("day"), "D"))
     described = np.r_[0:200, 600:606]
     users = pd.DataFrame({"user_id": described, "kind": np.array(["single", "couple", "family"])[described % 3]})
+    folds, make_folds = [], cold_start._newcomer_folds
+    monkeypatch.setattr(cold_start, "_newcomer_folds", lambda warm: folds.extend(make_folds(warm)) or folds)
     model = Recommender(effort="quick", device="cpu").fit(log, users=users)
+    assert len(folds) == 3
+    for fold in folds:  # those held out have features, and their usual goods are to be found
+        held = model._model.users.inverse_transform(fold.users)
+        assert held.max() < 200 and not np.isin(fold.users, fold.train.users).any() and not len(fold.banned.indices)
+        assert (model._model.items.inverse_transform(fold.relevant.indices) < 30).mean() > 0.5
     lists = model.recommend(range(600, 606), k=6)
     assert (lists.item_id.between(12, 29) & (lists.item_id % 3 == lists.user_id % 3)).mean() > 0.5
