@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, Unpack
@@ -23,7 +24,7 @@ from recsys_emb.io.sources import Source, is_table
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.filters import Filter, read_listed
-from recsys_emb.recommend.lookup import as_id_column, match_ids
+from recsys_emb.recommend.lookup import as_id_column, find_items, match_ids
 from recsys_emb.recommend.recommender import Recommender
 from recsys_emb.recommend.strengths import like_threshold
 
@@ -88,7 +89,11 @@ def compare(
     events = config.settle(encode_events(interactions.events))
     trial = _Trial(models, config, lengths, _read_only(interactions, only), items, users)
     splits = rolling_splits(interactions, events, split, length, windows, config.repeats, seed)
-    return summarize([trial.run(each) for each in splits], list(models), splits[-1].name, splits[-1].data.summary())
+    result = summarize([trial.run(each) for each in splits], list(models), splits[-1].name, splits[-1].data.summary())
+    ruled = [name for name, model in models.items() if isinstance(model, Recommender) and model._config.rules]
+    return replace(
+        result, remarks=[*result.remarks, *(f"{name} obeys saved rules, which bind no other" for name in ruled)]
+    )
 
 
 def _shared_config(models: Any, repeats: bool | None, liked: float | None) -> Config:
@@ -96,8 +101,7 @@ def _shared_config(models: Any, repeats: bool | None, liked: float | None) -> Co
     if not isinstance(models, Mapping) or not models:
         raise SettingError(f"models must be a dict such as {{'ours': Recommender()}}, not {models!r:.80}.")
     for name, model in models.items():
-        is_function = callable(model) and not isinstance(model, type)
-        if not isinstance(name, str) or not (isinstance(model, Recommender) or is_function):
+        if not isinstance(name, str) or not (isinstance(model, Recommender) or _is_list_function(model)):
             raise SettingError(
                 f"models maps a name to a Recommender, or to a function (train, users, k). It has {name!r:.40}: "
                 f"{model!r:.80}."
@@ -114,6 +118,14 @@ def _shared_config(models: Any, repeats: bool | None, liked: float | None) -> Co
     return Recommender(**{name: value for name, value in shared.items() if value is not None}, device="cpu")._config
 
 
+def _is_list_function(model: Any) -> bool:
+    try:
+        inspect.signature(model).bind("train", "users", "k")
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(model, type)
+
+
 def _read_only(data: Interactions, only: Filter) -> pd.Series | None:
     if only is None:
         return None
@@ -121,6 +133,8 @@ def _read_only(data: Interactions, only: Filter) -> pd.Series | None:
     listed = read_listed(dataset, "only", only)
     if isinstance(listed, pd.DataFrame):
         raise SettingError("In a comparison, only must be a list of items, not of pairs.")
+    listed = list(listed) if pd.api.types.is_iterator(listed) else listed
+    find_items(listed, dataset.tables["item"], "only")  # which refuses a file's name, and the like
     return match_ids(as_id_column(listed, "only"), dataset.tables["item"].encoder).dropna().infer_objects()
 
 
@@ -174,7 +188,7 @@ class _Trial:
         if len(lists) and not (is_asked & is_known).any():
             raise DataError(
                 f"The lists of {name!r} have none of the users and items of the data: their first row is "
-                f"{lists.iloc[0].tolist()}. Give the data's own IDs, and not positions in a matrix."
+                f"{lists.head(1).astype(object).iloc[0].tolist()}. Give the data's own IDs, not scores or positions."
             )
         lists = lists[is_asked if allowed is None else is_asked & (allowed.transform(lists["item_id"]) != UNKNOWN)]
         return lists.groupby("user_id").head(k)

@@ -36,7 +36,7 @@ class Evaluation(Result):
         intervals: Each metric's `mean`, `low` and `high`, indexed by `metric` and the `name` of a row of `table`.
         by_history, by_popularity: Quality by the number of the user's training rows, and of the item's.
         model: The copy that was tested. It has seen only the training rows.
-        k, split, liked, goal, repeats: How the test was run.
+        k, split, liked, goal, repeats, diversity, novelty: How the test was run.
         data: The summary of the rows that were read.
     """
 
@@ -62,6 +62,8 @@ class Evaluation(Result):
     liked: float | None
     repeats: bool
     goal: list[str]
+    diversity: float
+    novelty: float
 
     @property
     def subject(self) -> str:
@@ -89,7 +91,11 @@ class Evaluation(Result):
         ]
         if self.new_users:
             lines.append(f"Not scored: {format_count(self.new_users, 'user')} with no earlier rows")
-        return [*lines, f"Lists: the top {self.k} of the whole catalogue"]
+        options = [f"{name} {getattr(self, name):g}" for name in ("diversity", "novelty") if getattr(self, name)]
+        if self.model._config.rules:
+            options.append("its saved rules")
+        used = f"; the model's have {' and '.join(options)}" if options else ""
+        return [*lines, f"Lists: the top {self.k} of the whole catalogue{used}"]
 
     def describe_gain(self) -> str:
         return f"NDCG gain over {self.baseline}: {self.gain}"
@@ -156,6 +162,7 @@ def evaluate_lists(
         liked=liked,
         repeats=config.repeats,
         goal=list(filter(events.event_types.is_goal, events.event_types.names)),
+        **keywords.lists,
     )
 
 

@@ -28,10 +28,10 @@ _GUESTS = ("guest", "Guest", "GUEST", "anonymous", "Anonymous", "ゲスト", "�
 _ID_MARKS = [*GAP_MARKS, *_GUESTS]
 # How a spreadsheet saves a long integer, and how pandas saves one that a float cannot hold.
 _ROUNDED = r"-?(\d([.,]\d+)?[eE]\+\d\d?|9\d{15}\.0)"
-_WITH_POINT = r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"  # 1,234.5
+WITH_POINT = r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"  # 1,234.5
 _WITH_COMMA = r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"  # 1.234,5
 _SPACED = r"[+-]?[1-9]\d{0,2}( \d{3})+([.,]\d+)?"  # 1 234,5
-NUMBER = rf"(?:{_WITH_POINT}|{_WITH_COMMA}|{_SPACED}|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)"
+NUMBER = rf"(?:{WITH_POINT}|{_WITH_COMMA}|{_SPACED}|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)"
 CODE = r"0\d+|\d{16,}"  # as a number, it would lose its zeros or its last digits
 
 
@@ -187,7 +187,7 @@ def _parse_written_numbers(table: Table, cells: pd.Series) -> pd.Series:
     # Semicolons part the cells where the comma is the decimal mark, so there a point is in doubt too.
     marked = text.str.contains("[,.]" if table.sep == ";" else ",")
     if marked.any():
-        point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
+        point, comma = text.str.fullmatch(WITH_POINT), text.str.fullmatch(_WITH_COMMA)
         if point.all() and comma.all():
             problem = "could hold a decimal mark or a thousands separator. Save the column with neither."
             raise table.bad_cell(cells, pd.Series(marked.to_numpy()[codes], cells.index), problem)

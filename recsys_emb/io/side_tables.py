@@ -13,6 +13,7 @@ from recsys_emb.errors import DataError, option
 from recsys_emb.io.cells import (
     CODE,
     NUMBER,
+    WITH_POINT,
     factorize_text,
     infer_plain_numbers,
     is_blank,
@@ -34,6 +35,7 @@ from recsys_emb.io.times import WRITTEN_DATE, parse_times
 
 _BARE_ID_NAMES = ("id", "code", "コード")  # in a table of items or users, the ID needs no noun
 _WITH_UNIT = rf"^(?P<before>[$¥€£\\]?) ?(?P<number>{NUMBER}) ?(?P<after>[^\d\s|]{{0,4}})$"  # \ is Shift-JIS's ¥
+_WITH_DECIMAL_POINT = {"¥", "$", "£"}  # beside these, a comma parts thousands
 _INFINITIES = {name: float(name) for name in ("inf", "-inf", "infinity", "-infinity")}
 
 
@@ -251,10 +253,14 @@ def _infer_measures(table: Table, cells: pd.Series) -> pd.Series:
             return parse_times(table, filled, None).values.reindex(cells.index)
         if text.str.fullmatch(_WITH_UNIT).all():
             pieces = text.str.extract(_WITH_UNIT).fillna("")
-            units = set(pieces["before"] + pieces["after"])
+            units = set((pieces["before"] + pieces["after"]).replace(["円", "\\"], "¥"))
             if len(units) == 1 and units != {""}:
-                numbers = pd.Series(pieces["number"].to_numpy()[codes], filled.index, name=cells.name)
-                return parse_numbers(table, numbers, "").reindex(cells.index)
+                written = pieces["number"]
+                if units <= _WITH_DECIMAL_POINT and written.str.fullmatch(WITH_POINT).all():
+                    written = written.str.replace(",", "")
+                numbers = pd.Series(written.to_numpy()[codes], filled.index, name=cells.name)
+                numbers = parse_numbers(table, numbers, "").reindex(cells.index)
+                return numbers.astype("Int64") if written.str.fullmatch(r"-?\d{1,15}").all() else numbers
     except DataError:
         warnings.warn(
             f"{table.origin}, {table.label(cells.name)}: cells such as {text.iloc[0]!r} have no one sure reading, so "

@@ -71,7 +71,7 @@ def read_update(
         rows = rows.without(rows.events["user_id"].isna().to_numpy(), "blank user")
     rows = _match_values(_match_ids(rows, fitted.ids), fitted.events)
     is_named = rows.file_schema.header is not None
-    check_not_swapped(rows.frame.dropna(subset="user_id"), fitted.ids, "The update", is_named)
+    check_not_swapped(rows.frame.dropna(subset="user_id"), fitted.ids, "The new data", is_named)
     return rows
 
 
@@ -138,6 +138,8 @@ def _read_like_fitted(
     for role in ids.ID_ROLES:
         if given[role] is False and role in schema.places and (role == "item" or keywords.get(role) is None):
             remedy = describe_choices(table, role)
+            if role == "user" and given["item"] is not False:
+                remedy += f" A table of items goes in {option('items')}."
             raise DataError(f"{table.origin} lacks the {role}s' column ({_fitted_label(schema, role)}). {remedy}")
     places = find_id_columns(table, given)
     if "time" in schema.places and "time" not in places and keywords.get("time") is not False:

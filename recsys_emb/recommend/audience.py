@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from recsys_emb import ids
-from recsys_emb.core.encoder import RESERVED
+from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.dense import strike_out, top_k
 from recsys_emb.core.ranking import TopK
-from recsys_emb.errors import DataError, SettingError
+from recsys_emb.errors import DataError, SettingError, UnknownIdError
 from recsys_emb.io.id_lists import read_ids_or_pairs
 from recsys_emb.io.sources import is_table
 from recsys_emb.recommend.filters import Filter
@@ -26,6 +26,7 @@ from recsys_emb.recommend.lookup import (
     as_id_column,
     check_is_selection,
     check_not_by_id,
+    describe_unknown_items,
     find_excluded,
     find_items,
     refuse_slips_in_users,
@@ -38,6 +39,7 @@ from recsys_emb.recommend.scoring import assign_blends, blend_scores
 SMOOTHING, FEW_USERS = 0.1, 20
 SAMPLE_USERS = 500  # who give that mean
 LEAST_SHARE = 1e-12  # so that an item of which nothing is known goes by activity alone
+MIN_FOREIGN = 3  # if so many are to be left out and none is known, the list has other IDs, such as addresses
 MERGE_USERS = 2**12  # whose scores are gathered before the best are picked
 
 
@@ -45,7 +47,9 @@ def audience(model: Model, items: ids.Ids, k: int, only: Filter, exclude: Filter
     if not len(model.users.categories):
         raise SettingError("The model has sessions and no users, so there is nobody to choose an audience from.")
     check_not_by_id(items, "item", model.dataset, "items")
-    lookup = IdLookup.find(items, model.items, "items").require_known("item")
+    lookup = IdLookup.find(items, model.items, "items")
+    if (lookup.rows == UNKNOWN).any():
+        raise UnknownIdError(describe_unknown_items(lookup.labels[lookup.rows == UNKNOWN].tolist(), model.dataset))
     users = torch.from_numpy(_eligible_users(model, only, exclude)).to(model.device)
     best = TopK.empty(len(lookup.rows), min(k, len(users)), model.device)
     if best.items.numel():
@@ -98,7 +102,14 @@ def _eligible_users(model: Model, only: Filter, exclude: Filter) -> np.ndarray:
     if only is not None:
         rows = rows[np.isin(rows, find_items(_listed_users(model, "only", only), table, "only"))]
     if exclude is not None:
-        rows = rows[~np.isin(rows, find_excluded(_listed_users(model, "exclude", exclude), table, "exclude"))]
+        listed = _listed_users(model, "exclude", exclude)
+        excluded = find_excluded(listed, table, "exclude")
+        if listed.nunique() >= MIN_FOREIGN and (excluded == UNKNOWN).all():
+            raise DataError(
+                f"No one in exclude (such as {listed.iloc[:3].tolist()!r:.100}) is a user of the model (such as "
+                f"{model.users.categories[:3].tolist()}), so nobody would be left out. List them by those IDs."
+            )
+        rows = rows[~np.isin(rows, excluded)]
     return rows
 
 

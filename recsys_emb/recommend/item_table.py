@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from recsys_emb import ids
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder, IdEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import DataError, SettingError, option
@@ -111,7 +110,7 @@ class ItemColumns:
         if self._table.frame.columns.empty:
             raise SettingError(
                 f"{argument} names the column {given!r:.80}, but the model has no table of items. Give it one with "
-                f"{option('items')}, in a fit or an update."
+                f"{option('items')}, in a fit, an update or an evaluation."
             )
         choices = ", ".join(f"{name!r:.40}" for name in known[:MAX_NAMED]) + (", ..." if len(known) > MAX_NAMED else "")
         raise SettingError(f"{argument} names the column {given!r:.80}, which the items lack. They have: {choices}.")
@@ -167,9 +166,28 @@ def convert(cells: pd.Series, kind: str) -> pd.Series | None:
         is_date = text.str.match(r"\d{4}[-/]\d")  # only year first is never in doubt
         times = pd.to_datetime(text.where(is_date), errors="coerce", utc=True, format="mixed")
         converted = times.dt.tz_localize(None).astype(TIME)
+    elif _may_have_thousands(text):
+        return None
     else:
         converted = _narrowed(pd.to_numeric(text, errors="coerce").astype(NUMBER), kind)
     return converted if not converted.hasnans or is_gap(text[converted.isna()]).all() else None
+
+
+def describe_misfit(cells: pd.Series, kind: str) -> str:
+    """For a message: a cell that keeps the column from being of that kind."""
+    text = _as_text(cells).dropna().drop_duplicates()
+    if kind in (INTEGER, NUMBER) and cells.dtype == TEXT and _may_have_thousands(text):
+        example = text[text.str.contains("[,.]")].iloc[0]
+        return f"{example!r}, which could hold a decimal mark or a thousands separator"
+    while len(text) > 1:  # by halves, since a column may be long
+        first, rest = text.iloc[: len(text) // 2], text.iloc[len(text) // 2 :]
+        text = first if convert(first, kind) is None else rest
+    return f"{''.join(text)!r:.60}"
+
+
+def _may_have_thousands(text: pd.Series) -> bool:
+    marked = text[text.str.contains("[,.]")]
+    return bool(len(marked) and marked.str.fullmatch(r"-?[1-9]\d{0,2}[,.]\d{3}").all())
 
 
 def _narrowed(numbers: pd.Series, kind: str) -> pd.Series:
@@ -217,12 +235,9 @@ def _as_stored(cells: pd.Series, kind: str, table: SideTable) -> pd.Series:
         return _as_text(decode_categorical(written.iloc[:, 0]))  # a few rows of text may look like numbers
     converted = convert(cells, kind)
     if converted is None:
-        distinct = cells.dropna().drop_duplicates()
-        wrong = next(line for line in range(len(distinct)) if convert(distinct.iloc[[line]], kind) is None)
         raise DataError(
-            f"{table.table.origin}: the column {cells.name!r} holds {KINDS[kind]} in the model, but has "
-            f"{str(distinct.iloc[wrong])!r:.60} for the item {ids.as_column(distinct.index).tolist()[wrong]!r}. "
-            "Mend it, or leave it blank."
+            f"{table.table.origin}: the column {cells.name!r} holds {KINDS[kind]} in the model, but here it has "
+            f"{describe_misfit(cells, kind)}. Mend it, or leave it blank."
         )
     return converted
 

@@ -76,6 +76,16 @@ def describe_unknown(role: str, unknown: Sequence[object]) -> str:
     )
 
 
+def describe_unknown_items(unknown: Sequence[object], dataset: Dataset) -> str:
+    table = dataset.item_table
+    if table is None or table.among(pd.Index(list(dict.fromkeys(map(str, unknown))))).frame.empty:
+        return describe_unknown("item", unknown)
+    return (
+        f"Unknown item {', '.join(map(repr, unknown[:3]))}: the items' table is not enough for this model, which knows "
+        "only items that have rows. To go by features, fit auto, two-tower or sequence with the table."
+    )
+
+
 def as_id_column(values: Any, argument: str) -> pd.Series:
     """One ID or many as a Series. Anything else would pass for IDs that nobody has, and so do nothing."""
     if isinstance(values, Mapping) or callable(values):

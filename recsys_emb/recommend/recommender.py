@@ -179,7 +179,8 @@ class Recommender(VectorCalls, UpdatableModel):
 
         Args:
             data: All the rows to learn from, in the columns of the fit. They take the place of the model's.
-            items, users: Tables in place of the model's, which stand if these are left out.
+            items, users: Tables that renew the model's, as in `update`. An ID that is then in neither its table nor
+                `data` goes.
             item_vectors: Those of the fit, if it had any.
             checkpoint: As for `fit`.
             **columns: The keywords of `read_interactions`, where this file differs from the fit's.

@@ -1,5 +1,6 @@
 """A fresh fit with no search: the scorers, settings, weights, feature columns and vector space of an earlier model."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -85,7 +86,7 @@ def _read(earlier: Dataset, data: Source | Interactions, keywords: Mapping[str, 
 
 
 def _with_tables(dataset: Dataset, earlier: Dataset, rows: Interactions, sources: Mapping[str, Source]) -> Dataset:
-    """A table that is given says which IDs there are. For those, the earlier one fills the columns that it lacks."""
+    """A table that is given renews cells, as in an update. An ID that is neither in it nor in the rows goes."""
     tables, item_table, names = {}, earlier.item_table, [rows.item_names]
     if (old_names := earlier.tables["item"].names) is not None:
         names.append(pd.Series(old_names[RESERVED:], earlier.known_ids["item"]))
@@ -100,9 +101,11 @@ def _with_tables(dataset: Dataset, earlier: Dataset, rows: Interactions, sources
         tables[role] = EntityTable(encoder, _features(old, encoder, side))
         if role == "item" and side is not None:
             names.append(side.table.names())
-            item_table = (
-                item_table.among(side.table.ids).merge(side.table) if item_table else ItemTable.read(side.table)
-            )
+            if item_table is None:
+                item_table = ItemTable.read(side.table)
+            else:
+                kept = copy.copy(encoder).extend(side.table.ids).categories
+                item_table = item_table.among(kept).merge(side.table)
     tables["item"] = replace(tables["item"], names=merge_names(tables["item"].encoder, *names))
     return replace(dataset, tables=tables, item_table=item_table)
 
@@ -111,10 +114,7 @@ def _features(old: EntityTable, encoder: CategoryEncoder, side: SideFeatures | N
     if old.features is None:
         return None if side is None else StoredFeatures.from_table(side, None)
     rows = np.pad(old.encoder.transform(encoder.categories), (RESERVED, 0), constant_values=UNKNOWN)
-    if side is None:
-        return old.features.take(rows)
-    is_listed = np.isin(np.arange(len(rows)), side.matches[1])
-    return old.features.take(np.where(is_listed, rows, UNKNOWN)).merge(side)
+    return old.features.take(rows) if side is None else old.features.take(rows).merge(side)
 
 
 def _search_result(model: Model) -> SearchResult:

@@ -50,13 +50,17 @@ def parse_json(text: str | bytes, origin: str) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         keys = pd.Index([key for key, _ in pairs])
         if keys.has_duplicates:  # the first would be lost in silence
-            raise ValueError(f"{keys[keys.duplicated()][0]!r:.60} is there twice")
+            raise SettingError(
+                f"In the rules of {origin}, {keys[keys.duplicated()][0]!r:.60} is there twice. Join the two."
+            )
         return dict(pairs)
 
     if len(text) > MAX_LINE_BYTES:
         raise DataError(f"{origin} is past the limit of {MAX_LINE_BYTES:,} bytes for rules. Use a column of the items.")
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
+    except SettingError:
+        raise
     except (ValueError, RecursionError) as error:
         raise DataError(f"Cannot read the rules in {origin}: {error}. They must be JSON, in UTF-8.") from None
 
@@ -80,6 +84,9 @@ def _check_where(given: object) -> PlainRules:
             test: _plain_values(place, value) if test == "not" else _plain_value(f"{place}, in {test!r},", value)
             for test, value in condition.items()
         }
+        ends = [checked[column].get(test) for test in ("min", "max")]
+        if all(isinstance(end, int | float) for end in ends) and ends[0] > ends[1]:
+            raise SettingError(f"{place} has a 'min' above its 'max', which no item could meet.")
     return checked
 
 

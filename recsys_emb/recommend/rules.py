@@ -1,5 +1,6 @@
 """Business rules applied to a model: what they allow, cap, boost and pin, by the rows of its items."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,10 +18,11 @@ from recsys_emb.io.times import parse_period
 from recsys_emb.recommend.caps import Caps
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.item_table import FLAG, KINDS, NUMBER, TEXT, TIME, ItemColumns, convert
-from recsys_emb.recommend.lookup import describe_unknown, find_excluded, find_items
+from recsys_emb.recommend.item_table import FLAG, KINDS, NUMBER, TEXT, TIME, ItemColumns, convert, describe_misfit
+from recsys_emb.recommend.lookup import describe_unknown_items, find_excluded, find_items
 from recsys_emb.recommend.rule_syntax import GivenRules, PlainRules, checked_rules
 
+MAX_CHECKED = 20  # values of a saved condition, that are looked at for a slip
 MAX_FACTOR = 1e9  # either way, so that no score overflows
 
 
@@ -74,6 +76,14 @@ class Rules:
 def check_saved_rules(dataset: Dataset, rules: PlainRules, are_new: bool) -> None:
     """Refuse rules that every request would fail on. Only if they `are_new` must their pins be known."""
     Rules.resolve(dataset, rules, rules if are_new else None)
+    if not are_new:
+        return
+    for column, condition in rules.get("where", {}).items():
+        for value in (condition.get("not", []) if isinstance(condition, Mapping) else condition)[:MAX_CHECKED]:
+            if isinstance(value, str) and not _allowed(dataset, [(column, [value])]).any():
+                warnings.warn(
+                    f"The rule 'where' has {value!r:.60} for {column!r}, which no item has yet.", stacklevel=3
+                )
 
 
 def _allowed(dataset: Dataset, conditions: Sequence[tuple[str, Any]]) -> Tensor:
@@ -109,6 +119,8 @@ def _test_cells(columns: ItemColumns, name: str, test: str, value: Any) -> np.nd
         return np.asarray((cells >= bound[0]) if test == "min" else (cells <= bound[0]), bool)
     cells, listed = columns.cells(name), [each for each in value if each is not None]
     kind = FLAG if any(isinstance(each, bool) for each in listed) else str(cells.dtype)
+    if kind == TEXT and columns.converted(name, FLAG) is not None and convert(pd.Series(listed), FLAG) is not None:
+        kind = FLAG  # so that なし still matches once a stock file writes False
     if kind == TEXT:
         values, bags = columns.values(name)
         wanted = [
@@ -126,13 +138,17 @@ def _test_cells(columns: ItemColumns, name: str, test: str, value: Any) -> np.nd
 def _comparable(columns: ItemColumns, name: str, values: list[Any], kind: str) -> tuple[pd.Series, pd.Series]:
     """A column and a rule's values, both as this kind."""
     converted, given = columns.converted(name, kind), convert(pd.Series(values), kind)
-    if converted is None or given is None or given.hasnans:
-        cells = columns.cells(name)
-        example = cells.dropna().astype(str).head(1).tolist()
+    cells = columns.cells(name)
+    asked = f"The rule 'where' has {', '.join(map(repr, values[:3])):.80} for {name!r}"
+    if given is None or given.hasnans:
         raise SettingError(
-            f"The rule 'where' has {', '.join(map(repr, values[:3])):.80} for {cells.name!r}, which holds "
-            f"{KINDS[str(cells.dtype)]} such as {''.join(example)!r:.40}. Give a value of that kind or, for numbers "
-            "and dates, a range such as {'min': 1}."
+            f"{asked}, which holds {KINDS[str(cells.dtype)]}. Write a number with no unit or separator, a date as "
+            "'2025-10-01', and a range as {'min': 1, 'max': 9}."
+        )
+    if converted is None:
+        raise SettingError(
+            f"{asked}, which holds {KINDS[str(cells.dtype)]} and not {KINDS[kind]}: it has "
+            f"{describe_misfit(cells, kind)}. Mend the column, or give a value of its kind."
         )
     return converted, given
 
@@ -151,7 +167,8 @@ def _boosts(dataset: Dataset, column: str) -> Tensor:
         None if cells.dtype == FLAG and cells.notna().any() else dataset.item_columns.converted(str(cells.name), NUMBER)
     )
     if numbers is None:
-        raise SettingError(f"The rule 'boost' takes factors, and {cells.name!r} holds {KINDS[str(cells.dtype)]}.")
+        held = f"{KINDS[str(cells.dtype)]}, such as {describe_misfit(cells, NUMBER)}"
+        raise SettingError(f"The rule 'boost' takes factors, and {cells.name!r} holds {held}.")
     factors = numbers.fillna(1).to_numpy(np.float64)
     if (wrong := np.flatnonzero((factors < 0) | np.isinf(factors))).size:
         item = dataset.known_ids["item"].tolist()[wrong[0] - RESERVED]
@@ -166,7 +183,7 @@ def _pins(dataset: Dataset, listed: list[Any], must_be_known: bool) -> Tensor:
     rows = find_items(listed, dataset.tables["item"], "The rule 'pin'")
     if must_be_known and (rows == UNKNOWN).any():
         unknown = [item for item, row in zip(listed, rows, strict=True) if row == UNKNOWN]
-        raise UnknownIdError(f"The rule 'pin': {describe_unknown('item', unknown)}")
+        raise UnknownIdError(f"The rule 'pin': {describe_unknown_items(unknown, dataset)}")
     return torch.tensor(pd.unique(rows[rows != UNKNOWN]), dtype=torch.int64)
 
 

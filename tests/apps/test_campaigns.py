@@ -46,6 +46,8 @@ def test_the_commands_give_what_the_calls_do(shop, command):
     }
     for line, expected in cases.items():
         assert_frame_equal(pd.read_csv(io.StringIO(command(line).out)), expected, check_dtype=False)
+    assert "more than once" in command("audience shop.model 101 --exclude a.csv --exclude b.csv", status=2).err
+    assert "lists are empty" in command("""recommend shop.model --rules '{"where": {"shelf": "teas"}}'""").err
     assert "'cost'" in command("recommend shop.model --columns cost", status=2).err
 
 

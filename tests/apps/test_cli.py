@@ -95,7 +95,7 @@ def test_evaluate_gives_the_librarys_figures_and_ends_with_its_verdict(run):
 
 def test_evaluate_takes_every_flag_of_fit():
     fit, evaluate = (set(inspect.signature(each).parameters) for each in (commands.fit, commands.evaluate))
-    assert fit - evaluate == {"output", "checkpoint", "align_to"}
+    assert fit - evaluate == {"output", "checkpoint", "align_to", "like"}
 
 
 @pytest.mark.parametrize(

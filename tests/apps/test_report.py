@@ -110,7 +110,7 @@ def test_a_bad_name_is_refused_before_any_work(command, name, message):
 
 def test_a_report_is_written_whole_or_not_at_all(evaluation, model, write, full_disk):
     path = write("earlier", "a.html")
-    with pytest.raises(SettingError, match="what evaluate gives"):
+    with pytest.raises(SettingError, match="what evaluate or compare gives"):
         write_report(model, path)
     with full_disk():
         write_report(evaluation, path)

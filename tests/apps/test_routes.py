@@ -163,11 +163,12 @@ def test_openapi_has_every_route_and_the_fields_of_their_answers(server):
         "/users/{user_id}/recommendations": ["get", "post"],
         "/recommendations": ["post"],
         "/items/{item_id}/similar": ["get"],
+        "/items/{item_id}/audience": ["get", "post"],
         "/items": ["get"],
         "/health": ["get"],
     }
     fields = description["components"]["schemas"]["RecommendedItem"]["properties"]
-    assert fields.keys() == server.items("/users/7/recommendations?explain=true")[0].keys()
+    assert fields.keys() == server.items("/users/7/recommendations", {"explain": True, "rules": {"pin": []}})[0].keys()
 
 
 def test_clients_at_once_each_get_their_own_answer(unfitted, sample, tmp_path):

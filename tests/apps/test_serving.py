@@ -136,7 +136,7 @@ def test_a_token_guards_every_route_but_health(model_file, monkeypatch):
     monkeypatch.setenv(TOKEN_VARIABLE, "s3cret\n")
     with serving(model_file) as server:
         routes = server.send("/openapi.json")[1]["paths"]
-        assert server.send("/health")[0] == 200 and routes.pop("/health") and len(routes) == 6
+        assert server.send("/health")[0] == 200 and routes.pop("/health") and len(routes) == 7
         for route, method in ((each, method) for each in routes for method in routes[each]):
             path, body = route.format(user_id=7, item_id=7), None
             if method == "post":

@@ -121,6 +121,8 @@ def test_the_report_and_the_json_hold_it_all_and_names_stay_text(log, tmp_path):
     ("models", "options", "error", "message"),
     [
         ([best_sellers], {}, SettingError, "must be a dict"),
+        ({"a": lambda train, k: {}}, {}, SettingError, r"function \(train, users, k\)"),
+        ({"a": best_sellers}, {"only": "in_stock.csv"}, SettingError, "not as a file"),
         ({"a": "als"}, {}, SettingError, "It has 'a': 'als'"),
         ({"a": als(), "b": als(repeats=True)}, {}, SettingError, "differ in repeats"),
         ({"a": best_sellers}, {"holdout": 0.4}, SettingError, "leave no rows"),
@@ -138,6 +140,7 @@ def test_a_mistake_is_named(log, models, options, error, message):
 
 def test_evaluate_reports_novelty(log):
     plain, novel = (evaluate(log, model=als(), holdout="10d", k=3, novelty=level) for level in (0, 1))
+    assert "the model's have novelty 1" in str(novel)
     train, counts = plain.tested.train, plain.model.catalogue().users
     listed = counts[plain.model.recommend(plain.tested.judged.user_id, 3).item_id]
     assert plain.table.novelty["model"] == pytest.approx(-np.log2(listed / train.user_id.nunique()).mean())

@@ -7,7 +7,7 @@ import pytest
 from recsys_emb import NotFittedError, Recommender, RecsysError, evaluate
 from recsys_emb.evaluation.result import paired_gain
 
-COLUMNS = ["recall", "precision", "ndcg", "map", "mrr", "hit_rate", "coverage", "users"]
+COLUMNS = ["recall", "precision", "ndcg", "map", "mrr", "hit_rate", "coverage", "novelty", "popular_share", "users"]
 
 
 def fast(**options):

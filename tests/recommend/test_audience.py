@@ -74,6 +74,8 @@ def test_mistakes_are_named(model, log):
         model.audience(1, exclude="1,2")
     with pytest.raises(SettingError, match="taken as an ID, and not as a file"):
         model.audience(1, exclude="no_mail.csv")
+    with pytest.raises(DataError, match="nobody would be left out"):
+        model.audience(1, exclude=["a@example.com", "b@example.com", "c@example.com"])
     with pytest.raises(DataError, match="lists users"):
         model.audience(1, exclude=log)
     with pytest.raises(SettingError, match="no users"):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from recsys_emb import DataError, Recommender
+from recsys_emb import DataError, Recommender, SettingError, UnknownIdError
 
 LOG = pd.DataFrame({"user_id": range(6), "item_id": ["A", "A", "A", "B", "B", "C"]})
 ITEMS = pd.DataFrame(
@@ -73,7 +73,7 @@ def test_an_update_replaces_only_the_cells_that_it_has(write):
     expected = {"item_id": list("ABCD"), "yen": [980, 99.5, 50, 7], "code": ["007", "20", "120", "30"]}
     assert cells(model, ["yen", "code"]).to_dict("list") == expected
     assert cells(model)["in_stock"].tolist() == [True, False, True, pd.NA]
-    with pytest.raises(DataError, match=r"'yen' holds numbers in the model, but has 'ask' for the item 'C'"):
+    with pytest.raises(DataError, match=r"'yen' holds numbers in the model, but here it has 'ask'"):
         model.update(items=write("item_id,yen\nA,5\nC,ask\n"))
 
 
@@ -107,3 +107,33 @@ def test_every_kind_of_column_is_written_to_every_kind_of_file(tmp_path):
     assert pd.read_excel(tmp_path / "lists.xlsx", engine="calamine").yen.tolist() == [980, 1200, 50]
     second = json.loads((tmp_path / "lists.jsonl").read_text().splitlines()[1])
     assert [second[name] for name in NAMES] == [1200, None, False, None, "010", None]
+
+
+@pytest.mark.parametrize(
+    "prices", [("¥1,200", "¥980"), ("1,200円", "980円"), ("\\1,200", "￥９８０"), ("$1,200", "$980")], ids=str
+)
+def test_a_currency_settles_what_a_comma_means(prices, write):
+    path = write('item_id,yen\nA,"{}"\nB,{}\n'.format(*prices))
+    for model in (fitted(path), fitted().update(items=path)):
+        found = model.recommend("new", rules={"where": {"yen": {"min": 1000}}}, columns="yen")
+        assert found.item_id.tolist() == ["A"] and str(found.yen[0]) == "1200"
+
+
+@pytest.mark.parametrize("text", ['item_id,yen\nA,"1,200"\nB,980\n', "item_id;yen\nA;1.200\nB;980\n"])
+def test_a_number_that_could_be_read_in_two_ways_is_refused(text, write):
+    with pytest.raises(SettingError, match="could hold a decimal mark or a thousands separator"):
+        fitted(write(text)).recommend("new", rules={"where": {"yen": {"min": 1000}}})
+    with pytest.raises(DataError, match="could hold a decimal mark or a thousands separator"):
+        fitted().update(items=write(text))
+
+
+def test_a_rule_holds_though_the_stock_file_changes_its_spelling():
+    model = fitted(ITEMS[["item_id"]].assign(在庫=["あり", "あり", "なし"]))
+    model.update(items=pd.DataFrame({"item_id": ["A", "C"], "在庫": [False, True]}))
+    for condition in ("あり", {"not": "なし"}, "true"):
+        assert model.recommend("new", rules={"where": {"在庫": condition}}).item_id.tolist() == ["B", "C"]
+
+
+def test_an_item_that_only_the_table_has_is_told_from_a_slip():
+    with pytest.raises(UnknownIdError, match="knows only items that have rows"):
+        fitted().update(items=pd.DataFrame({"item_id": ["D"], "yen": 1})).audience("D")

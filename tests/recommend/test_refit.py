@@ -62,11 +62,12 @@ def test_it_reads_as_the_fit_did_and_keeps_the_scorers_of_baskets(sample, no_sea
             model.refit(rows.drop(columns=column))
 
 
-def test_the_tables_stand_unless_new_ones_say_which_ids_there_are(described, shop):
+def test_the_tables_stand_and_a_new_one_says_which_cold_ids_there_are(described, shop):
     model = described("auto").update(items=shop.items[:170].assign(price=5)).refit(shop.data[::-1])
     assert model.recommend(349, 5, columns=["topic", "price"]).eval("topic == 'garden' and price == 5").all()
     assert model.recommend(0, 3, only=shop.new_items).item_id.mod(6).eq(0).all()
-    model.refit(shop.data, items=shop.items.drop([150, 156]))
+    model.refit(shop.data, items=shop.items.drop([0, 150, 156]))
+    assert model.recommend(349, only=[0], columns="price").price.tolist() == [5]
     found = model.recommend(0, 99, only=shop.new_items, columns="price").set_index("item_id").price
     assert set(found.index[:3]) == {162, 168, 174} and 150 not in found and found[[162, 174]].tolist() == [5, pd.NA]
 

@@ -277,6 +277,7 @@ def test_a_saved_pin_is_passed_over_once_its_item_has_gone():
         ({"where": {"category": {"min": 5}}}, "'category', which holds text"),
         ({"where": {"released": {"min": 5}}}, "'released', which holds dates"),
         ({"where": {"item_id": {"min": 5}}}, "have no order"),
+        ({"where": {"price": {"min": 5, "max": 1}}}, "'min' above its 'max'"),
         ({"cap": 2}, "'cap' must be a dict by column"),
         ({"cap": {"category": 0}}, "'cap' for 'category' must be a whole number"),
         ({"cap": {"colour": 1}}, "'cap' names the column 'colour'"),
@@ -295,6 +296,8 @@ def test_a_malformed_rule_is_named(model, rules, message):
 
 
 def test_other_mistakes_are_named(model, log):
+    with pytest.warns(UserWarning, match="'post' for 'item_id', which no item has"):
+        model.set_rules({"where": {"item_id": {"not": "post"}}})
     with pytest.raises(UnknownIdError, match=r"'pin'.*'A12'"):
         model.set_rules({"pin": ["A12"]})
     with pytest.raises(SettingError, match="columns names the column 'cost'"):
@@ -309,10 +312,10 @@ def test_rules_come_from_a_file_as_people_save_it(model, write):
         assert model.recommend(0, rules=write(text, "rules.json", encoding)).item_id.mod(5).eq(0).all()
     for content, message in [
         (text.encode("cp932"), "UTF-8"),
-        ('{"pin": [1], "pin": [2]}', "'pin' is there twice"),
+        ('{"pin": [1], "pin": [2]}', "there twice"),
         ("", "JSON"),
     ]:
-        with pytest.raises(DataError, match=message):
+        with pytest.raises((DataError, SettingError), match=message):
             model.recommend(0, rules=write(content, "rules.json"))
 
 

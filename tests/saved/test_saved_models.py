@@ -56,7 +56,9 @@ def test_a_saved_file_gives_its_recorded_answers_and_saving_it_again_changes_not
 
 @pytest.mark.parametrize("path", [path for path in FILES if kind_of(path) == "Recommender"], ids=lambda path: path.stem)
 def test_a_saved_recommender_can_still_be_updated(path):
-    assert load(path).update(LATER.assign(event="purchase")).recommend(99, only=["new"]).item_id.tolist() == ["new"]
+    assert load(path).update(LATER.assign(event="purchase")).recommend(
+        99, only=["new"], rules=False
+    ).item_id.tolist() == ["new"]
 
 
 @given(st.sampled_from(FILES), st.floats(0, 1), st.integers(0, 9), st.binary(max_size=9), st.booleans())

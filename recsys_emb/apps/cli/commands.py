@@ -300,7 +300,7 @@ def embed(
 
 
 for command in (fit, recommend, rank, audience, evaluate, compare, similar, serve, update, forget, export, embed, info):
-    app.command()(command)
+    app.command(cls=flags.StrictCommand)(command)
 
 
 def _show_version(is_wanted: bool) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
+from typer.core import TyperCommand
 
 import recsys_emb
 from recsys_emb.errors import SettingError
@@ -110,6 +111,7 @@ Settings = Annotated[
     ),
 ]
 
+_TAKEN_ONCE = ("only", "exclude", "rules", "columns", "items", "users", "candidates")
 _SHARED_FLAGS = ("dim", "seed", "device", "progress")  # of Recommender and RatingModel
 _LIST_FLAGS = (
     "method",
@@ -126,6 +128,17 @@ _LIST_FLAGS = (
     "loss",
     "tower",
 )
+
+
+class StrictCommand(TyperCommand):
+    """It refuses a second file where one is taken. The first would be dropped, though it may list who wants no mail."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for parameter in given:
+            if parameter.name in _TAKEN_ONCE and given.count(parameter) > 1:
+                raise SettingError(f"{parameter.opts[0]} is given more than once. Put all of it in one.")
+        return super().parse_args(ctx, args)
 
 
 def recommender_keywords(context: Context) -> dict[str, Any]:

@@ -78,6 +78,8 @@ def recommend(
         note(f"Wrote {format_count(sum(rows_by_source.values()), 'row')} to {output}")
     if not (basket or users or recommender.summary().to_dict()["users"]):
         note("The model has sessions and no users, so it has lists only for baskets. Give --basket.")
+    elif not sources:
+        note("No item is left by the filters and rules, so the lists are empty. Check their values.")
     if "popular" in sources:
         note("Rows whose source is 'popular' are not personal: the model knows nothing of that user or basket.")
 

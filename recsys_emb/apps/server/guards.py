@@ -100,7 +100,7 @@ async def _on_invalid_request(request: Request, error: RequestValidationError) -
     name = ".".join(map(str, first["loc"][1:]))[:100]
     if first["type"] == "extra_forbidden":
         return _error(422, f"There is no parameter {name!r}. /docs lists them.")
-    message = f"{name}: {first['msg'].removeprefix('Value error, ')}."
+    message = f"{name}: {first['msg'].removeprefix('Value error, ').rstrip('.')}."
     if first["type"] not in ("missing", "too_long"):
         message += f" It is {first['input']!r:.100}."
     return _error(422, message)
