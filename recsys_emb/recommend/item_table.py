@@ -157,7 +157,9 @@ def convert(cells: pd.Series, kind: str) -> pd.Series | None:
         return cells
     if kind == TEXT:
         return _as_text(cells)
-    if kind in (INTEGER, NUMBER) and cells.dtype in (INTEGER, NUMBER, FLAG):
+    if kind == FLAG and cells.dtype == bool:
+        return cells.astype(FLAG)
+    if kind in (INTEGER, NUMBER) and cells.dtype.kind in "bif":
         return _narrowed(cells.astype(NUMBER), kind)
     text = _as_text(cells).str.normalize("NFKC").str.strip()
     if kind == FLAG:

@@ -274,7 +274,10 @@ def _tune_warm_rows(components: Components, trials: dict[str, Trial], scenario: 
     if CONTENT in components and items_help:
         candidates[CONTENT] = trials[CONTENT] = scenario.tuner.tune_reweighting(trials[CONTENT])
     tuned = tuned | tune_blend(candidates, scenario.tuner, fixed=candidates.keys() - {CONTENT})
-    return tuned if is_significant(scenario.ndcg(tuned) - scenario.ndcg(components)) else components
+    ndcgs, rivals = scenario.ndcg(tuned), [components]
+    if not items_help:  # a second tuning gains a little on these rows by itself, which is no credit to the features
+        rivals.append(scenario.remix(tuned, {"user_events": 0}))
+    return tuned if all(is_significant(ndcgs - scenario.ndcg(rival)) for rival in rivals) else components
 
 
 def _alone(component: BlendComponent) -> BlendComponent:
