@@ -8,7 +8,7 @@ rest. An integer program then finds the longest list.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,9 @@ from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.dense import scan_row, top_k
 
-MAX_CHOICES, MAX_NODES = 2000, 200  # of one integer program: its items, and the branches that it may try
+MAX_CHOICES, MAX_BRANCHES = 2000, 100  # of one integer program: its items, and the linear programs that it may solve
+RANK_WEIGHT = 0.1  # of all a list's ranks together, beside one more item
+ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,6 @@ class CappedLists:
     def _longest_list(self, items: np.ndarray, taken: np.ndarray, required: np.ndarray) -> np.ndarray:
         """A mask of as many of the `items` as fit, up to k, and as early as can be. It is `taken` if no more do."""
         from scipy import sparse
-        from scipy.optimize import Bounds, LinearConstraint, milp
 
         # Of items with the same values, only the first few could ever be chosen.
         signatures = self.caps.signatures[items]
@@ -136,16 +137,40 @@ class CappedLists:
         bags = self.caps.values.take(torch.from_numpy(items[choices]))
         used, indices = bags.indices.unique(return_inverse=True)
         uses = sparse.vstack([replace(bags, indices=indices).to_scipy(len(used)).T, np.ones((1, len(choices)))])
-        found = milp(
-            -1 - 1 / np.log2(choices + 2) / (self.k + 1),  # one more item outweighs all the ranks
-            integrality=1,
-            bounds=Bounds(required[choices], 1),
-            constraints=LinearConstraint(uses, ub=np.append(self.caps.limits[used].numpy(), self.k)),
-            options={"node_limit": MAX_NODES, "presolve": False},
-        )
-        if found.x is None or (found.x > 0.5).sum() <= taken.sum():
-            return taken
-        return np.isin(np.arange(len(items)), choices[found.x > 0.5])
+        gains = 1 + RANK_WEIGHT / np.log2(choices + 2) / self.k
+        limits = np.append(self.caps.limits[used].numpy(), self.k)
+        found = _branch_and_bound(gains, uses.tocsc(), limits, required[choices], int(taken.sum()))
+        return taken if found is None else np.isin(np.arange(len(items)), choices[found])
+
+
+def _branch_and_bound(
+    gains: np.ndarray, uses: Any, limits: np.ndarray, required: np.ndarray, least: int
+) -> np.ndarray | None:
+    """A mask of the most columns, if over `least`, whose `uses` stay within the `limits`. Each gain is just over 1.
+
+    Under two caps of one value each, the first linear program is whole already. SciPy's own search prints to standard
+    output, where the lists may be going.
+    """
+    from scipy.optimize import Bounds, LinearConstraint, milp
+
+    best, constraints = None, LinearConstraint(uses, ub=limits)
+    branches = [(required.astype(float), np.ones(len(gains)), np.inf)]
+    for _ in range(MAX_BRANCHES):
+        branches = [branch for branch in branches if branch[2] >= least + 1]
+        if not branches:
+            break
+        lower, upper, _ = branches.pop()
+        relaxed = milp(-gains, bounds=Bounds(lower, upper), constraints=constraints)
+        if relaxed.x is None:
+            continue
+        parts = np.where(relaxed.x > 1 - ROUNDING, 0, relaxed.x)
+        if parts.max() > ROUNDING:
+            is_split = np.arange(len(gains)) == parts.argmax()
+            branches += [(lower, upper * ~is_split, -relaxed.fun), (lower + is_split, upper, -relaxed.fun)]
+        elif (relaxed.x > 0.5).sum() > least:
+            best = relaxed.x > 0.5
+            least = int(best.sum())
+    return best
 
 
 @jit.kernel

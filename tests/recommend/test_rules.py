@@ -1,6 +1,7 @@
 """Lists under rules, beside a plain reading of each rule on the scores of all pairs."""
 
 import copy
+import ctypes
 import datetime
 from collections import Counter
 from itertools import combinations
@@ -151,7 +152,9 @@ def test_a_cell_of_several_values_counts_for_each_and_no_longer_list_exists(mode
         most = max(n for n in range(1, 9) if any(len(set().union(*some)) == 2 * n for some in combinations(sets, n)))
         for chosen in lists(model.recommend(USERS, 8, only=only, rules={"cap": {"tags": 1}})).values():
             assert len(chosen) == most and len(set("|".join(items.tags[chosen]).split("|"))) == 2 * most
-    assert capfd.readouterr().out == ""
+    model.recommend(None, 200, rules={"cap": {"brand": 1, "category": 2, "tags": 2}})
+    ctypes.CDLL(None).fflush(None)
+    assert capfd.readouterr().out == ""  # where the command prints its lists
 
 
 def test_a_boost_never_lowers_an_item_and_reaches_from_the_bottom(model, items):
