@@ -10,11 +10,13 @@ import torch
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores, SparseTerm
+from recsys_emb.evaluation.holdout import Split
 from recsys_emb.events.log import DAY, EventLog
 from recsys_emb.events.sessions import number_sessions
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.recommend.recommender import Recommender
 from recsys_emb.recommend.scorers.tables import pruned_product
+from recsys_emb.recommend.strengths import like_threshold
 from recsys_emb.validation.splits import hold_out_after
 
 PAIR = ["user_id", "item_id"]
@@ -30,6 +32,12 @@ class TrainingRows(NamedTuple):
 
     data: Interactions
     events: EventLog
+
+    @classmethod
+    def of(cls, split: Split, liked: float | None) -> "TrainingRows":
+        """Unless the least rating that is a like is given, these rows set it."""
+        events = split.events.where(~split.held)
+        return cls(split.training, replace(events, liked=like_threshold(events, liked)))
 
     def sales(self) -> pd.DataFrame:
         """The rows of the goal, oldest first. A rule gets what the model does: no credit for what was returned."""

@@ -26,7 +26,6 @@ from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.filters import Filter, read_listed
 from recsys_emb.recommend.lookup import as_id_column, find_items, match_ids
 from recsys_emb.recommend.recommender import Recommender
-from recsys_emb.recommend.strengths import like_threshold
 
 ListFunction: TypeAlias = Callable[[pd.DataFrame, pd.Index, int], Any]
 MAX_WINDOWS = 100
@@ -87,9 +86,11 @@ def compare(
     length, config = checked_holdout(split, holdout), _shared_config(models, repeats, liked)
     interactions = as_interactions(data, columns)
     events = config.settle(encode_events(interactions.events))
-    trial = _Trial(models, config, lengths, _read_only(interactions, only), items, users)
+    experiment = _Experiment(models, config, lengths, _read_allowed_items(interactions, only), items, users)
     splits = rolling_splits(interactions, events, split, length, windows, config.repeats, seed)
-    result = summarize([trial.run(each) for each in splits], list(models), splits[-1].name, splits[-1].data.summary())
+    result = summarize(
+        [experiment.run(each) for each in splits], list(models), splits[-1].name, splits[-1].data.summary()
+    )
     ruled = [name for name, model in models.items() if isinstance(model, Recommender) and model._config.rules]
     return replace(
         result, remarks=[*result.remarks, *(f"{name} obeys saved rules, which bind no other" for name in ruled)]
@@ -126,7 +127,7 @@ def _is_list_function(model: Any) -> bool:
     return not isinstance(model, type)
 
 
-def _read_only(data: Interactions, only: Filter) -> pd.Series | None:
+def _read_allowed_items(data: Interactions, only: Filter) -> pd.Series | None:
     if only is None:
         return None
     dataset = Dataset.from_interactions(data)
@@ -139,8 +140,8 @@ def _read_only(data: Interactions, only: Filter) -> pd.Series | None:
 
 
 @dataclass(frozen=True)
-class _Trial:
-    """What is the same in every window."""
+class _Experiment:
+    """The models and the settings of a comparison, which `run` tries on one window."""
 
     models: Mapping[str, Recommender | ListFunction]
     config: Config
@@ -150,8 +151,8 @@ class _Trial:
     users: Source | None
 
     def run(self, split: Split) -> WindowResult:
-        config, k, events = self.config, max(self.lengths), split.events.where(~split.held)
-        train = TrainingRows(split.training, replace(events, liked=like_threshold(events, config.liked)))
+        config, k = self.config, max(self.lengths)
+        train = TrainingRows.of(split, config.liked)
         test, new_users = users_truth(split, train, config.repeats, self.only)
         users = test["user_id"].drop_duplicates()
         rows = train.data.frame.dropna(subset="user_id").infer_objects().reset_index(drop=True)

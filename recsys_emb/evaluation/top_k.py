@@ -1,7 +1,7 @@
 """A Recommender's lists beside those of simple rules, on rows that it was not fitted on."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from recsys_emb.evaluation.result import Metric, Result, Rows, breakdown, mean_i
 from recsys_emb.events.sessions import are_ordered, sessions_as_users
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.recommend.recommender import Recommender
-from recsys_emb.recommend.strengths import like_threshold
 from recsys_emb.validation.baskets import basket_questions
 
 MAX_BASKETS = 100_000
@@ -102,6 +101,8 @@ class Evaluation(Result):
 
 
 class Keywords(NamedTuple):
+    """What the model's `fit` is given, and what the calls that make its lists are."""
+
     fit: dict[str, Any]
     lists: dict[str, Any]
 
@@ -133,10 +134,9 @@ def evaluate_lists(
     config = model._config
     events = config.settle(encode_events(data.events))
     chosen = split_rows(data, events, split, holdout, config.repeats, seed, config.needs_order)
-    training, test, events = chosen.training, chosen.test, chosen.events.where(~chosen.held)
-    train, liked = training.frame, like_threshold(events, config.liked)
+    rows, test = TrainingRows.of(chosen, config.liked), chosen.test
+    train = rows.data.frame
     answer = _answer_baskets if chosen.name == "sessions" else _answer_users
-    rows = TrainingRows(training, replace(events, liked=liked))
     truth, lists, askers, new_users = answer(chosen, rows, model, keywords, k, seed)
 
     table, by_user = score_lists(lists, truth, rows, k)
@@ -159,7 +159,7 @@ def evaluate_lists(
         k=k,
         test_rows=len(test),
         new_users=new_users,
-        liked=liked,
+        liked=rows.events.liked,
         repeats=config.repeats,
         goal=list(filter(events.event_types.is_goal, events.event_types.names)),
         **keywords.lists,

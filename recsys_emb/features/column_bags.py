@@ -120,7 +120,7 @@ class StoredColumn:
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, cells=self.cells[rows])
 
-    def has_cells_of(self, other: Self) -> bool:
+    def has_same_cells(self, other: Self) -> bool:
         if isinstance(self.cells, pd.Index):
             return bool(self.cells.equals(other.cells))
         return np.array_equal(self.cells, other.cells, equal_nan=True)

@@ -75,5 +75,6 @@ def _features(log: EventLog, kinds: tuple[np.ndarray, ...], now: int, period: in
         rows = rows[log.times[rows] <= now]
         users, ages = log.users[rows], (now - log.times[rows]) / period
         columns += [np.log1p(np.bincount(users, np.exp2(-ages / life), log.user_count)) for life in HALF_LIVES]
+    # These are the ages of the last kind, which has a row for every visit.
     idleness = pd.Series(ages).groupby(users).min().reindex(range(log.user_count))
     return np.column_stack([*columns, np.log(idleness.fillna(0) + LEAST_AGE)]), idleness.notna().to_numpy()

@@ -26,7 +26,7 @@ ROUNDING = 1e-6
 
 @dataclass(frozen=True)
 class Caps:
-    """It works on the CPU, whatever the device of its arguments and results."""
+    """Each item's capped values, and how often a list may hold each. They stay on the CPU, even for a GPU's model."""
 
     values: Bags  # by item, those of all the capped columns
     limits: Tensor  # by value
@@ -89,7 +89,7 @@ class CappedLists:
         """The items of each row's list, from the scores of the whole catalogue. Where it runs out, they are -1."""
         lists, members = torch.full((len(scores), self.k), -1), (self.caps.members.offsets, self.caps.members.indices)
         inputs = scores.cpu().contiguous(), self.allowed.cpu(), floor
-        jit.run(_scan, len(scores), 16, *inputs, *members, *self.caps.arrays, lists)
+        jit.run(_fill_greedily, len(scores), 16, *inputs, *members, *self.caps.arrays, lists)
         lists, none = lists.to(scores.device), Bags.empty(1, scores.device)
         for row in self._short_rows((lists >= 0).sum(1)):
             ordered, _ = top_k(scores[row, None].clone(), len(self.allowed), self.allowed, none, floor)
@@ -148,13 +148,13 @@ def _branch_and_bound(
 ) -> np.ndarray | None:
     """A mask of the most columns, if over `least`, whose `uses` stay within the `limits`. Each gain is just over 1.
 
-    Under two caps of one value each, the first linear program is whole already. SciPy's own search prints to standard
-    output, where the lists may be going.
+    Where two columns are capped and no cell has several values, the first relaxation is already integral. SciPy's own
+    branch and bound is not used because it prints to standard output, where the lists may be going.
     """
     from scipy.optimize import Bounds, LinearConstraint, milp
 
     best, constraints = None, LinearConstraint(uses, ub=limits)
-    branches = [(required.astype(float), np.ones(len(gains)), np.inf)]
+    branches = [(required.astype(float), np.ones(len(gains)), np.inf)]  # lower and upper bounds, and the most gain
     for _ in range(MAX_BRANCHES):
         branches = [branch for branch in branches if branch[2] >= least + 1]
         if not branches:
@@ -163,9 +163,9 @@ def _branch_and_bound(
         relaxed = milp(-gains, bounds=Bounds(lower, upper), constraints=constraints)
         if relaxed.x is None:
             continue
-        parts = np.where(relaxed.x > 1 - ROUNDING, 0, relaxed.x)
-        if parts.max() > ROUNDING:
-            is_split = np.arange(len(gains)) == parts.argmax()
+        fractions = np.where(relaxed.x > 1 - ROUNDING, 0, relaxed.x)
+        if fractions.max() > ROUNDING:
+            is_split = np.arange(len(gains)) == fractions.argmax()
             branches += [(lower, upper * ~is_split, -relaxed.fun), (lower + is_split, upper, -relaxed.fun)]
         elif (relaxed.x > 0.5).sum() > least:
             best = relaxed.x > 0.5
@@ -213,7 +213,7 @@ def _mark_fitting(
 
 
 @jit.kernel
-def _scan(
+def _fill_greedily(
     start: int,
     stop: int,
     scores: np.ndarray,

@@ -190,10 +190,8 @@ def similar_items(model: Model, items: ids.Ids, options: ListOptions, only: Filt
         weights = SparseTerm(Bags.singles(rows), model.blend.components[0].scorer.table)
         scores, floor = Scores(len(allowed), sparse=[weights]), 0.0
     else:
-        scores, floor = (
-            Scores(len(allowed), DenseTerm(model.unit_item_vectors[rows], model.unit_item_vectors)),
-            -math.inf,
-        )
+        vectors = model.unit_item_vectors
+        scores, floor = Scores(len(allowed), DenseTerm(vectors[rows], vectors)), -math.inf
     selection = Selection.of(model, options, allowed, floor)
     lists = selection.top(scores, Bags.singles(rows)) if len(rows) else TopK.empty(0, options.k, model.device)
     if scores.dense:

@@ -1,4 +1,4 @@
-"""Ordering given candidates, such as the results of a search. None is left out, but by a rule."""
+"""Ordering given candidates, such as the results of a search. Only a rule leaves any out."""
 
 from dataclasses import replace
 from typing import Any
@@ -71,7 +71,7 @@ def _in_order(
     pins = pd.Index([] if rules.pins is None else rules.pins.tolist(), dtype=np.int64)
     places = pins.get_indexer(items[rows])
     order = np.lexsort((-scores, np.isnan(scores), places, places < 0, owners[rows]))
-    order = order[_obey(rules, replace(bags, indices=bags.indices[order]).to(model.device), histories)]
+    order = order[_passes_rules(rules, replace(bags, indices=bags.indices[order]).to(model.device), histories)]
     rows = rows[order]
     columns = {
         "item_id": labels.take(rows),
@@ -84,10 +84,12 @@ def _in_order(
     return owners[rows], pd.DataFrame(columns | item_cells(model, options, items[rows]))
 
 
-def _obey(rules: Rules, ordered: Bags, histories: Histories) -> np.ndarray:
+def _passes_rules(rules: Rules, ordered: Bags, histories: Histories) -> np.ndarray:
     """By entry, whether the rules let it stay. An unknown item has blank cells."""
-    cooling = rules.with_cooldown(Bags.empty(len(ordered), ordered.offsets.device), histories)
-    stays = ~torch.isin(ordered.pairs, cooling.pairs)
+    stays = torch.ones_like(ordered.indices, dtype=torch.bool)
+    if rules.cooldown_start is not None:
+        recent = rules.with_cooldown(Bags.empty(len(ordered), ordered.offsets.device), histories)
+        stays &= ~torch.isin(ordered.pairs, recent.pairs)
     if rules.allowed is not None:
         stays &= rules.allowed[ordered.indices]
     if rules.caps is not None:

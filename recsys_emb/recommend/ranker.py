@@ -53,6 +53,7 @@ class RankerInputs:
         return self.with_popular(best, allowed, banned, among)
 
     def with_popular(self, best: Tensor, allowed: Tensor, banned: Bags, among: Bags | None) -> Tensor:
+        """Each row of the `best` candidates, with the most popular of late that its filters allow."""
         recent = self.items[:, _POPULARITY, None] + self.items[:, _TREND, None]
         popular = Scores(len(recent), DenseTerm(recent.new_ones(len(best), 1), recent))
         return distinct_items([best, popular.top(POPULAR_CANDIDATES, allowed, banned, candidates=among).items])
@@ -133,12 +134,12 @@ class RankedScores:
 
     def top(self, k: int, allowed: Tensor, banned: Bags, candidates: Bags | None = None) -> TopK:
         items = self.ranker.inputs.candidates(self.scores, k, allowed, banned, candidates)
-        chances, order = self.of(items).sort(descending=True, stable=True)
+        chances, order = self.chances(items).sort(descending=True, stable=True)
         lists, found = TopK.empty(len(items), min(k, self.scores.width), items.device), min(k, items.shape[1])
         lists.items[:, :found], lists.scores[:, :found] = items.gather(1, order[:, :found]), chances[:, :found]
         return lists
 
-    def of(self, items: Tensor) -> Tensor:
+    def chances(self, items: Tensor) -> Tensor:
         """The chances of a table of candidates, with a row for each history. The item -1 gets -1."""
         entries = Bags.from_matrix(items).where(items.flatten() >= 0)
         return torch.full(items.shape, -1.0, device=items.device).masked_scatter(items >= 0, self.at(entries))

@@ -46,9 +46,8 @@ class Rules:
             return cls()
         own = {} if given is None else checked_rules(given)
         saved = {key: rule for key, rule in saved.items() if own.get(key) is not False}
-        conditions, limits = (
-            [entry for rules in (saved, own) for entry in (rules.get(key) or {}).items()] for key in ("where", "cap")
-        )
+        conditions = [*saved.get("where", {}).items(), *(own.get("where") or {}).items()]
+        limits = [*saved.get("cap", {}).items(), *(own.get("cap") or {}).items()]
         boost, pin, cooldown = ((saved | own).get(key, False) for key in ("boost", "pin", "cooldown"))
         return cls(
             _allowed(dataset, conditions) if conditions else None,
@@ -129,7 +128,7 @@ def _test_cells(columns: ItemColumns, name: str, test: str, value: Any) -> np.nd
         is_listed = bags.where(torch.from_numpy(values.isin(wanted))[bags.indices]).lengths.numpy() > 0
     else:
         converted, given = _comparable(columns, name, listed, kind)
-        is_listed = converted.isin(given.dropna()).to_numpy(bool)
+        is_listed = converted.isin(given).to_numpy(bool)
     if None in value:
         is_listed = is_listed | cells.isna().to_numpy()
     return ~is_listed if test == "not" else is_listed
@@ -162,18 +161,16 @@ def _caps(columns: ItemColumns, limits: Sequence[tuple[str, int]]) -> Caps:
 
 
 def _boosts(dataset: Dataset, column: str) -> Tensor:
-    cells = dataset.item_columns.cells(dataset.item_columns.find(column, "The rule 'boost'"))
-    numbers = (
-        None if cells.dtype == FLAG and cells.notna().any() else dataset.item_columns.converted(str(cells.name), NUMBER)
-    )
-    if numbers is None:
+    name = dataset.item_columns.find(column, "The rule 'boost'")
+    cells, numbers = dataset.item_columns.cells(name), dataset.item_columns.converted(name, NUMBER)
+    if numbers is None or (cells.dtype == FLAG and cells.notna().any()):
         held = f"{KINDS[str(cells.dtype)]}, such as {describe_misfit(cells, NUMBER)}"
-        raise SettingError(f"The rule 'boost' takes factors, and {cells.name!r} holds {held}.")
+        raise SettingError(f"The rule 'boost' takes factors, and {name!r} holds {held}.")
     factors = numbers.fillna(1).to_numpy(np.float64)
     if (wrong := np.flatnonzero((factors < 0) | np.isinf(factors))).size:
         item = dataset.known_ids["item"].tolist()[wrong[0] - RESERVED]
         raise SettingError(
-            f"The rule 'boost' takes factors from 0 up, where 1 changes nothing, and {cells.name!r} has "
+            f"The rule 'boost' takes factors from 0 up, where 1 changes nothing, and {name!r} has "
             f"{factors[wrong[0]]:g} for the item {item!r}."
         )
     return torch.from_numpy(factors.clip(1 / MAX_FACTOR, MAX_FACTOR)).float()

@@ -143,7 +143,7 @@ class Selection:
     def _ranked_candidates(self, scores: RankedScores, length: int, banned: Bags, among: Bags | None) -> TopK:
         best = self._candidates(scores.scores, candidate_count(length), banned, among).items
         items = scores.ranker.inputs.with_popular(best, self.allowed, banned, among)
-        chances = scores.of(items)
+        chances = scores.chances(items)
         return self._in_order(TopK(items, chances if self._factors is None else chances * self._factors[items]))
 
     def _finish(self, candidates: TopK) -> TopK:

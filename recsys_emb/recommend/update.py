@@ -82,16 +82,16 @@ def add(
         return Addition(grown, events, bool(sides))
     table = sides["item"].table
     grown = replace(grown, item_table=dataset.item_table.merge(table) if dataset.item_table else ItemTable.read(table))
-    return Addition(grown, events, "user" in sides or _are_items_described_anew(dataset, grown))
+    return Addition(grown, events, "user" in sides or _have_item_features_changed(dataset, grown))
 
 
-def _are_items_described_anew(before: Dataset, after: Dataset) -> bool:
+def _have_item_features_changed(before: Dataset, after: Dataset) -> bool:
     """Whether there are new items, or features of text or vectors have changed. Stock and prices train nothing."""
     old, new = before.tables["item"], after.tables["item"]
     if len(old) != len(new) or old.features is None or new.features is None or after.item_table is None:
         return len(old) != len(new)
     columns = zip(old.features.columns, new.features.columns, strict=True)
-    return any(not first.has_cells_of(second) and after.item_table.is_text(first.name) for first, second in columns)
+    return any(not first.has_same_cells(second) and after.item_table.is_text(first.name) for first, second in columns)
 
 
 def _encode(frame: pd.DataFrame, encoders: Mapping[str, CategoryEncoder], dataset: Dataset) -> EventLog:

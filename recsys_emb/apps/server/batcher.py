@@ -90,6 +90,7 @@ def vectors(loaded: LoadedModel, visits: list[Visit]) -> list[Answer]:
 
 def similar_items(loaded: LoadedModel, items: list[str], **options: Any) -> list[Answer]:
     table = loaded.model.similar_items(items, **options)
+    # In an answer, `item_id` is the item that was found, so the two columns change names.
     return _split_by(table.rename(columns={"item_id": "similar_id", "similar_id": "item_id"}), items)
 
 

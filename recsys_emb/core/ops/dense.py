@@ -126,11 +126,11 @@ def top_k(scores: Tensor, k: int, allowed: Tensor, banned: Bags, floor: float = 
     A candidate is `allowed` (a mask of columns), not `banned` for its row, and scores above `floor`.
     Where candidates run out, the column is -1. `scores` is overwritten.
     """
+    strike_out(scores, banned)
     if jit.use_kernel(scores):
         columns, best = _empty_heaps(len(scores), k, floor)
-        jit.run(_scan, len(scores), 16, scores, allowed, banned.offsets, banned.indices, columns, best)
+        jit.run(_scan, len(scores), 16, scores, allowed, columns, best)
         return columns, best
-    strike_out(scores, banned)
     scores.masked_fill_(~allowed, -np.inf)
     # torch.topk orders ties as it likes, so rank integers that hold the score's bits above the column.
     bits = (scores + 0.0).view(torch.int32)
@@ -177,20 +177,10 @@ def _multiply(start: int, stop: int, queries: np.ndarray, panels: np.ndarray, ou
 
 @jit.kernel
 def _scan(
-    start: int,
-    stop: int,
-    scores: np.ndarray,
-    allowed: np.ndarray,
-    banned_offsets: np.ndarray,
-    banned: np.ndarray,
-    columns: np.ndarray,
-    best: np.ndarray,
+    start: int, stop: int, scores: np.ndarray, allowed: np.ndarray, columns: np.ndarray, best: np.ndarray
 ) -> None:
     for row in range(start, stop):
-        line = scores[row]
-        for entry in range(banned_offsets[row], banned_offsets[row + 1]):
-            line[banned[entry]] = -np.inf
-        scan_row(line, allowed, best[row], columns[row])
+        scan_row(scores[row], allowed, best[row], columns[row])
 
 
 @jit.kernel
