@@ -20,7 +20,7 @@ from stopwatch import peak_memory, race, timed
 from threadpoolctl import threadpool_info
 
 from recsys_emb import Recommender
-from recsys_emb.core.ops import dense
+from recsys_emb.core.ops import dense, tiles
 from recsys_emb.core.ops.bags import Bags
 
 K = 20
@@ -98,12 +98,12 @@ def product():
                 select(torch.mm(block, table.T, out=out))
 
         def by_tiles(queries=queries, table=table, out=out):
-            panels = dense.pack_panels(table)
+            panels = tiles.pack_panels(table)
             for block in queries.split(len(out)):
-                dense.tiled_product(block, panels, out)
+                tiles.tiled_product(block, panels, out)
 
         select = partial(dense.top_k, k=K, allowed=allowed, banned=nothing.span(0, len(out)))
-        fused = partial(dense.top_k_of_product, queries, table, K, allowed, nothing)
+        fused = partial(tiles.top_k_of_product, queries, table, K, allowed, nothing)
         theirs, ours, theirs_top, ours_top = race(partial(by_torch, len), by_tiles, partial(by_torch, select), fused)
         print(
             f"product, {dim} dimensions: torch {theirs:.2f} s, tiled {ours:.2f} s: {theirs / ours:.1f}x; "

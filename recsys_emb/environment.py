@@ -1,6 +1,8 @@
 """Where the program runs: which optional dependencies it has, and what torchrun tells it."""
 
 import os
+import sys
+from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -11,6 +13,12 @@ _EXTRAS = {"ja": ("fugashi", "unidic-lite"), "plot": ("matplotlib", "adjustText"
 
 def has_extra(extra: str) -> bool:
     return all(find_spec(package.replace("-", "_")) for package in _EXTRAS[extra])
+
+
+@cache
+def has_index() -> bool:
+    """Whether faiss can be used. On macOS it and torch each bring an OpenMP, and the two together end the process."""
+    return sys.platform != "darwin" and find_spec("faiss") is not None
 
 
 def install_command(extra: str) -> str:

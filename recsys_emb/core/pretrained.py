@@ -114,7 +114,7 @@ def as_matrix(vectors: object, keys: pd.Index | None = None) -> Tensor:
             ) from None
     if matrix.ndim != 2 or 0 in matrix.shape:
         raise DataError(f"Vectors must have the shape (rows, width), with some of each, not {tuple(matrix.shape)}.")
-    if not matrix.isfinite().all():
+    if not all(extreme.isfinite() for extreme in matrix.aminmax()):  # which takes no memory
         row = int((~matrix.isfinite()).any(1).nonzero()[0])
         name = f"in row {row}" if keys is None else f"of {keys.tolist()[row]!r}"
         raise DataError(f"The vector {name} holds a NaN or an infinity. Mend it, or leave it out.")

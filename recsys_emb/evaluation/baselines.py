@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.pruning import pruned_product
 from recsys_emb.core.ranking import Scores, SparseTerm
 from recsys_emb.evaluation.holdout import Split
 from recsys_emb.events.log import DAY, EventLog
 from recsys_emb.events.sessions import number_sessions
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.recommend.recommender import Recommender
-from recsys_emb.recommend.scorers.tables import pruned_product
 from recsys_emb.recommend.strengths import like_threshold
 from recsys_emb.validation.splits import hold_out_after
 
@@ -161,7 +161,7 @@ def _bought_together(train: TrainingRows, baskets: pd.DataFrame, seen: pd.DataFr
     numbers = number_sessions(events)
     sessions = as_bags(numbers[is_counted], events.items[is_counted], int(numbers.max()) + 1)
     sessions = replace(sessions, weights=sessions.indices.bincount()[sessions.indices].rsqrt())
-    partners = pruned_product(sessions.transpose(width), sessions, width, MAX_PARTNERS)
+    partners = pruned_product(sessions.transpose(width), sessions.narrowed(), width, MAX_PARTNERS)
     partners = partners.where(partners.indices != partners.owners)
     scores = Scores(width, sparse=[SparseTerm(as_bags(baskets["user_id"], baskets["item_row"], count), partners)])
     banned = as_bags(seen["user_id"], seen["item_row"], count)

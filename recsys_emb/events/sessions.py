@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from recsys_emb.events.log import DAY, EventLog, pair_keys
 
@@ -22,7 +23,7 @@ def number_sessions(log: EventLog) -> np.ndarray:
     if log.sessions is None:
         return np.unique(log.users, return_inverse=True)[1]
     times = np.zeros(len(log), np.int64) if log.times is None else log.times
-    order = np.lexsort((times, log.sessions, log.users))
+    order = np.lexsort((times, log.sessions, log.users) if (np.diff(times) < 0).any() else (log.sessions, log.users))
     is_first = np.ones(len(log), bool)
     is_first[1:] = (np.diff(log.users[order]) != 0) | (np.diff(log.sessions[order]) != 0)
     is_first[1:] |= np.diff(times[order]) > LONGEST_PAUSE
@@ -54,7 +55,7 @@ def has_baskets(log: EventLog) -> bool:
         return False
     has_id = log.where((log.sessions != 0) & ~log.is_return)
     sessions = number_sessions(has_id)
-    return len(np.unique(pair_keys(sessions, has_id.items))) > sessions.max(initial=-1) + 1
+    return len(pd.unique(pair_keys(sessions, has_id.items))) > sessions.max(initial=-1) + 1
 
 
 def are_ordered(by_session: EventLog) -> bool:
@@ -63,7 +64,7 @@ def are_ordered(by_session: EventLog) -> bool:
     With no times, they are taken for visits if items recur in them, which they seldom do in an order.
     """
     if by_session.times is None or not by_session.is_timed:
-        return len(np.unique(by_session.pairs)) < 0.95 * len(by_session)
+        return len(pd.unique(by_session.pairs)) < 0.95 * len(by_session)
     order = np.lexsort((by_session.times, by_session.users))
     steps = np.diff(by_session.times[order])[np.diff(by_session.users[order]) == 0]
     return bool(2 * np.count_nonzero(steps) > len(steps))

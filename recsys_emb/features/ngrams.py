@@ -4,7 +4,7 @@ Hashes spare making a string of every n-gram. At 64 bits a collision is too rare
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
@@ -21,7 +21,8 @@ from recsys_emb.io.model_file import State
 
 MAX_NGRAMS = 500_000  # in one field
 MAX_NGRAM_SIZE = 5
-CHUNK_CHARACTERS = 5_000_000  # the text whose n-grams are held in memory at once
+CHUNK_CHARACTERS = 500_000  # the text whose n-grams are held in memory at once
+SAMPLE_CHARACTERS = 20_000_000  # which are enough to find the commonest
 FEW_TEXTS = 200  # with fewer, even a character n-gram that only one text has is kept
 
 
@@ -40,16 +41,16 @@ class NgramField:
         else:
             sizes = (1, 4) if has_large_alphabet(texts) else (3, 5)
             min_count = 1 if len(texts) < FEW_TEXTS else 2
-        field = cls(unit, sizes, CategoryEncoder(min_count, by_frequency=True))
-        sample = texts[:: sum(map(len, texts)) // (4 * CHUNK_CHARACTERS) + 1]
-        commonest = field.encoder.fit(field._hashes(sample, tokenizer).indices.numpy()).categories[:MAX_NGRAMS]
-        return replace(field, encoder=CategoryEncoder.from_categories(commonest))
+        field = cls(unit, sizes, CategoryEncoder())
+        hashes = counts = np.zeros(0, np.int64)
+        for chunk in _chunks(texts[:: sum(map(len, texts)) // SAMPLE_CHARACTERS + 1]):
+            hashes, counts = _add_counts(hashes, counts, field._hashes(chunk, tokenizer).indices.numpy())
+        commonest = np.argsort(-counts, kind="stable")[: min(MAX_NGRAMS, np.count_nonzero(counts >= min_count))]
+        return replace(field, encoder=CategoryEncoder.from_categories(hashes[commonest]))
 
     def transform(self, texts: Sequence[str], tokenizer: Tokenizer) -> Bags:
         """For each text, the table rows of its known n-grams."""
-        chunks = np.cumsum([len(text) for text in texts]) // CHUNK_CHARACTERS
-        cuts = [0, *(np.flatnonzero(np.diff(chunks)) + 1), len(texts)]
-        return Bags.concat([self._transform_chunk(texts[start:stop], tokenizer) for start, stop in pairwise(cuts)])
+        return Bags.concat([self._transform_chunk(chunk, tokenizer) for chunk in _chunks(texts)])
 
     def state(self) -> State:
         return {"unit": self.unit, "sizes": list(self.sizes), "hashes": self.encoder.categories.astype("int64")}
@@ -68,6 +69,22 @@ class NgramField:
         if self.unit == "characters":
             return character_ngrams(texts, self.sizes)
         return word_ngrams(tokenize(texts, tokenizer), self.sizes)
+
+
+def _chunks(texts: Sequence[str]) -> Iterator[Sequence[str]]:
+    numbers = np.cumsum([len(text) for text in texts]) // CHUNK_CHARACTERS
+    cuts = [0, *(np.flatnonzero(np.diff(numbers)) + 1), len(texts)]
+    return (texts[start:stop] for start, stop in pairwise(cuts))
+
+
+def _add_counts(hashes: np.ndarray, counts: np.ndarray, more: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct hashes, ascending, and how often each has come, once `more` have."""
+    new, new_counts = np.unique(more, return_counts=True)
+    places = hashes.searchsorted(new)
+    is_known = places < hashes.searchsorted(new, side="right")
+    counts[places[is_known]] += new_counts[is_known]
+    places = places[~is_known]
+    return np.insert(hashes, places, new[~is_known]), np.insert(counts, places, new_counts[~is_known])
 
 
 def word_ngrams(tokens: Tokens, sizes: tuple[int, int]) -> Bags:

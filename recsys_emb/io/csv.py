@@ -12,10 +12,9 @@ from io import BufferedReader
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import charset_normalizer
-import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,6 +24,9 @@ from recsys_emb.io import limits
 from recsys_emb.io.header import HeaderGuess, data_width, find_header, take_sample, usual_width
 from recsys_emb.io.limits import MAX_LINE_BYTES
 from recsys_emb.io.paths import scratch_file
+
+if TYPE_CHECKING:
+    import duckdb
 
 SEPARATORS = ("::", "\t", ";", ",", "|", " ")  # of two that fit equally, the earlier is the less likely in a cell
 _LEGACY_ENCODINGS = {"cp1252": "Windows-1252", "cp932": "Shift-JIS", "euc_jp": "EUC-JP"}  # these can only be guessed
@@ -216,6 +218,8 @@ def _is_clean(row: list[str]) -> bool:
 
 def read_delimited(path: Path, content: DelimitedText, sample: list[list[str]], header: HeaderGuess) -> pd.DataFrame:
     """The rows of data below the `header`, which was found in the `sample`. Every cell is text."""
+    import duckdb
+
     width = data_width(sample[header.data_start :], header.names)
     limits.check_width(path, width)
     first_line = content.line_of(header.data_start)
@@ -229,13 +233,17 @@ def read_delimited(path: Path, content: DelimitedText, sample: list[list[str]], 
         raise FileError(f"Cannot read {path}, for which a temporary copy is made: {error}") from None
 
 
-def connect_duckdb() -> duckdb.DuckDBPyConnection:
+def connect_duckdb() -> "duckdb.DuckDBPyConnection":
     """A connection that fetches no extensions, and draws no progress bar of its own on standard output."""
+    import duckdb  # here, so that a command which reads no table starts sooner
+
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
     return connection.execute("SET enable_progress_bar = false")
 
 
 def _parse(content: DelimitedText, first_line: int, width: int) -> pd.DataFrame:
+    import duckdb
+
     # The dialect is given in full: left to guess, DuckDB can drop rows without a word. Its threads can start inside a
     # quoted cell, so only one reads a file with quotes. That one ends in silence at a quote that is never closed, which
     # shows in the loss of a last row that is added here.

@@ -11,7 +11,6 @@ from typing import IO, NamedTuple
 from xml.etree import ElementTree
 
 import pandas as pd
-import xlsxwriter
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from recsys_emb.errors import DataError, SettingError
@@ -140,6 +139,8 @@ def write_sheet(chunks: Iterable[pd.DataFrame], path: Path) -> None:
         _check_fits(sum(map(len, held)), SHEET_ROWS, "rows")
     frame = pd.concat(held, ignore_index=True)
     _check_fits(frame.shape[1], MAX_COLUMNS, "columns")
+    import xlsxwriter  # here, so that the commands start sooner
+
     book = io.BytesIO()
     # In memory, since the writer would hide a full disk behind an error of its own.
     with xlsxwriter.Workbook(book, {"nan_inf_to_errors": True, "in_memory": True}) as workbook:

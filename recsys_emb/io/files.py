@@ -12,9 +12,6 @@ from itertools import chain
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-import fsspec.compression
-import fsspec.utils
-
 from recsys_emb.errors import DataError, FileError, MissingFileError
 from recsys_emb.io.limits import check_compression_ratio
 from recsys_emb.io.paths import PathLike, as_path, readable
@@ -67,6 +64,9 @@ def open_unpacked(path: Path, other_formats: Mapping[bytes, str]) -> Iterator[tu
 
     `other_formats` are refused: each is a pattern for a file's first bytes, with words on what that file is.
     """
+    import fsspec.compression  # here, so that a command which reads no table starts sooner
+    import fsspec.utils
+
     try:
         with ExitStack() as stack:
             file = stream = stack.enter_context(path.open("rb"))

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import safetensors
-import safetensors.numpy
 
 from recsys_emb import checks, memory
 from recsys_emb.errors import FileError, MissingExtraError, ModelFileError, TooLargeError
 from recsys_emb.io.paths import PathLike, abandoned_copies, as_path, atomic_write, locked, readable, replaceable
+from recsys_emb.io.tensor_file import Layout, layouts, read_arrays, write_arrays
 
 State = dict[str, Any]  # nested mappings of arrays, indexes of text, and values that JSON can hold
 FORMAT_VERSION = 2
@@ -67,11 +67,14 @@ def unpack(node: Any, tensors: dict[str, np.ndarray]) -> Any:
     return {key: unpack(value, tensors) for key, value in node.items()}
 
 
-def write_model(path: PathLike, kind: str, state: State, loaded_from: FileVersion | None = None) -> FileVersion:
+def write_model(
+    path: PathLike, kind: str, state: State, loaded_from: FileVersion | None = None, summary: State | None = None
+) -> FileVersion:
     """Save the state of a model whose class is called `kind`, unless that would undo someone else's change."""
     tensors: dict[str, np.ndarray] = {}
     header = {"version": FORMAT_VERSION, "kind": kind, "state": pack(state, "", tensors)}
-    checksum = _checksum(header, tensors)
+    header |= {"compressed": (compressed := layouts(tensors)), "summary": summary}
+    checksum = _checksum(header, sorted(tensors.items()))
     metadata = {_METADATA_KEY: json.dumps({**header, "checksum": checksum})}
     with locked(model_path(path)):
         now = file_version(path)
@@ -84,7 +87,7 @@ def write_model(path: PathLike, kind: str, state: State, loaded_from: FileVersio
             if not copy.stat().st_size or _starts_as_model(readable(copy)):
                 copy.unlink()
         with atomic_write(path) as temporary:
-            temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
+            write_arrays(temporary, tensors, compressed, metadata)
     return FileVersion(now.path, checksum)
 
 
@@ -116,31 +119,43 @@ def _starts_as_model(file: Path) -> bool:
 @contextmanager
 def open_model(path: PathLike, kind: str) -> Iterator[State]:
     """Yield the saved state. A model is built from it in the block, and a fault in it raises `ModelFileError`."""
-    file = readable(path)
-    memory.require(file.stat().st_size, f"Loading {file}", "Use a larger machine, or fit with a lower dim.")
-    if not file.is_file():
-        raise FileError(f"Cannot read {file}: a model must be an ordinary file.")
-    with _as_model_file_errors(f"{file} is not a recsys_emb model, or is damaged"):
-        header, tensors = _read_contents(file)
-    if header["kind"] != kind:
-        raise ModelFileError(f"{file} holds a {header['kind']!s:.40}, not a {kind}.")
-    with _as_model_file_errors(f"{file} is damaged: its contents do not fit together"):
+    header, tensors = _read_contents(path, kind, keeps_tensors=True)
+    with _as_model_file_errors(f"{path} is damaged: its contents do not fit together"):
         yield unpack(header["state"], tensors)
 
 
-def _read_contents(file: Path) -> tuple[State, dict[str, np.ndarray]]:
+def read_summary(path: PathLike, kind: str) -> State | None:
+    """The `text` and `facts` of a sound file, with no need to build its model. A file of version 1 has none."""
+    summary = _read_contents(path, kind, keeps_tensors=False)[0].get("summary")
+    with _as_model_file_errors(f"{path} is damaged"):
+        return None if summary is None else {"text": str(summary["text"]), "facts": summary["facts"]}
+
+
+def _read_contents(path: PathLike, kind: str, keeps_tensors: bool) -> tuple[State, dict[str, np.ndarray]]:
+    file = readable(path)
+    if not file.is_file():
+        raise FileError(f"Cannot read {file}: a model must be an ordinary file.")
     # Not mapped into memory, or a file that is written over meanwhile would end the process.
-    with safetensors.safe_open(file, "numpy", backend="pread") as opened:
-        saved = json.loads((opened.metadata() or {})[_METADATA_KEY])
-        if checks.whole_number("version", saved["version"]) > FORMAT_VERSION:
+    with (
+        _as_model_file_errors(f"{file} is not a recsys_emb model, or is damaged"),
+        safetensors.safe_open(file, "numpy", backend="pread") as opened,
+    ):
+        header = dict(json.loads((opened.metadata() or {})[_METADATA_KEY]))
+        if checks.whole_number("version", header["version"]) > FORMAT_VERSION:
             raise ModelFileError(
-                f"{file} has format version {saved['version']}, and this release reads up to {FORMAT_VERSION}. "
+                f"{file} has format version {header['version']}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade recsys_emb."
             )
-        tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
-    header = {field: saved[field] for field in ("version", "kind", "state")}
-    if saved["checksum"] != _checksum(header, tensors):
-        raise ModelFileError(f"{file} is damaged: its checksum is wrong. {_REMEDY}")
+        checksum = header.pop("checksum")
+        compressed = {name: Layout(*layout) for name, layout in header.get("compressed", {}).items()}
+        size = max(file.stat().st_size, sum(abs(layout.nbytes) for layout in compressed.values()))
+        memory.require(size, f"Loading {file}", "Use a larger machine, or fit with a lower dim.")
+        arrays = read_arrays(opened, compressed)
+        tensors = dict(arrays) if keeps_tensors else {}
+        if checksum != _checksum(header, tensors.items() if keeps_tensors else arrays):
+            raise ModelFileError(f"{file} is damaged: its checksum is wrong. {_REMEDY}")
+        if header["kind"] != kind:
+            raise ModelFileError(f"{file} holds a {header['kind']!s:.40}, not a {kind}.")
     return header, tensors
 
 
@@ -154,9 +169,10 @@ def _as_model_file_errors(fault: str) -> Iterator[None]:
         raise ModelFileError(f"{fault} ({error!s:.200}). {_REMEDY}") from error
 
 
-def _checksum(header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> str:
+def _checksum(header: Mapping[str, Any], tensors: Iterable[tuple[str, np.ndarray]]) -> str:
+    """The tensors must be in order of name."""
     digest = hashlib.sha256(json.dumps(header).encode())
-    for name, array in sorted(tensors.items()):
+    for name, array in tensors:
         digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()

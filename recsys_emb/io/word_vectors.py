@@ -8,6 +8,7 @@ import gzip
 import re
 import statistics
 import warnings
+from array import array
 from collections.abc import Collection, Iterable, Iterator
 from io import BufferedIOBase
 from itertools import chain, islice, takewhile
@@ -24,7 +25,7 @@ from recsys_emb.io.limits import MAX_LINE_BYTES
 from recsys_emb.io.paths import PathLike, atomic_write, readable, replaceable
 
 Record = tuple[int, bytes, bytes | None]  # a line's or vector's number, its token, and its float32 values if wanted
-CHUNK_VECTORS = 4096  # that are formatted for writing
+CHUNK_VECTORS = 4096  # that are moved, or formatted for writing, at once
 # By their first bytes, the files that are published beside word vectors, and what to do with them.
 _OTHER_FORMATS = {
     rb"\xba\x16\x4f\x2f": "a fastText model. Load the .vec file that is published with it",
@@ -41,8 +42,8 @@ def read_vectors(
     spare: int = 0,
     limit: int | None = None,
     encoding: str = "utf-8",
-) -> pd.DataFrame:
-    """Read vectors, indexed by word. Of the first `limit` rows, keep those in `only` and the first `spare`."""
+) -> tuple[pd.Index, np.ndarray]:
+    """Read words and their vectors. Of the first `limit` rows, keep those in `only` and the first `spare`."""
     file = readable(path)
     try:
         wanted = None if only is None else {word.encode(encoding, "backslashreplace") for word in only}
@@ -152,31 +153,40 @@ class _Reader:
                 return
 
 
-def _collect(reader: _Reader, limit: int | None, encoding: str) -> pd.DataFrame:
-    numbers: dict[str, int] = {}
-    values = bytearray()
-    broken, repeated = [], []
+def _collect(reader: _Reader, limit: int | None, encoding: str) -> tuple[pd.Index, np.ndarray]:
+    # In plain buffers: as Python's objects, the words would take more memory than narrow vectors do.
+    text, ends, numbers, values, broken = bytearray(), array("q", [0]), array("q"), bytearray(), []
     for number, token, vector in islice(reader.records(), limit):
         if vector is None:
             continue
         word = token.decode(encoding, "backslashreplace")
         if word != token.decode(encoding, "ignore"):
             broken.append((number, word))
-        if numbers.setdefault(word, number) == number:
-            values += vector
-        else:
-            repeated.append((number, word))
-    matrix = np.frombuffer(values, "<f4").reshape(-1, reader.dim)
-    if not np.isfinite(matrix).all():
-        number = list(numbers.values())[np.isfinite(matrix).all(1).argmin()]
-        raise DataError(f"{reader.location(number)}: a value is NaN or infinite. Mend it, or remove that word.")
+        text += word.encode()
+        values += vector
+        ends.append(len(text))
+        numbers.append(number)
+    cells = pa.LargeStringArray.from_buffers(len(numbers), pa.py_buffer(ends), pa.py_buffer(text))
+    words, matrix = pd.Index(cells.to_pandas(), dtype=str), np.frombuffer(values, "<f4").reshape(-1, reader.dim)
+    is_repeat = np.diff(np.maximum.accumulate(cells.dictionary_encode().indices.to_numpy()), prepend=-1) == 0
+    is_wrong = ~(np.isfinite(matrix.min(1)) & np.isfinite(matrix.max(1))) & ~is_repeat
+    if is_wrong.any():
+        place = reader.location(numbers[is_wrong.argmax()])
+        raise DataError(f"{place}: a value is NaN or infinite. Mend it, or remove that word.")
+    repeated = [(numbers[row], words[row]) for row in np.flatnonzero(is_repeat)]
+    if repeated:
+        kept = np.flatnonzero(~is_repeat)
+        for start in range(0, len(kept), CHUNK_VECTORS):  # in place
+            rows = kept[start : start + CHUNK_VECTORS]
+            matrix[start : start + len(rows)] = matrix[rows]
+        words, matrix = words[kept], matrix[: len(kept)]
     escaped = f"is not valid {encoding}, so its bad bytes are escaped. If you know the right encoding=, pass it"
     for found, fault in ((broken, escaped), (repeated, "is there twice, and its first vector is kept")):
         if found:
             number, word = found[0]
             others = f" So it is for {len(found) - 1:,} more." if len(found) > 1 else ""
             warnings.warn(f"{reader.location(number)}: the token {word!r} {fault}.{others}", stacklevel=4)
-    return pd.DataFrame(matrix, pd.Index(list(numbers), dtype=str), copy=False)
+    return words, matrix
 
 
 def _is_number(field: bytes) -> bool:

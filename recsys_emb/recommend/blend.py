@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags, bag_sums
-from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm, unit_rows
+from recsys_emb.core.ops.dense import product_at
+from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.recommend.feature_towers import FeatureTowers
 from recsys_emb.recommend.histories import Histories
@@ -22,8 +24,10 @@ from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 from recsys_emb.recommend.scorers.tables import DenseScorer, SparseScorer, TableScorer, VectorScorer, pad_rows
 from recsys_emb.recommend.statistics import USER_STATISTICS, Statistics
 
+B = TypeVar("B", bound=Bags)
 S = TypeVar("S", bound=Scorer, covariant=True)
 _DTYPES = {"counts": (torch.int32, torch.int64), "cold": (torch.bool,)}
+GRAM_ROWS = 2**13  # that are multiplied at once
 ASKERS = ("anonymous", "known")  # whose basket it is: each has a blend of their own
 # All of a user's dislikes together move their query by less than this share of its length. So many move it half as far.
 DISLIKE_PUSH, DISLIKE_PRIOR = 1.0, 2.0
@@ -57,11 +61,13 @@ class Blend:
             queries = component.dense_queries(shown(component))
             if gram is not None:
                 queries = queries / _row_norms(queries, gram)
-            dense_queries.append(queries * component.user_factors(shown(component))[:, None])
+            if component.weight is not None:
+                queries = queries * component.user_factors(shown(component))[:, None]
+            dense_queries.append(queries)
         dense = DenseTerm(torch.cat(dense_queries, 1), self._table) if dense_queries else None
         sparse = [self._sparse_term(*each, shown(each[0])) for each in self._sparse]
         others = [self._other_term(*each, shown(each[0])) for each in self._others]
-        return Scores(len(self.components[0].cold), dense, sparse, others)
+        return Scores(self.components[0].cold.shape[0], dense, sparse, others)
 
     def part_scores(self, scores: Scores, entries: Bags) -> dict[str, Tensor]:
         """By each active component's `label`, its term of `scores.at(entries)`. Any added terms go by an empty one."""
@@ -79,20 +85,20 @@ class Blend:
             terms[""] = Scores(width, sparse=added)
         return {label: term.at(entries) for label, term in terms.items()}
 
-    def multipliers(self, histories: Histories, targets: Tensor) -> Iterator[tuple["BlendComponent", Tensor]]:
-        """Each active component, and by (history, target) what its scorer's score is multiplied by."""
+    def multipliers(
+        self, histories: Histories, scores: Scores, targets: Tensor
+    ) -> Iterator[tuple["BlendComponent", Tensor]]:
+        """Each active component, and by (history, target) what its scorer's score is multiplied by in `scores`."""
         shown = self._show(histories)
         for component, gram in zip(self._dense, self._grams, strict=True):
             factors = component.factors()[targets] * component.user_factors(shown(component))[:, None]
-            yield (
-                component,
-                factors if gram is None else factors / _row_norms(component.dense_queries(shown(component)), gram),
-            )
-        for component, factors, norm_factors in self._sparse:
+            if gram is not None:
+                factors /= _row_norms(component.dense_queries(shown(component)), gram)
+            yield component, factors
+        for (component, factors, norm_factors), term in zip(self._sparse, scores.sparse, strict=False):
             norms = factors.new_zeros(len(histories), 1)
             if norm_factors is not None:
-                term = SparseTerm(component.sparse_queries(shown(component)), component.scorer.table, norm_factors)
-                blocks = Scores(len(norm_factors), sparse=[term]).blocks()
+                blocks = Scores(scores.width, sparse=[SparseTerm(term.queries, term.table, norm_factors)]).blocks()
                 norms = torch.cat([block.norm(dim=1, keepdim=True) for _, _, block in blocks])
             by_user = component.user_factors(shown(component))[:, None]
             yield component, factors[targets] * by_user / torch.where(norms > 0, norms, 1)
@@ -109,9 +115,22 @@ class Blend:
 
     @classmethod
     def from_state(
-        cls, state: State, scorers: Mapping[str, type[Scorer]], device: torch.device, ranker: Ranker | None = None
+        cls,
+        state: State,
+        scorers: Mapping[str, type[Scorer]],
+        histories: Callable[[], Histories],
+        context: FitContext,
+        ranker: Ranker | None = None,
     ) -> Self:
-        return cls([BlendComponent.from_state(scorers[name], saved, device) for name, saved in state.items()], ranker)
+        """A scorer that was saved with no tensors learns again from the `histories`."""
+        components = []
+        for name, saved in state.items():
+            if saved["tensors"] is None and scorers[name].is_derived:
+                scorer = scorers[name].fit(histories().to(context.device), saved["settings"], context)
+            else:
+                scorer = scorers[name](saved["settings"], _to_device(saved["tensors"], context.device))
+            components.append(BlendComponent.from_state(scorer, saved, context.device))
+        return cls(components, ranker)
 
     def _show(self, histories: Histories) -> Callable[["BlendComponent"], ShownHistories]:
         """What each component is shown of these histories."""
@@ -136,9 +155,12 @@ class Blend:
     @cached_property
     def _table(self) -> Tensor:
         """The dense scorers' tables side by side, so that together they are one matrix product."""
-        tables = [component.item_table() * component.factors()[:, None] for component in self._dense]
-        # Stored by column, since one query reads that fastest.
-        return torch.cat([table.T for table in tables]).contiguous().T
+        tables = [component.item_table() for component in self._dense]
+        widths = [table.shape[1] for table in tables]
+        joined = jit.aligned(tables[0].new_empty(len(tables[0]), sum(widths)))
+        for component, table, columns in zip(self._dense, tables, joined.split(widths, 1), strict=True):
+            torch.mul(table, component.factors()[:, None], out=columns)
+        return joined
 
     @cached_property
     def _grams(self) -> list[Tensor | None]:
@@ -197,7 +219,7 @@ class BlendComponent(Generic[S]):
     def known_likes(self, positives: Histories) -> Histories:
         """What the scorer is shown of these."""
         likes = self.reweighting.apply(positives)
-        return likes.where(self._is_known(likes))
+        return self._known(likes)
 
     def score(self, positives: Histories, candidates: Tensor) -> Tensor:
         """As the scorer's, for any of the catalogue's items, and before their factors."""
@@ -209,14 +231,14 @@ class BlendComponent(Generic[S]):
 
     def dense_queries(self: "BlendComponent[DenseScorer]", shown: ShownHistories) -> Tensor:
         likes = self.reweighting.apply(shown.likes)
-        queries = self.scorer.queries(likes.where(self._is_known(likes)))
+        queries = self.scorer.queries(self._known(likes))
         if self.towers is not None:
             queries = self.towers.queries(queries, likes, self.cold)
         if (dislikes := self._dislikes(shown.dislikes)) is None:
             return queries
-        items, positions = dislikes.indices.unique(return_inverse=True)
-        away = bag_sums(unit_rows(self.scorer.table[items]), replace(dislikes, indices=positions))
-        return queries - away * queries.norm(dim=1, keepdim=True)
+        weights = dislikes.weights * self.scorer.inverse_lengths[dislikes.indices]
+        away = bag_sums(self.scorer.table, Bags(dislikes.offsets, dislikes.indices, weights))
+        return queries - away * torch.linalg.vector_norm(queries, dim=1, keepdim=True)
 
     def sparse_queries(self: "BlendComponent[SparseScorer]", shown: ShownHistories) -> Bags:
         queries = self.scorer.queries(self.known_likes(shown.likes))
@@ -224,12 +246,22 @@ class BlendComponent(Generic[S]):
             return queries
         return queries.joined(replace(dislikes, weights=-dislikes.weights * queries.norms()[dislikes.owners]))
 
-    def contributions(self: "BlendComponent[LinearScorer]", positives: Histories, targets: Tensor) -> Tensor:
-        """As the scorer's, for any of the catalogue's items."""
-        known, has_row = self._is_known(positives), targets < cast(TableScorer, self.scorer).item_count
-        terms = torch.zeros(len(known), targets.shape[1], device=targets.device)
-        terms[known] = self.scorer.contributions(self.known_likes(positives), targets * has_row)
-        return terms * has_row[positives.owners]
+    def contributions(self, positives: Histories, targets: Tensor) -> Tensor | None:
+        """By (entry, target), what it adds to the scorer's score, for any of the catalogue's items. None if unknown."""
+        scorer, known, likes = self.scorer, self._is_known(positives), self.known_likes(positives)
+        if isinstance(scorer, LinearScorer):
+            has_row = targets < cast(TableScorer, scorer).item_count
+            terms = torch.zeros(len(known), targets.shape[1], device=targets.device)
+            terms[known] = scorer.contributions(likes, targets * has_row)
+            return terms * has_row[positives.owners]
+        if not isinstance(scorer, VectorScorer) or (own := scorer.query_terms(likes)) is None:
+            return None
+        vectors = own.new_zeros(len(known), own.shape[1])
+        vectors[known] = own
+        if self.towers is not None:
+            vectors = self.towers.query_terms(vectors, positives, self.cold)
+        table = cast(BlendComponent[DenseScorer], self).item_table()
+        return product_at(vectors, table, Bags.from_matrix(targets[positives.owners])).view(len(known), -1)
 
     def item_table(self: "BlendComponent[DenseScorer]") -> Tensor:
         """A row for every item, cold ones too, before reweighting."""
@@ -264,15 +296,15 @@ class BlendComponent(Generic[S]):
             "weight": self.weight,
             "cold_weight": self.cold_weight,
             "settings": self.scorer.settings,
-            "tensors": _to_cpu(dict(self.scorer.tensors)),
+            "tensors": None if self.scorer.is_derived else _to_cpu(dict(self.scorer.tensors)),
             "emphasis": _to_cpu(vars(self.reweighting)),
             "towers": None if self.towers is None else _to_cpu(vars(self.towers)),
         }
 
     @staticmethod
-    def from_state(scorer: type[Scorer], state: State, device: torch.device) -> "BlendComponent":
+    def from_state(scorer: Scorer, state: State, device: torch.device) -> "BlendComponent":
         return BlendComponent(
-            scorer(state["settings"], _to_device(state["tensors"], device)),
+            scorer,
             Reweighting(**_to_device(state["emphasis"], device)),
             state["weight"],
             state["cold_weight"],
@@ -302,10 +334,17 @@ class BlendComponent(Generic[S]):
         """How hard each pushes, for a query of unit length. They share it, so that many cannot outweigh the likes."""
         if not self.scorer.takes_dislikes or dislikes is None:
             return None
-        dislikes = dislikes.where(self._is_known(dislikes))
+        dislikes = self._known(dislikes)
         owners = dislikes.owners
         totals = dislikes.weights.new_zeros(len(dislikes)).index_add_(0, owners, dislikes.weights)
         return replace(dislikes, weights=DISLIKE_PUSH * dislikes.weights / (totals[owners] + DISLIKE_PRIOR))
+
+    def _known(self, histories: B) -> B:
+        return histories.where(self._is_known(histories)) if self._has_unknown else histories
+
+    @cached_property
+    def _has_unknown(self) -> bool:
+        return not self.scorer.knows_cold and bool(self.cold.any())
 
     def _is_known(self, histories: Bags) -> Tensor:
         """By entry, whether the scorer can use its item."""
@@ -336,8 +375,9 @@ def _gram(component: BlendComponent[DenseScorer]) -> Tensor | None:
     factors = component.norm_factors()
     if factors is None:
         return None
-    table = (component.item_table() * factors[:, None])[~component.cold].double()
-    return (table.T @ table).float()
+    chunks = zip(component.item_table().split(GRAM_ROWS), factors[:, None].split(GRAM_ROWS), strict=True)
+    scaled = (rows * by_row for rows, by_row in chunks)
+    return torch.stack([rows.T @ rows for rows in scaled]).sum(0)
 
 
 def _row_norms(queries: Tensor, gram: Tensor) -> Tensor:

@@ -173,7 +173,7 @@ def _branch_and_bound(
     return best
 
 
-@jit.kernel
+@jit.helper
 def _fits(item: int, offsets: np.ndarray, values: np.ndarray, room: np.ndarray) -> bool:
     least = 1
     for entry in range(offsets[item], offsets[item + 1]):
@@ -181,7 +181,7 @@ def _fits(item: int, offsets: np.ndarray, values: np.ndarray, room: np.ndarray) 
     return least > 0
 
 
-@jit.kernel
+@jit.helper
 def _add_room(item: int, change: int, offsets: np.ndarray, values: np.ndarray, room: np.ndarray) -> None:
     for entry in range(offsets[item], offsets[item + 1]):
         room[values[entry]] += change

@@ -4,36 +4,50 @@ import torch
 from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ranking import Scores
 from recsys_emb.recommend.blend import Blend, BlendComponent
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import LinearScorer
+
+PartWeights = list[tuple[BlendComponent, Tensor]]
 
 MAX_REASONS = 3
-WINDOW = 20  # the latest items, which a scorer that is not linear is tried without
+WINDOW = 20  # the latest items, which a scorer that cannot tell their contributions is tried without
 ROUNDING = 1e-4  # of the largest contribution: anything less is no reason
 CHUNK_ENTRIES, CHUNK_TERMS = 2**15, 2**21
 
 
-def explain(blend: Blend, histories: Histories, lists: Tensor) -> Tensor:
-    """By (history, rank, MAX_REASONS): item rows, the strongest first, and -1 where they run out."""
+def explain(blend: Blend, histories: Histories, scores: Scores, lists: Tensor) -> Tensor:
+    """By (history, rank, MAX_REASONS): item rows, the strongest first, and -1 where they run out.
+
+    `scores` are the blend's for these histories.
+    """
     targets, reasons = lists.clamp(min=0), []
+    weights = part_weights(blend, histories, scores, targets)
     for start, stop in histories.chunk_bounds(max(1, min(CHUNK_ENTRIES, CHUNK_TERMS // lists.shape[1]))):
-        chunk = histories.span(start, stop)
-        reasons.append(_top_reasons(contributions(blend, chunk, targets[start:stop]), chunk.positives()))
+        positives = histories.span(start, stop).positives()
+        of_chunk = [(component, table[start:stop]) for component, table in weights]
+        reasons.append(_top_reasons(contributions(of_chunk, positives, targets[start:stop]), positives))
     return torch.cat(reasons)
 
 
-def contributions(blend: Blend, histories: Histories, targets: Tensor) -> Tensor:
-    """By (positive entry, target): what it adds to that score, with every scorer at its scale in the blend."""
-    positives, slopes = histories.positives(), _ranker_slopes(blend, histories, targets)
+def part_weights(blend: Blend, histories: Histories, scores: Scores, targets: Tensor) -> PartWeights:
+    """Each personal component, and by (history, target) how much the final score moves with its scorer's."""
+    slopes = _ranker_slopes(blend, histories, scores, targets)
+    multipliers = blend.multipliers(histories, scores, targets)
+    return [(each, table * slopes.get(each.label, 1)) for each, table in multipliers if each.scorer.personal]
+
+
+def contributions(weights: PartWeights, positives: Histories, targets: Tensor) -> Tensor:
+    """By (entry, target): what it adds to that score, with every scorer at its weight."""
     total = torch.zeros(len(positives.indices), targets.shape[1], device=targets.device)
-    for component, multipliers in blend.multipliers(histories, targets):
+    for component, table in weights:
         read = component.visible(positives).positives()
-        if not component.scorer.personal or not len(read.indices):
+        if not len(read.indices):
             continue
-        is_linear = isinstance(component.scorer, LinearScorer)
-        terms = component.contributions(read, targets) if is_linear else _leave_one_out(component, read, targets)
-        terms *= (multipliers * slopes.get(component.label, 1))[read.owners]
+        terms = component.contributions(read, targets)
+        if terms is None:
+            terms = _leave_one_out(component, read, targets)
+        terms *= table.index_select(0, read.owners)
         if read is positives:
             total += terms
         else:
@@ -42,14 +56,14 @@ def contributions(blend: Blend, histories: Histories, targets: Tensor) -> Tensor
     return total
 
 
-def _ranker_slopes(blend: Blend, histories: Histories, targets: Tensor) -> dict[str, Tensor]:
+def _ranker_slopes(blend: Blend, histories: Histories, scores: Scores, targets: Tensor) -> dict[str, Tensor]:
     """By component and then (history, target): how much any ranker's score moves with that component's."""
     if blend.ranker is None:
         return {}
     entries = Bags.from_matrix(targets)
-    by_part = blend.part_scores(blend.scores(histories), entries)
+    by_part = blend.part_scores(scores, entries)
     with torch.enable_grad():
-        inputs = [scores.requires_grad_() for scores in by_part.values()]
+        inputs = [part.requires_grad_() for part in by_part.values()]
         slopes = torch.autograd.grad(blend.ranker.scores(histories, entries, by_part).sum(), inputs)
     return {label: slope.view_as(targets) for label, slope in zip(by_part, slopes, strict=True)}
 

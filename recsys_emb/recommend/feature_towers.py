@@ -16,6 +16,7 @@ from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.towers import BagTower, frozen_bag_layer
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Settings
+from recsys_emb.recommend.scorers.compression import quantize
 from recsys_emb.recommend.scorers.content import FEATURE_PENALTY
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.tables import pad_rows
@@ -50,7 +51,7 @@ class FeatureTowers:
             settings["item_events"] = given.get("item_events", 0)
             is_trained = positives.indices.bincount(minlength=len(items.bags)) > 0
             tower = solve_tower(items.bags, items.width, pad_rows(table, len(is_trained)), is_trained, penalty)
-            tensors["predicted"] = tower(*items.bags.arguments)
+            tensors["predicted"] = quantize(tower(*items.bags.arguments))
             tensors["counts"] = histories.indices.bincount(minlength=len(is_trained))
         if users is not None and queries is not None:
             settings["user_penalty"] = penalty = given.get("user_penalty", FEATURE_PENALTY)
@@ -80,6 +81,15 @@ class FeatureTowers:
         features = _add_intercept(histories.features, len(self.user_table) - 1)
         predicted = BagTower(frozen_bag_layer(self.user_table))(*features.arguments)
         return _mix(own, histories.lengths, predicted, self.settings["user_events"])
+
+    def query_terms(self, own: Tensor, histories: Histories, is_cold: Tensor) -> Tensor:
+        """By entry, about what it adds to `queries`. `own` has the scorer's terms, and zeros for cold items."""
+        if self.predicted is None:
+            return own
+        owners, cold = histories.owners, is_cold[histories.indices]
+        warm_counts = histories.where(~cold).lengths[owners, None]
+        terms = torch.where(cold[:, None], self.predicted[histories.indices], own * warm_counts)
+        return terms / histories.lengths[owners, None]
 
 
 def solve_tower(bags: Bags, width: int, vectors: Tensor, is_trained: Tensor, penalty: float) -> BagTower:

@@ -141,7 +141,7 @@ class Histories(Bags):
         """By entry, whether its user is not a heavy one."""
         totals = pad(self.counts.cumsum(0, dtype=torch.float64), (1, 0))[self.offsets].diff()
         is_typical = totals <= heavy_user_limit(totals.cpu().numpy())
-        return is_typical.repeat_interleave(self.lengths, output_size=len(self.indices))
+        return self.by_entry(is_typical)
 
     def _below_last(self, values: Tensor) -> Tensor:
         """How far each entry's value lies below that of its history's last entry."""

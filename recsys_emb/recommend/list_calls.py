@@ -56,6 +56,7 @@ class ListCalls:
         diversity: float = 0.0,
         novelty: float = 0.0,
         explain: bool = False,
+        exact: bool = False,
         unknown: str = "popular",
     ) -> pd.DataFrame:
         """The top-k items for each user.
@@ -74,6 +75,8 @@ class ListCalls:
             novelty: From 0 to 1, how far to favour less known items.
             explain: Whether to add `because`: up to three items of the history, those that did most for the score.
                 If the items have names, `because_names` has theirs.
+            exact: Whether to score every item. Otherwise, with 200,000 items or more and faiss installed, only those
+                that an index and the history propose are scored.
             unknown: An unknown user gets `popular` items or, under `raise`, an error.
 
         Returns:
@@ -99,6 +102,7 @@ class ListCalls:
             "diversity": diversity,
             "novelty": novelty,
             "explain": explain,
+            "exact": exact,
         }
         return Request.checked(self._model, self._config, users, k, only, exclude, repeats, unknown, **options).table()
 
@@ -176,6 +180,7 @@ class ListCalls:
         diversity: float = 0.0,
         novelty: float = 0.0,
         explain: bool = False,
+        exact: bool = False,
     ) -> pd.DataFrame:
         """The top-k items for what someone is doing now. It counts at once, and the model stays as it is.
 
@@ -187,7 +192,7 @@ class ListCalls:
             repeats: Whether seen items may be recommended. By default the basket's are not, and earlier ones as fitted.
             lookalikes: If False, items named much like one in the basket are left out, such as its other colours.
             k, only, exclude: As for `recommend`, but the filters take no pairs.
-            rules, columns, diversity, novelty, explain: As for `recommend`.
+            rules, columns, diversity, novelty, explain, exact: As for `recommend`.
 
         Returns:
             The columns of `recommend`, less `user_id`.
@@ -203,13 +208,13 @@ class ListCalls:
         0     pot   [tea]
         """
         model = self._model
-        options = ListOptions.checked(model, self._config.rules, k, rules, columns, diversity, novelty, explain)
+        options = ListOptions.checked(model, self._config.rules, k, rules, columns, diversity, novelty, explain, exact)
         filters = Filters.read(model, only, exclude)
         histories = basket_histories(model, [items], [user], [events])
         _, cells = query.recommend_for_baskets(
             model, histories, options, filters, repeats, self._config.repeats, lookalikes
         )
-        return pd.DataFrame(cells, copy=False)
+        return query.as_table(cells)
 
     def recommend_for_each(
         self,
@@ -227,6 +232,7 @@ class ListCalls:
         diversity: float = 0.0,
         novelty: float = 0.0,
         explain: bool = False,
+        exact: bool = False,
     ) -> pd.DataFrame:
         """As `recommend_for`, for many baskets, and far sooner than one by one.
 
@@ -235,7 +241,7 @@ class ListCalls:
             users, events: Each basket's `user` and `events`, or None: a list in their order, or a dict or Series by
                 their keys. A single value holds for all.
             k, repeats, lookalikes, only, exclude: As for `recommend_for`, whose errors it raises.
-            rules, columns, diversity, novelty, explain: Likewise.
+            rules, columns, diversity, novelty, explain, exact: Likewise.
 
         Returns:
             The column `basket`, with their positions or keys, and then those of `recommend_for`.
@@ -252,7 +258,7 @@ class ListCalls:
         """
         model = self._model
         keys, lists = split_baskets(baskets)
-        options = ListOptions.checked(model, self._config.rules, k, rules, columns, diversity, novelty, explain)
+        options = ListOptions.checked(model, self._config.rules, k, rules, columns, diversity, novelty, explain, exact)
         filters = Filters.read(model, only, exclude)
         histories = basket_histories(
             model, lists, for_each_basket("users", users, keys), for_each_basket("events", events, keys)

@@ -46,7 +46,7 @@ class NameIndex:
         lengths = torch.tensor(list(map(len, words)))
         weights = lengths.rsqrt().repeat_interleave(lengths)
         self._words = Bags(offsets_from_lengths(lengths), torch.from_numpy(codes), weights).to(device)
-        self._items = self._words.transpose(max(1, len(vocabulary)))
+        self._items = self._words.transpose(max(1, len(vocabulary))).narrowed()
 
     def lookalikes(self, baskets: Bags) -> Bags:
         """For each basket, the items whose names are like that of one of its own. Those are among them."""

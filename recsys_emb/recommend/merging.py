@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import torch
 
 from recsys_emb.core.ops import jit
@@ -11,6 +12,8 @@ from recsys_emb.core.ops.bags import group_by_key
 from recsys_emb.events.log import EventLog
 from recsys_emb.recommend.histories import Histories, Sequences
 from recsys_emb.recommend.strengths import Feedback, Scales
+
+MIN_KERNEL_ROWS = 2**17  # for fewer, the kernel is not worth compiling
 
 
 def build_histories(events: EventLog, measure: Feedback | Scales) -> Histories:
@@ -52,7 +55,7 @@ class _Pairs:
     def merge(cls, events: EventLog) -> Self:
         events = events.netted()
         starts, order = _sort_by_user_and_time(events)
-        offsets, latest, pair_of_row = _number_pairs(starts, order, events.items, events.item_count)
+        offsets, latest, pair_of_row = _number_pairs(starts, order, events)
         if events.ratings is not None and len(latest) < len(order):
             events = replace(events, ratings=events.standing_ratings(order))
         return cls(events, starts, order, offsets, latest, pair_of_row)
@@ -140,13 +143,36 @@ def _sort_by_user_and_time(events: EventLog) -> tuple[np.ndarray, np.ndarray]:
     return starts.numpy(), by_time[order].numpy()
 
 
-@jit.kernel
-def _number_pairs(
-    starts: np.ndarray, order: np.ndarray, items: np.ndarray, item_count: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _number_pairs(starts: np.ndarray, order: np.ndarray, events: EventLog) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where each user's pairs start, each pair's latest row, and each row's pair."""
-    latest_row, pair_of_item = np.empty(item_count, np.int64), np.empty(item_count, np.int64)
-    offsets, latest, pair_of_row, count = np.zeros_like(starts), np.empty_like(order), np.empty_like(order), 0
+    pair_of_row = np.empty_like(order)
+    if len(order) >= MIN_KERNEL_ROWS and jit.use_kernel(torch.from_numpy(order)):
+        offsets, latest, by_item = (
+            np.zeros_like(starts),
+            np.empty_like(order),
+            np.empty((2, events.item_count), np.int64),
+        )
+        _number_pairs_kernel(starts, order, events.items, *by_item, offsets, latest, pair_of_row)
+        return offsets, latest[: offsets[-1]], pair_of_row
+    # Read backwards, a pair comes first at its latest row, and the pairs come in the opposite of their order.
+    codes, pairs = pd.factorize(events.pairs[order[::-1]])
+    is_latest = (np.diff(np.maximum.accumulate(codes), prepend=-1) > 0)[::-1]
+    pair_of_row[order[::-1]] = len(pairs) - 1 - codes
+    return np.append(0, is_latest.cumsum())[starts], order[is_latest], pair_of_row
+
+
+@jit.kernel
+def _number_pairs_kernel(
+    starts: np.ndarray,
+    order: np.ndarray,
+    items: np.ndarray,
+    latest_row: np.ndarray,
+    pair_of_item: np.ndarray,
+    offsets: np.ndarray,
+    latest: np.ndarray,
+    pair_of_row: np.ndarray,
+) -> None:
+    count = 0
     for user in range(len(starts) - 1):
         rows = order[starts[user] : starts[user + 1]]
         for row in rows:
@@ -158,4 +184,3 @@ def _number_pairs(
         for row in rows:
             pair_of_row[row] = pair_of_item[items[row]]
         offsets[user + 1] = count
-    return offsets, latest[:count], pair_of_row

@@ -27,8 +27,8 @@ def upgrade_recommender(state: State) -> State:
     blends = {key: {name: _with_emphasis(part) for name, part in state[key].items()} for key in ("parts", "fallback")}
     # The item vectors stay those of the part that gave them, so an index that was built on them still works.
     learned = [part["tensors"] for name, part in state["parts"].items() if name in ("als", "two-tower", "sequence")]
-    content = b"".join(array.tobytes() for tensors in learned for array in tensors.values())
-    space = {"id": space_id(content), "items": None, "rotation": None, "users": None} if learned else None
+    contents = [array for tensors in learned for array in tensors.values()]
+    space = {"id": space_id(*contents), "items": None, "rotation": None, "users": None} if learned else None
     chosen = {"date": None, "rows": state["data"]["rows_kept"], "last_row": None}
     return state | blends | {"dataset": dataset, "ranker": None, "baskets": None, "space": space, "chosen": chosen}
 

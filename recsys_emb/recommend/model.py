@@ -1,8 +1,9 @@
 """A fitted model, and its saved state."""
 
 import datetime
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -16,20 +17,23 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import item_singular_vectors
 from recsys_emb.core.ranking import unit_rows
+from recsys_emb.core.retrieval import Retriever
 from recsys_emb.errors import SettingError, TrainingError, option
 from recsys_emb.events.log import EventLog
+from recsys_emb.events.sessions import sessions_as_users
 from recsys_emb.io.model_file import State
 from recsys_emb.recommend.activity import expected_items
 from recsys_emb.recommend.blend import ASKERS, Blend, BlendComponent, find_vector_component, with_baskets
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.lookalikes import NameIndex
-from recsys_emb.recommend.merging import scales_and_histories
+from recsys_emb.recommend.merging import build_histories, scales_and_histories
 from recsys_emb.recommend.migrations import upgrade_recommender
 from recsys_emb.recommend.ranker import Ranker
 from recsys_emb.recommend.rerank import popularity_penalties
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import Scorer
+from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
 from recsys_emb.recommend.scorers.tables import ItemToItemScorer, VectorScorer, validate_bags
 from recsys_emb.recommend.search.validation import ValidationSummary
 from recsys_emb.recommend.strengths import Feedback, Scales
@@ -72,11 +76,22 @@ class BasketModel:
         }
 
     @classmethod
-    def from_state(cls, state: State, item_count: int, device: torch.device) -> Self:
+    def from_state(cls, state: State, sessions: Callable[[], Histories], context: FitContext, item_count: int) -> Self:
+        device = context.device
         anonymous, known = state["history_weights"]
         rankers = [Ranker.from_state(state["rankers"][asker], item_count, device) for asker in ASKERS]
         validation = None if state["validation"] is None else ValidationSummary(**state["validation"])
-        return cls(Blend.from_state(state["parts"], SCORERS, device), (anonymous, known), rankers, validation)
+        return cls(
+            Blend.from_state(state["parts"], SCORERS, sessions, context), (anonymous, known), rankers, validation
+        )
+
+
+@dataclass
+class Retrievers:
+    """Each blend's is made when a list first needs it, by one thread."""
+
+    by_blend: dict[Blend, Retriever] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 @dataclass(frozen=True)
@@ -95,6 +110,7 @@ class Model:
     baskets: BasketModel | None = None
     space: VectorSpace | None = None  # None if it has no vectors
     has_stored_strengths: bool = False  # those of a version-1 file, where the events would now give others
+    retrievers: Retrievers = field(default_factory=Retrievers)  # a model with other blends needs a new one
 
     @property
     def users(self) -> CategoryEncoder:
@@ -197,8 +213,8 @@ class Model:
     def item_vectors(self) -> Tensor:
         """A scorer's have its reweighting, so that under a named method their products with the users' are scores."""
         assert self.space is not None
-        if self.space.items is not None:
-            return self.space.items
+        if self.space.unit_items is not None:
+            return self.space.unit_items
         component = self._vector_source
         factors = component.factors() if component.weight is None else component.reweighting.targets
         return self.space.rotate(component.item_table() * factors[:, None])
@@ -215,11 +231,11 @@ class Model:
     @cached_property
     def unit_item_vectors(self) -> Tensor:
         """For cosines, which no rotation changes."""
-        return unit_rows(self._vector_source.item_table()) if self._own_vectors is None else self._own_vectors
+        return unit_rows(self._vector_source.item_table()) if self._own_vectors is None else self.item_vectors()
 
     @property
     def _own_vectors(self) -> Tensor | None:
-        """The unit item vectors that were made beside the scorers, if any were."""
+        """The item vectors that were made beside the scorers, if any were."""
         return None if self.space is None else self.space.items
 
     @property
@@ -269,16 +285,20 @@ class Model:
         has_stored_strengths = stored is not None and not np.array_equal(stored, histories.weights.numpy())
         if has_stored_strengths:
             histories = replace(histories, weights=torch.from_numpy(stored))
-        validate_bags(histories, item_count)
+        validate_bags(learned_from := histories, item_count)
         if state["user_features"] is not None:
             user_features = Bags(*map(torch.from_numpy, state["user_features"].values()))
             validate_bags(user_features)
             histories = histories.with_features(user_features)
-        blend = Blend.from_state(
-            state["parts"], scorers, device, Ranker.from_state(state["ranker"], item_count, device)
-        )
-        fallback = Blend.from_state(state["fallback"], scorers, device)
-        baskets = None if state["baskets"] is None else BasketModel.from_state(state["baskets"], item_count, device)
+        context = FitContext(dataset.events.item_count, None, EFFORTS["normal"], 0, device, progress=False)
+
+        def sessions() -> Histories:
+            return build_histories(sessions_as_users(dataset.log), feedback)
+
+        ranker, baskets = Ranker.from_state(state["ranker"], item_count, device), state["baskets"]
+        blend = Blend.from_state(state["parts"], scorers, lambda: learned_from, context, ranker)
+        fallback = Blend.from_state(state["fallback"], scorers, lambda: learned_from, context)
+        baskets = None if baskets is None else BasketModel.from_state(baskets, sessions, context, item_count)
         for component in (*blend.components, *fallback.components, *(baskets.blend.components if baskets else ())):
             component.validate_state(dataset.events.item_count, item_count)
         model = cls(

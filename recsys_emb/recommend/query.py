@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Self, TypedDict
 
@@ -34,7 +35,7 @@ from recsys_emb.recommend.vectors.users import unit_user_vectors
 Columns = dict[str, object]
 
 CHUNK_USERS, CHUNK_RESULTS = 2**12, 2**18  # in one chunk of a stream
-SOURCES = pd.Index(["popular", "personal"])
+SOURCES = pd.Index(["popular", "personal"]).array
 
 
 class RecommendOptions(TypedDict, total=False):
@@ -48,6 +49,7 @@ class RecommendOptions(TypedDict, total=False):
     diversity: float
     novelty: float
     explain: bool
+    exact: bool
     unknown: str
 
 
@@ -100,7 +102,7 @@ class Request:
             histories = model.histories.take(torch.from_numpy(rows).to(model.device))
         filters, banned = self.filters.span(start, stop), histories.banned(self.repeats)
         owners, columns = recommend_for_histories(model, histories, self.options, filters, banned)
-        return pd.DataFrame({"user_id": self.users.labels.take(start + owners), **columns}, copy=False)
+        return as_table({"user_id": self.users.labels.take(start + owners), **columns})
 
     def chunks(self, progress: bool | None) -> Iterator[pd.DataFrame]:
         """The table in chunks, of which there is at least one. By default, a single chunk shows no progress bar."""
@@ -136,24 +138,40 @@ def recommend_for_histories(
     if filters.banned is not None:
         banned = banned.joined(filters.banned)
     banned, selection = options.rules.with_cooldown(banned, histories), Selection.of(model, options, filters.allowed)
-    lists = TopK.empty(count, k, device)
-    is_personal = torch.zeros(count, dtype=torch.int64, device=device)
+    lists, is_personal = TopK.empty(count, k, device), np.zeros(count, np.int64)
     reasons = torch.full((count if options.explain else 0, k, MAX_REASONS), -1, device=device)
     for rows, blend in assign_blends(model, histories):
-        chunk, chunk_banned = (histories, banned) if len(rows) == count else (histories.take(rows), banned.take(rows))
+        is_all = len(rows) == count
+        chunk, chunk_banned = (histories, banned) if is_all else (histories.take(rows), banned.take(rows))
         candidates = None if filters.candidates is None else filters.candidates.take(rows)
-        top = selection.top(final_scores(model, blend, chunk), chunk_banned, candidates)
-        lists.items[rows], lists.scores[rows] = top
-        is_personal[rows] = int(blend is not model.fallback)
+        scores = final_scores(model, blend, chunk, options.exact)
+        top = selection.top(scores, chunk_banned, candidates)
+        if is_all:
+            lists = top
+        else:
+            lists.items[rows], lists.scores[rows] = top
+        is_personal[rows.cpu().numpy()] = blend is not model.fallback
         if options.explain:
-            reasons[rows] = explain(blend, chunk, top.items)
+            reasons[rows] = explain(blend, chunk, scores if isinstance(scores, Scores) else scores.scores, top.items)
     owners, columns = list_columns(lists, "item_id", model.items.categories)
-    columns["source"] = SOURCES.take(is_personal.cpu().numpy()[owners])
+    columns["source"] = SOURCES.take(is_personal[owners])
     columns |= _item_columns(selection, lists)
     if options.explain:
         reasons[selection.is_pinned(lists.items)] = -1  # no history put them there
         columns |= _reason_columns(model, reasons[lists.items >= 0])
     return owners, columns
+
+
+def as_table(columns: Columns) -> pd.DataFrame:
+    """To make an index of the names would take pandas as long as all the rest, so that is kept."""
+    table = pd.DataFrame(dict(enumerate(columns.values())), copy=False)
+    table.columns = _names_index(tuple(columns)).view()
+    return table
+
+
+@lru_cache(maxsize=64)
+def _names_index(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)
 
 
 def recommend_for_baskets(
@@ -233,9 +251,9 @@ def list_columns(lists: TopK, id_column: str, known: pd.Index) -> tuple[np.ndarr
 
 
 def _item_columns(selection: Selection, lists: TopK) -> Columns:
-    items, options = lists.items[lists.items >= 0], selection.options
-    pinned = {} if options.rules.pins is None else {"pinned": selection.is_pinned(items).cpu().numpy()}
-    return pinned | item_cells(selection.model, options, items.cpu().numpy())
+    rows, options = lists.items.cpu().numpy(), selection.options
+    pinned = {} if options.rules.pins is None else {"pinned": selection.is_pinned(lists.items).cpu().numpy()[rows >= 0]}
+    return pinned | item_cells(selection.model, options, rows[rows >= 0])
 
 
 def _reason_columns(model: Model, reasons: Tensor) -> Columns:

@@ -5,7 +5,8 @@ any item can be scored.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -14,7 +15,7 @@ from torch.nn.functional import linear, silu
 
 from recsys_emb.core.devices import move
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import DenseTerm, Scores, TopK, distinct_items
+from recsys_emb.core.ranking import DenseTerm, Scores, TopK, distinct_items, top_among
 from recsys_emb.io.model_file import State, require_valid
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Tensors
@@ -54,9 +55,24 @@ class RankerInputs:
 
     def with_popular(self, best: Tensor, allowed: Tensor, banned: Bags, among: Bags | None) -> Tensor:
         """Each row of the `best` candidates, with the most popular of late that its filters allow."""
-        recent = self.items[:, _POPULARITY, None] + self.items[:, _TREND, None]
-        popular = Scores(len(recent), DenseTerm(recent.new_ones(len(best), 1), recent))
-        return distinct_items([best, popular.top(POPULAR_CANDIDATES, allowed, banned, candidates=among).items])
+        queries, recent = self.items.new_ones(len(best), 1), self._recent_popularity
+        rows = self._most_popular[: 4 * POPULAR_CANDIDATES + int(banned.lengths.max())]
+        rows = rows[allowed[rows]]
+        if among is None and len(rows) >= POPULAR_CANDIDATES + int(banned.lengths.max()):  # no other can be needed
+            popular = top_among(queries, recent, rows.sort().values, POPULAR_CANDIDATES, banned)
+        else:
+            popular = Scores(len(recent), DenseTerm(queries, recent)).top(
+                POPULAR_CANDIDATES, allowed, banned, candidates=among
+            )
+        return distinct_items([best, popular.items])
+
+    @cached_property
+    def _recent_popularity(self) -> Tensor:
+        return self.items[:, _POPULARITY, None] + self.items[:, _TREND, None]
+
+    @cached_property
+    def _most_popular(self) -> Tensor:
+        return (-self._recent_popularity[:, 0]).argsort(stable=True)
 
     def rows(self, histories: Histories, candidates: Bags, by_part: Mapping[str, Tensor]) -> Tensor:
         """A row for each candidate. The scores `by_part` add up to the blend's."""
@@ -92,7 +108,8 @@ class Ranker:
         return torch.cat(chunks)
 
     def state(self) -> State:
-        state: State = move({**vars(self.inputs), "tensors": dict(self.tensors)}, torch.device("cpu"))
+        inputs = {each.name: getattr(self.inputs, each.name) for each in fields(self.inputs)}
+        state: State = move({**inputs, "tensors": dict(self.tensors)}, torch.device("cpu"))
         return state
 
     @classmethod

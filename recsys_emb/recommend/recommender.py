@@ -336,7 +336,9 @@ class Recommender(VectorCalls, UpdatableModel):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     model.save(f"{folder}/shop.model")
         """
-        self._save(path)
+        with self._lock:
+            summary = self.summary()
+            self._save(path, {"text": str(summary), "facts": summary.to_dict()})
 
     @classmethod
     def load(
@@ -375,7 +377,7 @@ class Recommender(VectorCalls, UpdatableModel):
             recommender._restore(state, supplied)
             # What is wrong in a setting shows now, and not at some later request.
             users = recommender._model.users.categories
-            recommender.recommend([*users[:1], *users[-1:], ""])
+            recommender.recommend([*users[:1], *users[-1:], ""], exact=True)
             repr(recommender.summary())
         return recommender
 

@@ -18,6 +18,7 @@ from recsys_emb.recommend.statistics import ITEM_STATISTICS, TIMED, USER_STATIST
 from recsys_emb.validation.baskets import ORDERS, VISITS
 
 LEARNED = (*ITEM_STATISTICS, *USER_STATISTICS)  # by gradient descent; the other settings are searched
+OF_EVENTS = ("fade_visits", "fade_days", "rarity", "browsing")  # the settings that weigh a history
 NEUTRAL: Settings = {
     "fade_visits": None,
     "fade_days": None,
@@ -75,6 +76,8 @@ class Reweighting:
         return cls(settings, sources, targets, statistics.cold)
 
     def apply(self, histories: Histories) -> Histories:
+        if all(self.settings[name] == NEUTRAL[name] for name in OF_EVENTS):
+            return histories
         weights = histories.weights * self.sources[histories.indices]
         if self.settings["browsing"] != 1:
             weights = torch.where(histories.is_seen, weights, weights * self.settings["browsing"])
@@ -98,7 +101,7 @@ class ShownHistories:
 
     def __init__(self, histories: Histories) -> None:
         self.likes = histories.positives()
-        self.dislikes = histories.dislikes() if (histories.weights < 0).any() else None
+        self.dislikes = histories.dislikes() if self.likes is not histories and (histories.weights < 0).any() else None
         self._users: Tensor | None = None
 
     def users(self, popularity: Tensor, moments: Tensor) -> Tensor:

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import Scores, SparseTerm, nearest_by_cosine, unreserved_rows
+from recsys_emb.core.ops.bags import Bags, offsets_from_lengths
+from recsys_emb.core.ranking import Scores, SparseTerm, TopK, nearest_by_cosine, unreserved_rows
+from recsys_emb.core.retrieval import Retriever
+from recsys_emb.environment import has_index
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
@@ -15,12 +19,16 @@ from recsys_emb.recommend.ranker import RankedScores
 from recsys_emb.recommend.reweighting import ShownHistories
 
 CHUNK_HISTORIES, CHUNK_RANKED_HISTORIES = 2**16, 2**12  # that are scored together
+SAMPLE_HISTORIES, BASKET_LENGTH = 400, 3  # that a retriever is tuned on
 MAX_RESEMBLING = 50  # items, for each dislike
 RESEMBLANCE = 0.5  # an item resembles another if its cosine is this share of the nearest one's
 
 
 def assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor, Blend]]:
     """Chunks of the histories, each with the blend that answers for it: by events, by features, or by popularity."""
+    if len(histories) == 1 and histories.baskets is None and _is_warm_like(model, histories).any():
+        yield histories.offsets[:1], model.blend  # the usual request, so it is quick
+        return
     is_warm = _has_warm_likes(model, histories)
     has_features = torch.zeros_like(is_warm)
     if model.cold_user_blend is not None and model.vector_component is not None and not is_warm.all():
@@ -39,10 +47,31 @@ def assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor, 
                 yield chunk, blend
 
 
-def final_scores(model: Model, blend: Blend, histories: Histories) -> Scores | RankedScores:
-    """Those that lists go by."""
+def final_scores(model: Model, blend: Blend, histories: Histories, exact: bool = False) -> Scores | RankedScores:
+    """Those that lists go by. Unless they are to be `exact`, a large catalogue's lists are made from candidates."""
     scores = blend_scores(model, blend, histories)
+    if not exact:
+        scores = replace(scores, approximate_top=partial(_approximate_top, model, blend))
     return scores if blend.ranker is None else RankedScores(blend.ranker, histories, scores, blend.part_scores)
+
+
+def _approximate_top(model: Model, blend: Blend, scores: Scores, k: int, allowed: Tensor, banned: Bags) -> TopK | None:
+    if blend is model.fallback or not Retriever.suits(scores, k, allowed) or not has_index():
+        return None
+    with model.retrievers.lock:
+        if blend not in model.retrievers.by_blend:
+            model.retrievers.by_blend[blend] = _fit_retriever(model, blend)
+    return model.retrievers.by_blend[blend].top(scores, k, allowed, banned)
+
+
+def _fit_retriever(model: Model, blend: Blend) -> Retriever:
+    """It follows from the model alone, so it need not be saved, and an update's is of the new tables."""
+    warm = _has_warm_likes(model, model.histories).nonzero()[:, 0]
+    whole = model.histories.take(warm[np.random.default_rng(0).permutation(len(warm))[:SAMPLE_HISTORIES]])
+    # Every other one is cut short, as a basket or a newcomer's history is.
+    sample = whole.where((whole.distance_from_end < BASKET_LENGTH) | (whole.owners % 2 == 0))
+    allowed = unreserved_rows(len(model.items), model.device)
+    return Retriever.fit(blend.scores(sample), allowed, sample.banned(repeats=False))
 
 
 def blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
@@ -83,5 +112,8 @@ def score_candidates(model: Model, histories: Histories, candidates: Bags) -> tu
 
 
 def _has_warm_likes(model: Model, histories: Histories) -> Tensor:
-    is_warm_like = histories.is_liked & ~model.cold[histories.indices]
-    return Bags(histories.offsets, histories.indices, histories.weights).where(is_warm_like).lengths > 0
+    return offsets_from_lengths(_is_warm_like(model, histories))[histories.offsets].diff() > 0
+
+
+def _is_warm_like(model: Model, histories: Histories) -> Tensor:
+    return histories.is_liked & ~model.cold.index_select(0, histories.indices)

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
@@ -36,6 +35,7 @@ class ListOptions:
     diversity: float
     novelty: float
     explain: bool
+    exact: bool
     rules: Rules
     columns: dict[str, str]  # of the items, by their names in the result
 
@@ -50,13 +50,15 @@ class ListOptions:
         diversity: float = 0.0,
         novelty: float = 0.0,
         explain: bool = False,
+        exact: bool = False,
     ) -> Self:
         k = min(checks.list_length(k), len(model.items))
         diversity, novelty = checks.from_0_to_1("diversity", diversity), checks.from_0_to_1("novelty", novelty)
         if diversity and k > MAX_MMR_LIST:
             raise SettingError(f"With diversity, k must be at most {MAX_MMR_LIST:,}.")
         resolved = Rules.resolve(model.dataset, saved_rules, rules).to(model.device)
-        return cls(k, diversity, novelty, checks.flag("explain", explain), resolved, _checked_columns(model, columns))
+        explain, exact = checks.flag("explain", explain), checks.flag("exact", exact)
+        return cls(k, diversity, novelty, explain, exact, resolved, _checked_columns(model, columns))
 
 
 def _checked_columns(model: Model, columns: object) -> dict[str, str]:
@@ -122,8 +124,7 @@ class Selection:
             strike_out(block, banned.span(start, stop))
             found.append(self._best_of_block(block, length))
         width = max(lists.items.shape[1] for lists in found)
-        items, values = zip(*(_padded(lists, width) for lists in found), strict=True)
-        return TopK(torch.cat(items), torch.cat(values))
+        return TopK.concat([lists.padded(width) for lists in found])
 
     def _best_of_block(self, block: Tensor, length: int) -> TopK:
         pins = self._pins
@@ -159,7 +160,7 @@ class Selection:
         is_chosen = candidates.items >= 0 if self._capped is None else self._capped.choose(candidates.items)
         order = (~is_chosen).int().argsort(stable=True)[:, :k]
         items = candidates.items.masked_fill(~is_chosen, -1)
-        return _padded(TopK(items.gather(1, order), candidates.scores.gather(1, order)), k)
+        return TopK(items.gather(1, order), candidates.scores.gather(1, order)).padded(k)
 
     def _in_order(self, lists: TopK) -> TopK:
         """Pins first, then by score, and empty places last."""
@@ -202,8 +203,3 @@ def item_cells(model: Model, options: ListOptions, rows: np.ndarray) -> dict[str
     names = {} if model.names is None else {"name": model.names.take(rows)}
     asked = {label: name for label, name in options.columns.items() if label not in names}
     return names | {label: model.dataset.item_columns.shown(name, rows) for label, name in asked.items()}
-
-
-def _padded(lists: TopK, width: int) -> TopK:
-    missing = 0, width - lists.items.shape[1]
-    return TopK(pad(lists.items, missing, value=-1), pad(lists.scores, missing))

@@ -230,6 +230,8 @@ def _describe_validation(label: str, validation: Facts, effort: str) -> Iterator
         f"{label}: {format_count(validation['trials'], 'trial')} at {effort} effort, on "
         f"{_SPLITS[validation['split']]}; the winner was then refitted with those rows too"
     )
+    if validation["sampled_rows"]:
+        yield f"  The search was on a sample of the users, with {format_count(validation['sampled_rows'], 'row')}"
     scores = ", ".join(f"{name} {score:.4f}" for name, score in validation["ndcg"].items())
     scored = format_count(validation["users"], "basket" if validation["split"] in (VISITS, ORDERS) else "user")
     yield f"  NDCG@{validation['k']} over {scored}: {scores}"

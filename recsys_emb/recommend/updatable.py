@@ -32,10 +32,10 @@ class UpdatableModel(SavedStateMixin):
         vars(duplicate).pop("_own_lock", None)
         return duplicate
 
-    def _save(self, path: PathLike) -> None:
+    def _save(self, path: PathLike, summary: State | None = None) -> None:
         with self._lock:
             checks.fitted(self, self._fitted)
-            written = write_model(path, self._kind, self._state(), self._loaded_from)
+            written = write_model(path, self._kind, self._state(), self._loaded_from, summary)
             if self._loaded_from is not None and written.path == self._loaded_from.path:
                 self._loaded_from = written
 

@@ -105,7 +105,8 @@ def align_words(vectors: PathLike | WordVectors, vocabulary: CategoryEncoder, to
     if isinstance(vectors, WordVectors):
         frame = vectors.to_frame().rename(str)
     else:
-        frame = read_vectors(vectors, only=set(words), spare=SPARE_WORDS)
+        listed, matrix = read_vectors(vectors, only=set(words), spare=SPARE_WORDS)
+        frame = pd.DataFrame(matrix, listed, copy=False)
     if not callable(tokenizer):  # "Paris" serves for "paris" unless that has a vector of its own
         normalized = frame.index.map(normalize_text)
         frame = frame.set_axis(normalized)[(normalized == frame.index) | ~normalized.isin(frame.index)]
@@ -122,7 +123,14 @@ def align_words(vectors: PathLike | WordVectors, vocabulary: CategoryEncoder, to
 
 
 def encode_texts(texts: Sequence[str], fields: Mapping[str, Field], tokenizer: Tokenizer) -> EncodedTexts:
-    return {name: field.transform(texts, tokenizer) for name, field in fields.items()}
+    return {name: _compact(field.transform(texts, tokenizer)) for name, field in fields.items()}
+
+
+def _compact(texts: Bags | Sequences) -> Bags | Sequences:
+    """N-grams are most of the memory, and their weights are all 1."""
+    if isinstance(texts, Sequences):
+        return texts
+    return Bags(texts.offsets, texts.indices.int(), torch.ones(1).expand(len(texts.indices)))
 
 
 def take_texts(texts: EncodedTexts, rows: Tensor) -> EncodedTexts:
@@ -131,7 +139,10 @@ def take_texts(texts: EncodedTexts, rows: Tensor) -> EncodedTexts:
 
 def make_batch(texts: EncodedTexts, rows: Tensor) -> EncodedTexts:
     """These texts, padded as a network takes them."""
-    return {name: field.pad() if name == "tokens" else field for name, field in take_texts(texts, rows).items()}
+    return {
+        name: field.pad() if name == "tokens" else replace(field, indices=field.indices.long())
+        for name, field in take_texts(texts, rows).items()
+    }
 
 
 def shuffle_by_length(texts: EncodedTexts, rows: Tensor, batch_size: int) -> list[Tensor]:

@@ -17,7 +17,7 @@ from recsys_emb.estimators import History, is_auto, whole_number_or_auto
 from recsys_emb.features.ngrams import NgramField
 from recsys_emb.features.tokenizers import Tokenizer, check_tokenizer, resolve_tokenizer
 from recsys_emb.io.model_file import State
-from recsys_emb.text.fields import EncodedTexts, Field, TokenField, align_words, apply_in_batches, encode_texts
+from recsys_emb.text.fields import Field, TokenField, align_words, apply_in_batches, encode_texts
 from recsys_emb.text.network import TextNetwork, bag_width
 from recsys_emb.text.training import HYPERPARAMETERS, TextTrainer
 from recsys_emb.text.word_vectors import WordVectors
@@ -90,13 +90,13 @@ class TextModel:
             fields |= {unit: NgramField.fit(unit, texts, tokenizer) for unit in ("words", "characters")}
         class_count = int(labels.max()) + 1
         dim = _choose_width(config, fields, pretrained, class_count)
+        encoded = encode_texts(texts, fields, tokenizer)
 
-        def build(texts: EncodedTexts, labels: Tensor) -> TextNetwork:
+        def build(subset: Tensor) -> TextNetwork:
             network = build_for_training(lambda: TextNetwork(config.tower, fields, dim, class_count), config.device)
-            network.initialize(texts, labels, pretrained, config.freeze)
+            network.initialize(encoded, labels, subset, pretrained, config.freeze)
             return network
 
-        encoded = encode_texts(texts, fields, tokenizer)
         trainer = TextTrainer(
             build, encoded, labels, HYPERPARAMETERS[config.tower], seed, config.device, config.progress
         )

@@ -24,6 +24,7 @@ DROPOUT, TRANSFORMER_DROPOUT, WORD_DROPOUT = 0.3, 0.1, 0.2
 SUBWORD_WEIGHT = 0.5  # beside a token's own row
 NGRAM_INIT_STD, TOKEN_INIT_STD, PRETRAINED_STD = 0.1, 0.05, 1.5
 SMOOTHING = 2.0  # made-up occurrences of each n-gram, shared among the classes as all n-grams are
+CHUNK_TEXTS = 4096
 MIN_DIVERGENCE = 0.01**2  # so that an n-gram which leans to no class still counts a little
 
 
@@ -61,19 +62,27 @@ class TextNetwork(nn.Module):
 
     @torch.no_grad()
     def initialize(
-        self, texts: EncodedTexts, labels: Tensor, pretrained: PretrainedTable | None, freeze: bool | int
+        self,
+        texts: EncodedTexts,
+        labels: Tensor,
+        subset: Tensor,
+        pretrained: PretrainedTable | None,
+        freeze: bool | int,
     ) -> None:
-        """Draw the first weights, with torch's global generator. They predict about the share of each class."""
+        """Draw the first weights, with torch's global generator, for learning from a `subset` of the texts.
+
+        They predict about the share of each class.
+        """
         class_count = self.head.out_features
-        self.head.bias.copy_((labels.bincount(minlength=class_count).clamp(min=0.5) / len(labels)).log())
+        self.head.bias.copy_((labels[subset].bincount(minlength=class_count).clamp(min=0.5) / len(subset)).log())
         if self.ngrams:
             # Rows are random only in the head's null space: texts that share n-grams lie close, at no cost in noise.
             basis = nn.init.orthogonal_(torch.empty(class_count, self.ngram_dim))
             self.head.weight.zero_()[:, : self.ngram_dim] = basis
             for name, tower in self.ngrams.items():
                 table = tower.get_parameter("table.weight").normal_(std=NGRAM_INIT_STD)
-                table.sub_(table @ basis.T @ basis)
-                tower.get_buffer("relevance").copy_(relevance(texts[name], labels, len(table), class_count))
+                table.addmm_(table @ basis.T, basis, alpha=-1)
+                tower.get_buffer("relevance").copy_(relevance(texts[name], labels, subset, len(table), class_count))
         if self.tokens is not None:
             self.tokens.initialize(pretrained, freeze)
 
@@ -138,25 +147,26 @@ def bag_width(class_count: int) -> int:
     return min(256, max(32, class_count + 16))
 
 
-def relevance(bags: Bags, labels: Tensor, row_count: int, class_count: int) -> Tensor:
+def relevance(bags: Bags, labels: Tensor, subset: Tensor, row_count: int, class_count: int) -> Tensor:
     """By row, a weight that is high for an n-gram that is rare and leans to some classes. No bag may repeat a row.
 
     It is √(inverse document frequency x the divergence of the n-gram's classes from an even spread), with every
     class first brought to one size. For two classes that is much like the ratio of naive Bayes.
     """
-    classes = labels[bags.owners]
-    pairs, counts = (bags.indices * class_count + classes).unique(return_counts=True)
-    rows = pairs // class_count
-    masses = SMOOTHING + counts.double() * len(classes) / classes.bincount(minlength=class_count)[pairs % class_count]
-
-    def sum_over_classes(values: Tensor, if_absent: Tensor) -> Tensor:
-        return (if_absent * class_count).repeat(row_count).index_add_(0, rows, values - if_absent)
-
-    absent = masses.new_tensor(SMOOTHING)
-    totals = sum_over_classes(masses, absent)
-    divergence = sum_over_classes(masses.xlogy(masses), absent.xlogy(absent)) / totals - (totals / class_count).log()
-    frequencies = bags.indices.bincount(minlength=row_count)
-    idf = 1 + ((1 + len(bags)) / (1 + frequencies)).log()
+    entry_count, absent = int(bags.lengths[subset].sum()), torch.tensor(SMOOTHING, dtype=torch.float64)
+    totals, entropies = ((class_count * each).repeat(row_count) for each in (absent, absent.xlogy(absent)))
+    frequencies = torch.zeros(row_count, dtype=torch.int64)
+    for label in range(class_count):
+        counts = torch.zeros_like(frequencies)
+        for texts in subset[labels[subset] == label].split(CHUNK_TEXTS):
+            counts += bags.take(texts).indices.bincount(minlength=row_count)
+        rows = counts.nonzero()[:, 0]
+        masses = SMOOTHING + counts[rows].double() * entry_count / counts.sum()
+        totals[rows] += masses - absent
+        entropies[rows] += masses.xlogy(masses) - absent.xlogy(absent)
+        frequencies += counts
+    divergence = entropies / totals - (totals / class_count).log()
+    idf = 1 + ((1 + len(subset)) / (1 + frequencies)).log()
     return ((divergence.clamp(min=MIN_DIVERGENCE) * idf).sqrt() * (frequencies > 0)).float()
 
 

@@ -57,7 +57,7 @@ class Calibration(NamedTuple):
 class TextTrainer:
     """Trains a network on labelled texts, by way of the core `Trainer`."""
 
-    build: Callable[[EncodedTexts, Tensor], TextNetwork]  # gives a new network for some texts and their labels
+    build: Callable[[Tensor], TextNetwork]  # gives a new network, which is to learn from these of the texts
     texts: EncodedTexts
     labels: Tensor
     hyperparameters: Hyperparameters
@@ -114,7 +114,7 @@ class TextTrainer:
     def _make_trainer(self, subsets: Sequence[Tensor]) -> tuple[Trainer, Callable[[], Iterator[Batch]]]:
         """A Trainer of one new network for each subset of the texts, and the batches of one epoch."""
         with seeded([self.seed], torch.device("cpu")):
-            networks = nn.ModuleList(self.build(take_texts(self.texts, rows), self.labels[rows]) for rows in subsets)
+            networks = nn.ModuleList(map(self.build, subsets))
         first = cast(TextNetwork, networks[0])
         dim = first.ngram_dim or first.dim
         rate_factor = min(6, math.log2(first.head.out_features)) ** self.hyperparameters.rate_power

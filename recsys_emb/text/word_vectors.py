@@ -90,10 +90,12 @@ class WordVectors(SavedStateMixin):
         """
         wanted = None if only is None else set(ids.factorize(only)[1].astype(str))
         limit = None if limit is None else checks.whole_number("limit", limit)
-        frame = read_vectors(path, only=wanted, limit=limit, encoding=encoding)
-        if frame.empty:
+        words, matrix = read_vectors(path, only=wanted, limit=limit, encoding=encoding)
+        if words.empty:
             raise DataError(f"{path} has no vectors{'' if wanted is None else ' for any of the words in only'}.")
-        return cls(frame, device=device)
+        vectors = cls({"": matrix[0]}, device=device)
+        vectors._restore({"words": words, "matrix": matrix})  # which, unlike the constructor, makes no copy
+        return vectors
 
     @classmethod
     def train(

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from recsys_emb.core import ranking
+from recsys_emb.core.ops import sparse
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 
@@ -11,7 +12,8 @@ WIDTH = 5000
 
 
 @pytest.fixture
-def scores():
+def scores(monkeypatch):
+    monkeypatch.setattr(sparse, "MIN_SPARSE_WIDTH", 0)
     generator = torch.Generator().manual_seed(0)
 
     def bags(count, length, width):
@@ -24,7 +26,7 @@ def scores():
         torch.rand(shape, generator=generator) for shape in ((6, 8), (8, WIDTH), (2, WIDTH))
     )
     terms = [
-        SparseTerm(bags(6, 9, 50), bags(50, 900, WIDTH), *given) for given in ((), (factors,), (factors, norm_factors))
+        SparseTerm(bags(6, 9, 50), bags(50, 90, WIDTH), *given) for given in ((), (factors,), (factors, norm_factors))
     ]
     return Scores(WIDTH, DenseTerm(queries, table.T), terms)
 

@@ -16,11 +16,13 @@ from torch.testing import assert_close
 
 from recsys_emb.core.ops import dense, jit, solvers
 from recsys_emb.core.ops.bags import Bags, group_by_key
-from recsys_emb.core.ops.dense import pack_panels, tiled_product, top_k, top_k_of_product
+from recsys_emb.core.ops.dense import top_k
+from recsys_emb.core.ops.pruning import prune_rows, pruned_product
 from recsys_emb.core.ops.row_updates import RowGradient, adagrad_rows, coalesce
 from recsys_emb.core.ops.solvers import Ridge, solve_bags
-from recsys_emb.core.ops.sparse import add_sparse_product, largest_totals, prune_rows
+from recsys_emb.core.ops.sparse import SparseTerm, add_sparse_product, sparse_top_k
 from recsys_emb.core.ops.svd import randomized_svd
+from recsys_emb.core.ops.tiles import pack_panels, tiled_product, top_k_of_product
 from recsys_emb.core.ranking import DenseTerm, Scores
 
 
@@ -50,7 +52,8 @@ def test_tiled_product(height, width, dim, threads, set_threads):
 
 
 @pytest.mark.parametrize("height", [0, 1, dense.ROWS_PER_THREAD, 3 * dense.ROWS_PER_THREAD + 1])
-def test_a_batch_of_any_size_gets_the_product(device, height):
+def test_a_batch_of_any_size_gets_the_product(device, height, monkeypatch):
+    monkeypatch.setattr(dense, "MIN_TILED_SCORES", 0)
     queries, table = torch.randn(height, 37), torch.randn(150, 37)
     cells = Bags.from_matrix(torch.arange(150).expand(height, -1)).to(device)
     scores = Scores(150, DenseTerm(queries.to(device), table.to(device))).at(cells)
@@ -59,7 +62,7 @@ def test_a_batch_of_any_size_gets_the_product(device, height):
 
 def test_the_product_for_processors_with_narrow_vectors(cache):
     code = (
-        "import torch; from recsys_emb.core.ops.dense import *; assert LANES == 16;"
+        "import torch; from recsys_emb.core.ops.tiles import *; assert LANES == 16;"
         "a, b, out = torch.randn(13, 9), torch.randn(41, 9), torch.empty(13, 41);"
         "tiled_product(a, pack_panels(b), out); torch.testing.assert_close(out, a @ b.T);"
         "found = top_k_of_product(a, b, 5, torch.ones(41, dtype=bool), Bags.empty(13, 'cpu'))[1];"
@@ -88,7 +91,7 @@ def test_sparse_product(device, given):
     (left, bags), (right, table) = sparse_matrix(50, 30), sparse_matrix(30, 70)
     out, (factors, norm_factors) = torch.ones(50, 70, device=device), torch.rand(2, 70)
     by_column = [each.to(device) for each in (factors, norm_factors)[:given]]
-    add_sparse_product(out, bags.to(device), table.to(device), *by_column)
+    add_sparse_product(out, SparseTerm(bags.to(device), table.to(device), *by_column))
     product = left @ right
     lengths = (product * norm_factors).norm(dim=1, keepdim=True).clamp(min=1e-30)
     assert_close(out.cpu(), 1 + [product, product * factors, product * factors / lengths][given])
@@ -204,16 +207,33 @@ def test_threads_cover_the_range_once_and_pass_errors_on(set_threads):
         jit.run(lambda start, stop: 1 / (start - 700), 1000, 7)
 
 
-@pytest.mark.parametrize("k", [1, 4, 100])
-def test_the_largest_totals_are_kept_with_their_ties(device, k):
-    owners, indices, weights = np.random.default_rng(0).integers([[600], [20], [3]], size=(3, 4000))
-    dense = np.zeros((601, 20))
-    np.add.at(dense, (owners, indices), weights)
-    bags = Bags.from_pairs(torch.tensor(owners), torch.tensor(indices), 601, torch.tensor(weights).float())
-    kept, found = largest_totals(bags.to(device), 20, k).to(torch.device("cpu")), np.zeros_like(dense)
-    np.add.at(found, (kept.owners.numpy(), kept.indices.numpy()), kept.weights.numpy())
-    np.testing.assert_array_equal(found, dense * (dense >= np.sort(dense)[:, -min(k, 20), None]))
-    assert len(kept.indices) == np.count_nonzero(found)
+def whole_number_product(height, inner, width, density):
+    """Its sums are exact, and many of them tie or cancel."""
+    (left, bags), (right, table) = sparse_matrix(height, inner), sparse_matrix(inner, width, density)
+    for matrix, each in ((left, bags), (right, table)):
+        each.weights.copy_(torch.randint(-2, 3, each.weights.shape))
+        matrix[each.owners, each.indices] = each.weights
+    return left @ right, bags, table
+
+
+@pytest.mark.parametrize("density", [0.02, 0.5])
+@pytest.mark.parametrize("k", [1, 4, 30, 500])
+def test_a_pruned_product_is_the_whole_one_pruned(device, k, density):
+    product, bags, table = whole_number_product(60, 40, 300, density)
+    kept = pruned_product(bags.to(device), table.to(device), 300, k)
+    order = (-product.abs()).argsort(stable=True)[:, :k]
+    expected = torch.zeros_like(product).scatter(1, order, product.gather(1, order))
+    assert torch.equal(as_dense(kept, 300), expected) and len(kept.indices) == expected.count_nonzero()
+
+
+@pytest.mark.parametrize("share", [0.05, 0.9])
+@pytest.mark.parametrize("floor", [-np.inf, 0])
+@pytest.mark.parametrize("k", [1, 20, 300])
+def test_the_best_of_the_touched_columns_are_the_best_of_the_row(k, floor, share):
+    product, bags, table = whole_number_product(60, 40, 300, 0.02)
+    filters, factors = (torch.rand(300) < share, sparse_matrix(60, 300)[1]), torch.randint(3, (300,)).float()
+    found = sparse_top_k(SparseTerm(bags, table, factors), k, *filters, floor)
+    assert all(map(torch.equal, found, top_k(product * factors, k, *filters, floor)))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the user's cache is elsewhere")
@@ -228,7 +248,7 @@ def test_kernels_work_from_a_read_only_install_and_are_cached_where_they_can_be(
         monkeypatch.delitem(sys.modules, "doubling", raising=False)
         double = importlib.import_module("doubling").double
         assert double(21) == 42
-        hits.append(sum(double.stats.cache_hits.values()))
+        hits.append(sum(double.compiled.stats.cache_hits.values()))
     assert hits == [0, has_home]
 
 
@@ -256,6 +276,6 @@ def test_a_kernel_runs_though_its_cache_is_damaged_or_the_disk_is_full(tmp_path,
         file.write_bytes(file.read_bytes()[:40])
         assert jit.kernel(double)(2) == 4
         mended = jit.kernel(double)
-        assert mended(2) == 4 and mended.stats.cache_hits
+        assert mended(2) == 4 and mended.compiled.stats.cache_hits
     monkeypatch.setattr(os, "replace", Mock(side_effect=OSError(28, "No space left on device")))
     assert jit.kernel(double)(2.5) == 5

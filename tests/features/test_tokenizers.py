@@ -91,4 +91,6 @@ def test_relevance_is_its_formula():
     divergence = (shares * np.log(3 * shares)).sum(1).clip(1e-4)
     expected = np.sqrt(divergence * (1 + np.log(61 / (1 + present.sum(0))))) * present.any(0)
     bags = Bags.from_pairs(*map(torch.tensor, present.nonzero()), 60)
-    np.testing.assert_allclose(relevance(bags, torch.tensor(labels), 9, 3), expected, rtol=1e-4)
+    np.testing.assert_allclose(
+        relevance(bags, torch.tensor(labels), torch.arange(len(labels)), 9, 3), expected, rtol=1e-4
+    )

@@ -79,7 +79,7 @@ def test_a_header_cannot_claim_more_than_the_file_holds(path):
 
 def test_a_full_disk_leaves_the_earlier_file_and_no_other(path, full_disk):
     with full_disk():
-        write_model(path, "Thing", {"n": np.zeros(10**5)})
+        write_model(path, "Thing", {"n": np.random.default_rng(0).random(10**5)})
     assert read_model(path, "Thing")["n"] == 3 and list(path.parent.iterdir()) == [path]
 
 
@@ -90,7 +90,7 @@ from recsys_emb.io.model_file import write_model
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
-write_model(sys.argv[1], "Thing", {"n": numpy.zeros(10**5)})
+write_model(sys.argv[1], "Thing", {"n": numpy.random.default_rng(0).random(10**5)})
 """
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == -signal.SIGXFSZ
     assert read_model(path, "Thing")["n"] == 3

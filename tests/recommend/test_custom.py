@@ -262,9 +262,9 @@ def test_the_command_takes_a_list_settings_and_code(command, clubs, tmp_path):
     clubs.to_csv("a.csv", index=False)
     own = "--custom-objects custom_code:ItemKNN"
     command(f"fit a.csv -o a.model --method ItemKNN,popular --dim 8 --effort quick {own}")
-    assert "Method: ItemKNN + popular" in command(f"info a.model {own}").out
+    assert "Method: ItemKNN + popular" in command("info a.model").out
     assert "--custom-objects" in command("recommend a.model 1", status=2).err
-    assert "Cannot import" in command("info a.model --custom-objects custom_code:Absent", status=2).err
+    assert "Cannot import" in command("recommend a.model --custom-objects custom_code:Absent", status=2).err
     command(f"fit a.csv -o b.model --method als --effort quick --set balance=0.25 --align-to a.model {own}")
     facts, earlier = (
         Recommender.load(name, custom_objects=[ItemKNN]).summary().to_dict() for name in ("b.model", "a.model")

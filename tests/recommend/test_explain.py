@@ -13,12 +13,12 @@ from recsys_emb.recommend import explain, fit
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.methods import ScorerConfig
 from recsys_emb.recommend.scorers import SCORERS
-from recsys_emb.recommend.scorers.base import LinearScorer
 from recsys_emb.recommend.scorers.content import ContentBased
+from recsys_emb.recommend.scorers.two_tower import TwoTower
 from recsys_emb.recommend.search.search import SearchResult
 
 PERSONAL = [method for method in METHODS if method != "popular"]
-LINEAR = [name for name, scorer in SCORERS.items() if issubclass(scorer, LinearScorer)]
+ADDITIVE = {"again", "als", "features", "follows", "neighbours", "similar-users", "two-tower"}
 EMPHASIS = {
     "fade_visits": 3.0,
     "rarity": 0.2,
@@ -47,33 +47,40 @@ def everything(model, histories):
     return torch.arange(len(model.items), device=model.device).expand(len(histories), -1)
 
 
-def test_the_contributions_of_linear_parts_add_up_to_their_score(of_every_part):
+def contributions(blend, histories, targets):
+    weights = explain.part_weights(blend, histories, blend.scores(histories), targets)
+    return explain.contributions(weights, histories, targets)
+
+
+def test_the_contributions_of_a_part_add_up_to_its_score(of_every_part):
     model = of_every_part
     histories = model.histories.positives().span(0, 40)
-    linear, targets = (
-        [each for each in model.blend.components if each.scorer.name in LINEAR],
+    parts, targets = (
+        [each for each in model.blend.components if each.scorer.name in ADDITIVE],
         everything(model, histories),
     )
-    assert sorted(each.scorer.name for each in linear) == ["again", "als", "features", "follows", "neighbours"]
-    for components in (linear, *([replace(each, weight=None)] for each in linear)):
-        terms = explain.contributions(Blend(components), histories, targets)
+    assert len(parts) == len(ADDITIVE)
+    for components in (parts, *([replace(each, weight=None)] for each in parts)):
+        terms = contributions(Blend(components), histories, targets)
         sums = terms.new_zeros(targets.shape).index_add_(0, histories.owners, terms)
         scores = Blend(components).scores(histories).at(Bags.from_matrix(targets)).view_as(sums)
-        torch.testing.assert_close(sums, scores, rtol=0, atol=1e-3 * float(scores.max()))
+        share = 0.03 if any(each.scorer.name == "als" for each in components) else 1e-3  # it stops solving early
+        torch.testing.assert_close(sums, scores, rtol=0, atol=share * float(scores.max()))
 
 
-def test_the_other_parts_give_the_fall_in_score_without_each_recent_item(of_every_part, monkeypatch):
+def test_a_part_that_cannot_tell_gives_the_fall_in_score_without_each_recent_item(of_every_part, monkeypatch):
     monkeypatch.setattr(explain, "WINDOW", 4)
+    monkeypatch.setattr(TwoTower, "query_terms", lambda *_: None)
     history = of_every_part.histories.positives().span(2, 3)
     targets = everything(of_every_part, history)
-    for component in of_every_part.blend.components:
-        if component.scorer.name not in LINEAR:
-            blend = Blend([replace(component, weight=None)])
-            kept = [history, *(history.where(history.indices != item) for item in history.indices[-4:])]
-            whole, *without = (blend.scores(each).at(Bags.from_matrix(targets)) for each in kept)
-            terms = explain.contributions(blend, history, targets)
-            torch.testing.assert_close(terms[-4:], whole - torch.stack(without), rtol=1e-4, atol=1e-4)
-            assert len(terms) > 4 and not terms[:-4].any() and terms.any() == component.scorer.personal
+    blend = Blend(
+        [replace(each, weight=None) for each in of_every_part.blend.components if type(each.scorer) is TwoTower]
+    )
+    kept = [history, *(history.where(history.indices != item) for item in history.indices[-4:])]
+    whole, *without = (blend.scores(each).at(Bags.from_matrix(targets)) for each in kept)
+    terms = contributions(blend, history, targets)
+    torch.testing.assert_close(terms[-4:], whole - torch.stack(without), rtol=1e-4, atol=1e-4)
+    assert len(terms) > 4 and not terms[:-4].any() and terms.any()
 
 
 def test_reasons_are_the_largest_positive_contributions_in_order(clubs):

@@ -147,9 +147,9 @@ def test_nothing_of_them_is_left_in_the_file(shop, saved, tmp_path, monkeypatch)
     model.forget("山田")
     assert not any(trace in saved(model) for trace in traces)
     with open_model(tmp_path / "saved.model", "Recommender") as state:
-        voters = state["parts"]["similar-users"]["tensors"]
-    assert len(voters["indices"]) == len(data[data.user_id != "山田"].drop_duplicates())
-    assert (len(voters["offsets"]), len(state["user_features"]["offsets"])) == (2 + 299 + 1, 2 + 359 + 1)
+        assert state["parts"]["similar-users"]["tensors"] is None  # it is made from the events
+        assert len(state["dataset"]["events"]["users"]) == (data.user_id != "山田").sum()
+        assert len(state["user_features"]["offsets"]) == 2 + 359 + 1
 
 
 @pytest.mark.parametrize("method", ["auto", "two-tower", "sequence"])

@@ -87,7 +87,7 @@ def test_a_mutated_file_is_refused_or_is_the_same_model(tmp_path, path, share, c
         ("Recommender-every-part", "user_features/indices", lambda rows: -rows - 1),
         ("Recommender-every-part", "parts/neighbours/tensors/indices", lambda rows: rows + 10**9),
         ("Recommender-every-part", "parts/follows/tensors/offsets", lambda offsets: offsets[::-1]),
-        ("Recommender-every-part", "parts/features/tensors/indices", lambda rows: rows + 10**10),
+        ("Recommender-every-part", "parts/features/tensors/indices", lambda rows: rows + 10**9),
         ("Recommender-every-part", "parts/als/tensors/table", lambda table: table[:3]),
         ("Recommender-every-part", "parts/als/tensors/table", lambda table: table * np.nan),
         ("Recommender-every-part", "parts/als/emphasis/targets", lambda factors: factors[:3]),

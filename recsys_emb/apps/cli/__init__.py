@@ -1,5 +1,7 @@
 """The entry point of the `recsys-emb` command, and its handling of Ctrl-C and SIGTERM."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -9,6 +11,7 @@ from types import FrameType
 
 from recsys_emb.io.paths import remove_unfinished
 
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 
 
@@ -18,6 +21,10 @@ def main(arguments: list[str] | None = None) -> None:
             if threading.current_thread() is threading.main_thread() and signal.getsignal(number) != signal.SIG_IGN:
                 previous_handler = signal.signal(number, _exit_quietly)
                 stack.callback(signal.signal, number, previous_handler)
+        # Importing makes a million objects that all live to the end. To search them for garbage is a fifth of its time.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
         from recsys_emb.apps.cli.commands import run  # after the handlers, so that an early Ctrl-C is quiet too
 
         sys.exit(run(arguments or sys.argv[1:] or ["--help"]))

@@ -4,6 +4,7 @@ The library is imported only once one of them runs, so that `--help` is quick.
 """
 
 import io
+import json
 import sys
 import warnings
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from recsys_emb.apps.cli.output import (
     check_table_output,
     note,
     print_summary,
+    print_text,
     write_results,
 )
 from recsys_emb.display import format_count
@@ -142,7 +144,12 @@ def serve(
 
 def info(model: flags.ModelPath, as_json: flags.AsJson = False, custom_objects: flags.CustomObjects = None) -> None:
     """What a model was fitted on, and what it is made of."""
-    print_summary(flags.load_model(model, custom_objects, device="cpu").summary(), as_json)
+    from recsys_emb.io.model_file import read_summary
+
+    if saved := read_summary(model, "Recommender"):  # which spares importing torch
+        print_text(json.dumps(saved["facts"], indent=2) if as_json else saved["text"])
+    else:
+        print_summary(flags.load_model(model, custom_objects, device="cpu").summary(), as_json)
 
 
 def update(

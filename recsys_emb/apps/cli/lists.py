@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from recsys_emb.apps.cli import flags
 from recsys_emb.apps.cli.output import (
@@ -21,7 +21,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+FEW_USERS = 10
+
+
 def recommend(
+    context: Context,
     model: flags.ModelPath,
     users: Annotated[list[str] | None, Argument(metavar="[USER]...", help="By default, every user.")] = None,
     k: flags.Length = 10,
@@ -37,6 +41,7 @@ def recommend(
     diversity: flags.Diversity = 0.0,
     novelty: flags.Novelty = 0.0,
     explain: Annotated[bool, Option("--explain", help="Add the history items that did most for each.")] = False,
+    exact: Annotated[bool, Option("--exact", help="Score every item, even of a large catalogue.")] = False,
     unknown: Annotated[str, Option(help="For an unknown user: popular, or raise.")] = "popular",
     output: flags.Output = None,
     raw: flags.Raw = False,
@@ -55,9 +60,14 @@ def recommend(
     check_lists_output(output if torchrun_env().processes == 1 else None, model, only, exclude)
     if output is None and sys.stdout.isatty():
         progress = False  # a bar would be drawn over the table
+    is_little = bool(basket) or 0 < len(users or ()) <= FEW_USERS
+    if is_little:  # it would take longer to start numba, or to build an index, than to do without
+        from recsys_emb.core.ops.jit import torch_only
+
+        context.with_resource(torch_only())
     recommender = flags.load_model(model, custom_objects, device=device, progress=progress)
     options: dict[str, Any] = {"k": k, "only": only, "exclude": exclude, "diversity": diversity, "explain": explain}
-    options |= {"novelty": novelty, **_rules_and_columns(rules, columns)}
+    options |= {"novelty": novelty, "exact": exact or is_little, **_rules_and_columns(rules, columns)}
     user_options = {"users": users or None, "repeats": repeats, "unknown": unknown, **options}
     sources: set[str] = set()
 

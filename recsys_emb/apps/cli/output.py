@@ -89,8 +89,12 @@ def print_chunks(chunks: "Iterable[pd.DataFrame]", raw: bool, has_reasons: bool)
 
 def print_summary(summary: Any, as_json: bool) -> None:
     """Print a model's summary or an evaluation, as text or as the JSON of its `to_dict()`."""
+    print_text(json.dumps(summary.to_dict(), indent=2) if as_json else str(summary))
+
+
+def print_text(text: str) -> None:
     with _writing_stdout():
-        print(json.dumps(summary.to_dict(), indent=2) if as_json else escape_controls(str(summary)))
+        print(escape_controls(text))
 
 
 @contextmanager

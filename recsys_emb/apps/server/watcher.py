@@ -81,9 +81,11 @@ class WatchedModel:
             self._path, custom_objects=self._custom_objects, device=self._device, progress=False, distributed=False
         )
         catalogue = model.catalogue()
-        # Kernels and tables are made on first use, which no request should wait for.
+        # Kernels, tables and indexes are made on first use, which no request should wait for.
         first_user = next(iter(model._model.users.categories), None)
         model.recommend_for(catalogue.index[:2], user=first_user, diversity=0.5, explain=True)
+        model.recommend_for(catalogue.index[:2])
+        model.recommend([] if first_user is None else [first_user])
         with suppress(SettingError):  # `popular` has none
             model.similar_items(catalogue.index[:1])
         space = model._model.space

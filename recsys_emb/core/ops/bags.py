@@ -15,6 +15,8 @@ from recsys_emb.core.ops import jit
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+MIN_COUNTED_KEYS = 256  # fewer are sorted by torch as soon
+
 
 @dataclass(frozen=True)
 class Bags:
@@ -28,8 +30,8 @@ class Bags:
     def from_pairs(cls, owners: Tensor, indices: Tensor, count: int, weights: Tensor | None = None) -> "Bags":
         """Make `count` bags, in which entry n goes to the bag `owners[n]`. The entries of a bag keep their order."""
         offsets, order = group_by_key(owners, count)
-        weights = torch.ones(len(order), device=order.device) if weights is None else weights[order]
-        return Bags(offsets, indices[order], weights)
+        weights = torch.ones(len(order), device=order.device) if weights is None else weights.index_select(0, order)
+        return Bags(offsets, indices.index_select(0, order), weights)
 
     @classmethod
     def singles(cls, indices: Tensor) -> "Bags":
@@ -54,7 +56,7 @@ class Bags:
         return Bags(offsets_from_lengths(torch.cat(lengths)), torch.cat(indices), torch.cat(weights))
 
     def __len__(self) -> int:
-        return len(self.offsets) - 1
+        return self.offsets.shape[0] - 1
 
     @property
     def lengths(self) -> Tensor:
@@ -63,12 +65,19 @@ class Bags:
     @property
     def owners(self) -> Tensor:
         """The bag of each entry."""
-        return torch.repeat_interleave(self.lengths, output_size=len(self.indices))
+        if len(self) == 1:  # as in most requests
+            return torch.zeros_like(self.indices, dtype=torch.int64)
+        return self.by_entry(torch.arange(len(self), device=self.offsets.device))
 
     @property
     def pairs(self) -> Tensor:
         """One integer for each entry, which sorts by bag and then by index."""
         return (self.owners << 32) + self.indices
+
+    @property
+    def positions(self) -> Tensor:
+        """For each entry, the number that come before it in its bag."""
+        return torch.arange(len(self.indices), device=self.offsets.device) - self.offsets[self.owners]
 
     @property
     def distance_from_end(self) -> Tensor:
@@ -79,6 +88,10 @@ class Bags:
     def arguments(self) -> tuple[Tensor, Tensor, Tensor]:
         """The indices, starts and weights, as `nn.EmbeddingBag` and the towers of bags take them."""
         return self.indices, self.offsets[:-1], self.weights
+
+    def by_entry(self, values: Tensor) -> Tensor:
+        """Each bag's value, once for each of its entries."""
+        return _repeat(values, self.lengths, len(self.indices))
 
     def norms(self) -> Tensor:
         """The Euclidean length of each bag's weights."""
@@ -94,7 +107,7 @@ class Bags:
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
         offsets = offsets_from_lengths(lengths)
-        shift = torch.repeat_interleave(starts - offsets[:-1], lengths)
+        shift = _repeat(starts - offsets[:-1], lengths, None)
         return self._select(offsets, torch.arange(len(shift), device=shift.device) + shift)
 
     def span(self, start: int, stop: int) -> Self:
@@ -102,7 +115,8 @@ class Bags:
         if start == 0 and stop >= len(self):
             return self
         offsets = self.offsets[start : stop + 1]
-        return self._select(offsets - offsets[0], slice(int(offsets[0]), int(offsets[-1])))
+        first = int(offsets[0])
+        return self._select(offsets - first, slice(first, int(offsets[-1])))
 
     def chunk_bounds(self, entries: int) -> Iterator[tuple[int, int]]:
         """Cut the bags into spans of about this many `entries`, and give the start and stop of each."""
@@ -113,7 +127,8 @@ class Bags:
         """The same bags with only the entries at which the mask `keep` is True."""
         if keep.all():
             return self
-        return self._select(offsets_from_lengths(keep)[self.offsets], keep.nonzero()[:, 0])
+        (kept,) = keep.nonzero(as_tuple=True)
+        return self._select(torch.searchsorted(kept, self.offsets), kept)
 
     def extended(self, count: int) -> Self:
         """The same bags followed by empty ones, `count` in all."""
@@ -126,7 +141,11 @@ class Bags:
 
     def transpose(self, width: int) -> "Bags":
         """For each of `width` indices, the bags that hold it."""
-        return Bags.from_pairs(self.indices, self.owners, width, self.weights)
+        return Bags.from_pairs(self.indices.long(), self.owners, width, self.weights)
+
+    def narrowed(self) -> "Bags":
+        """With indices of 32 bits, as the table of a sparse product has them."""
+        return Bags(self.offsets, self.indices.int(), self.weights)
 
     def to_dense(self, width: int) -> Tensor:
         """The matrix, with a row for each bag and `width` columns."""
@@ -147,10 +166,17 @@ class Bags:
         return replace(self, **{name: value.to(device) for name, value in vars(self).items() if value is not None})
 
     def _select(self, offsets: Tensor, entries: Tensor | slice) -> Self:
-        by_entry = {
-            name: value for name, value in vars(self).items() if isinstance(value, Tensor) and name != "offsets"
-        }
-        return replace(self, offsets=offsets, **{name: values[entries] for name, values in by_entry.items()})
+        fields = vars(self) | {"offsets": offsets}
+        for name, values in vars(self).items():
+            if isinstance(values, Tensor) and name != "offsets":
+                fields[name] = values[entries] if isinstance(entries, slice) else values.index_select(0, entries)
+        return type(self)(**fields)
+
+
+def _repeat(values: Tensor, counts: Tensor, total: int | None) -> Tensor:
+    if values.is_cpu:  # torch would wake its threads for even a few
+        return torch.from_numpy(values.numpy().repeat(counts.numpy()))
+    return values.repeat_interleave(counts, output_size=total)
 
 
 def offsets_from_lengths(lengths: Tensor) -> Tensor:
@@ -160,36 +186,33 @@ def offsets_from_lengths(lengths: Tensor) -> Tensor:
 
 def group_by_key(keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """`(offsets, order)`, where `order[offsets[k]:offsets[k + 1]]` are the positions of key k, ascending."""
-    if jit.use_kernel(keys):
-        offsets, order = _counting_sort(keys.numpy(), count)
-        return torch.from_numpy(offsets), torch.from_numpy(order)
+    if len(keys) >= MIN_COUNTED_KEYS and jit.use_kernel(keys):
+        offsets = offsets_from_lengths(keys.bincount(minlength=count))
+        if len(offsets) > count + 1:
+            raise IndexError("a key is out of range")
+        positions = np.empty(len(keys), np.int64)
+        _counting_sort(keys.numpy(), offsets.numpy().copy(), positions)
+        return offsets, torch.from_numpy(positions)
     ordered, order = keys.sort(stable=True)
     return torch.searchsorted(ordered, torch.arange(count + 1, device=keys.device)), order
 
 
 @jit.kernel
-def _counting_sort(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    offsets = np.zeros(count + 1, np.int64)
-    for key in keys:
-        if not 0 <= key < count:
-            raise IndexError("a key is out of range")
-        offsets[key + 1] += 1
-    offsets = np.cumsum(offsets)
-    next_slot = offsets.copy()
-    order = np.empty(len(keys), np.int64)
-    for position, key in enumerate(keys):
-        order[next_slot[key]] = position
-        next_slot[key] += 1
-    return offsets, order
+def _counting_sort(keys: np.ndarray, next_slots: np.ndarray, order: np.ndarray) -> None:
+    for position in range(len(keys)):
+        key = np.uint64(keys[position])
+        order[next_slots[key]] = position
+        next_slots[key] += 1
 
 
 def bag_sums(table: Tensor, bags: Bags) -> Tensor:
     """The product `bags @ table`: each bag's weighted sum of rows. The weights get no gradient."""
-    return _BagSums.apply(table, bags) if jit.use_kernel(table) else _embedding_bag(table, bags)
+    return _BagSums.apply(table, bags) if table.requires_grad and jit.use_kernel(table) else _embedding_bag(table, bags)
 
 
 def _embedding_bag(table: Tensor, bags: Bags) -> Tensor:
-    return functional.embedding_bag(bags.indices, table, bags.offsets[:-1], mode="sum", per_sample_weights=bags.weights)
+    weights = bags.weights.detach()
+    return functional.embedding_bag(bags.indices, table, bags.offsets[:-1], mode="sum", per_sample_weights=weights)
 
 
 class _BagSums(torch.autograd.Function):

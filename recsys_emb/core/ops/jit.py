@@ -1,66 +1,85 @@
 """Compiling CPU kernels, and running them on every core.
 
 Kernels index with `np.uint64` in their inner loops: that spares the test for a negative index, which would
-keep the loop from vectorising.
+keep the loop from vectorising. They also keep to plain loops, since a newcomer waits for them to compile: assigning
+one array to a slice of another, or `np.partition`, takes numba some seconds.
 """
 
+import ctypes
 import math
 import os
-from collections.abc import Callable
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
-from functools import cache
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
+from types import FunctionType
 from typing import Any
 
-import numba
 import numpy as np
 import torch
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
 
-# Sums may be reordered so that they vectorise. Infinities keep their meaning: they mark filtered items.
-# So no loop may both sum floats and write an array. LLVM vectorises such a loop only if the arrays lie far enough apart
-# in memory, and the order of the sum would change from one call to the next.
-_OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 PREFETCH_DISTANCE = 8  # in rows
-FLOATS_PER_CACHE_LINE = 16
+FLOATS_PER_CACHE_LINE, HUGE_PAGE_FLOATS = 16, 2**19
+_USES_KERNELS = ContextVar("uses_kernels", default=True)
+_COMPILER_LOCK = threading.RLock()
+_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_FIRST_PROCESS = os.getpid()  # in a forked child, OpenMP would wait for threads that are gone
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorator that compiles a function with numba on its first call."""
-    compiled = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # there is nowhere to write the cache
-        compiled._cache = _OptionalCache(function)  # as `cache=True` would
-    return compiled
+class Kernel:
+    """A function that numba compiles on its first call. Until then numba, which is slow to import, is left alone."""
+
+    def __init__(self, kind: str, function: Any) -> None:
+        self._kind, self._function = kind, function
+        self._compiled: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._compiled or self.compiled)(*arguments)
+
+    @property
+    def compiled(self) -> Any:
+        from recsys_emb.core.ops.compiler import compile_lazily
+
+        with _COMPILER_LOCK:
+            if self._compiled is None:
+                self._compiled = compile_lazily(self._kind, self._linked())
+        return self._compiled
+
+    def _linked(self) -> FunctionType:
+        """A copy of the function that sees the compiled form of each kernel that it calls."""
+        code, names = self._function.__code__, self._function.__globals__
+        called = {name: names[name].compiled for name in code.co_names if isinstance(names.get(name), Kernel)}
+        return FunctionType(code, names | called, closure=self._function.__closure__)
 
 
-class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """numba's cache of compiled kernels, which only saves time. So a damaged entry or a full disk is just a miss."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except Exception:  # a damaged pickle can raise anything
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(signature, compiled)
+# Decorators. A `helper` is called only by kernels, and so compiles sooner. An `intrinsic` writes LLVM's own code.
+kernel, helper, intrinsic = (partial(Kernel, kind) for kind in ("kernel", "helper", "intrinsic"))
 
 
 def use_kernel(tensor: torch.Tensor) -> bool:
     """Whether work on this tensor goes to a kernel rather than to torch."""
-    return tensor.is_cpu and tensor.dtype in (torch.float32, torch.int64) and tensor.is_contiguous()
+    is_suited = tensor.is_cpu and tensor.dtype in (torch.float32, torch.int64) and tensor.is_contiguous()
+    return is_suited and _USES_KERNELS.get()
+
+
+@contextmanager
+def torch_only() -> Iterator[None]:
+    """Within it, this thread leaves all that it can to torch. For a little work, that beats starting numba."""
+    token = _USES_KERNELS.set(False)
+    try:
+        yield
+    finally:
+        _USES_KERNELS.reset(token)
 
 
 def empty(*shape: int) -> torch.Tensor:
     """An unfilled float32 tensor that starts on a cache line. NumPy asks for huge pages, which saves page faults."""
     size = math.prod(shape)
+    if size < HUGE_PAGE_FLOATS:
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
     buffer = np.empty(size + FLOATS_PER_CACHE_LINE, np.float32)
     start = -buffer.ctypes.data % 64 // 4
     return torch.from_numpy(buffer[start : start + size].reshape(shape))
@@ -68,7 +87,7 @@ def empty(*shape: int) -> torch.Tensor:
 
 def aligned(blank: torch.Tensor) -> torch.Tensor:
     """Swap an unfilled CPU tensor for one from `empty`: on huge pages, a large table's rows are found sooner."""
-    return empty(*blank.shape) if use_kernel(blank) else blank
+    return empty(*blank.shape) if blank.numel() >= HUGE_PAGE_FLOATS and use_kernel(blank) else blank
 
 
 def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) -> None:
@@ -76,32 +95,51 @@ def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) 
 
     numba's own `parallel=True` is avoided: it resets torch's thread count and kills forked children.
     """
-    arrays = [value.detach().numpy() if isinstance(value, torch.Tensor) else value for value in arguments]
-    starts = iter(range(0, count, chunk))
+    arrays = [value.numpy(force=True) if isinstance(value, torch.Tensor) else value for value in arguments]
+    starts, errors = iter(range(0, count, chunk)), list[BaseException]()
 
     def work() -> None:
-        for start in starts:
-            function(start, min(start + chunk, count), *arrays)
+        try:
+            for start in starts:
+                function(start, min(start + chunk, count), *arrays)
+        except BaseException as error:  # Ctrl-C too. The other threads then find nothing left to do
+            errors.append(error)
+            deque(starts, maxlen=0)
 
     threads = torch.get_num_threads()
-    workers = min(threads, math.ceil(count / chunk))
-    futures = [_pool(os.getpid(), threads).submit(work) for _ in range(workers - 1)]
-    try:
+    if threads == 1 or count <= chunk:
+        work()
+    elif (openmp := _openmp()) is not None and os.getpid() == _FIRST_PROCESS:
+        openmp(_TASK(lambda _: work()), None, threads, 0)
+    else:
+        futures = [_pool(os.getpid(), threads).submit(work) for _ in range(threads - 1)]
         work()  # this thread is one of the workers
-    finally:
-        started = [future for future in futures if not future.cancel()]
-        wait(started)
-    for future in started:
-        future.result()
+        wait([future for future in futures if not future.cancel()])
+    if errors:
+        raise errors[0]
+
+
+@cache
+def _openmp() -> Callable[..., None] | None:
+    """The call that runs a function on torch's own threads, where those are GNU OpenMP's, as on Linux.
+
+    After each of torch's operations they spin for some milliseconds, and other threads would wait for a core.
+    """
+    try:
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    parallel.argtypes, parallel.restype = [_TASK, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
+    return parallel
 
 
 @cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """The thread pool. Each process has its own, since threads do not survive a fork."""
+    """The threads elsewhere. Each process has its own, since threads do not survive a fork."""
     return ThreadPoolExecutor(threads - 1)
 
 
-@kernel
+@helper
 def prefetch_ahead(table: np.ndarray, rows: np.ndarray, position: int) -> None:
     """Start loading the row of `table` that a loop over `rows`, at this position, will soon need."""
     row = rows[min(position + PREFETCH_DISTANCE, len(rows) - 1)]
@@ -109,8 +147,12 @@ def prefetch_ahead(table: np.ndarray, rows: np.ndarray, position: int) -> None:
         _prefetch(table, row, column)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _prefetch(typing: Any, table: Any, row: Any, column: Any) -> Any:
+    from llvmlite import ir
+    from numba import types
+    from numba.core import cgutils
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         array = context.make_array(signature.args[0])(context, builder, values[0])
         pointer = cgutils.get_item_pointer(context, builder, signature.args[0], array, values[1:])

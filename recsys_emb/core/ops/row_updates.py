@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from recsys_emb.core.ops import jit
+from recsys_emb.core.ops.jit import prefetch_ahead
 
 # On less, a second thread only competes with torch's, which spin for a while after their work.
 VALUES_PER_THREAD = 2**20
@@ -141,8 +142,8 @@ def _adagrad_kernel(
     dim = table.shape[1]
     sums_column = sums.reshape(-1, 1)
     for entry in range(start, stop):
-        jit.prefetch_ahead(sums_column, rows, entry)
-        jit.prefetch_ahead(table, rows, entry)
+        prefetch_ahead(sums_column, rows, entry)
+        prefetch_ahead(table, rows, entry)
         row, square = np.uint64(rows[entry]), np.float32(0)
         for j in range(dim):
             square += values[entry, j] * values[entry, j]
@@ -166,9 +167,9 @@ def _adam_kernel(
     first, second = np.float32(1 - ADAM_BETA1), np.float32(1 - ADAM_BETA2)
     scale, epsilon = np.float32(rate), np.float32(ADAM_EPSILON)
     for entry in range(start, stop):
-        jit.prefetch_ahead(means, rows, entry)
-        jit.prefetch_ahead(squares, rows, entry)
-        jit.prefetch_ahead(table, rows, entry)
+        prefetch_ahead(means, rows, entry)
+        prefetch_ahead(squares, rows, entry)
+        prefetch_ahead(table, rows, entry)
         row = np.uint64(rows[entry])
         for j in range(table.shape[1]):
             mean = means[row, j] + first * (values[entry, j] - means[row, j])

@@ -78,7 +78,8 @@ def _conjugate_gradient_kernel(
         for j in range(dim):
             x[bag, j] = residual[j] = 0
         if len(sides):
-            residual[:] = sides[bag]
+            for j in range(dim):
+                residual[j] = sides[bag, j]
         else:
             for entry in range(first, last):
                 row, weight = np.uint64(indices[entry]), weights[entry]
@@ -107,7 +108,7 @@ def _conjugate_gradient_kernel(
                 direction[j] = residual[j] + beta * direction[j]
 
 
-@jit.kernel
+@jit.helper
 def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
     total = np.float32(0)
     for j in range(len(left)):
@@ -115,7 +116,7 @@ def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
     return total
 
 
-@jit.kernel
+@jit.helper
 def _matvec(
     first: int,
     last: int,

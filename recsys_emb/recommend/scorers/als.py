@@ -4,12 +4,15 @@ import math
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from recsys_emb import checks
+from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags, safe_divide
+from recsys_emb.core.ops.dense import product_at
 from recsys_emb.core.ops.solvers import solve_bags
 from recsys_emb.core.ops.svd import procrustes_rotation
 from recsys_emb.display import progress_bar
@@ -21,8 +24,11 @@ from recsys_emb.recommend.scorers.tables import Shapes, VectorScorer, pad_rows
 
 # Of conjugate gradients. In a fit the tolerance halves with each sweep, since early precision would be wasted.
 FIRST_TOLERANCE, LAST_TOLERANCE, UPDATE_TOLERANCE, QUERY_TOLERANCE = 0.1, 1e-3, 0.02, 1e-4
+REASON_TOLERANCE = 0.02
 SWEEP_STEPS, QUERY_STEPS = 32, 200
 INIT_SCALE = 0.03  # of the random numbers that a table starts from
+NOISE_ROWS_PER_COLUMN = 64  # from which their Gram matrix is taken to be diagonal
+CHUNK_ROWS = 2**13
 WIDER_FROM = 500_000  # pairs
 
 
@@ -46,6 +52,7 @@ class ALS(VectorScorer, LinearScorer):
         "dim": checks.vector_width,
     }
     vector_copies = (2, 3)
+    quantized = ("table",)
     item_tensors = ("table", "scales", "given")
 
     @classmethod
@@ -84,7 +91,8 @@ class ALS(VectorScorer, LinearScorer):
                 pretrained.weight.to(context.device), pretrained.found.to(context.device), until - sweeps[0]
             )
         tolerances = [max(LAST_TOLERANCE, FIRST_TOLERANCE * 0.5**sweep) for sweep in sweeps]
-        return with_earlier_losses(start, _alternate(table, histories, settings, context, tolerances, frozen))
+        is_noise = start is None and not pretrained and len(table) >= NOISE_ROWS_PER_COLUMN * settings["dim"]
+        return with_earlier_losses(start, _alternate(table, histories, settings, context, tolerances, frozen, is_noise))
 
     def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
         earlier = pad_rows(self.table, context.item_count)
@@ -128,11 +136,10 @@ class ALS(VectorScorer, LinearScorer):
         """The score of y is y · A⁻¹ Σ c y', over the history's rows y'. So each adds c y' · A⁻¹ y."""
         whitened, _ = self._whitened
         bags = _confidences(histories, self.settings, self.tensors["scales"])
-        rows, owners = whitened[bags.indices], bags.owners
         columns = []
         for target in targets.T:
-            solutions, _ = solve_bags(bags, whitened, QUERY_TOLERANCE, QUERY_STEPS, whitened[target])
-            columns.append(solutions[owners].mul_(rows).sum(1))
+            solutions, _ = solve_bags(bags, whitened, REASON_TOLERANCE, QUERY_STEPS, whitened[target])
+            columns.append(product_at(solutions, whitened, bags))
         return torch.stack(columns, 1) * bags.weights[:, None]
 
     def tensor_shapes(self) -> Shapes:
@@ -143,7 +150,10 @@ class ALS(VectorScorer, LinearScorer):
         """The table in the whitened basis, and the whitener."""
         # Copies, since BLAS rounds by layout and alignment, and a loaded model must give the same scores.
         whitener = self.tensors["whitener"].clone(memory_format=torch.contiguous_format)
-        return self.table.clone() @ whitener, whitener
+        whitened = jit.aligned(torch.empty_like(self.table, memory_format=torch.contiguous_format))
+        for rows, out in zip(self.table.split(CHUNK_ROWS), whitened.split(CHUNK_ROWS), strict=True):
+            torch.mm(rows.clone(), whitener, out=out)
+        return whitened, whitener
 
 
 class _FrozenRows(NamedTuple):
@@ -166,6 +176,7 @@ def _alternate(
     context: FitContext,
     tolerances: list[float],
     frozen: _FrozenRows | None,
+    is_noise: bool = False,
 ) -> dict[str, Tensor]:
     """Solve for the users and then the items, once for each tolerance, from the item table `solved` x INIT_SCALE."""
     scales = _item_scales(histories, settings, context.item_count)
@@ -175,12 +186,18 @@ def _alternate(
     basis = torch.eye(settings["dim"], dtype=torch.float64, device=context.device) * INIT_SCALE
     if frozen and frozen.sweeps > 0:
         solved, basis = frozen.restore(solved, basis)
-    losses = []
+    losses, buffer = [], jit.aligned(solved.new_empty(max(len(by_user), len(by_item)), settings["dim"]))
     with progress_bar("als", len(tolerances), context.progress) as advance:
         for sweep, tolerance in enumerate(tolerances):
             for bags in (by_user, by_item):
-                whitener, squared_norm = _whitener(solved, basis, settings["penalty"])
-                whitened = solved @ (basis.T @ whitener).float()
+                if is_noise:  # whose columns are as good as uncorrelated, so that it need only be scaled
+                    squared_norm = (INIT_SCALE * solved.norm()).double() ** 2
+                    scale = (squared_norm / settings["dim"] + settings["penalty"]).rsqrt()
+                    whitened, whitener, is_noise = solved.mul_(INIT_SCALE * scale), basis * scale / INIT_SCALE, False
+                else:
+                    whitener, squared_norm = _whitener(solved, basis, settings["penalty"])
+                    whitened = torch.mm(solved, (basis.T @ whitener).float(), out=buffer[: len(solved)])
+                del solved  # before the next is made
                 solved, loss_drops = solve_bags(bags, whitened, tolerance, SWEEP_STEPS)
                 basis = whitener
                 if bags is by_user:  # as a share of the loss that vectors of zeros have
@@ -190,7 +207,9 @@ def _alternate(
                 solved, basis = frozen.restore(solved, basis)
             advance("")
     whitener, _ = _whitener(solved, basis, settings["penalty"])
-    tensors = {"table": solved @ basis.float().T, "whitener": whitener.float(), "scales": scales}
+    del buffer, whitened
+    table = torch.mm(solved, basis.float().T, out=jit.aligned(torch.empty_like(solved)))
+    tensors = {"table": table, "whitener": whitener.float(), "scales": scales}
     tensors["losses"] = torch.stack(losses).float()
     if frozen:
         tensors["given"] = frozen.mask
@@ -198,8 +217,10 @@ def _alternate(
 
 
 def _noise(count: int, settings: Settings, context: FitContext) -> Tensor:
-    noise = torch.rand(count, settings["dim"], generator=torch.Generator().manual_seed(context.seed))
-    return noise.sub_(0.5).to(context.device)
+    """Uniform from -0.5 to 0.5. A random byte is enough for each number, and is drawn far sooner."""
+    noise = jit.empty(count, settings["dim"])
+    draws = np.random.default_rng(context.seed).bit_generator.random_raw(noise.numel() // 8 + 1).view(np.int8)
+    return noise.copy_(torch.from_numpy(draws[: noise.numel()]).view_as(noise)).add_(0.5).div_(256).to(context.device)
 
 
 def _item_scales(histories: Histories, settings: Settings, item_count: int) -> Tensor:
@@ -210,16 +231,24 @@ def _item_scales(histories: Histories, settings: Settings, item_count: int) -> T
 
 
 def _confidences(histories: Histories, settings: Settings, scales: Tensor) -> Bags:
-    by_user = settings["confidence"] * (histories.lengths + 1.0) ** -settings["balance"]
-    weights = histories.weights * scales[histories.indices] * by_user[histories.owners]
+    weights = histories.weights * scales.index_select(0, histories.indices) * settings["confidence"]
+    if settings["balance"]:
+        weights *= histories.by_entry((histories.lengths + 1.0) ** -settings["balance"])
     return Bags(histories.offsets, histories.indices, weights)
 
 
 def _whitener(solved: Tensor, basis: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
     """W such that Wᵀ (YᵀY + penalty) W is the identity, where Y is `solved @ basis.T`; and Y's sum of squares."""
-    gram = basis @ (solved.T @ solved).double() @ basis.T
+    gram = basis @ _gram(solved).double() @ basis.T
     if not gram.isfinite().all():
         raise TrainingError("als diverged. Raise penalty, or lower confidence.")
     # Not Cholesky, which fails when a small penalty meets the rounding of a table of low rank.
     values, vectors = torch.linalg.eigh(gram)
     return vectors * (values.clamp(min=0) + (1e-6 * values[-1]).clamp(min=penalty)).rsqrt(), values.sum()
+
+
+def _gram(table: Tensor) -> Tensor:
+    """`table.T @ table`. It is symmetric, so the lower left quarter is only copied."""
+    half = table.shape[1] // 2
+    top, right = table[:, :half].T @ table, table[:, half:]
+    return torch.cat([top, torch.cat([top[:, half:].T, right.T @ right], 1)])

@@ -68,6 +68,7 @@ class Scorer(ABC):
     discovers: ClassVar[bool] = True  # whether it finds each user items that are new to them
     takes_features: ClassVar[bool] = False  # whether `FeatureTowers` can be put on top of it
     knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
+    is_derived: ClassVar[bool] = False  # whether it is quicker to learn again than to store
     takes_dislikes: ClassVar[bool] = False  # whether its table tells which items are alike, so that those can go down
 
     def __init_subclass__(cls) -> None:

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import Scores, SparseTerm
+from recsys_emb.core.ops.paths import path_sums
+from recsys_emb.core.ops.pruning import pruned_product
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import LinearScorer, Scorer, Settings, Tensors, size_setting
 from recsys_emb.recommend.scorers.context import FitContext
-from recsys_emb.recommend.scorers.tables import SparseScorer, pruned_product
+from recsys_emb.recommend.scorers.tables import SparseScorer
 
 FEATURE_PENALTY = 1.5
 
@@ -30,6 +31,7 @@ class ContentBased(SparseScorer, LinearScorer):
     description = "items that share features with those in the user's history"
     setting_checks: ClassVar = {"penalty": checks.positive_number, "strongest": size_setting}
     knows_cold = True
+    quantized = ("weights",)
 
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:
@@ -44,24 +46,20 @@ class ContentBased(SparseScorer, LinearScorer):
         assert context.item_features is not None
         bags = context.item_features.sparse
         squared_norms = bags.indices.bincount(bags.weights.square()).float()
-        return vars(replace(bags, weights=bags.weights * (squared_norms[bags.indices] + settings["penalty"]).rsqrt()))
+        scales = (squared_norms[bags.indices] + settings["penalty"]).rsqrt()
+        return vars(replace(bags, weights=bags.weights * scales).narrowed())
 
     @cached_property
     def table(self) -> Bags:
-        return self.stored_bags.transpose(len(self.stored_bags.indices.bincount(minlength=1)))
+        return self.stored_bags.transpose(len(self.stored_bags.indices.bincount(minlength=1))).narrowed()
 
     def queries(self, histories: Histories) -> Bags:
         return pruned_product(histories, self.stored_bags, len(self.table), self.settings["strongest"])
 
     def contributions(self, histories: Histories, targets: Tensor) -> Tensor:
-        profiles, width = self.queries(histories), len(self.table)
-        in_profiles = profiles.owners * width + profiles.indices
-        columns = []
-        for target in targets.T:
-            features = self.stored_bags.take(target)
-            shared = features.where(torch.isin(features.owners * width + features.indices, in_profiles))
-            columns.append(Scores(self.item_count, sparse=[SparseTerm(shared, self.table)]).at(histories))
-        return torch.stack(columns, 1) * histories.weights[:, None]
+        profiles = self.queries(histories)
+        gates = replace(profiles, weights=torch.ones_like(profiles.weights))
+        return path_sums(histories, targets, self.stored_bags, gates, len(self.table))
 
     @property
     def item_count(self) -> int:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from recsys_emb.recommend.scorers.base import Scorer
 
 FEW_PAIRS, MANY_PAIRS = 50_000, 300_000
+FEW_USERS, VALIDATED_SCORES = 1000, 10**9  # the second is users x items, at normal effort
 NAMED_METHOD_FACTOR = 4  # a named method has the budget that four costly scorers would have had
 MAX_SHARDS = 16  # of one batch. With more processes than this, their joint batch grows
 MIN_COST_SHARE = 0.1
@@ -31,6 +32,7 @@ class Effort:
 
     name: str
     users: int  # the most that are validated on
+    rows: int  # about the most that are searched on
     rescorings: int  # for each scorer: trials that need no new fit
     refits: int  # for each scorer: trials that need one
     cost_per_pair: float  # what a scorer's refits may cost, in the units of `Scorer.refit_cost`
@@ -42,6 +44,10 @@ class Effort:
         """What a scorer's refits may cost: at least that of `FEW_PAIRS`, and past `MANY_PAIRS` only a square root."""
         return self.cost_per_pair * max(FEW_PAIRS, min(pairs, (pairs * MANY_PAIRS) ** 0.5))
 
+    def for_catalogue(self, item_count: int) -> Self:
+        """Each trial ranks every item for every validation user, so a large catalogue gets fewer of those."""
+        return replace(self, users=min(self.users, max(FEW_USERS, int(self.size * VALIDATED_SCORES / item_count))))
+
     def for_named_method(self) -> Self:
         factor = NAMED_METHOD_FACTOR
         return replace(self, cost_per_pair=factor * self.cost_per_pair, longest_training=factor * self.longest_training)
@@ -49,13 +55,21 @@ class Effort:
 
 EFFORTS = {
     "quick": Effort(
-        "quick", 1500, rescorings=3, refits=2, cost_per_pair=5e4, longest_training=3e11, size=0.5, passes=1
+        "quick", 1500, 4_000_000, rescorings=3, refits=2, cost_per_pair=5e4, longest_training=3e11, size=0.5, passes=1
     ),
     "normal": Effort(
-        "normal", 6000, rescorings=12, refits=8, cost_per_pair=8e5, longest_training=1.3e12, size=1, passes=1
+        "normal", 6000, 8_000_000, rescorings=12, refits=8, cost_per_pair=8e5, longest_training=1.3e12, size=1, passes=1
     ),
     "thorough": Effort(
-        "thorough", 20_000, rescorings=30, refits=16, cost_per_pair=6e6, longest_training=5e12, size=2, passes=2
+        "thorough",
+        20_000,
+        32_000_000,
+        rescorings=30,
+        refits=16,
+        cost_per_pair=6e6,
+        longest_training=5e12,
+        size=2,
+        passes=2,
     ),
 }
 

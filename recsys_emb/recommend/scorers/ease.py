@@ -3,23 +3,30 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.sparse import prune_rows, replace_rows_and_columns
-from recsys_emb.core.ops.svd import WarmStart, degree_normalize, randomized_svd
+from recsys_emb.core.ops.dense import product_at
+from recsys_emb.core.ops.pruning import prune_rows, pruned_product, replace_rows_and_columns
+from recsys_emb.core.ops.svd import degree_normalize, randomized_svd
+from recsys_emb.core.padding import pad_bags
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.recommend.histories import Histories, round_to_two_digits
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors, size_setting
+from recsys_emb.recommend.scorers.compression import prune_table
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 from recsys_emb.recommend.scorers.tables import ItemToItemScorer, affordable_row_length, pad_rows
 
 MAX_HISTORY = 5000  # items. Counting co-occurrences takes time quadratic in the length of a history
 TOLERANCE = 1e-4  # relative to an item's weight for itself: anything less is rounding error
+HEAD_CELLS, MIN_HEAD = 2**27, 256  # all rows are computed in so many cells of the head, or at least so many columns
+TAIL_CANDIDATES = 2  # for each of the `neighbours`: other columns in which a row is computed
+MAX_VECTOR_NUMBERS = 11_000_000  # items x rank
+CHUNK_CELLS = 2**24
 MIN_ROWS = 200  # that an update computes again
 OVERFULL = 1.5  # times the limit: a row that updates have made longer is computed again
 
@@ -44,7 +51,9 @@ class EASE(ItemToItemScorer):
         "sharpness": checks.positive_number,
         "rank": size_setting,
         "neighbours": size_setting,
+        "density": checks.from_0_to_1,
     }
+    quantized = ("weights",)
 
     @classmethod
     def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:
@@ -56,7 +65,7 @@ class EASE(ItemToItemScorer):
         mean_length = pairs // max(1, int((lengths > 0).sum()))
         neighbours = max(400, int(context.effort.size * min(10 * mean_length, 1000)))
         wanted_rank = max(128, min(256, pairs // 800 // 32 * 32))
-        affordable_rank = max(32, int(5e11 / item_count**2) // 32 * 32)
+        affordable_rank = max(32, MAX_VECTOR_NUMBERS // item_count // 32 * 32)
         return {
             "penalty": round_to_two_digits(max(100, 2 * group_size, 4 * pairs / item_count)),
             "item_power": 0.25,
@@ -64,6 +73,7 @@ class EASE(ItemToItemScorer):
             "sharpness": 1.2,
             "rank": int(context.effort.size * min(affordable_rank, wanted_rank)),
             "neighbours": affordable_row_length(neighbours, item_count),
+            "density": 1.0,
         }
 
     @classmethod
@@ -71,9 +81,9 @@ class EASE(ItemToItemScorer):
         if start is not None and start.changed_settings(settings) == {"sharpness"}:
             power = settings["sharpness"] / start.settings["sharpness"]
             return {**start.tensors, "weights": _signed_power(start.tensors["weights"], power)}
-        matrix = _WeightMatrix(_truncate(histories), settings, context)
+        table = _WeightMatrix(_truncate(histories), settings, context).table()
         totals = histories.popularity(context.item_count)  # as each row was computed, to tell when it is stale
-        return {**vars(matrix.table()), "patterns": matrix.singular_vectors, "totals": totals}
+        return {**vars(prune_table(table, totals, settings.get("density", 1))), "totals": totals}
 
     def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
         """Compute only the stale rows: those of new items, and of the items whose popularity has changed most."""
@@ -85,10 +95,12 @@ class EASE(ItemToItemScorer):
         overfull = pad_rows(self.table.lengths, count) > OVERFULL * self.settings["neighbours"]
         stale = (info.new_items & (now > 0)) | overfull
         stale[((now - then).abs() / (then + 1)).topk(budget).indices] = True
-        warm_start = WarmStart(pad_rows(self.tensors["patterns"], count), info.cost_share)
-        matrix = _WeightMatrix(_truncate(histories), self.settings, context, warm_start)
-        table = matrix.refresh(self.table, stale)
-        return {**vars(table), "patterns": matrix.singular_vectors, "totals": torch.where(stale, now, then)}
+        table = _WeightMatrix(_truncate(histories), self.settings, context).refresh(self.table, stale)
+        if self.settings.get("density", 1) < 1:  # the rows stay as long, on average, as they were
+            table = prune_table(
+                table, now, len(self.table.indices) * count / len(self.table) / max(1, len(table.indices))
+            )
+        return {**vars(table), "totals": torch.where(stale, now, then)}
 
     def search_space(self, histories: Histories, context: FitContext) -> SearchSpace:
         return {
@@ -104,29 +116,36 @@ class EASE(ItemToItemScorer):
             return table
         svd = rank * (100 * len(histories.indices) + 20 * rank * len(histories))
         cooccurrences = float(histories.lengths.clamp(max=MAX_HISTORY).square().sum())
-        return 6 * table + svd + 60 * cooccurrences + self.item_count**2 * (rank / 2 + 50)
+        cells = self.item_count * _head_width(self.item_count)
+        return 6 * table + svd + 60 * cooccurrences + cells * (rank / 2 + 50)
 
 
 class _WeightMatrix:
-    """B in factored form, with the normalisation undone so that it takes and gives plain strengths."""
+    """B in factored form, with the normalisation undone so that it takes and gives plain strengths.
 
-    def __init__(
-        self, histories: Histories, settings: Settings, context: FitContext, warm_start: WarmStart | None = None
-    ) -> None:
+    A row is computed in the columns of the `head`, which are the commonest items, and in those of the tail that it
+    meets most. Elsewhere it has little but the low-rank term, which is small unless the item is common.
+    """
+
+    def __init__(self, histories: Histories, settings: Settings, context: FitContext) -> None:
         count = context.item_count
         by_user, self._scales = degree_normalize(histories, count, settings["item_power"], settings["user_power"])
         self._settings = settings
         self._by_item = by_user.transpose(count)
-        self._eigenvalues, self.singular_vectors = randomized_svd(
-            by_user, self._by_item, settings["rank"], context.seed, warm_start
-        )
-        column_scales = 1 / (self._scales * (self._eigenvalues[0] + settings["penalty"]))
-        self._by_user = replace(by_user, weights=by_user.weights * column_scales[by_user.indices])
-        self._low_rank = self.singular_vectors * column_scales[:, None]
+        values, self._vectors = randomized_svd(by_user, self._by_item, settings["rank"], context.seed)
+        self._excess = (values - values[0]) / (values + settings["penalty"])
+        self._column_scales = 1 / (self._scales * (values[0] + settings["penalty"]))
+        by_user = Bags(by_user.offsets, by_user.indices, by_user.weights * self._column_scales[by_user.indices])
+        self._head = (-self._by_item.lengths).argsort(stable=True)[: _head_width(count)].sort().values
+        places = self._head.new_full((count,), -1)
+        places[self._head] = torch.arange(len(self._head), device=places.device)
+        in_head = replace(by_user, indices=places[by_user.indices])
+        self._in_head = in_head.where(in_head.indices >= 0).narrowed()
+        self._in_tail = by_user.where(in_head.indices < 0).narrowed()
 
     def table(self) -> Bags:
         every_item = torch.arange(len(self._scales), device=self._scales.device)
-        return Bags.concat([rows for _, _, rows in self._blocks(every_item)])
+        return Bags.concat([block.pruned(self._settings) for block in self._blocks(every_item)])
 
     def refresh(self, table: Bags, stale: Tensor) -> Bags:
         """Give an earlier `table` new rows for the `stale` items, a mask. By symmetry, those give their columns."""
@@ -136,27 +155,64 @@ class _WeightMatrix:
         thresholds = _signed_power(weakest, 1 / sharpness) * (table.lengths / self._settings["neighbours"]).square()
         thresholds = pad_rows(thresholds, len(stale)).masked_fill(stale, torch.inf) / squares
         cells = []
-        for items, block, rows in self._blocks(stale.nonzero()[:, 0]):
-            positions, others = (block.abs() > torch.outer(squares[items], thresholds)).nonzero(as_tuple=True)
-            mirrored = block[positions, others] * squares[others] / squares[items][positions]
+        for block in self._blocks(stale.nonzero()[:, 0]):
+            items, rows = block.items, block.pruned(self._settings)
+            columns = torch.cat([block.head.expand(len(items), -1), block.tail], 1)
+            positions, places = (block.cells.abs() > squares[items, None] * thresholds[columns]).nonzero(as_tuple=True)
+            others = columns[positions, places]
+            mirrored = block.cells[positions, places] * squares[others] / squares[items][positions]
             cells.append((items[rows.owners], rows.indices.long(), rows.weights))
             cells.append((others, items[positions], _signed_power(mirrored, sharpness)))
         owners, indices, weights = map(torch.cat, zip(*cells, strict=True))
         return replace_rows_and_columns(table, stale, Bags.from_pairs(owners, indices, len(stale), weights))
 
-    def _blocks(self, items: Tensor) -> Iterator[tuple[Tensor, Tensor, Bags]]:
-        """Some of the `items` at a time, their whole rows, and those rows pruned as the table holds them."""
-        values, scales, users = self._eigenvalues, self._scales[items], self._by_item.take(items)
-        excess = self.singular_vectors[items] * (values - values[0]) / (values + self._settings["penalty"])
-        low_rank = DenseTerm(-excess * scales[:, None], self._low_rank)
-        cooccurrence = SparseTerm(replace(users, weights=users.weights * scales[users.owners]), self._by_user)
-        for start, stop, block in Scores(len(self._scales), low_rank, [cooccurrence]).blocks():
-            diagonal = torch.arange(stop - start, device=items.device), items[start:stop]
-            floors = TOLERANCE * block[diagonal].abs()
-            block[diagonal] = 0
-            rows = prune_rows(block, self._settings["neighbours"], floors)
-            weights = _signed_power(rows.weights, self._settings["sharpness"])
-            yield items[start:stop], block, Bags(rows.offsets, rows.indices.int(), weights)
+    def _blocks(self, wanted: Tensor) -> Iterator["_Block"]:
+        """The rows of some of the `wanted` items at a time."""
+        vectors, head, tail_width = self._vectors, self._head, TAIL_CANDIDATES * self._settings["neighbours"]
+        head_vectors = vectors[head] * self._column_scales[head, None]
+        for items in wanted.split(max(1, CHUNK_CELLS // len(head))):
+            scales, users = self._scales[items], self._by_item.take(items)
+            users = replace(users, weights=users.weights * scales[users.owners])
+            queries = vectors[items] * -self._excess * scales[:, None]
+            tail = pruned_product(users, self._in_tail, len(vectors), tail_width + 1)  # one may be the item itself
+            tail.weights.addcmul_(product_at(queries, vectors, tail), self._column_scales[tail.indices])
+            tail = tail.where(tail.indices != items[tail.owners])
+            own = users.norms().square() / scales + (queries * vectors[items]).sum(1)
+            floors = TOLERANCE * (own * self._column_scales[items]).abs()
+            scores = Scores(len(head), DenseTerm(queries, head_vectors), [SparseTerm(users, self._in_head)])
+            for start, stop, cells in scores.blocks():
+                yield _Block.of(items[start:stop], head, cells, tail.span(start, stop), floors[start:stop])
+
+
+class _Block(NamedTuple):
+    """Some rows of B, less the diagonal. The `cells` of each are in the `head`, and then in its own `tail`."""
+
+    items: Tensor
+    head: Tensor
+    tail: Tensor
+    cells: Tensor
+    floors: Tensor
+
+    @classmethod
+    def of(cls, items: Tensor, head: Tensor, cells: Tensor, tail: Bags, floors: Tensor) -> Self:
+        rows, places = torch.arange(len(items), device=items.device), torch.searchsorted(head[:-1], items)
+        cells[rows, places] *= head[places] != items
+        columns, is_filled = pad_bags(tail)
+        if len(tail.indices):
+            cells = torch.cat([cells, cells.new_zeros(columns.shape).masked_scatter_(is_filled, tail.weights)], 1)
+        return cls(items, head, columns[:, : cells.shape[1] - len(head)], cells, floors)
+
+    def pruned(self, settings: Settings) -> Bags:
+        """As the table holds them."""
+        rows = prune_rows(self.cells, settings["neighbours"], self.floors)
+        columns = torch.cat([self.head.int().expand(len(self.items), -1), self.tail.int()], 1)
+        return Bags(
+            rows.offsets, columns[rows.owners, rows.indices], _signed_power(rows.weights, settings["sharpness"])
+        )
+
+
+def _head_width(item_count: int) -> int:
+    return min(item_count, max(MIN_HEAD, HEAD_CELLS // item_count))
 
 
 def _signed_power(weights: Tensor, power: float) -> Tensor:

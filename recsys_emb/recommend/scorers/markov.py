@@ -8,9 +8,10 @@ from torch.nn.functional import pad
 
 from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ops.sparse import largest_totals
+from recsys_emb.core.ops.pruning import pruned_product
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors, size_setting
+from recsys_emb.recommend.scorers.compression import prune_table
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.tables import ItemToItemScorer, affordable_row_length
 from recsys_emb.validation.baskets import ORDERS, VISITS
@@ -30,7 +31,9 @@ class MarkovChain(ItemToItemScorer):
         "recency_power": checks.finite_number,
         "window": size_setting,
         "reverse": checks.non_negative_number,
+        "density": checks.from_0_to_1,
     }
+    quantized = ("weights",)
     needs_order = True
     takes_dislikes = True
     ignored_reweighting = frozenset({"fade_visits"})  # it fades by position, which also tells apart rows of one time
@@ -41,7 +44,7 @@ class MarkovChain(ItemToItemScorer):
 
     @classmethod
     def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:
-        return {"recency_power": 1.0, "window": 8, "reverse": 0.4}
+        return {"recency_power": 1.0, "window": 8, "reverse": 0.4, "density": 1.0}
 
     @classmethod
     def learn(cls, histories: Histories, settings: Settings, context: FitContext, start: Scorer | None) -> Tensors:
@@ -49,7 +52,7 @@ class MarkovChain(ItemToItemScorer):
             return start.tensors
         window, reverse = settings["window"], settings["reverse"]
         table = transitions(histories.in_order(), context.item_count, window, reverse, POPULARITY_POWERS)
-        return {**vars(table), "indices": table.indices.int()}
+        return vars(prune_table(table.narrowed(), histories.popularity(context.item_count), settings.get("density", 1)))
 
     def queries(self, histories: Histories) -> Bags:
         decay = (histories.distance_from_end + 1) ** -self.settings["recency_power"]
@@ -80,12 +83,12 @@ def transitions(
     columns = items, sequences.owners, target_weights
     views = [pad(column, (window, window + 1)).unfold(0, len(distances), 1) for column in columns]
     events_by_item = Bags.from_pairs(items, torch.arange(len(items), device=items.device), item_count, source_weights)
-    rows = []
+    identity, rows = Bags.singles(torch.arange(item_count, device=items.device)).narrowed(), []
     for start, stop in events_by_item.chunk_bounds(CHUNK_CELLS // len(distances)):
         events = events_by_item.span(start, stop)
         others, users, weights = (view.index_select(0, events.indices) for view in views)
         counts = (users == users[:, window, None]) & (others != others[:, window, None])
         weights.mul_(decay).mul_(events.weights[:, None]).mul_(counts)
         cells = Bags(events.offsets * len(distances), others.flatten(), weights.flatten())
-        rows.append(largest_totals(cells, item_count, affordable_row_length(MAX_ROW_LENGTH, item_count)))
+        rows.append(pruned_product(cells, identity, item_count, affordable_row_length(MAX_ROW_LENGTH, item_count)))
     return Bags.concat(rows)

@@ -61,6 +61,7 @@ class SASRec(TrainedScorer):
     ignored_reweighting = frozenset({"fade_visits", "fade_days", "rarity"})  # it learns what each position counts for
     item_tables = (ITEM_TABLE,)
     item_tensors = (*item_tables, *STATE_BY_ITEM)
+    quantized = (ITEM_TABLE, "patterns")
 
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:
@@ -129,14 +130,30 @@ class SASRec(TrainedScorer):
     @torch.no_grad()
     def queries(self, histories: Histories) -> Tensor:
         """The direction of each history's last state, over its latest `window` events."""
-        sequences = _sequences(histories)
-        recent = sequences.where(sequences.distance_from_end < self.settings["window"])
-        tower = self._network.tower
-        queries = sequences.weights.new_zeros(len(recent), tower.output_dim)
+        recent, tower = self._recent(histories), self._network.tower
+        queries = recent.weights.new_zeros(len(recent), tower.output_dim)
         for rows in batch_by_length(recent.lengths.cpu(), CHUNK_EVENTS):
             rows = rows.to(queries.device)
             queries[rows] = normalize(tower(*pad_bags(recent.take(rows)))).float()
         return queries
+
+    @torch.no_grad()
+    def query_terms(self, histories: Histories) -> Tensor:
+        """How far each event moved the direction of the state. Later ones undo that, so the nth latest counts 1 / n."""
+        recent, tower = self._recent(histories), self._network.tower
+        entries = Bags(recent.offsets, histories.find(recent), 1 / (recent.distance_from_end + 1))
+        terms = recent.weights.new_zeros(len(histories.indices), tower.output_dim)
+        for rows in batch_by_length(recent.lengths.cpu(), CHUNK_EVENTS):
+            rows = rows.to(terms.device)
+            indices, mask = pad_bags(recent.take(rows))
+            states = pad(normalize(tower.states(indices, mask), dim=2).float(), (0, 0, 1, 0))
+            own = entries.take(rows)
+            terms.index_add_(0, own.indices, states.diff(dim=1)[mask] * own.weights[:, None])
+        return terms
+
+    def _recent(self, histories: Histories) -> Bags:
+        sequences = _sequences(histories)
+        return sequences.where(sequences.distance_from_end < self.settings["window"])
 
     def tensor_shapes(self) -> Shapes:
         # The network's shapes are checked as it is loaded.

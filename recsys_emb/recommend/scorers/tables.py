@@ -4,6 +4,7 @@ A blend multiplies all the queries with all the tables at once, which is faster 
 """
 
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -11,12 +12,14 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
+from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags, group_by_key
-from recsys_emb.core.ops.sparse import prune_rows
+from recsys_emb.core.ops.sparse import sparse_product_at
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
 from recsys_emb.io.model_file import require_valid
 from recsys_emb.recommend.histories import Histories
-from recsys_emb.recommend.scorers.base import LinearScorer, Scorer
+from recsys_emb.recommend.scorers.base import LinearScorer, Scorer, Settings
+from recsys_emb.recommend.scorers.compression import prune_table, quantize
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 
 Shapes = dict[str, tuple[int | None, ...]]  # None stands for any size
@@ -29,6 +32,16 @@ _DTYPES = {**dict.fromkeys(("offsets", "indices", "now"), (torch.int32, torch.in
 
 class TableScorer(Scorer):
     """Its scores are the product of its queries with its table. Kernels read that, so a loaded one is checked."""
+
+    quantized: ClassVar[tuple[str, ...]] = ()  # its large tensors, which are rounded
+
+    @classmethod
+    def _of(cls, settings: Settings, learned: object, context: FitContext) -> Self:
+        scorer = super()._of(settings, learned, context)
+        if scorer.is_pretrained:  # the user's own numbers stay as they are
+            return scorer
+        rounded = {name: quantize(tensor) for name, tensor in scorer.tensors.items() if name in cls.quantized}
+        return cls(settings, {**scorer.tensors, **rounded})
 
     @classmethod
     def defensive_copy(cls, histories: Histories) -> Histories:
@@ -47,8 +60,8 @@ class TableScorer(Scorer):
     def tensor_shapes(self) -> Shapes:
         """The shape of each tensor that does not have just one number for each item.
 
-        Model files fix the names. `patterns` are the right singular vectors of the users x items matrix, which several
-        scorers keep so that an update can warm-start its SVD.
+        Model files fix the names. `patterns` are the right singular vectors of the users x items matrix, which the
+        trained scorers keep so that an update can follow them.
         """
         return {"losses": (None,), "patterns": (self.item_count, None)}
 
@@ -69,6 +82,11 @@ class DenseScorer(TableScorer):
     @cached_property
     def table(self) -> Tensor:
         return self.tensors["table"]
+
+    @cached_property
+    def inverse_lengths(self) -> Tensor:
+        """Of the table's rows. A row of zeros gets zero."""
+        return self.table.norm(dim=1).reciprocal().nan_to_num(posinf=0)
 
     @abstractmethod
     def queries(self, histories: Histories) -> Tensor:
@@ -91,6 +109,10 @@ class VectorScorer(DenseScorer):
     takes_dislikes = True
     item_tensors: ClassVar[tuple[str, ...]]  # those that have a row for each item, if it has them
 
+    def query_terms(self, histories: Histories) -> Tensor | None:
+        """For each entry, the vector that it adds to its history's query. None if it cannot tell."""
+        return None
+
     def names_by_item(self) -> list[str]:
         return list(self.item_tensors)
 
@@ -105,7 +127,7 @@ class SparseScorer(TableScorer):
 
     @cached_property
     def table(self) -> Bags:
-        return self.stored_bags
+        return self.stored_bags.narrowed()
 
     @property
     def stored_bags(self) -> Bags:
@@ -126,7 +148,17 @@ class SparseScorer(TableScorer):
 
 
 class ItemToItemScorer(SparseScorer, LinearScorer):
-    """Its table has a row for each item, and a query has the entries of the history."""
+    """Its table has a row for each item, and a query has the entries of the history.
+
+    Where it has the setting `density`, only that share of the weights is kept.
+    """
+
+    def pruned(self, densities: Iterable[float], popularity: Tensor) -> Iterator[Self]:
+        """From a scorer that has all its weights, one at each of these falling `densities`."""
+        table = self.table
+        for density in densities:
+            table = prune_table(table, popularity, density * len(self.table.indices) / len(table.indices))
+            yield type(self)({**self.settings, "density": density}, {**self.tensors, **vars(table)})
 
     def queries(self, histories: Histories) -> Bags:
         return histories
@@ -135,9 +167,12 @@ class ItemToItemScorer(SparseScorer, LinearScorer):
         sources, positions = histories.indices.unique(return_inverse=True)
         offsets, order = group_by_key(positions, len(sources))  # so that each row is spread out only once
         wanted = replace(Bags.from_matrix(targets[histories.owners[order]]), offsets=offsets * targets.shape[1])
-        rows = Scores(self.item_count, sparse=[SparseTerm(Bags.singles(sources), self.table)])
+        rows, width = SparseTerm(Bags.singles(sources), self.table), self.item_count
         cells = torch.empty(len(order), targets.shape[1], device=targets.device)
-        cells[order] = rows.at(wanted).view_as(cells)
+        found = (
+            sparse_product_at(rows, width, wanted) if jit.use_kernel(cells) else Scores(width, sparse=[rows]).at(wanted)
+        )
+        cells[order] = found.view_as(cells)
         return cells * self.queries(histories).weights[:, None]
 
     @property
@@ -146,19 +181,15 @@ class ItemToItemScorer(SparseScorer, LinearScorer):
 
 
 def pad_rows(table: Tensor, row_count: int) -> Tensor:
-    """Add rows of zeros, up to `row_count`."""
+    """Add rows of zeros, up to `row_count`. If there are none to add, it is the table itself."""
+    if len(table) == row_count:
+        return table
     return torch.cat([table, table.new_zeros(row_count - len(table), *table.shape[1:])])
 
 
 def affordable_row_length(wanted: int, item_count: int) -> int:
     """Less than is `wanted` where a sparse table of such rows would be too large."""
     return min(wanted, max(MIN_SPARSE_ROW, MAX_SPARSE_WEIGHTS // item_count))
-
-
-def pruned_product(bags: Bags, table: Bags, width: int, count: int) -> Bags:
-    """Each row of `bags @ table`, which is `width` wide, cut to its `count` largest cells."""
-    blocks = Scores(width, sparse=[SparseTerm(bags, table)]).blocks()
-    return Bags.concat([prune_rows(block, count, block.new_zeros(len(block))) for _, _, block in blocks])
 
 
 def validate_bags(bags: Bags, width: int | None = None) -> None:

@@ -7,11 +7,12 @@ from typing import ClassVar, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding
-from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.towers import BagTower, EmbeddingTower, frozen_bag_layer
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors, with_earlier_losses
@@ -43,6 +44,7 @@ class TwoTower(TrainedScorer):
     vector_copies = (3, 6)
     item_tables = ("history_table", "table")
     item_tensors = (*item_tables, *STATE_BY_ITEM)
+    quantized = ("history_table", "patterns")
 
     @classmethod
     def is_candidate(cls, histories: Histories, context: FitContext) -> bool:
@@ -97,8 +99,24 @@ class TwoTower(TrainedScorer):
         chunks = (histories.span(at, at + CHUNK_HISTORIES) for at in range(0, max(1, len(histories)), CHUNK_HISTORIES))
         return torch.cat([tower(*tower_inputs(chunk, is_padded=True)) for chunk in chunks])
 
+    def query_terms(self, histories: Histories) -> Tensor | None:
+        if type(self).own_tower is not None:
+            return None
+        rows = self.tensors["history_table"]
+        lengths = bag_sums(rows, histories).norm(dim=1).clamp(min=1e-12)
+        return rows[histories.indices] * (histories.weights / lengths[histories.owners])[:, None]
+
     def tensor_shapes(self) -> Shapes:
         return super().tensor_shapes() | {"history_table": (self.item_count, self.settings["dim"])}
+
+    @cached_property
+    def table(self) -> Tensor:
+        """Only pretrained rows have a table apart from the history's."""
+        if self.is_pretrained:
+            return self.tensors["table"]
+        table = normalize(self.tensors["history_table"])
+        table[:RESERVED] = 0
+        return table
 
     @cached_property
     def _user_tower(self) -> nn.Module:
@@ -186,12 +204,13 @@ def _train(
 ) -> dict[str, Tensor]:
     seed = context.seed ^ epochs  # a fit that goes on from another has other epochs, and so draws other batches
     tensors, _ = TrainingRun(network, "item.table.weight", batches, epochs, seed, sums).start(context)
-    with torch.no_grad():
-        table = network.item(torch.arange(context.item_count, device=context.device))
-    table[:RESERVED] = 0
+    if network.item.table is not network.user.table:
+        with torch.no_grad():
+            tensors["table"] = network.item(torch.arange(context.item_count, device=context.device))
+        tensors["table"][:RESERVED] = 0
     if isinstance(network.user, OwnBagTower):
         tensors |= network.user.weights()
-    return tensors | {"table": table, "history_table": cast(Tensor, network.user.table.weight).detach()}
+    return tensors | {"history_table": cast(Tensor, network.user.table.weight).detach()}
 
 
 def _is_padded(tower: nn.Module) -> bool:

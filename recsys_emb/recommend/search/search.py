@@ -17,6 +17,7 @@ from recsys_emb.recommend.scorers.markov import MarkovChain
 from recsys_emb.recommend.scorers.sasrec import SASRec
 from recsys_emb.recommend.search.blend_weights import tune_blend
 from recsys_emb.recommend.search.cold_start import default_cold_weights, tune_features
+from recsys_emb.recommend.search.density import tune_densities
 from recsys_emb.recommend.search.earlier_period import EarlierPeriod
 from recsys_emb.recommend.search.learning_to_rank import Components
 from recsys_emb.recommend.search.ranker_training import try_ranker
@@ -103,11 +104,12 @@ def search_scorers(
             components = earlier.steadied(components, tuner.statistics(lead.feedback))
         advance("")
 
-        # 4. Features.
+        # 4. Features, and then how much of each sparse table to keep.
         fallback_weight = 0.0
         if context.has_features:
             trials, components, tuner, fallback_weight = tune_features(trials, components, tuner, config, context)
             advance("")
+        components = tune_densities(components, tuner, lead.feedback, config)
         result, blend = _result(trials, components, tuner, config)
 
         # 5. The ranker. That of a second search waits for the users' blend.

@@ -21,6 +21,7 @@ from recsys_emb.recommend.scorers.ease import EASE
 from recsys_emb.recommend.scorers.repeats import RepeatModel
 from recsys_emb.recommend.search.blend_weights import bootstrap_winners
 from recsys_emb.recommend.search.ranker_training import RankerTrial, try_ranker
+from recsys_emb.recommend.search.sampling import UserSample
 from recsys_emb.recommend.search.search import SearchResult, fixed_result, search_scorers
 from recsys_emb.recommend.search.tuner import Tuner
 from recsys_emb.recommend.search.validation import HOLDOUT, CandidatePool, ValidationSet, hold_out
@@ -40,6 +41,14 @@ FIXED_HISTORY_WEIGHTS = 0.3, 0.5
 
 
 def run_search(log: EventLog, config: Config, context: FitContext) -> SearchResult:
+    sample = UserSample.draw(log, context) if config.searches else None
+    if sample is None:
+        return _search(log, config, context)
+    return sample.scale_up(_search(sample.log, config, sample.context), log, config, context)
+
+
+def _search(log: EventLog, config: Config, context: FitContext) -> SearchResult:
+    context = replace(context, effort=context.effort.for_catalogue(log.item_count))
     fixed = fixed_result(config, context, config.repeats or not log.is_goal.all())
     if not config.searches:
         return fixed

@@ -166,3 +166,4 @@ class ValidationSummary:
     k: int
     ndcg: Mapping[str, float]  # of each scorer alone, and of the `blend`
     gains: Mapping[str, float] = field(default_factory=dict)  # relative: of the `factors`, and of a ranker
+    sampled_rows: int | None = None  # if the search was of a sample of the users

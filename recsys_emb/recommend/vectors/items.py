@@ -22,7 +22,7 @@ from recsys_emb.recommend.scorers.markov import transitions
 from recsys_emb.recommend.scorers.tables import pad_rows
 from recsys_emb.recommend.side_features import FeatureBags
 
-WIDTH, NARROW_WIDTH, FEW_ROWS = 256, 128, 1000
+WIDTH, NARROW_WIDTH, FEW_ROWS, MANY_ITEMS = 256, 128, 1000, 250_000
 CONFIDENCE, PENALTY_RATIO, BALANCE, SWEEPS = 2.5, 6.0, 0.15, 6  # of ALS
 WEAK_INTEREST = 0.1  # the strength of an item that was not liked: it was still of a kind that its user tries
 WHITENING = 0.25  # the power of its singular values by which that table is divided
@@ -35,8 +35,8 @@ LEAST_NOISE, RARE_NOISE = 0.15, 0.4
 
 
 def default_width(user_count: int, item_count: int) -> int:
-    """With few users or few items, more dimensions would hold only noise."""
-    return NARROW_WIDTH if min(user_count, item_count) <= FEW_ROWS else WIDTH
+    """With few users or few items, more dimensions would hold only noise. With many items, they cost too much."""
+    return NARROW_WIDTH if min(user_count, item_count) <= FEW_ROWS or item_count > MANY_ITEMS else WIDTH
 
 
 def learn_directions(histories: Histories, width: int, context: FitContext, start: Tensor | None) -> Tensor:

@@ -2,10 +2,11 @@
 
 import hashlib
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from recsys_emb.core.ops.svd import procrustes_rotation
 from recsys_emb.core.ranking import unit_rows
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.io.model_file import State, require_valid
+from recsys_emb.recommend.scorers.compression import quantize
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.scorers.tables import pad_rows
 from recsys_emb.recommend.vectors.items import add_noise, default_width, learn_directions
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from recsys_emb.core.encoder import CategoryEncoder
     from recsys_emb.recommend.model import Model
 
+NAMING_ITEMS = 1000  # about so many, with their vectors, give a space its ID
 MOST_KEPT = 0.5  # of an item's earlier vector
 
 
@@ -49,6 +52,11 @@ class VectorSpace:
     rotation: Tensor | None = None
     users: UserTable = field(default_factory=UserTable)
 
+    @cached_property
+    def unit_items(self) -> Tensor | None:
+        """Its own `items` are rounded, and so only nearly of unit length."""
+        return None if self.items is None else unit_rows(self.items)
+
     def rotate(self, vectors: Tensor) -> Tensor:
         return vectors if self.rotation is None else vectors @ self.rotation
 
@@ -72,9 +80,12 @@ class VectorSpace:
                 require_valid(table.sum().isfinite(), "the vectors")
 
 
-def space_id(content: bytes) -> str:
+def space_id(*contents: np.ndarray) -> str:
     """It follows from what the space was made of, so that the same fit gives the same file."""
-    return hashlib.sha256(content).hexdigest()[:16]
+    digest = hashlib.sha256()
+    for array in contents:
+        digest.update(array.reshape(-1).data)
+    return digest.hexdigest()[:16]
 
 
 def alignable_width(earlier: "Model", items: "CategoryEncoder") -> int:
@@ -99,10 +110,12 @@ def fit_space(model: "Model", has_own_items: bool, context: FitContext, earlier:
         if has_own_items:
             width = context.dim or default_width(len(model.histories) - RESERVED, len(model.items) - RESERVED)
             directions = learn_directions(model.histories, width, context, None)
-            items = add_noise(directions, _user_counts(model))
-        vectors = replace(model, space=VectorSpace("", items)).item_vectors()
-        names = pd.util.hash_array(model.items.categories.astype(str).to_numpy(object))
-        return VectorSpace(space_id(names.tobytes() + vectors.cpu().numpy().tobytes()), items)
+            items = quantize(add_noise(directions, _user_counts(model)))
+        component, step = model.vector_component, len(model.items) // NAMING_ITEMS + 1
+        vectors = component.item_table() if items is None and component is not None else items
+        assert vectors is not None
+        names = pd.util.hash_array(model.items.categories[::step].astype(str).to_numpy(object))
+        return VectorSpace(space_id(names, vectors[::step].cpu().contiguous().numpy()), items)
     if has_own_items:
         return VectorSpace(earlier.space.id, _follow(model, earlier, context))
     before, _ = _earlier_items(model, earlier)
@@ -130,7 +143,7 @@ def _follow(model: "Model", earlier: "Model", context: FitContext, is_reset: Ten
     counts = _user_counts(model)
     vectors = add_noise(directions @ procrustes_rotation(directions, before), counts)
     kept = (counts_before / (counts_before + counts).clamp(min=1)).clamp(max=MOST_KEPT) * (counts > 0)
-    return unit_rows(vectors.lerp(before, kept[:, None]))
+    return quantize(unit_rows(vectors.lerp(before, kept[:, None])))
 
 
 def _earlier_items(model: "Model", earlier: "Model") -> tuple[Tensor, Tensor]:

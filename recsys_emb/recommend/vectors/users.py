@@ -13,7 +13,7 @@ from recsys_emb import memory
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
-from recsys_emb.core.ranking import DenseTerm, Scores, unit_rows, unreserved_rows
+from recsys_emb.core.ranking import DenseTerm, Scores, top_among, unit_rows, unreserved_rows
 from recsys_emb.core.towers import BagTower, EmbeddingTower, frozen_bag_layer
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.display import progress_bar
@@ -143,11 +143,7 @@ def _hard_negatives(queries: Tensor, items: Tensor, taken: Bags, seed: int) -> T
         return Scores(len(items), DenseTerm(queries, items)).top(HARD_NEGATIVES, allowed, taken).items
     drawn = np.random.default_rng(seed).choice(item_count, SAMPLED_ITEMS, replace=False)
     sample = torch.from_numpy(RESERVED + np.sort(drawn)).to(items.device)
-    positions = torch.searchsorted(sample[:-1], taken.indices)
-    taken = Bags(taken.offsets, positions, taken.weights).where(sample[positions] == taken.indices)
-    allowed = torch.ones_like(sample, dtype=torch.bool)
-    found = Scores(len(sample), DenseTerm(queries, items[sample])).top(HARD_NEGATIVES, allowed, taken).items
-    return torch.where(found >= 0, sample[found], -1)
+    return top_among(queries, items, sample, HARD_NEGATIVES, taken).items
 
 
 def _list_loss(users: EmbeddingTower, batch: tuple[Tensor, Tensor, Tensor, Tensor]) -> Tensor:

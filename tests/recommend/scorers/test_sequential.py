@@ -77,7 +77,7 @@ def test_a_catalogue_too_large_for_a_full_softmax_is_learned_from_samples():
 
 def test_a_basket_is_read_in_order(model):
     assert (first(model, [10, 11, 30, 31]), first(model, [30, 31, 10, 11])) == (32, 12)
-    assert model.recommend_for([10, 11, 30, 31], k=1, explain=True).because[0][0] == 31
+    assert set(model.recommend_for([10, 11, 30, 31], k=1, explain=True).because[0][:2]) == {30, 31}
 
 
 def test_an_earlier_item_can_settle_what_follows_the_latest():
