@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import NamedTuple, Protocol
 
 import torch
@@ -23,6 +22,7 @@ CACHED_SCORES = 2**21  # of a block with no dense term, which gains nothing from
 BYTES_PER_RESULT = 64  # the memory that one item of a list takes on its way to a table of results
 # A cell that is scored alone is taken to cost as much as `CELL_COST` cells of a whole row. Short rows are scored whole.
 CELL_COST, MIN_WIDTH_FOR_CELLS = 40, 4096
+FEW_QUERIES = 16
 NARROW_FILTER = 8  # if it leaves one item in so many, a dense term reads only their rows
 MAX_SORTED_CELLS = 2**22  # that `top` makes of a narrow filter
 
@@ -122,10 +122,10 @@ class Scores:
         if dense and self._are_few(len(total)):
             total += product_at(*dense, entries)
             dense = None
-        is_followed = [product.touches_few(self.width) for product in sparse]
-        for product in compress(sparse, is_followed):
-            total += sparse_product_at(product, self.width, entries)
-        sparse = [product for product, done in zip(sparse, is_followed, strict=True) if not done]
+        if sparse and sparse[0].has_kernels(self.width):
+            for product in sparse:
+                total += sparse_product_at(product, self.width, entries)
+            sparse = []
         if dense or sparse:
             for start, stop, block in Scores(self.width, dense, sparse).blocks():
                 span = entries.span(start, stop)
@@ -176,6 +176,10 @@ class Scores:
 def _multiplier(term: DenseTerm) -> Callable[[int, int, Tensor], object]:
     """What writes some rows of the term into a block."""
     queries, table = term
+    if len(queries) <= FEW_QUERIES and table.numel() > CACHED_SCORES and table.is_cpu:
+        # With the table on the left, and never just one column on the right, BLAS reads it on every core.
+        product = (table @ pad(queries, (0, 0, 0, len(queries) % 2)).T).T
+        return lambda start, stop, block: block.copy_(product[start:stop])
     if not use_tiles(queries, len(table)):
         return lambda start, stop, block: torch.mm(queries[start:stop], table.T, out=block)
     from recsys_emb.core.ops.tiles import pack_panels, tiled_product

@@ -25,6 +25,7 @@ MAX_LIST, MAX_BANNED = 1000, 5000  # a list that is longer, or has more items ba
 MIN_INDEXED_WIDTH = 8  # a narrower table, such as one of popularity, is quicker to scan
 CELLS_PER_ROOT, ROWS_PER_CELL, KMEANS_ROUNDS = 3, 20, 5  # of the index: its cells, by the root of the items
 PROBED_SHARES = (1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # of those, for one query
+WIDENING = 4  # of that share, for a list that was not filled
 TUNING_K, TUNING_RECALL = 20, 0.99  # the least share is taken that finds so much of a sample's exact lists
 CHUNK_ROWS, CHUNK_RESULTS = 2**15, 2**16
 
@@ -105,7 +106,7 @@ class Retriever:
         )
 
     def top(self, scores: Scores, k: int, allowed: Tensor, banned: Bags) -> TopK:
-        """As `Scores.top`. A list that its candidates do not fill with positive scores is made exactly."""
+        """As `Scores.top`. A list that its candidates do not fill is sought more widely, and at last made exactly."""
         count = k + SPARE_CANDIDATES
         proposed = [
             Scores(scores.width, sparse=[term]).top(count, allowed, banned, floor=0).items for term in scores.sparse
@@ -121,8 +122,14 @@ class Retriever:
             table, k, torch.ones(items.shape[1], dtype=torch.bool), Bags.empty(len(items), items.device)
         )
         lists = TopK(items.gather(1, places.clamp(min=0)), best)
-        if len(short := ((best[:, -1] <= 0) | (banned.lengths > MAX_BANNED)).nonzero()[:, 0]):
-            lists.items[short], lists.scores[short] = _rows_of(scores, short).top(k, allowed, banned.take(short))
+        # With no dense term, the items that nothing proposes score zero.
+        is_short, is_exact = best[:, -1] <= (0 if scores.dense is None else -torch.inf), banned.lengths > MAX_BANNED
+        if self.index is None or self.probed_share >= 1:
+            is_exact |= is_short
+        wider = replace(self, probed_share=WIDENING * self.probed_share)
+        for mask, top in ((is_exact, Scores.top), (is_short & ~is_exact, wider.top)):
+            if len(rows := mask.nonzero()[:, 0]):
+                lists.items[rows], lists.scores[rows] = top(_rows_of(scores, rows), k, allowed, banned.take(rows))
         return lists
 
     def _nearest(self, term: DenseTerm, count: int, allowed: Tensor, banned: Bags) -> Tensor:

@@ -131,7 +131,9 @@ class Histories(Bags):
 
     def latest_time(self) -> Tensor:
         """What time it is now. A heavy user's later events do not make all the others old."""
-        return self.times[self.is_typical()].max() if len(self.times) else self.times.new_zeros(())
+        return (
+            self.times.where(self.is_typical(), self.times.min()).max() if len(self.times) else self.times.new_zeros(())
+        )
 
     def _ages(self, stride: int = 1) -> Tensor:
         """In days, before the `latest_time`."""

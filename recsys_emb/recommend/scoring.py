@@ -21,6 +21,7 @@ from recsys_emb.recommend.reweighting import ShownHistories
 CHUNK_HISTORIES, CHUNK_RANKED_HISTORIES = 2**16, 2**12  # that are scored together
 SAMPLE_HISTORIES, BASKET_LENGTH = 400, 3  # that a retriever is tuned on
 MAX_RESEMBLING = 50  # items, for each dislike
+POPULAR_ITEMS = 2**15  # among which those are sought, since no other would be listed anyway
 RESEMBLANCE = 0.5  # an item resembles another if its cosine is this share of the nearest one's
 
 
@@ -87,14 +88,16 @@ def blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:
         component = blend.components[0]
         popularity = component.item_table()[:, 0] * component.factors()
         shares = Bags(dislikes.offsets, positions, dislikes.weights.sqrt())  # even a mild no counts here
-        terms.append(SparseTerm(shares, _resembling(model, items), -popularity))
+        terms.append(SparseTerm(shares, _resembling(model, items, popularity), -popularity))
         depth = float(popularity.max()) + 1
     depths = -depth * dislikes.lengths[dislikes.owners].float()  # which is below all that resembles them
     return replace(scores, sparse=[*terms, SparseTerm(Bags(dislikes.offsets, positions, depths), Bags.singles(items))])
 
 
-def _resembling(model: Model, items: Tensor) -> Bags:
+def _resembling(model: Model, items: Tensor, popularity: Tensor) -> Bags:
     allowed = unreserved_rows(len(model.items), model.device)
+    if len(popularity) > POPULAR_ITEMS:
+        allowed &= torch.zeros_like(allowed).index_fill_(0, popularity.topk(POPULAR_ITEMS, sorted=False).indices, True)
     nearest = nearest_by_cosine(model.similarity_vectors, items, MAX_RESEMBLING, allowed)
     resembles = (nearest.items >= 0) & (nearest.scores > (RESEMBLANCE * nearest.scores[:, :1]).clamp(min=0))
     return Bags.from_matrix(nearest.items).where(resembles.flatten())

@@ -110,7 +110,7 @@ def test_ridge_matches_a_direct_solve(device):
 @pytest.mark.parametrize("k", [1, 7, 60, 500])
 def test_pruning_keeps_the_largest_by_size_and_of_equals_the_first(device, k):
     cells, floors = torch.randint(-20, 20, (9, 200)) / 4, torch.tensor([0, 0, 0, 1, 2, 3, 4.75, 5, 9])
-    kept = prune_rows(cells.to(device), k, floors.to(device)).to("cpu")
+    kept = prune_rows(cells.to(device), torch.full((9,), k, device=device), floors.to(device)).to("cpu")
     for row, line in enumerate(cells.tolist()):
         largest = sorted(range(200), key=lambda column, line=line: -abs(line[column]))[:k]
         found = kept.span(row, row + 1)

@@ -1,5 +1,7 @@
 """Making a sparse table small: keeping the largest cells of each row, and replacing some of its rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,50 +23,52 @@ _MAGNITUDE = np.int32(0x7FFFFFFF)  # without its sign, a float's bits sort as it
 _TOUCHED_ZERO_BITS = TOUCHED_ZERO.view(np.int32)
 
 
-def prune_rows(cells: Tensor, k: int, floors: Tensor) -> Bags:
-    """Keep each row's k cells of largest magnitude above its floor, as bags in no set order.
+def prune_rows(cells: Tensor, k: Tensor, floors: Tensor) -> Bags:
+    """Keep each row's k cells of largest magnitude above its floor, as bags in no set order. Each row has its own k.
 
     Of equal magnitudes, the lower column is kept. `top_k` would do, but for a k of hundreds it spends most of its time
     on an order that nobody needs.
     """
-    k = min(k, cells.shape[1])
+    k = k.clamp(max=cells.shape[1])
     if jit.use_kernel(cells):
-        columns, values = torch.from_numpy(np.full((len(cells), k), -1)), jit.empty(len(cells), k)
-        bits = (tensor.view(torch.int32) for tensor in (cells, floors, values))
-        jit.run(_prune_kernel, len(cells), 16, *bits, columns, np.arange(cells.shape[1], dtype=np.int32))
-    else:
-        allowed = torch.ones(cells.shape[1], dtype=torch.bool, device=cells.device)
-        columns, sizes = top_k(cells.abs(), k, allowed, Bags.empty(len(cells), cells.device))
-        values = cells.gather(1, columns)
-        columns = columns.masked_fill(sizes <= floors[:, None], -1)
-    slots = Bags(offsets_from_lengths(columns.new_full((len(cells),), k)), columns.flatten(), values.flatten())
-    return slots.where(slots.indices >= 0)
+        slots, every_column = _empty_slots(k), np.arange(cells.shape[1], dtype=np.int32)
+        bits = (tensor.view(torch.int32) for tensor in (cells, floors, slots.weights))
+        jit.run(_prune_kernel, len(cells), 16, *bits, slots.offsets, slots.indices, every_column)
+        return slots.where(slots.indices >= 0)
+    allowed = torch.ones(cells.shape[1], dtype=torch.bool, device=cells.device)
+    columns, sizes = top_k(cells.abs(), int(k.max()), allowed, Bags.empty(len(cells), cells.device))
+    slots = replace(Bags.from_matrix(columns), weights=cells.gather(1, columns).flatten())
+    return slots.where((sizes > floors[:, None]).flatten() & (slots.positions < k[slots.owners]))
 
 
-def pruned_product(bags: Bags, table: Bags, width: int, k: int) -> Bags:
+def _empty_slots(lengths: Tensor) -> Bags:
+    offsets = offsets_from_lengths(lengths)
+    return Bags(offsets, torch.from_numpy(np.full(int(offsets[-1]), -1)), jit.empty(int(offsets[-1])))
+
+
+def pruned_product(bags: Bags, table: Bags, width: int, k: int | Tensor) -> Bags:
     """As `prune_rows` of `bags @ table`, which is `width` wide. It costs only by the cells that it reads."""
     term = SparseTerm(bags, table)
     work = term.work()
+    lengths = work.clamp(max=width).clamp(max=k)
     if not jit.use_kernel(bags.weights):
-        chunks = Bags(offsets_from_lengths(work), work, work).chunk_bounds(PRODUCT_CHUNK_VALUES)
-        return Bags.concat(
-            [Bags.empty(0, work.device), *(_prune_by_sorting(bags.span(*each), table, k) for each in chunks)]
-        )
-    offsets = offsets_from_lengths(work.clamp(max=min(k, width)))
-    slots = Bags(offsets, torch.from_numpy(np.full(int(offsets[-1]), -1)), jit.empty(int(offsets[-1])))
-    results = offsets, slots.weights.view(torch.int32), slots.indices
+        bounds = Bags(offsets_from_lengths(work), work, work).chunk_bounds(PRODUCT_CHUNK_VALUES)
+        chunks = [_prune_by_sorting(bags.span(start, stop), table, lengths[start:stop]) for start, stop in bounds]
+        return Bags.concat([Bags.empty(0, work.device), *chunks])
+    slots = _empty_slots(lengths)
+    results = slots.offsets, slots.weights.view(torch.int32), slots.indices
     run_with_scratch(_pruned_product_kernel, len(bags), width, *term.matrices(), work, *results)
     return slots.where(slots.indices >= 0)
 
 
-def _prune_by_sorting(bags: Bags, table: Bags, k: int) -> Bags:
+def _prune_by_sorting(bags: Bags, table: Bags, k: Tensor) -> Bags:
     rows = table.take(bags.indices)
     cells = Bags(rows.offsets[bags.offsets], rows.indices, rows.weights * bags.weights[rows.owners])
     pairs, inverse = cells.pairs.unique(return_inverse=True)
     totals = cells.weights.new_zeros(len(pairs)).index_add_(0, inverse, cells.weights)
     order = (-totals.abs()).argsort(stable=True)
     ranked = Bags.from_pairs(pairs[order] >> 32, pairs[order] & 0xFFFFFFFF, len(bags), totals[order])
-    return ranked.where((ranked.positions < k) & (ranked.weights != 0))
+    return ranked.where((ranked.positions < k[ranked.owners]) & (ranked.weights != 0))
 
 
 @jit.kernel
@@ -74,12 +78,14 @@ def _prune_kernel(
     bits: np.ndarray,
     floors: np.ndarray,
     values: np.ndarray,
+    slots: np.ndarray,
     columns: np.ndarray,
     every_column: np.ndarray,
 ) -> None:
     scratch = np.empty((3, bits.shape[1]), np.int32)
     for row in range(start, stop):
-        _prune_row(bits[row], every_column, floors[row], values[row], columns[row], scratch)
+        begin, end = slots[row], slots[row + 1]
+        _prune_row(bits[row], every_column, floors[row], values[begin:end], columns[begin:end], scratch)
 
 
 @jit.kernel

@@ -42,13 +42,16 @@ class SparseTerm(NamedTuple):
     def work(self) -> Tensor:
         """By query, the cells of the table that it reads."""
         rows, offsets = self.queries.indices, self.table.offsets
-        return offsets_from_lengths(offsets[rows + 1] - offsets[rows])[self.queries.offsets].diff()
+        lengths = offsets[1:].index_select(0, rows) - offsets.index_select(0, rows)
+        return offsets_from_lengths(lengths)[self.queries.offsets].diff()
 
     def touches_few(self, width: int) -> bool:
         """Whether to follow the touched columns, by a kernel, rather than make whole rows."""
-        if width < MIN_SPARSE_WIDTH or not jit.use_kernel(self.queries.weights):
-            return False
-        return TOUCH_COST * int(self.work().sum()) < len(self.queries) * width
+        return self.has_kernels(width) and TOUCH_COST * int(self.work().sum()) < len(self.queries) * width
+
+    def has_kernels(self, width: int) -> bool:
+        """Whether `sparse_product_at` and `sparse_top_k` are worth compiling, and can run."""
+        return width >= MIN_SPARSE_WIDTH and jit.use_kernel(self.queries.weights)
 
     def matrices(self) -> tuple[Tensor, ...]:
         """The queries and the table, for a kernel. Their types never vary, so that it is compiled only once."""
@@ -107,7 +110,9 @@ def sparse_product_at(term: SparseTerm, width: int, entries: Bags) -> Tensor:
     """Just these cells of the term, on the CPU. `entries` has a bag of columns for each query."""
     cells, scales = torch.empty_like(entries.weights), torch.empty(len(entries))
     wanted = entries.offsets, entries.indices.long().contiguous()
-    run_with_scratch(_cells_kernel, len(entries), width, *term.matrices(), *term.scalings()[1:], *wanted, cells, scales)
+    run_with_scratch(
+        _cells_kernel, len(entries), width, *term.matrices(), *term.scalings()[1:], *wanted, term.work(), cells, scales
+    )
     cells *= scales[entries.owners]
     return cells if term.factors is None else cells * term.factors[entries.indices]
 
@@ -180,6 +185,15 @@ def _row_scale(square: float, row: int, row_factors: np.ndarray) -> np.float32:
 
 
 @jit.helper
+def _whole_square(product: np.ndarray, norm_factors: np.ndarray) -> np.float32:
+    square = np.float32(0)
+    for column in range(len(norm_factors)):
+        value = product[column] * norm_factors[column]
+        square += value * value
+    return square
+
+
+@jit.helper
 def _touched_square(product: np.ndarray, touched: np.ndarray, count: int, norm_factors: np.ndarray) -> np.float32:
     square = np.float32(0)
     for position in range(count if len(norm_factors) else 0):
@@ -210,11 +224,7 @@ def _product_kernel(
         target = out[bag]
         product = scratch if len(factors) else target
         add_rows(offsets[bag], offsets[bag + 1], indices, weights, table_offsets, table_indices, table_weights, product)
-        square = np.float32(0)
-        for column in range(len(norm_factors)):
-            value = scratch[column] * norm_factors[column]
-            square += value * value
-        scale = _row_scale(square, bag, row_factors)
+        scale = _row_scale(_whole_square(scratch, norm_factors), bag, row_factors)
         for column in range(len(factors)):
             target[column] += scale * factors[column] * scratch[column]
             scratch[column] = 0
@@ -234,22 +244,31 @@ def _cells_kernel(
     row_factors: np.ndarray,
     wanted_offsets: np.ndarray,
     wanted: np.ndarray,
+    work: np.ndarray,
     out: np.ndarray,
     scales: np.ndarray,
     product: np.ndarray,
     touched: np.ndarray,
 ) -> None:
     for bag in range(start, stop):
-        first, last = offsets[bag], offsets[bag + 1]
-        count = add_and_list_rows(
-            first, last, indices, weights, table_offsets, table_indices, table_weights, product, touched
-        )
-        scales[bag] = _row_scale(_touched_square(product, touched, count, norm_factors), bag, row_factors)
+        first, last, count = offsets[bag], offsets[bag + 1], 0
+        is_whole = TOUCH_COST * work[bag] >= len(product)
+        if is_whole:
+            add_rows(first, last, indices, weights, table_offsets, table_indices, table_weights, product)
+            square = _whole_square(product, norm_factors)
+        else:
+            count = add_and_list_rows(
+                first, last, indices, weights, table_offsets, table_indices, table_weights, product, touched
+            )
+            square = _touched_square(product, touched, count, norm_factors)
+        scales[bag] = _row_scale(square, bag, row_factors)
         for entry in range(wanted_offsets[bag], wanted_offsets[bag + 1]):
             value = product[wanted[entry]]
             out[entry] = value if value != TOUCHED_ZERO else 0
         for position in range(count):
             product[np.uint64(touched[position])] = 0
+        for column in range(len(product) if is_whole else 0):
+            product[column] = 0
 
 
 @jit.kernel

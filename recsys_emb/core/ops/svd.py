@@ -13,6 +13,7 @@ from torch.nn.functional import normalize, pad
 from recsys_emb.core.ops.bags import Bags, bag_sums
 
 ITERATIONS = 5
+TALL = 100  # rows for each column, from which a QR is slow
 NEW_COLUMN_SCALE = 0.3  # the random start of a new column in a warm start, relative to a typical value
 
 
@@ -37,13 +38,14 @@ def randomized_svd(
 
     if earlier is None or earlier.vectors.shape[1] != rank:
         vectors = noise(len(columns))
-        iterations, orthonormalize = ITERATIONS, _householder_qr
+        # The early rounds need only keep the columns apart.
+        steps = [_cholesky_qr if len(rows) > TALL * rank else _householder_qr] * (ITERATIONS - 1) + [_householder_qr]
     else:
         vectors = earlier.vectors.clone()
-        iterations, orthonormalize = math.ceil(earlier.share * ITERATIONS), _cholesky_qr
+        steps = [_cholesky_qr] * math.ceil(earlier.share * ITERATIONS)
         new = ~vectors.any(1)  # left at zero, columns that share no row with the others would never be found
         vectors[new] = noise(int(new.sum())) * (NEW_COLUMN_SCALE * vectors.square().mean().sqrt())
-    for _ in range(iterations):
+    for orthonormalize in steps:
         vectors = bag_sums(orthonormalize(bag_sums(vectors, rows)), columns)
     values, axes = torch.linalg.eigh((vectors.T @ vectors).double())
     return values.clamp(min=0).float(), vectors @ axes.float()

@@ -10,7 +10,7 @@ from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.pruning import pruned_product
 
-SIGNIFICANT_BITS = 7  # so a number moves by under 0.8%, which is far less than it is known to
+SIGNIFICANT_BITS = 6  # so a number moves by under 1.6%, which is far less than it is known to
 MIN_QUANTIZED = 2**16  # numbers. A smaller table is left as it is
 MIN_PRUNED = 2**18  # weights. Likewise
 MIN_ROW = 20  # weights, which even the rarest item keeps
@@ -22,7 +22,7 @@ def quantize(table: Tensor) -> Tensor:
     """Round a large table. It stays float32, and a model file leaves out the bits that are now zero.
 
     >>> quantize(torch.full((MIN_QUANTIZED,), -0.3))[0].item()
-    -0.30078125
+    -0.296875
     """
     if table.numel() < MIN_QUANTIZED:
         return table

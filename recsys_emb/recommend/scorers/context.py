@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from recsys_emb.recommend.scorers.base import Scorer
 
 FEW_PAIRS, MANY_PAIRS = 50_000, 300_000
-FEW_USERS, VALIDATED_SCORES = 1000, 10**9  # the second is users x items, at normal effort
+FEW_USERS, MANY_ITEMS = 1000, 45_000
 NAMED_METHOD_FACTOR = 4  # a named method has the budget that four costly scorers would have had
 MAX_SHARDS = 16  # of one batch. With more processes than this, their joint batch grows
 MIN_COST_SHARE = 0.1
@@ -46,7 +46,8 @@ class Effort:
 
     def for_catalogue(self, item_count: int) -> Self:
         """Each trial ranks every item for every validation user, so a large catalogue gets fewer of those."""
-        return replace(self, users=min(self.users, max(FEW_USERS, int(self.size * VALIDATED_SCORES / item_count))))
+        fewest = max(FEW_USERS, self.users // 3)
+        return replace(self, users=min(self.users, max(fewest, self.users * MANY_ITEMS // item_count)))
 
     def for_named_method(self) -> Self:
         factor = NAMED_METHOD_FACTOR

@@ -23,8 +23,10 @@ from recsys_emb.recommend.scorers.tables import ItemToItemScorer, affordable_row
 
 MAX_HISTORY = 5000  # items. Counting co-occurrences takes time quadratic in the length of a history
 TOLERANCE = 1e-4  # relative to an item's weight for itself: anything less is rounding error
-HEAD_CELLS, MIN_HEAD = 2**27, 256  # all rows are computed in so many cells of the head, or at least so many columns
-TAIL_CANDIDATES = 2  # for each of the `neighbours`: other columns in which a row is computed
+HEAD_CELLS, MIN_HEAD = 2**26, 256  # all rows are computed in so many cells of the head, or at least so many columns
+WHOLE_CATALOGUE = 12_000  # items. With no more, all are the head
+LARGE_CATALOGUE, WEIGHTS_PER_USER = 50_000, 40  # past so many items, most are rare, and get only so long a row
+TAIL_CANDIDATES = 2  # for each of those weights: other columns in which a row is computed
 MAX_VECTOR_NUMBERS = 11_000_000  # items x rank
 CHUNK_CELLS = 2**24
 MIN_ROWS = 200  # that an update computes again
@@ -141,11 +143,14 @@ class _WeightMatrix:
         places[self._head] = torch.arange(len(self._head), device=places.device)
         in_head = replace(by_user, indices=places[by_user.indices])
         self._in_head = in_head.where(in_head.indices >= 0).narrowed()
+        self._lengths = torch.full_like(places, settings["neighbours"])  # the most weights of each row
+        if count > LARGE_CATALOGUE:
+            self._lengths.clamp_(max=WEIGHTS_PER_USER * self._by_item.lengths.clamp(min=1))
         self._in_tail = by_user.where(in_head.indices < 0).narrowed()
 
     def table(self) -> Bags:
         every_item = torch.arange(len(self._scales), device=self._scales.device)
-        return Bags.concat([block.pruned(self._settings) for block in self._blocks(every_item)])
+        return Bags.concat([self._pruned(block) for block in self._blocks(every_item)])
 
     def refresh(self, table: Bags, stale: Tensor) -> Bags:
         """Give an earlier `table` new rows for the `stale` items, a mask. By symmetry, those give their columns."""
@@ -156,8 +161,8 @@ class _WeightMatrix:
         thresholds = pad_rows(thresholds, len(stale)).masked_fill(stale, torch.inf) / squares
         cells = []
         for block in self._blocks(stale.nonzero()[:, 0]):
-            items, rows = block.items, block.pruned(self._settings)
-            columns = torch.cat([block.head.expand(len(items), -1), block.tail], 1)
+            items, rows = block.items, self._pruned(block)
+            columns = block.columns().long()
             positions, places = (block.cells.abs() > squares[items, None] * thresholds[columns]).nonzero(as_tuple=True)
             others = columns[positions, places]
             mirrored = block.cells[positions, places] * squares[others] / squares[items][positions]
@@ -168,13 +173,13 @@ class _WeightMatrix:
 
     def _blocks(self, wanted: Tensor) -> Iterator["_Block"]:
         """The rows of some of the `wanted` items at a time."""
-        vectors, head, tail_width = self._vectors, self._head, TAIL_CANDIDATES * self._settings["neighbours"]
+        vectors, head = self._vectors, self._head
         head_vectors = vectors[head] * self._column_scales[head, None]
         for items in wanted.split(max(1, CHUNK_CELLS // len(head))):
             scales, users = self._scales[items], self._by_item.take(items)
             users = replace(users, weights=users.weights * scales[users.owners])
             queries = vectors[items] * -self._excess * scales[:, None]
-            tail = pruned_product(users, self._in_tail, len(vectors), tail_width + 1)  # one may be the item itself
+            tail = pruned_product(users, self._in_tail, len(vectors), TAIL_CANDIDATES * self._lengths[items])
             tail.weights.addcmul_(product_at(queries, vectors, tail), self._column_scales[tail.indices])
             tail = tail.where(tail.indices != items[tail.owners])
             own = users.norms().square() / scales + (queries * vectors[items]).sum(1)
@@ -182,6 +187,13 @@ class _WeightMatrix:
             scores = Scores(len(head), DenseTerm(queries, head_vectors), [SparseTerm(users, self._in_head)])
             for start, stop, cells in scores.blocks():
                 yield _Block.of(items[start:stop], head, cells, tail.span(start, stop), floors[start:stop])
+
+    def _pruned(self, block: "_Block") -> Bags:
+        """Its rows as the table holds them."""
+        rows, columns = prune_rows(block.cells, self._lengths[block.items], block.floors), block.columns()
+        starts = torch.arange(0, columns.numel(), columns.shape[1], device=columns.device)
+        weights = _signed_power(rows.weights, self._settings["sharpness"])
+        return Bags(rows.offsets, columns.take(rows.by_entry(starts) + rows.indices), weights)
 
 
 class _Block(NamedTuple):
@@ -202,17 +214,13 @@ class _Block(NamedTuple):
             cells = torch.cat([cells, cells.new_zeros(columns.shape).masked_scatter_(is_filled, tail.weights)], 1)
         return cls(items, head, columns[:, : cells.shape[1] - len(head)], cells, floors)
 
-    def pruned(self, settings: Settings) -> Bags:
-        """As the table holds them."""
-        rows = prune_rows(self.cells, settings["neighbours"], self.floors)
-        columns = torch.cat([self.head.int().expand(len(self.items), -1), self.tail.int()], 1)
-        return Bags(
-            rows.offsets, columns[rows.owners, rows.indices], _signed_power(rows.weights, settings["sharpness"])
-        )
+    def columns(self) -> Tensor:
+        """The item of each cell."""
+        return torch.cat([self.head.int().expand(len(self.items), -1), self.tail.int()], 1)
 
 
 def _head_width(item_count: int) -> int:
-    return min(item_count, max(MIN_HEAD, HEAD_CELLS // item_count))
+    return item_count if item_count <= WHOLE_CATALOGUE else max(MIN_HEAD, HEAD_CELLS // item_count)
 
 
 def _signed_power(weights: Tensor, power: float) -> Tensor:
