@@ -4,9 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
 
 def escape_controls(text: str) -> str:
     r"""Replace the characters that could control a terminal by their escape sequences.
@@ -33,10 +30,15 @@ def format_range(least: int, most: int) -> str:
 @contextmanager
 def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable[[str], None]]:
     """Yield a function that advances the bar and sets its note. By default, only a terminal or notebook shows it."""
+    if show is not None and not show:
+        yield lambda note: None
+        return
+    # Here, so that a command which shows none starts sooner.
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
     console = Console(stderr=True)
-    if show is None:
-        show = console.is_terminal or console.is_jupyter
-    if not show:
+    if not (show or console.is_terminal or console.is_jupyter):
         yield lambda note: None
         return
     columns = (

@@ -7,8 +7,6 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-import jinja2
-
 from recsys_emb.display import escape_controls, format_count
 
 
@@ -45,7 +43,9 @@ def _read_resource(path: str) -> str:
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment() -> Any:
+    import jinja2  # here, so that the commands start sooner
+
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read_resource),
         autoescape=True,

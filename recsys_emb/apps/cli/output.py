@@ -8,11 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from recsys_emb.display import escape_controls, format_count
 from recsys_emb.errors import FileError
 
@@ -82,7 +77,7 @@ def print_chunks(chunks: "Iterable[pd.DataFrame]", raw: bool, has_reasons: bool)
             break
     results = pd.concat(first_chunks, ignore_index=True)
     shown = results.head(TERMINAL_ROWS)
-    Console().print(_rich_table(_reasons_by_name(shown) if has_reasons else shown))
+    _print_table(_reasons_by_name(shown) if has_reasons else shown)
     if len(results) > TERMINAL_ROWS:
         note(f"These are the first {TERMINAL_ROWS:,} rows. Use -o FILE for all of them.")
 
@@ -116,7 +111,12 @@ def _reasons_by_name(lists: "pd.DataFrame") -> "pd.DataFrame":
     return lists.drop(columns="because_names", errors="ignore").assign(because=reasons)
 
 
-def _rich_table(results: "pd.DataFrame") -> Table:
+def _print_table(results: "pd.DataFrame") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     floats = {name: results[name].map("{:.4f}".format, "ignore") for name in results.select_dtypes("floating")}
     table = Table(box=box.SIMPLE_HEAD)
     for name in results:
@@ -124,4 +124,4 @@ def _rich_table(results: "pd.DataFrame") -> Table:
         table.add_column(Text(escape_controls(name)), justify="right" if is_number else "left", overflow="fold")
     for row in zip(*(floats.get(name, results[name]).astype(object).fillna("") for name in results), strict=True):
         table.add_row(*(Text(escape_controls(str(cell))) for cell in row))
-    return table
+    Console().print(table)

@@ -11,13 +11,19 @@ from numba.extending import intrinsic
 # Sums may be reordered so that they vectorise. Infinities keep their meaning: they mark filtered items.
 # So no loop may both sum floats and write an array. LLVM vectorises such a loop only if the arrays lie far enough apart
 # in memory, and the order of the sum would change from one call to the next.
-_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_OPTIONS |= {
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+}  # these only spare the compiler work that kernels do not need
 
 
 def compile_lazily(kind: str, function: Callable[..., Any]) -> Any:
-    """numba's form of a `kernel`, `helper` or `intrinsic`."""
+    """numba's form of a `kernel`, `helper`, `inline` helper or `intrinsic`."""
     if kind == "intrinsic":
         return intrinsic(function)
+    if kind == "inline":
+        return numba.njit(inline="always", **_OPTIONS)(function)
     if kind == "helper":  # which takes no memory, and so needs no counting of references
         return numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)

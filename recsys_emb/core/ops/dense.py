@@ -117,7 +117,7 @@ def _scan(
         scan_row(scores[row], allowed, best[row], columns[row])
 
 
-@jit.helper
+@jit.inline
 def scan_row(line: np.ndarray, allowed: np.ndarray, heap: np.ndarray, heap_columns: np.ndarray) -> None:
     """Fill the heap, which starts with a floor and the column -1 throughout, with the line's best. Then sort it."""
     k, width, threshold = len(heap), len(line), heap[0]
@@ -136,7 +136,7 @@ def scan_row(line: np.ndarray, allowed: np.ndarray, heap: np.ndarray, heap_colum
     sort_heap(heap, heap_columns)
 
 
-@jit.helper
+@jit.inline
 def sort_heap(heap: np.ndarray, heap_columns: np.ndarray) -> None:
     for size in range(len(heap) - 1, 0, -1):
         score, column = heap[size], heap_columns[size]
@@ -159,6 +159,6 @@ def replace_worst(heap: np.ndarray, heap_columns: np.ndarray, size: int, score: 
     heap[position], heap_columns[position] = score, column
 
 
-@jit.helper
+@jit.inline
 def is_worse(score: float, column: int, other_score: float, other_column: int) -> bool:
     return (score < other_score) | ((score == other_score) & (column > other_column))

@@ -2,7 +2,8 @@
 
 Kernels index with `np.uint64` in their inner loops: that spares the test for a negative index, which would
 keep the loop from vectorising. They also keep to plain loops, since a newcomer waits for them to compile: assigning
-one array to a slice of another, or `np.partition`, takes numba some seconds.
+one array to a slice of another, or `np.partition`, takes numba some seconds. Even `np.empty` takes it a
+while, so those that a first fit needs are handed their scratch space.
 """
 
 import ctypes
@@ -55,8 +56,9 @@ class Kernel:
         return FunctionType(code, names | called, closure=self._function.__closure__)
 
 
-# Decorators. A `helper` is called only by kernels, and so compiles sooner. An `intrinsic` writes LLVM's own code.
-kernel, helper, intrinsic = (partial(Kernel, kind) for kind in ("kernel", "helper", "intrinsic"))
+# Decorators. A `helper` is called only by kernels, and so compiles sooner; an `inline` one is not even compiled alone,
+# which suits those that are short or called from one place. An `intrinsic` writes LLVM's own code.
+kernel, helper, inline, intrinsic = (partial(Kernel, kind) for kind in ("kernel", "helper", "inline", "intrinsic"))
 
 
 def use_kernel(tensor: torch.Tensor) -> bool:

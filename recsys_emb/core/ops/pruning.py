@@ -1,6 +1,7 @@
 """Making a sparse table small: keeping the largest cells of each row, and replacing some of its rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,7 +34,11 @@ def prune_rows(cells: Tensor, k: Tensor, floors: Tensor) -> Bags:
     if jit.use_kernel(cells):
         slots, every_column = _empty_slots(k), np.arange(cells.shape[1], dtype=np.int32)
         bits = (tensor.view(torch.int32) for tensor in (cells, floors, slots.weights))
-        jit.run(_prune_kernel, len(cells), 16, *bits, slots.offsets, slots.indices, every_column)
+
+        def prune(*arguments: Any) -> None:
+            _prune_kernel(*arguments, np.empty((3, cells.shape[1]), np.int32))
+
+        jit.run(prune, len(cells), 16, *bits, slots.offsets, slots.indices, every_column)
         return slots.where(slots.indices >= 0)
     allowed = torch.ones(cells.shape[1], dtype=torch.bool, device=cells.device)
     columns, sizes = top_k(cells.abs(), int(k.max()), allowed, Bags.empty(len(cells), cells.device))
@@ -57,7 +62,12 @@ def pruned_product(bags: Bags, table: Bags, width: int, k: int | Tensor) -> Bags
         return Bags.concat([Bags.empty(0, work.device), *chunks])
     slots = _empty_slots(lengths)
     results = slots.offsets, slots.weights.view(torch.int32), slots.indices
-    run_with_scratch(_pruned_product_kernel, len(bags), width, *term.matrices(), work, *results)
+    longest = min(width, int(work.max())) if len(work) else 0
+
+    def prune(*arguments: Any) -> None:
+        _pruned_product_kernel(*arguments, arguments[-2].view(np.int32), np.empty((4, longest), np.int32))
+
+    run_with_scratch(prune, len(bags), width, *term.matrices(), work, *results)
     return slots.where(slots.indices >= 0)
 
 
@@ -81,8 +91,8 @@ def _prune_kernel(
     slots: np.ndarray,
     columns: np.ndarray,
     every_column: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    scratch = np.empty((3, bits.shape[1]), np.int32)
     for row in range(start, stop):
         begin, end = slots[row], slots[row + 1]
         _prune_row(bits[row], every_column, floors[row], values[begin:end], columns[begin:end], scratch)
@@ -104,12 +114,11 @@ def _pruned_product_kernel(
     columns: np.ndarray,
     product: np.ndarray,
     touched: np.ndarray,
+    bits: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    width, longest, bits = len(product), 0, product.view(np.int32)
-    for bag in range(start, stop):
-        longest = max(longest, min(work[bag], width))
-    scratch = np.empty((4, longest), np.int32)
-    line = scratch[3]
+    """`bits` is the `product` as integers."""
+    width, line = len(product), scratch[3]
     for bag in range(start, stop):
         first, last = offsets[bag], offsets[bag + 1]
         if work[bag] < width:
@@ -143,7 +152,7 @@ def _prune_row(
             for group in range(np.uint64(min(2 * k, width - first))):
                 spare[group] = max(spare[group], np.int32(line[np.uint64(first) + group] & _MAGNITUDE))
         threshold = max(_kth_largest(spare, 2 * k, k), threshold)
-    count = 0
+    count = np.int64(0)
     for position in range(width):
         size = line[position] & _MAGNITUDE
         sizes[np.uint64(count)], positions[np.uint64(count)] = size, position

@@ -1,6 +1,6 @@
 """Least squares over bags: weighted problems for ALS, ridge regression, and Bayesian linear regression."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,7 +29,11 @@ def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int, sides: T
     if jit.use_kernel(table):
         result = Solution(jit.empty(len(bags), table.shape[1]), jit.empty(len(bags)))
         inputs = bags.offsets, bags.indices, bags.weights, table, table[:0] if sides is None else sides
-        jit.run(_conjugate_gradient_kernel, len(bags), 128, *inputs, tolerance, steps, *result)
+
+        def solve(*arguments: Any) -> None:
+            _conjugate_gradient_kernel(*arguments, *np.empty((3, table.shape[1]), np.float32))
+
+        jit.run(solve, len(bags), 128, *inputs, tolerance, steps, *result)
         return result
     sides = bag_sums(table, bags) if sides is None else sides
     chunks = [Solution(table[:0], table[:0, 0])]  # an empty one, in case there are no bags
@@ -70,9 +74,11 @@ def _conjugate_gradient_kernel(
     steps: int,
     x: np.ndarray,
     gains: np.ndarray,
+    residual: np.ndarray,
+    direction: np.ndarray,
+    product: np.ndarray,
 ) -> None:
     dim = table.shape[1]
-    residual, direction, product = np.empty(dim, np.float32), np.empty(dim, np.float32), np.empty(dim, np.float32)
     for bag in range(start, stop):
         first, last = offsets[bag], offsets[bag + 1]
         for j in range(dim):
@@ -116,7 +122,7 @@ def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
     return total
 
 
-@jit.helper
+@jit.inline
 def _matvec(
     first: int,
     last: int,

@@ -178,13 +178,13 @@ def add_and_list_rows(
     return count
 
 
-@jit.helper
+@jit.inline
 def _row_scale(square: float, row: int, row_factors: np.ndarray) -> np.float32:
     scale = np.float32(1 / np.sqrt(square) if square > 0 else 1)
     return scale * row_factors[row] if len(row_factors) else scale
 
 
-@jit.helper
+@jit.inline
 def _whole_square(product: np.ndarray, norm_factors: np.ndarray) -> np.float32:
     square = np.float32(0)
     for column in range(len(norm_factors)):

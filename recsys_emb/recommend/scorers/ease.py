@@ -23,8 +23,7 @@ from recsys_emb.recommend.scorers.tables import ItemToItemScorer, affordable_row
 
 MAX_HISTORY = 5000  # items. Counting co-occurrences takes time quadratic in the length of a history
 TOLERANCE = 1e-4  # relative to an item's weight for itself: anything less is rounding error
-HEAD_CELLS, MIN_HEAD = 2**26, 256  # all rows are computed in so many cells of the head, or at least so many columns
-WHOLE_CATALOGUE = 12_000  # items. With no more, all are the head
+HEAD_CELLS, MIN_HEAD = 2**27, 256  # all rows are computed in so many cells of the head, or at least so many columns
 LARGE_CATALOGUE, WEIGHTS_PER_USER = 50_000, 40  # past so many items, most are rare, and get only so long a row
 TAIL_CANDIDATES = 2  # for each of those weights: other columns in which a row is computed
 MAX_VECTOR_NUMBERS = 11_000_000  # items x rank
@@ -220,7 +219,8 @@ class _Block(NamedTuple):
 
 
 def _head_width(item_count: int) -> int:
-    return item_count if item_count <= WHOLE_CATALOGUE else max(MIN_HEAD, HEAD_CELLS // item_count)
+    cells = HEAD_CELLS if item_count <= LARGE_CATALOGUE else HEAD_CELLS // 2  # short rows need fewer
+    return min(item_count, max(MIN_HEAD, cells // item_count))
 
 
 def _signed_power(weights: Tensor, power: float) -> Tensor:
