@@ -37,6 +37,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/vectors.py
 	$(BIN)/python benchmarks/similarity.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/catalogue.py
+	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/daily.py
 	$(BIN)/python benchmarks/campaigns.py

@@ -99,9 +99,9 @@ def diversity(method):
         for level in DIVERSITIES:
             lists = [model.recommend(test.user_id, K, diversity=level) for model in models]
             print(f"    {level}: NDCG {mean(ndcg(each, test) for each in lists):.4f}, {mean(map(variety, lists)):.3f}")
-        asks = ({}, {"diversity": 0.3}, {"explain": True})
+        asks = ({}, {"diversity": 0.3})
         times = [typical(partial(models[0].recommend, k=K, **ask))[0] for ask in asks]
-        print("    all users: {:.2f} s, with diversity {:.2f} s, with reasons {:.2f} s".format(*times), flush=True)
+        print("    all users: {:.2f} s, with diversity {:.2f} s".format(*times), flush=True)
 
 
 def main():

@@ -1,8 +1,11 @@
 """The peers, each from a DataFrame to lists of raw IDs."""
 
+import os
+
 import numpy as np
 import pandas as pd
 from implicit.cpu.als import AlternatingLeastSquares
+from irspack import IALSRecommender
 from lightfm import LightFM
 from scipy import linalg, sparse
 from threadpoolctl import threadpool_limits
@@ -40,6 +43,21 @@ class Implicit(Peer):
             return self.model.recommend(everyone, self.seen, N=k, filter_already_liked_items=not repeats)[0]
 
 
+class Irspack(Peer):
+    """Its iALS, on the loss that `Implicit` has: a pair weighs `confidence` times as much as any other cell."""
+
+    def __init__(self, frame, dim, penalty, confidence, sweeps, seed):
+        super().__init__(frame)
+        settings = {"alpha0": 1 / (confidence - 1), "reg": penalty / (confidence - 1), "nu": 0, "loss_type": "ORIGINAL"}
+        threads = len(os.sched_getaffinity(0))
+        self.model = IALSRecommender(
+            self.matrix, dim, train_epochs=sweeps, random_seed=seed, n_threads=threads, **settings
+        ).learn()
+
+    def top(self, k, repeats=False):
+        return _top_by_implicit(self.model.get_user_embedding(), self.model.get_item_embedding(), self.seen, k)
+
+
 class Warp(Peer):
     """LightFM, an epoch at a time."""
 
@@ -51,14 +69,15 @@ class Warp(Peer):
         self.model.fit_partial(self.pairs, num_threads=threads)
 
     def top(self, k, repeats=False):
-        """By implicit's ranking, which is faster than LightFM's own."""
-        ranker = AlternatingLeastSquares.__new__(AlternatingLeastSquares)
-        ranker.num_threads, ranker.user_factors = (
-            0,
-            np.pad(self.model.user_embeddings, ((0, 0), (0, 1)), constant_values=1),
-        )
-        ranker.item_factors = np.c_[self.model.item_embeddings, self.model.item_biases]
-        return ranker.recommend(np.arange(len(self.users)), self.seen, N=k)[0]
+        users = np.pad(self.model.user_embeddings, ((0, 0), (0, 1)), constant_values=1)
+        return _top_by_implicit(users, np.c_[self.model.item_embeddings, self.model.item_biases], self.seen, k)
+
+
+def _top_by_implicit(users, items, seen, k):
+    """Its ranking is faster than the other libraries' own."""
+    ranker = AlternatingLeastSquares.__new__(AlternatingLeastSquares)
+    ranker.num_threads, ranker.user_factors, ranker.item_factors = 0, users, items
+    return ranker.recommend(np.arange(len(users)), seen, N=k)[0]
 
 
 class Ease(Peer):

@@ -1,12 +1,13 @@
-"""Speed beside implicit, LightFM and torch's own layers, in one run.
+"""Speed beside implicit, irspack, LightFM and torch's own layers, in one run.
 
 python benchmarks/speed.py [NAME]..., from those in BENCHMARKS
 """
 
+import os
 import statistics
 import subprocess
 import sys
-import time
+import tempfile
 from functools import cache, partial
 
 import generated
@@ -14,9 +15,9 @@ import numpy as np
 import scale
 import steps
 import torch
-from peers import Implicit, Warp
+from peers import Implicit, Irspack, Warp
 from reference import SEEDS, splits, without_ranker
-from stopwatch import peak_memory, race, timed
+from stopwatch import median_wait, peak_memory, race, timed
 from threadpoolctl import threadpool_info
 
 from recsys_emb import Recommender
@@ -37,6 +38,10 @@ def gowalla():
 
 def their_als(frame, dim, sweeps, seed):
     return Implicit(frame, dim, PENALTY, CONFIDENCE, sweeps, seed)
+
+
+def irspack_als(frame, dim, sweeps, seed):
+    return Irspack(frame, dim, PENALTY, CONFIDENCE, sweeps, seed)
 
 
 def our_als(frame, dim, sweeps, seed):
@@ -60,18 +65,18 @@ def als():
     train, _ = gowalla()
     for dim in DIMS:
         goal = mean_ndcg(their_als, dim, CONVERGED_SWEEPS)
-        their_sweeps, their_ndcg = first_sweep_to_reach(goal, their_als, dim)
-        our_sweeps, our_ndcg = first_sweep_to_reach(goal, our_als, dim)
-        fit = partial(our_als, train, dim, our_sweeps, 0)
-        their_fit = partial(their_als, train, dim, their_sweeps, 0)
-        theirs, ours, with_users = race(their_fit, fit, lambda fit=fit: fit().user_vectors())
-        print(
-            f"als, {dim} dimensions, to NDCG@{K} {goal:.4f}: "
-            f"implicit {theirs:.2f} s ({their_sweeps} sweeps, {their_ndcg:.4f}), "
-            f"ours {ours:.2f} s ({our_sweeps} sweeps, {our_ndcg:.4f}): {theirs / ours:.1f}x; "
-            f"with every user's vector {with_users:.2f} s: {theirs / with_users:.1f}x; "
-            f"peak memory {peak_memory(their_fit):.0f} MB and {peak_memory(fit):.0f} MB"
-        )
+        sweeps, ndcg = first_sweep_to_reach(goal, our_als, dim)
+        fit = partial(our_als, train, dim, sweeps, 0)
+        print(f"als, {dim} dimensions, to NDCG {goal:.4f}: ours {sweeps} sweeps, {ndcg:.4f}, {peak_memory(fit):.0f} MB")
+        for name, peer in (("implicit", their_als), ("irspack", irspack_als)):
+            sweeps, ndcg = first_sweep_to_reach(goal, peer, dim)
+            their_fit = partial(peer, train, dim, sweeps, 0)
+            theirs, ours, with_users = race(their_fit, fit, lambda fit=fit: fit().user_vectors())
+            print(
+                f"  {name} {theirs:.2f} s ({sweeps} sweeps, {ndcg:.4f}, {peak_memory(their_fit):.0f} MB), "
+                f"ours {ours:.2f} s: {theirs / ours:.1f}x; with every user's vector {theirs / with_users:.1f}x",
+                flush=True,
+            )
 
 
 def bare_product(users, items, dim):
@@ -169,47 +174,57 @@ def step():
         steps.compare("cpu", size)
 
 
-def median_wait(ask, users):
-    """In milliseconds."""
-    moments = [time.perf_counter()]
-    for user in users:
-        ask(user)
-        moments.append(time.perf_counter())
-    return 1000 * np.median(np.diff(moments))
-
-
 def lists():
+    """Each named method, then the blend, and then its ranker."""
     for name in ("movielens", "gowalla"):
         train, _ = splits.top_k(name)
-        model, peer = Recommender(device="cpu", progress=False).fit(train), their_als(train, 256, 4, 0)
-        everyone, theirs = race(partial(model.recommend, k=K), partial(peer.recommend, K), rounds=3)
+        peer, model = their_als(train, 64, 4, 0), Recommender(device="cpu", progress=False).fit(train)
         rows = np.random.default_rng(0).permutation(len(peer.users))[:500]
-        one = median_wait(model.recommend, peer.users[rows].tolist())
-        their_one = median_wait(lambda row, peer=peer: peer.model.recommend(row, peer.seen[row]), rows)
+        users = peer.users[rows].tolist()
+        one = median_wait(lambda row, peer=peer: peer.model.recommend(row, peer.seen[row]), rows)
         print(
-            f"{name}, the default model ({', '.join(model.summary().to_dict()['parts'])}) beside implicit at 256 "
-            f"dimensions: all lists {everyone:.2f} s and {theirs:.2f} s; one list {one:.2f} ms and {their_one:.2f} ms"
+            f"{name}: implicit has one list in {one:.2f} ms, and all in {timed(partial(peer.recommend, 10))[0]:.2f} s"
         )
+        models = {
+            "als": our_als(train, 64, 4, 0),
+            "neighbours": Recommender("neighbours", effort="quick", device="cpu", progress=False).fit(train),
+            "two-tower": our_two_tower(train, 64, 4, 0),
+            " + ".join(model.summary().to_dict()["parts"]): without_ranker(model),
+        }
         if model.summary().to_dict()["ranker"]:
-            with_and_without_ranker(model, peer.users[rows].tolist())
+            models["with its ranker"] = model
+        for label, each in models.items():
+            each.recommend(users, explain=True)  # loads the kernels
+            one = median_wait(each.recommend, users)
+            plain, explained = race(
+                each.recommend, partial(each.recommend, explain=True), rounds=3 if name == "movielens" else 1
+            )
+            print(
+                f"  {label}: one list {one:.2f} ms; all {plain:.2f} s; with reasons {explained / plain:.1f}x that",
+                flush=True,
+            )
 
 
-def with_and_without_ranker(model, users):
-    plain, items = without_ranker(model), model.catalogue().index
-    everyone, _ = timed(partial(plain.recommend, k=K))
-    print(f"  without its ranker: all lists {everyone:.2f} s; one list {median_wait(plain.recommend, users):.2f} ms")
-    found = [
-        model.recommend(user, repeats=True).item_id.isin(model.rank(items, user=user).item_id[:10]) for user in users
-    ]
-    print(f"  its lists have {np.mean(found):.2%} of the ten items that score best in the whole catalogue")
+def python(*arguments, **environment):
+    subprocess.run([sys.executable, *arguments], env=os.environ | environment, capture_output=True, check=True)
 
 
 def start():
-    commands = ["-m", "recsys_emb", "--help"], ["-c", "import torch"]
-    ours, theirs = race(
-        *(partial(subprocess.run, [sys.executable, *each], capture_output=True, check=True) for each in commands)
-    )
-    print(f"--help {ours:.2f} s; importing torch {theirs:.2f} s")
+    """Whole commands on MovieLens small. A first fit has an empty cache of kernels."""
+    folder, command = splits.DATA / "movielens-small", partial(python, "-m", "recsys_emb")
+    with tempfile.TemporaryDirectory() as name:
+        path, pairs = f"{name}/model", []
+        for number in range(3):
+            line = "fit", folder / "ratings.csv", "--effort=quick", "-o", path
+            pairs.append([timed(partial(command, *line, NUMBA_CACHE_DIR=f"{name}/{number}"))[0] for _ in range(2)])
+        first, second = np.median(pairs, axis=0)
+        print(f"the first quick fit {first:.1f} s, the second {second:.1f} s: {first / second:.2f}x")
+        command("fit", folder / "ratings.csv", "--items", folder / "movies.csv", "-o", path)
+        lines = ["--help"], ["info", path], ["recommend", path, "1"]
+        importing, *ours = race(partial(python, "-c", "import torch"), *(partial(command, *line) for line in lines))
+        print(f"importing torch {importing:.2f} s")
+        for line, seconds in zip(lines, ours, strict=True):
+            print(f"{line[0]} {seconds:.2f} s: {seconds / importing:.2f}x")
 
 
 def candidates():
@@ -220,7 +235,7 @@ def candidates():
     items, users = model.catalogue().index, frame.user_id[:200]
     chosen = items.to_series().sample(100, random_state=0).tolist()
     calls = {
-        "a list": lambda user: model.recommend(user),
+        "a list": lambda user: model.recommend(user, exact=True),
         "rank": lambda user: model.rank(chosen, user=user),
         "a list with only=": lambda user: model.recommend(user, only=chosen),
     }

@@ -5,6 +5,7 @@ import gc
 import re
 import statistics
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -39,3 +40,12 @@ def peak_memory(function):
 def highest_memory():
     """In megabytes."""
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+
+def median_wait(ask, users):
+    """In milliseconds."""
+    moments = [time.perf_counter()]
+    for user in users:
+        ask(user)
+        moments.append(time.perf_counter())
+    return 1000 * statistics.median(later - earlier for earlier, later in pairwise(moments))

@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 
 from recsys_emb.core.encoder import RESERVED
-from recsys_emb.recommend.blend import BlendComponent
+from recsys_emb.recommend.component import BlendComponent
 from recsys_emb.recommend.methods import Part, checked_parts
 from recsys_emb.recommend.recommender import Recommender
 

@@ -107,8 +107,9 @@ def with_sampled_negatives_and_repeats(device, folder):
 
 
 def with_renewed_rows(device, folder):
-    with mock.patch.object(ease, "MIN_ROWS", 5):
-        model = Recommender("neighbours", penalty=100, device=device).fit(SAMPLE / "ratings.csv")
+    """With a head and a tail too, and pruned."""
+    with mock.patch.multiple(ease, MIN_ROWS=5, HEAD_CELLS=0, MIN_HEAD=20, LARGE_CATALOGUE=0):
+        model = Recommender("neighbours", penalty=100, density=0.5, device=device).fit(SAMPLE / "ratings.csv")
         return [model.update(TODAY).recommend().score]
 
 

@@ -128,7 +128,25 @@ def _hash_ngrams(offsets: np.ndarray, symbols: np.ndarray, min_n: int, max_n: in
                 if last - first + 1 >= min_n and last >= start:
                     hashes[filled] = np.int64(state)
                     filled += 1
-        distinct = np.unique(hashes[ends[text] : filled])
-        ends[text + 1] = ends[text] + len(distinct)
-        hashes[ends[text] : ends[text + 1]] = distinct
-    return ends, hashes[: ends[-1]].copy()
+        ends[text + 1] = ends[text] + _sort_distinct(hashes[ends[text] : filled])
+    return ends, hashes[: ends[-1]]
+
+
+@jit.helper
+def _sort_distinct(values: np.ndarray) -> int:
+    """Put the distinct values first, ascending, and give their number. Shell's sort compiles sooner than NumPy's."""
+    gap = len(values)
+    while gap > 1:
+        gap = max(1, gap * 5 // 11)
+        for position in range(gap, len(values)):
+            value, place = values[position], position
+            while place >= gap and values[place - gap] > value:
+                values[place] = values[place - gap]
+                place -= gap
+            values[place] = value
+    count = min(1, len(values))
+    for value in values:
+        if value != values[count - 1]:
+            values[count] = value
+            count += 1
+    return count

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores
-from recsys_emb.recommend.blend import Blend, BlendComponent
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.component import BlendComponent
 from recsys_emb.recommend.histories import Histories
 
 PartWeights = list[tuple[BlendComponent, Tensor]]

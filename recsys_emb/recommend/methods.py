@@ -11,7 +11,7 @@ from torch import nn
 from recsys_emb import checks
 from recsys_emb.errors import ModelFileError, SettingError, option
 from recsys_emb.recommend import feature_towers, reweighting
-from recsys_emb.recommend.blend import BlendComponent
+from recsys_emb.recommend.component import BlendComponent
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.reweighting import Reweighting
 from recsys_emb.recommend.scorers import SCORERS

@@ -1,9 +1,8 @@
 """A fitted model, and its saved state."""
 
 import datetime
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -17,13 +16,13 @@ from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import item_singular_vectors
 from recsys_emb.core.ranking import unit_rows
-from recsys_emb.core.retrieval import Retriever
 from recsys_emb.errors import SettingError, TrainingError, option
 from recsys_emb.events.log import EventLog
 from recsys_emb.events.sessions import sessions_as_users
 from recsys_emb.io.model_file import State
 from recsys_emb.recommend.activity import expected_items
-from recsys_emb.recommend.blend import ASKERS, Blend, BlendComponent, find_vector_component, with_baskets
+from recsys_emb.recommend.blend import ASKERS, Blend, with_baskets
+from recsys_emb.recommend.component import BlendComponent, find_vector_component
 from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.lookalikes import NameIndex
@@ -86,14 +85,6 @@ class BasketModel:
         )
 
 
-@dataclass
-class Retrievers:
-    """Each blend's is made when a list first needs it, by one thread."""
-
-    by_blend: dict[Blend, Retriever] = field(default_factory=dict)
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
 @dataclass(frozen=True)
 class Model:
     """All that answering needs. It never changes, so threads can share it and a failed update spoils nothing."""
@@ -110,7 +101,6 @@ class Model:
     baskets: BasketModel | None = None
     space: VectorSpace | None = None  # None if it has no vectors
     has_stored_strengths: bool = False  # those of a version-1 file, where the events would now give others
-    retrievers: Retrievers = field(default_factory=Retrievers)  # a model with other blends needs a new one
 
     @property
     def users(self) -> CategoryEncoder:

@@ -13,7 +13,7 @@ from recsys_emb.recommend.dataset import Dataset
 from recsys_emb.recommend.forget import Erasure
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.merging import build_histories, scales_and_histories
-from recsys_emb.recommend.model import BasketModel, Model, Retrievers
+from recsys_emb.recommend.model import BasketModel, Model
 from recsys_emb.recommend.ranker import recount
 from recsys_emb.recommend.scorers.context import FitContext, UpdateInfo
 from recsys_emb.recommend.statistics import Statistics
@@ -82,7 +82,6 @@ def _relearn(
         fallback=model.fallback.update(histories, info, context, statistics),
         baskets=_relearn_baskets(model, dataset, info, context, statistics),
         has_stored_strengths=False,
-        retrievers=Retrievers(),
     )
     later.check_finite()
     return replace(later, space=update_space(later, model, context, info.new_items))

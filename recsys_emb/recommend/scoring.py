@@ -59,20 +59,14 @@ def final_scores(model: Model, blend: Blend, histories: Histories, exact: bool =
 def _approximate_top(model: Model, blend: Blend, scores: Scores, k: int, allowed: Tensor, banned: Bags) -> TopK | None:
     if blend is model.fallback or not Retriever.suits(scores, k, allowed) or not has_index():
         return None
-    with model.retrievers.lock:
-        if blend not in model.retrievers.by_blend:
-            model.retrievers.by_blend[blend] = _fit_retriever(model, blend)
-    return model.retrievers.by_blend[blend].top(scores, k, allowed, banned)
+    return blend.retriever(partial(_sample_histories, model)).top(scores, k, allowed, banned)
 
 
-def _fit_retriever(model: Model, blend: Blend) -> Retriever:
-    """It follows from the model alone, so it need not be saved, and an update's is of the new tables."""
+def _sample_histories(model: Model) -> Histories:
     warm = _has_warm_likes(model, model.histories).nonzero()[:, 0]
     whole = model.histories.take(warm[np.random.default_rng(0).permutation(len(warm))[:SAMPLE_HISTORIES]])
     # Every other one is cut short, as a basket or a newcomer's history is.
-    sample = whole.where((whole.distance_from_end < BASKET_LENGTH) | (whole.owners % 2 == 0))
-    allowed = unreserved_rows(len(model.items), model.device)
-    return Retriever.fit(blend.scores(sample), allowed, sample.banned(repeats=False))
+    return whole.where((whole.distance_from_end < BASKET_LENGTH) | (whole.owners % 2 == 0))
 
 
 def blend_scores(model: Model, blend: Blend, histories: Histories) -> Scores:

@@ -165,7 +165,8 @@ def test_posterior_matches_a_direct_solve_and_draws_have_its_covariance(device, 
     assert_close(whitened[:, :, 0], noise, atol=1e-4, rtol=0)
 
 
-def test_grouping_is_stable(device):
+def test_grouping_is_stable(device, monkeypatch):
+    monkeypatch.setattr("recsys_emb.core.ops.bags.MIN_COUNTED_KEYS", 0)
     offsets, order = group_by_key(torch.tensor([2, 0, 2, 0, 3], device=device), 5)
     assert (offsets.tolist(), order.tolist()) == ([0, 2, 2, 4, 5, 5], [1, 3, 0, 2, 4])
 
@@ -198,7 +199,10 @@ def test_row_wise_adagrad(device):
     assert table.tolist() == [[0, 0], [0, 0], [-1.5, -2]]
 
 
-def test_threads_cover_the_range_once_and_pass_errors_on(set_threads):
+@pytest.mark.parametrize("has_openmp", [True, False])
+def test_threads_cover_the_range_once_and_pass_errors_on(set_threads, has_openmp, monkeypatch):
+    if not has_openmp:
+        monkeypatch.setattr(jit, "_openmp", lambda: None)
     set_threads(3)
     visits = np.zeros(1000)
     jit.run(lambda start, stop: np.add.at(visits, np.arange(start, stop), 1), 1000, 7)

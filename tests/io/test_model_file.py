@@ -1,8 +1,10 @@
+import json
 import os
 import pickle
 import signal
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +12,9 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 
-from recsys_emb import ModelFileError, SettingError
+from recsys_emb import ModelFileError, SettingError, TooLargeError
 from recsys_emb.core.pretrained import Coverage
-from recsys_emb.io import model_file
+from recsys_emb.io import model_file, tensor_file
 from recsys_emb.io.model_file import open_model, write_model
 
 STATE = {"a": {"numbers": np.arange(6.0).reshape(2, 3), "none": None}, "text": pd.Index(["", "抹茶", "a\0b"]), "n": 3}
@@ -137,3 +139,64 @@ def test_values_without_a_vector_take_no_room_in_the_header(path, missing):
     write_model(path, "Thing", Coverage(30_000, missing).state())
     assert int.from_bytes(path.read_bytes()[:8], "little") < 1000
     assert Coverage.from_state(read_model(path, "Thing")).missing == missing
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int16, np.int32, np.int64, np.uint64, np.float32, np.float64])
+def test_large_arrays_come_back_to_the_bit(path, dtype, monkeypatch):
+    monkeypatch.setattr(tensor_file, "CHUNK_NUMBERS", 7001)
+    numbers = np.random.default_rng(0).integers(-100, 100, (200, 101)).astype(dtype)
+    state = {"a": numbers, "by column": numbers.T, "zeros": 0 * numbers.view(np.uint8), "z": numbers[:0]}
+    write_model(path, "Thing", state)
+    found = read_model(path, "Thing")
+    for name, array in state.items():
+        assert (found[name].dtype, found[name].shape, found[name].tobytes()) == (
+            array.dtype,
+            array.shape,
+            array.tobytes(),
+        )
+
+
+def test_indices_take_only_the_bytes_that_they_need(path):
+    write_model(path, "Thing", {"rows": np.random.default_rng(0).integers(2**16, size=10**5)})
+    assert path.stat().st_size < 2.02 * 10**5
+
+
+def test_saving_and_loading_hold_no_second_copy(path, monkeypatch):
+    monkeypatch.setattr(tensor_file, "CHUNK_NUMBERS", 2**14)
+    table = np.random.default_rng(0).random(10**6)
+    tracemalloc.start()
+    try:
+        write_model(path, "Thing", {"table": table})
+        assert tracemalloc.get_traced_memory()[1] < 0.1 * table.nbytes
+        read_model(path, "Thing")
+        assert tracemalloc.get_traced_memory()[1] < 1.1 * table.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_damage_to_a_compressed_array_is_refused(path):
+    write_model(path, "Thing", {"rows": np.arange(10**4) % 777})
+    whole = path.read_bytes()
+    for position in range(len(whole) - 900, len(whole), 9):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x55]) + whole[position + 1 :])
+        with pytest.raises(ModelFileError):
+            read_model(path, "Thing")
+
+
+@pytest.mark.parametrize(
+    ("forged", "error"),
+    [
+        (("int64", [10**13], []), TooLargeError),
+        (("int64", [10**5], [0, 1]), ModelFileError),
+        (("int64", [10**4], [0, 9]), ModelFileError),
+        (("object", [10**4], [0, 1]), ModelFileError),
+        (("int64", [-1], [0, 1]), ModelFileError),
+    ],
+)
+def test_a_forged_layout_is_refused(path, forged, error, free_memory):
+    free_memory(10**9)
+    write_model(path, "Thing", {"rows": np.arange(10**4)})
+    header = model_file.read_header(path) | {"compressed": {"rows": forged}}
+    safetensors.numpy.save_file(safetensors.numpy.load_file(path), path, {"recsys_emb": json.dumps(header)})
+    with pytest.raises(error):
+        read_model(path, "Thing")

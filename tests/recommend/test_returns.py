@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from recsys_emb import DataError, Recommender, evaluate, read_interactions
 from recsys_emb.events.log import EventLog
+from recsys_emb.recommend import merging
+from recsys_emb.recommend.strengths import Feedback
 
 
 def rows(*lines):
@@ -75,3 +77,13 @@ def test_a_model_without_amounts_does_not_take_a_return_for_a_purchase(fitted):
     for data in (rows(RETURNED), read_interactions(rows(BOUGHT, RETURNED))):
         with pytest.raises(DataError, match="no amounts to take them off"):
             fitted("popular").update(data)
+
+
+def test_pairs_are_numbered_alike_by_the_kernel_and_without(monkeypatch):
+    users, items, times = np.random.default_rng(0).integers([[30], [12], [50]], size=(3, 400))
+    log = EventLog(2 * users, items, amounts=1.0 + times % 3, times=times)
+    without = merging.build_histories(log, Feedback())
+    monkeypatch.setattr(merging, "MIN_KERNEL_ROWS", 0)
+    by_kernel = merging.build_histories(log, Feedback())
+    for name in ("offsets", "indices", "weights", "times", "counts"):
+        assert getattr(by_kernel, name).tolist() == getattr(without, name).tolist()

@@ -82,6 +82,7 @@ class ListRequest(BaseRequest, WithRules):
 class RecommendRequest(ListRequest):
     novelty: float = Field(0, ge=0, le=1, description="How far to favour less known items.")
     explain: bool = Field(False, description="Add the items of the history that did most for each.")
+    exact: bool = Field(False, description="Score every item, even of a large catalogue.")
 
     @field_validator("explain")
     @classmethod

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from recsys_emb.recommend.blend import BlendComponent
+from recsys_emb.recommend.component import BlendComponent
 from recsys_emb.recommend.search.learning_to_rank import Components, Learned
 from recsys_emb.recommend.search.tuner import Trial, Tuner, is_significant
 from recsys_emb.recommend.search.validation import CandidatePool

@@ -11,7 +11,8 @@ import torch
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import unreserved_rows
-from recsys_emb.recommend.blend import Blend, BlendComponent
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.component import BlendComponent
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.reweighting import LEARNED, Reweighting

@@ -7,7 +7,8 @@ Held-out users cannot show that, since they took the same best-sellers. Another 
 from dataclasses import dataclass, replace
 from typing import Self
 
-from recsys_emb.recommend.blend import Blend, BlendComponent
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.component import BlendComponent
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.methods import ScorerConfig
 from recsys_emb.recommend.ranker import Ranker, recount

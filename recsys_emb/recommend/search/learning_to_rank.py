@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.recommend.blend import BlendComponent
+from recsys_emb.recommend.component import BlendComponent
 from recsys_emb.recommend.reweighting import LEARNED, Reweighting, ShownHistories, unused_settings
 from recsys_emb.recommend.scorers.context import FitContext
 from recsys_emb.recommend.search.validation import CandidatePool, K

@@ -11,6 +11,7 @@ from recsys_emb.core.encoder import RESERVED
 from recsys_emb.events.log import EventLog
 from recsys_emb.events.sessions import sessions_as_users
 from recsys_emb.recommend.config import Config
+from recsys_emb.recommend.histories import round_to_two_digits
 from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.methods import ScorerConfig
 from recsys_emb.recommend.scorers.context import FitContext
@@ -98,9 +99,8 @@ def _scaled(
             for each, (_, context) in zip(histories, cases, strict=True)
         )
         for name in (small.keys() & large.keys() & settings.keys()) - given.keys():
-            if settings[name] == small[name]:
-                settings[name] = large[name]
-            elif isinstance(settings[name], float) and small[name] and small[name] != large[name]:
-                settings[name] = float(f"{settings[name] * large[name] / small[name]:.2g}")
+            if isinstance(settings[name], int | float) and small[name] and small[name] != large[name]:
+                value = settings[name] * large[name] / small[name]
+                settings[name] = max(1, round(value)) if isinstance(settings[name], int) else round_to_two_digits(value)
         scaled.append(replace(scorer, settings=settings, start=None))
     return scaled

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from recsys_emb.display import progress_bar
-from recsys_emb.recommend.blend import Blend, BlendComponent
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.component import BlendComponent
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.methods import ScorerConfig

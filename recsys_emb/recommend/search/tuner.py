@@ -10,7 +10,8 @@ import numpy as np
 from recsys_emb.errors import SettingError
 from recsys_emb.events.event_types import EventTypes
 from recsys_emb.recommend import strengths
-from recsys_emb.recommend.blend import Blend, BlendComponent
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.component import BlendComponent
 from recsys_emb.recommend.config import Config
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.merging import build_histories

@@ -12,7 +12,8 @@ from torch import Tensor
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores, distinct_items, unreserved_rows
 from recsys_emb.events.log import EventLog
-from recsys_emb.recommend.blend import Blend, BlendComponent
+from recsys_emb.recommend.blend import Blend
+from recsys_emb.recommend.component import BlendComponent
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.merging import build_histories, fit_scales
 from recsys_emb.recommend.scorers.context import FitContext
