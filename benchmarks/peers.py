@@ -4,11 +4,14 @@ import os
 
 import numpy as np
 import pandas as pd
+from fastprogress import fastprogress
 from implicit.cpu.als import AlternatingLeastSquares
 from irspack import IALSRecommender
 from lightfm import LightFM
 from scipy import linalg, sparse
 from threadpoolctl import threadpool_limits
+
+fastprogress.NO_BAR = True  # irspack's
 
 
 class Peer:

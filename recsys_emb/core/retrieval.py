@@ -20,13 +20,14 @@ from recsys_emb.core.ranking import DenseTerm, Scores, TopK, distinct_items
 
 MIN_ITEMS = 200_000  # that a request must allow. Below this, exact lists are about as quick
 MIN_ALLOWED_SHARE = 0.25  # under a narrower filter, too few of the index's nearest would pass
-SPARE_CANDIDATES = 40  # that each term proposes, beyond the length of the list
 MAX_LIST, MAX_BANNED = 1000, 5000  # a list that is longer, or has more items banned, is made exactly
 MIN_INDEXED_WIDTH = 8  # a narrower table, such as one of popularity, is quicker to scan
 CELLS_PER_ROOT, ROWS_PER_CELL, KMEANS_ROUNDS = 3, 20, 5  # of the index: its cells, by the root of the items
-PROBED_SHARES = (1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # of those, for one query
+# How deep a search goes: the share of those cells that a query reads, and the items that each term proposes beyond
+# the length of the list.
+DEPTHS = ((1 / 64, 40), (1 / 32, 60), (1 / 16, 100), (1 / 8, 200), (1 / 4, 400), (1 / 2, 800))
 WIDENING = 4  # of that share, for a list that was not filled
-TUNING_K, TUNING_RECALL = 20, 0.99  # the least share is taken that finds so much of a sample's exact lists
+TUNING_K, TUNING_RECALL = 20, 0.99  # the least depth is taken that finds so much of a sample's exact lists
 CHUNK_ROWS, CHUNK_RESULTS = 2**15, 2**16
 
 
@@ -76,38 +77,38 @@ class VectorIndex:
 class Retriever:
     """Makes the lists of one blend. It never changes, so threads can share it."""
 
-    index: VectorIndex | None
-    probed_share: float = 1
+    index: VectorIndex | None  # with none, a dense term is scanned whole
+    probed_share: float
+    spare: int
 
     @classmethod
     def fit(cls, sample: Scores, allowed: Tensor, banned: Bags) -> Self:
         """`sample` has the scores of some usual queries, by which the search is made just as deep as it need be."""
-        if sample.dense is None or sample.dense.table.shape[1] < MIN_INDEXED_WIDTH:
-            return cls(None)
-        index, exact = (
-            VectorIndex(sample.dense.table, sample.dense.queries),
-            sample.top(TUNING_K, allowed, banned).items,
-        )
-        for share in PROBED_SHARES:
-            found = cls(index, share).top(sample, TUNING_K, allowed, banned).items
+        index, exact = None, sample.top(TUNING_K, allowed, banned).items
+        if sample.dense is not None and sample.dense.table.shape[1] >= MIN_INDEXED_WIDTH:
+            index = VectorIndex(sample.dense.table, sample.dense.queries)
+        for depth in DEPTHS:
+            retriever = cls(index, *depth)
+            found = retriever.top(sample, TUNING_K, allowed, banned).items
             if (exact[:, :, None] == found[:, None]).any(2).float().mean() >= TUNING_RECALL:
-                break
-        return cls(index, share)
+                return retriever
+        return cls(None, *DEPTHS[-1])
 
     @staticmethod
-    def suits(scores: Scores, k: int, allowed: Tensor) -> bool:
-        """Whether it would be quicker than exact lists, and nearly as good."""
-        if scores.width < MIN_ITEMS or scores.computed or k > MAX_LIST or scores.device.type != "cpu":
+    def suits_catalogue(scores: Scores) -> bool:
+        """Whether it can be quicker than exact lists."""
+        if scores.width < MIN_ITEMS or scores.computed or scores.device.type != "cpu":
             return False
         is_wide = scores.dense is not None and scores.dense.table.shape[1] >= MIN_INDEXED_WIDTH
-        has_several = len(scores.sparse) + bool(scores.dense) > 1  # one sparse term alone is quick and exact as it is
-        return (is_wide or has_several) and int(allowed.count_nonzero()) >= max(
-            MIN_ITEMS, MIN_ALLOWED_SHARE * scores.width
-        )
+        return is_wide or len(scores.sparse) + bool(scores.dense) > 1  # one sparse term is quick and exact as it is
+
+    @staticmethod
+    def suits_request(k: int, allowed: Tensor) -> bool:
+        return k <= MAX_LIST and int(allowed.count_nonzero()) >= max(MIN_ITEMS, MIN_ALLOWED_SHARE * len(allowed))
 
     def top(self, scores: Scores, k: int, allowed: Tensor, banned: Bags) -> TopK:
         """As `Scores.top`. A list that its candidates do not fill is sought more widely, and at last made exactly."""
-        count = k + SPARE_CANDIDATES
+        count = k + self.spare
         proposed = [
             Scores(scores.width, sparse=[term]).top(count, allowed, banned, floor=0).items for term in scores.sparse
         ]

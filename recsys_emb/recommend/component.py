@@ -97,7 +97,7 @@ class BlendComponent(Generic[S]):
             queries = self.towers.queries(queries, likes, self.cold)
         if (dislikes := self._dislikes(shown.dislikes)) is None:
             return queries
-        weights = dislikes.weights * self.scorer.inverse_lengths[dislikes.indices]
+        weights = dislikes.weights * self.scorer.inverse_lengths.index_select(0, dislikes.indices)
         away = bag_sums(self.scorer.table, Bags(dislikes.offsets, dislikes.indices, weights))
         return queries - away * torch.linalg.vector_norm(queries, dim=1, keepdim=True)
 
@@ -204,9 +204,9 @@ class BlendComponent(Generic[S]):
         if not self.scorer.takes_dislikes or dislikes is None:
             return None
         dislikes = self._known(dislikes)
-        owners = dislikes.owners
-        totals = dislikes.weights.new_zeros(len(dislikes)).index_add_(0, owners, dislikes.weights)
-        return replace(dislikes, weights=DISLIKE_PUSH * dislikes.weights / (totals[owners] + DISLIKE_PRIOR))
+        owners, weights = dislikes.owners, dislikes.weights
+        totals = weights.new_full((len(dislikes),), DISLIKE_PRIOR).index_add_(0, owners, weights)
+        return Bags(dislikes.offsets, dislikes.indices, DISLIKE_PUSH * weights / totals.index_select(0, owners))
 
     def _known(self, histories: B) -> B:
         return histories.where(self._is_known(histories)) if self._has_unknown else histories

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ranking import Scores
@@ -84,18 +85,14 @@ def _leave_one_out(component: BlendComponent, positives: Histories, targets: Ten
 def _top_reasons(terms: Tensor, positives: Histories) -> Tensor:
     """The items of each history's largest positive terms. Of equal terms, the later entry comes first."""
     owners = positives.owners
-    entries = torch.arange(len(owners), device=owners.device)[:, None]
-    items = torch.cat([positives.indices, positives.indices.new_full((1,), -1)])
-
-    def max_by_history(values: Tensor, floor: int) -> Tensor:
-        start = values.new_full((len(positives), terms.shape[1]), floor)
-        return start.scatter_reduce_(0, owners[:, None].expand_as(values), values, "amax")
-
-    terms = terms * (terms > ROUNDING * max_by_history(terms, 0)[owners])
-    reasons = []
+    # The bits of a positive float sort as it does. The entry goes below them.
+    keys = (terms.view(torch.int32).long() << 32) + torch.arange(len(owners), device=owners.device)[:, None]
+    found = []
     for _ in range(MAX_REASONS):
-        is_largest = (terms > 0) & (terms == max_by_history(terms, 0)[owners])
-        best = max_by_history(torch.where(is_largest, entries, -1), -1)
-        terms = terms * (entries != best[owners])
-        reasons.append(items[best])
-    return torch.stack(reasons, 2)
+        best = keys.new_zeros(len(positives), terms.shape[1])
+        found.append(best.scatter_reduce_(0, owners[:, None].expand_as(keys), keys, "amax"))
+        keys.masked_fill_(keys == best.index_select(0, owners), 0)
+    largest = torch.stack(found, 2)
+    sizes, entries = (largest >> 32).int().view(torch.float32), largest & 0xFFFFFFFF
+    items = pad(positives.indices, (0, 1))[entries]
+    return items.masked_fill(sizes <= ROUNDING * sizes[:, :, :1], -1)

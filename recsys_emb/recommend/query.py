@@ -139,7 +139,7 @@ def recommend_for_histories(
         banned = banned.joined(filters.banned)
     banned, selection = options.rules.with_cooldown(banned, histories), Selection.of(model, options, filters.allowed)
     lists, is_personal = TopK.empty(count, k, device), np.zeros(count, np.int64)
-    reasons = torch.full((count if options.explain else 0, k, MAX_REASONS), -1, device=device)
+    reasons = torch.full((count, k, MAX_REASONS), -1, device=device) if options.explain else None
     for rows, blend in assign_blends(model, histories):
         is_all = len(rows) == count
         chunk, chunk_banned = (histories, banned) if is_all else (histories.take(rows), banned.take(rows))
@@ -151,12 +151,12 @@ def recommend_for_histories(
         else:
             lists.items[rows], lists.scores[rows] = top
         is_personal[rows.cpu().numpy()] = blend is not model.fallback
-        if options.explain:
+        if reasons is not None:
             reasons[rows] = explain(blend, chunk, scores if isinstance(scores, Scores) else scores.scores, top.items)
     owners, columns = list_columns(lists, "item_id", model.items.categories)
     columns["source"] = SOURCES.take(is_personal[owners])
     columns |= _item_columns(selection, lists)
-    if options.explain:
+    if reasons is not None:
         reasons[selection.is_pinned(lists.items)] = -1  # no history put them there
         columns |= _reason_columns(model, reasons[lists.items >= 0])
     return owners, columns

@@ -101,7 +101,8 @@ class ShownHistories:
 
     def __init__(self, histories: Histories) -> None:
         self.likes = histories.positives()
-        self.dislikes = histories.dislikes() if self.likes is not histories and (histories.weights < 0).any() else None
+        dislikes = None if self.likes is histories else histories.dislikes()
+        self.dislikes = dislikes if dislikes is not None and dislikes.indices.numel() else None
         self._users: Tensor | None = None
 
     def users(self, popularity: Tensor, moments: Tensor) -> Tensor:

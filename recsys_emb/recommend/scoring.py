@@ -51,13 +51,13 @@ def assign_blends(model: Model, histories: Histories) -> Iterator[tuple[Tensor, 
 def final_scores(model: Model, blend: Blend, histories: Histories, exact: bool = False) -> Scores | RankedScores:
     """Those that lists go by. Unless they are to be `exact`, a large catalogue's lists are made from candidates."""
     scores = blend_scores(model, blend, histories)
-    if not exact:
+    if not exact and blend is not model.fallback and Retriever.suits_catalogue(scores) and has_index():
         scores = replace(scores, approximate_top=partial(_approximate_top, model, blend))
     return scores if blend.ranker is None else RankedScores(blend.ranker, histories, scores, blend.part_scores)
 
 
 def _approximate_top(model: Model, blend: Blend, scores: Scores, k: int, allowed: Tensor, banned: Bags) -> TopK | None:
-    if blend is model.fallback or not Retriever.suits(scores, k, allowed) or not has_index():
+    if not Retriever.suits_request(k, allowed):
         return None
     return blend.retriever(partial(_sample_histories, model)).top(scores, k, allowed, banned)
 

@@ -97,7 +97,10 @@ def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) 
 
     numba's own `parallel=True` is avoided: it resets torch's thread count and kills forked children.
     """
-    arrays = [value.numpy(force=True) if isinstance(value, torch.Tensor) else value for value in arguments]
+    arrays = [_as_array(value) if isinstance(value, torch.Tensor) else value for value in arguments]
+    if 0 < count <= chunk:
+        function(0, count, *arrays)
+        return
     starts, errors = iter(range(0, count, chunk)), list[BaseException]()
 
     def work() -> None:
@@ -109,7 +112,7 @@ def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) 
             deque(starts, maxlen=0)
 
     threads = torch.get_num_threads()
-    if threads == 1 or count <= chunk:
+    if threads == 1 or not count:
         work()
     elif (openmp := _openmp()) is not None and os.getpid() == _FIRST_PROCESS:
         openmp(_TASK(lambda _: work()), None, threads, 0)
@@ -119,6 +122,10 @@ def run(function: Callable[..., None], count: int, chunk: int, *arguments: Any) 
         wait([future for future in futures if not future.cancel()])
     if errors:
         raise errors[0]
+
+
+def _as_array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().numpy() if tensor.requires_grad else tensor.numpy()
 
 
 @cache
