@@ -20,7 +20,7 @@ from recsys_emb.core.ranking import DenseTerm, Scores, TopK, distinct_items
 
 MIN_ITEMS = 200_000  # that a request must allow. Below this, exact lists are about as quick
 MIN_ALLOWED_SHARE = 0.25  # under a narrower filter, too few of the index's nearest would pass
-MAX_LIST, MAX_BANNED = 1000, 5000  # a list that is longer, or has more items banned, is made exactly
+MAX_LIST, MAX_BANNED = 200, 5000  # a list that is longer, or has more items banned, is made exactly
 MIN_INDEXED_WIDTH = 8  # a narrower table, such as one of popularity, is quicker to scan
 CELLS_PER_ROOT, ROWS_PER_CELL, KMEANS_ROUNDS = 3, 20, 5  # of the index: its cells, by the root of the items
 # How deep a search goes: the share of those cells that a query reads, and the items that each term proposes beyond
@@ -108,12 +108,13 @@ class Retriever:
 
     def top(self, scores: Scores, k: int, allowed: Tensor, banned: Bags) -> TopK:
         """As `Scores.top`. A list that its candidates do not fill is sought more widely, and at last made exactly."""
-        count = k + self.spare
+        deepening = math.sqrt(max(1, k / TUNING_K))
+        count = k + int(deepening * self.spare)
         proposed = [
             Scores(scores.width, sparse=[term]).top(count, allowed, banned, floor=0).items for term in scores.sparse
         ]
         if scores.dense is not None:
-            proposed.append(self._nearest(scores.dense, count, allowed, banned))
+            proposed.append(self._nearest(scores.dense, count, deepening * self.probed_share, allowed, banned))
         items = distinct_items(proposed)
         items = pad(items, (0, max(0, k - items.shape[1])), value=-1)
         is_item = items >= 0
@@ -133,12 +134,12 @@ class Retriever:
                 lists.items[rows], lists.scores[rows] = top(_rows_of(scores, rows), k, allowed, banned.take(rows))
         return lists
 
-    def _nearest(self, term: DenseTerm, count: int, allowed: Tensor, banned: Bags) -> Tensor:
+    def _nearest(self, term: DenseTerm, count: int, share: float, allowed: Tensor, banned: Bags) -> Tensor:
         """By query, `count` items that are not banned. It does not depend on what else is in the batch."""
         if self.index is None:
             return Scores(len(allowed), term).top(count, allowed, banned).items
         nearest, lengths = torch.full((len(banned), count), -1), count + banned.lengths.clamp(max=MAX_BANNED)
-        share = self.probed_share * len(allowed) / int(allowed.count_nonzero())
+        share *= len(allowed) / int(allowed.count_nonzero())
         for rows in batch_by_length(lengths, CHUNK_RESULTS):
             found = self.index.search(term.queries[rows], int(lengths[rows].max()), share, allowed)
             pairs = pad(banned.take(rows).pairs.sort().values, (0, 1), value=2**62)

@@ -193,7 +193,7 @@ def _checked_method(method: Any, settings: dict[str, Any]) -> dict[str, ScorerCo
     if settings and (len(entries) > 1 or isinstance(entries[0], list | tuple)):
         raise SettingError(
             f"{next(iter(settings))} must say which part it is for. Give that part with its settings, as in "
-            "('als', {'epochs': 9})."
+            f"(method, {{{next(iter(settings))!r}: ...}})."
         )
     parts = checked_parts([(entries[0], settings)] if settings else entries)
     scorers = [part.scorer for part in parts.values()]

@@ -17,7 +17,7 @@ from recsys_emb.recommend.search import density
 def counted_as_large(monkeypatch):
     monkeypatch.setattr(compression, "MIN_QUANTIZED", 0)
     monkeypatch.setattr(compression, "MIN_ROW", 2)
-    monkeypatch.setattr(density, "MIN_PRUNED", 1)
+    monkeypatch.setattr(density, "MIN_WEIGHTS", 1)
     monkeypatch.setattr(tensor_file, "MIN_COMPRESSED_BYTES", 500)
 
 

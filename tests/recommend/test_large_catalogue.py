@@ -66,8 +66,8 @@ def test_lists_are_nearly_exact_and_no_row_is_scored_whole(models, name, exclude
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_long_list_is_full_and_holds_nothing_seen(models, rows, name):
-    lists = models[name].recommend(SOME[:20], k=900)
-    assert (lists.groupby("user_id").item_id.nunique() == 900).all() and lists.merge(rows).empty
+    lists = models[name].recommend(SOME[:20], k=200)
+    assert (lists.groupby("user_id").item_id.nunique() == 200).all() and lists.merge(rows).empty
     assert lists.groupby("user_id").score.is_monotonic_decreasing.all()
 
 

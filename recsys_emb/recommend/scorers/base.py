@@ -274,7 +274,7 @@ def require_known_settings(method: str, given: Settings, known: Mapping[str, obj
     for name in given:
         if name not in known:
             if method == "auto":
-                remedy = "It takes none but those of feedback."
+                remedy = "It searches those of its parts. To set one, name the method, or a list of them, that has it."
             else:
                 own = f"Its settings are: {', '.join(known)}." if known else "It has none of its own."
                 remedy = f"{own} It also takes those of feedback and of emphasis, such as trend and fade_visits."

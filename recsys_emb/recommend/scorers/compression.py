@@ -12,7 +12,6 @@ from recsys_emb.core.ops.pruning import pruned_product
 
 SIGNIFICANT_BITS = 6  # so a number moves by under 1.6%, which is far less than it is known to
 MIN_QUANTIZED = 2**16  # numbers. A smaller table is left as it is
-MIN_PRUNED = 2**18  # weights. Likewise
 MIN_ROW = 20  # weights, which even the rarest item keeps
 SAMPLED_WEIGHTS = 2**18  # which are enough to find a threshold
 _DROPPED_BITS = 24 - SIGNIFICANT_BITS

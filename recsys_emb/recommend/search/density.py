@@ -6,7 +6,6 @@ from torch import Tensor
 
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import Config
-from recsys_emb.recommend.scorers.compression import MIN_PRUNED
 from recsys_emb.recommend.scorers.tables import ItemToItemScorer
 from recsys_emb.recommend.search.learning_to_rank import Components
 from recsys_emb.recommend.search.tuner import Tuner
@@ -14,6 +13,7 @@ from recsys_emb.recommend.search.validation import CandidatePool, K
 from recsys_emb.recommend.strengths import Feedback
 
 DENSITIES = (0.5, 0.25, 0.125, 0.0625)
+MIN_WEIGHTS = 2**20  # which take under 3 MB, so to keep fewer would risk quality for nothing
 # Of the lists that all the weights give, the share of the items that must stay. NDCG is too noisy to be trusted alone:
 # lists that change more can pass by luck, and lists that hardly change can fail by it.
 LEAST_OVERLAP, SAFE_OVERLAP = 0.94, 0.98
@@ -28,7 +28,7 @@ def tune_densities(components: Components, tuner: Tuner, feedback: Feedback, con
         for name, component in active.items()
         if isinstance(scorer := component.scorer, ItemToItemScorer)
         and "density" in scorer.settings.keys() - config.part(name).settings
-        and len(scorer.table.indices) >= MIN_PRUNED
+        and DENSITIES[0] * len(scorer.table.indices) >= MIN_WEIGHTS
     }
     if not tables:
         return components
@@ -37,7 +37,8 @@ def tune_densities(components: Components, tuner: Tuner, feedback: Feedback, con
     least_ndcg, chosen = (1 - MAX_LOSS) * pool.ndcg(whole).sum(), dict(components)
     for name in sorted(tables, key=lambda name: -len(tables[name].table.indices)):
         others = total - pool.blend_scores([active[name]])
-        for scorer in tables[name].pruned(DENSITIES, tuner.statistics(feedback).totals):
+        densities = [density for density in DENSITIES if density * len(tables[name].table.indices) >= MIN_WEIGHTS]
+        for scorer in tables[name].pruned(densities, tuner.statistics(feedback).totals):
             tuner.trial_count += 1
             component = replace(active[name], scorer=scorer)
             scores = others + pool.blend_scores([component])
