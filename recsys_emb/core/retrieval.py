@@ -6,6 +6,7 @@ product quantisation (Jégou, Douze and Schmid, 2011), in its fast-scan form (An
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -106,9 +107,12 @@ class Retriever:
     def suits_request(k: int, allowed: Tensor) -> bool:
         return k <= MAX_LIST and int(allowed.count_nonzero()) >= max(MIN_ITEMS, MIN_ALLOWED_SHARE * len(allowed))
 
-    def top(self, scores: Scores, k: int, allowed: Tensor, banned: Bags) -> TopK:
-        """As `Scores.top`. A list that its candidates do not fill is sought more widely, and at last made exactly."""
-        deepening = math.sqrt(max(1, k / TUNING_K))
+    def top(self, scores: Scores, k: int, allowed: Tensor, banned: Bags, shown: int = TUNING_K) -> TopK:
+        """As `Scores.top`. A list that its candidates do not fill is sought more widely, and at last made exactly.
+
+        The more of its items are to be `shown`, the deeper the search.
+        """
+        deepening = math.sqrt(max(1, shown / TUNING_K))
         count = k + int(deepening * self.spare)
         proposed = [
             Scores(scores.width, sparse=[term]).top(count, allowed, banned, floor=0).items for term in scores.sparse
@@ -129,7 +133,7 @@ class Retriever:
         if self.index is None or self.probed_share >= 1:
             is_exact |= is_short
         wider = replace(self, probed_share=WIDENING * self.probed_share)
-        for mask, top in ((is_exact, Scores.top), (is_short & ~is_exact, wider.top)):
+        for mask, top in ((is_exact, Scores.top), (is_short & ~is_exact, partial(wider.top, shown=shown))):
             if len(rows := mask.nonzero()[:, 0]):
                 lists.items[rows], lists.scores[rows] = top(_rows_of(scores, rows), k, allowed, banned.take(rows))
         return lists

@@ -15,7 +15,7 @@ from recsys_emb.environment import has_index
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.model import Model
-from recsys_emb.recommend.ranker import RankedScores
+from recsys_emb.recommend.ranker import BEST_CANDIDATES, RankedScores
 from recsys_emb.recommend.reweighting import ShownHistories
 
 CHUNK_HISTORIES, CHUNK_RANKED_HISTORIES = 2**16, 2**12  # that are scored together
@@ -59,7 +59,10 @@ def final_scores(model: Model, blend: Blend, histories: Histories, exact: bool =
 def _approximate_top(model: Model, blend: Blend, scores: Scores, k: int, allowed: Tensor, banned: Bags) -> TopK | None:
     if not Retriever.suits_request(k, allowed):
         return None
-    return blend.retriever(partial(_sample_histories, model)).top(scores, k, allowed, banned)
+    shown = k
+    if blend.ranker is not None:  # which asks for more than a list holds
+        shown = k // 2 if k > BEST_CANDIDATES else 1
+    return blend.retriever(partial(_sample_histories, model)).top(scores, k, allowed, banned, shown)
 
 
 def _sample_histories(model: Model) -> Histories:
