@@ -61,7 +61,6 @@ def growth():
             model, popular = Recommender.load(folder / "model"), Recommender("popular").fit(train.iloc[:, :2])
             print(
                 f"{rows:,} rows, {users:,} users, {items:,} items: fit {fitting[0]:.0f} s, {fitting[1]:.2f} GB; "
-                f"file {(folder / 'model').stat().st_size / 1e6:.0f} MB; "
                 f"all lists {listing[0]:.0f} s, {listing[1]:.2f} GB; "
                 f"NDCG@20 {ndcg(model, test):.4f}, of popular items {ndcg(popular, test):.4f}"
             )

@@ -192,7 +192,14 @@ def lists():
             " + ".join(model.summary().to_dict()["parts"]): without_ranker(model),
         }
         if model.summary().to_dict()["ranker"]:
-            models["with its ranker"] = model
+            models["with its ranker"], items = model, model.catalogue().index
+            found = [
+                model.recommend(user, repeats=True).item_id.isin(model.rank(items, user=user).item_id[:10])
+                for user in users
+            ]
+            print(
+                f"  the ranker's lists have {np.mean(found):.2%} of the ten items that score best in the whole catalogue"
+            )
         for label, each in models.items():
             each.recommend(users, explain=True)  # loads the kernels
             one = median_wait(each.recommend, users)
