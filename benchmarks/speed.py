@@ -197,9 +197,7 @@ def lists():
                 model.recommend(user, repeats=True).item_id.isin(model.rank(items, user=user).item_id[:10])
                 for user in users
             ]
-            print(
-                f"  the ranker's lists have {np.mean(found):.2%} of the ten items that score best in the whole catalogue"
-            )
+            print(f"  the ranker's lists have {np.mean(found):.2%} of its best ten of the whole catalogue")
         for label, each in models.items():
             each.recommend(users, explain=True)  # loads the kernels
             one = median_wait(each.recommend, users)

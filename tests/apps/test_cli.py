@@ -54,7 +54,7 @@ def test_a_raw_pipe_gets_what_the_library_gives(run):
     # A few lists are made by torch alone, which rounds the last digit in its own way.
     pd.testing.assert_frame_equal(table(run("recommend a.model 2 1 -k 3 --raw")), model.recommend([2, 1], k=3))
     pd.testing.assert_frame_equal(
-        table(run("recommend a.model --basket 1 --basket 2 --raw")), model.recommend_for([1, 2])
+        table(run("recommend a.model --basket 1 --basket 2 --raw")), model.recommend_for([1, 2]), atol=1e-6
     )
     assert table(run("similar a.model 5 6 -k 2 --raw")).equals(model.similar_items([5, 6], k=2))
 

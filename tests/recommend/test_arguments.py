@@ -16,7 +16,7 @@ def model():
     ("arguments", "message"),
     [
         ({"method": "svd"}, "Unknown method 'svd'.*auto, neighbours, als, two-tower"),
-        ({"epochs": 3}, "'auto' has no setting 'epochs'. It takes none"),
+        ({"epochs": 3}, "'auto' has no setting 'epochs'. It searches"),
         ({"method": "als", "alpha": 3}, "no setting 'alpha'.*penalty, confidence, epochs"),
         ({"method": "als", "factors": 64}, "The width of the vectors is dim"),
         ({"method": "als", "penalty": 0}, "penalty must be above zero"),

@@ -121,9 +121,9 @@ def test_scores_are_chances_that_compare_between_users(rows):
     held = rows[is_held].assign(is_hit=True)
     lists = fit(rows[~is_held]).recommend(held.user_id.unique(), k=20)
     lists = lists.merge(held, how="left").assign(is_hit=lambda each: each.is_hit.notna())
-    groups = lists.groupby(pd.cut(lists.score, [0, 0.03, 0.2, 1]), observed=False)[["score", "is_hit"]].mean()
+    groups = lists.groupby(pd.cut(lists.score, [0, 0.2, 1]), observed=False)[["score", "is_hit"]].mean()
     assert lists.score.between(0, 1).all()
-    np.testing.assert_allclose(groups.score, groups.is_hit, rtol=0.35, atol=0.02)
+    np.testing.assert_allclose(groups.score, groups.is_hit, rtol=0.35, atol=0.01)
 
 
 def test_reasons_go_by_the_rankers_score(model):
