@@ -22,7 +22,7 @@ CACHED_SCORES = 2**21  # of a block with no dense term, which gains nothing from
 BYTES_PER_RESULT = 64  # the memory that one item of a list takes on its way to a table of results
 # A cell that is scored alone is taken to cost as much as `CELL_COST` cells of a whole row. Short rows are scored whole.
 CELL_COST, MIN_WIDTH_FOR_CELLS = 40, 4096
-FEW_QUERIES = 16
+FEW_QUERIES = 16  # up to which BLAS is quicker with a large table on the left
 NARROW_FILTER = 8  # if it leaves one item in so many, a dense term reads only their rows
 MAX_SORTED_CELLS = 2**22  # that `top` makes of a narrow filter
 

@@ -146,9 +146,7 @@ class Retriever:
         share *= len(allowed) / int(allowed.count_nonzero())
         for rows in batch_by_length(lengths, CHUNK_RESULTS):
             found = self.index.search(term.queries[rows], int(lengths[rows].max()), share, allowed)
-            pairs = pad(banned.take(rows).pairs.sort().values, (0, 1), value=2**62)
-            wanted = (torch.arange(len(rows))[:, None] << 32) + found
-            is_new = (pairs[torch.searchsorted(pairs, wanted)] != wanted) & (found >= 0)
+            is_new = (banned.take(rows).find(Bags.from_matrix(found)).view_as(found) < 0) & (found >= 0)
             ranks = is_new.cumsum(1) - 1
             positions, places = (is_new & (ranks < count)).nonzero(as_tuple=True)
             nearest[rows[positions], ranks[positions, places]] = found[positions, places]

@@ -61,15 +61,6 @@ class Histories(Bags):
             return Sequences(self.offsets, self.indices, ones, self.times, torch.zeros_like(ones, dtype=torch.int16))
         return self.sequences.where(self.find(self.sequences) >= 0)
 
-    def find(self, bags: Bags) -> Tensor:
-        """For each entry of `bags`, the entry of its history that has the same item, or -1."""
-        if not len(self.indices):
-            return torch.full_like(bags.indices, -1)
-        pairs, entries = self.pairs.sort()
-        wanted = bags.pairs
-        positions = torch.searchsorted(pairs[:-1], wanted)
-        return torch.where(pairs[positions] == wanted, entries[positions], -1)
-
     def in_order(self) -> Bags:
         """List an item wherever it came, not only at its latest. Repeats count less, so that a loop does not rule."""
         if self.sequences is None or not len(self.indices):

@@ -15,7 +15,7 @@ from recsys_emb.core.ops import jit
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-MIN_COUNTED_KEYS = 256  # fewer are sorted by torch as soon
+MIN_COUNTED_KEYS = 256  # for fewer, a counting sort is no quicker than torch
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,15 @@ class Bags:
         """For each entry, the largest of its bag's `values`, or zero if that is larger."""
         owners = self.owners
         return values.new_zeros(len(self)).scatter_reduce_(0, owners, values, "amax")[owners]
+
+    def find(self, bags: "Bags") -> Tensor:
+        """For each entry of `bags`, the entry of its counterpart here that has the same index, or -1."""
+        if not len(self.indices):
+            return torch.full_like(bags.indices, -1)
+        pairs, entries = self.pairs.sort()
+        wanted = bags.pairs
+        positions = torch.searchsorted(pairs[:-1], wanted)
+        return torch.where(pairs[positions] == wanted, entries[positions], -1)
 
     def take(self, rows: Tensor) -> Self:
         """The bags numbered `rows`, in that order."""

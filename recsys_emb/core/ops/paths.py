@@ -1,8 +1,10 @@
 """The terms of a score that goes from a history's items to a target by way of a user or feature that they share."""
 
+from dataclasses import replace
+
 import numpy as np
-import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
@@ -14,6 +16,7 @@ def path_sums(histories: Bags, targets: Tensor, links: Bags, gates: Bags, width:
 
     `links` has a row of `width` for each item. `gates` has a bag for each history, of the columns v that count for it.
 
+    >>> import torch
     >>> links = Bags(torch.tensor([0, 2, 4]), torch.tensor([0, 1, 0, 1]), torch.tensor([1.0, 2.0, 3.0, 4.0]))
     >>> first, second = Bags.singles(torch.tensor([0])), Bags.singles(torch.tensor([1]))
     >>> path_sums(first, torch.tensor([[1]]), links, gates=second, width=2).tolist()
@@ -24,27 +27,15 @@ def path_sums(histories: Bags, targets: Tensor, links: Bags, gates: Bags, width:
         inputs = histories.offsets, histories.indices, targets.contiguous(), *csr(links.narrowed()), *csr(gates)
         run_with_scratch(_path_kernel, len(histories), width, *inputs, sums)
     elif len(gates.indices):
-        entries, owners, gate_count = links.take(histories.indices), histories.owners, len(gates.indices)
-        by_entry = _gate_places(gates, owners[entries.owners], entries.indices)
+        entries = links.take(histories.indices)
+        entry_gates = gates.find(replace(entries, offsets=entries.offsets[histories.offsets]))
         for column, target in enumerate(targets.T):
             rows = links.take(target)
-            # A last place takes the links that have no gate.
-            through = sums.new_zeros(gate_count + 1).index_add_(
-                0, _gate_places(gates, rows.owners, rows.indices), rows.weights
-            )
-            through = torch.cat([through[:-1] * gates.weights, through.new_zeros(1)])
-            sums[:, column] = sums.new_zeros(len(sums)).index_add_(
-                0, entries.owners, entries.weights * through[by_entry]
-            )
+            # The first place takes the links that have no gate, and is then multiplied by zero.
+            through = sums.new_zeros(1 + len(gates.indices)).index_add_(0, 1 + gates.find(rows), rows.weights)
+            terms = entries.weights * (through * pad(gates.weights, (1, 0)))[1 + entry_gates]
+            sums[:, column] = sums.new_zeros(len(sums)).index_add_(0, entries.owners, terms)
     return sums * histories.weights[:, None]
-
-
-def _gate_places(gates: Bags, owners: Tensor, columns: Tensor) -> Tensor:
-    """The entry of `gates` for each of these pairs, or else one past the last."""
-    pairs, places = gates.pairs.sort()
-    wanted = (owners << 32) + columns
-    found = torch.searchsorted(pairs[:-1], wanted)
-    return torch.where(pairs[found] == wanted, places[found], len(places))
 
 
 @jit.kernel

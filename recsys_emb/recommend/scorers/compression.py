@@ -10,7 +10,7 @@ from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.pruning import pruned_product
 
-SIGNIFICANT_BITS = 6  # so a number moves by under 1.6%, which is far less than it is known to
+SIGNIFICANT_BITS = 6  # so a number moves by under 1.6%, which is far less than the noise in a fitted weight
 MIN_QUANTIZED = 2**16  # numbers. A smaller table is left as it is
 MIN_ROW = 20  # weights, which even the rarest item keeps
 SAMPLED_WEIGHTS = 2**18  # which are enough to find a threshold

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from recsys_emb.recommend.scorers.base import Scorer
 
 FEW_PAIRS, MANY_PAIRS = 50_000, 300_000
-FEW_USERS, MANY_ITEMS = 1000, 45_000
+FEW_USERS, MANY_ITEMS = 1000, 45_000  # past so many items, validation users are cut, but not below so few
 NAMED_METHOD_FACTOR = 4  # a named method has the budget that four costly scorers would have had
 MAX_SHARDS = 16  # of one batch. With more processes than this, their joint batch grows
 MIN_COST_SHARE = 0.1
