@@ -9,6 +9,7 @@ from device_jobs import shorten_searches
 from recsys_emb.tabular import training
 
 ROOT = Path(__file__).resolve().parents[1]
+REAL_FILES = {"glove_lstm.py": "word-vectors/glove.6B.50d.top10k.txt", "first_model.py": "filmtrust/ratings.txt"}
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph .* missing from")  # where there is no Japanese font
 
 
@@ -18,8 +19,8 @@ def test_an_example_runs_and_its_own_assertions_hold(script, capsys, monkeypatch
     shorten_searches(monkeypatch)
     monkeypatch.setattr(training, "MAX_EPOCHS", 8)
     monkeypatch.setattr(sys, "argv", [script.name])
-    if script.name == "glove_lstm.py":
-        sys.argv.append(str(request.getfixturevalue("real_data") / "word-vectors" / "glove.6B.50d.top10k.txt"))
+    if script.name in REAL_FILES:
+        sys.argv.append(str(request.getfixturevalue("real_data") / REAL_FILES[script.name]))
     with torch.random.fork_rng():
         runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out

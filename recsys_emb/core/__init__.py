@@ -1,7 +1,8 @@
 """Building blocks for torch models of your own: the encoder, layers, towers, losses and Trainer."""
 
 from recsys_emb.core.encoder import CategoryEncoder
-from recsys_emb.core.layers import Embedding, EmbeddingBag, suggest_dim
+from recsys_emb.core.initializers import suggest_dim
+from recsys_emb.core.layers import Embedding, EmbeddingBag
 from recsys_emb.core.losses import bpr_loss, sampled_softmax_loss
 from recsys_emb.core.padding import masked_pool, pad
 from recsys_emb.core.positions import LearnedPositions, SinusoidalPositions

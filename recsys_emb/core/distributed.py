@@ -3,6 +3,7 @@
 import atexit
 import importlib
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from itertools import chain, islice
+from operator import length_hint
 from typing import Any, TypeVar
 
 import torch
@@ -90,14 +92,24 @@ def shard_batches(batches: Iterable[Any], ranks: ProcessGroup, epoch: int) -> It
 
     A batch that is a function is called, so that each rank makes only its own.
     """
-    sampler = getattr(getattr(batches, "batch_sampler", None), "sampler", getattr(batches, "sampler", None))
-    if isinstance(sampler, DistributedSampler):
+    if (sampler := _distributed_sampler(batches)) is not None:
         sampler.set_epoch(epoch)
         ranks = ProcessGroup()
     stream = iter(batches)
     first = list(islice(stream, 1))  # drawn at once, so that a shuffle happens while all ranks have the same seed
     own = islice(chain(first, stream), ranks.rank, None, ranks.size)
     return (batch() if callable(batch) else batch for batch in own)
+
+
+def count_steps(batches: Iterable[Any], ranks: ProcessGroup) -> int:
+    """The steps that the ranks take together through an epoch's batches, or 1 if those have no length."""
+    sharers = ranks.size if _distributed_sampler(batches) is None else 1
+    return max(1, math.ceil(length_hint(batches) / sharers))
+
+
+def _distributed_sampler(batches: Iterable[Any]) -> DistributedSampler | None:
+    sampler = getattr(getattr(batches, "batch_sampler", None), "sampler", getattr(batches, "sampler", None))
+    return sampler if isinstance(sampler, DistributedSampler) else None
 
 
 def average_gradients(

@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, Self, TypedDict, Unpack, cast
+from typing import Any, ClassVar, Self, TypedDict, Unpack, cast
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.nn import functional
 
 from recsys_emb import checks
 from recsys_emb.core.encoder import PADDING, CategoryEncoder
-from recsys_emb.core.ops import jit
-from recsys_emb.core.ops.bags import Bags, bag_sums, safe_divide
+from recsys_emb.core.initializers import Init, initial_weight, initialize_
+from recsys_emb.core.ops.bags import Bags, bag_sums, safe_divide, scatter_pool
 from recsys_emb.core.ops.row_updates import RowGradient, unique_with_inverse
 from recsys_emb.core.pretrained import Coverage, KeyedVectors, PretrainedTable, as_matrix
 from recsys_emb.errors import DataError, SettingError
 
-Init = str | Callable[[Tensor], object]
-_INITIALIZERS: dict[str, Callable[[Tensor, torch.Generator | None], Tensor]] = {
-    "unit": lambda weight, generator: weight.normal_(std=weight.shape[1] ** -0.5, generator=generator),
-    "normal": lambda weight, generator: weight.normal_(generator=generator),
-    "uniform": lambda weight, generator: weight.uniform_(-0.5, 0.5, generator=generator).div_(weight.shape[1]),
-    "xavier": lambda weight, generator: nn.init.xavier_uniform_(weight, generator=generator),
-    "zeros": lambda weight, generator: weight.zero_(),
-}
-# The largest vocabulary for each width.
-_WORD_WIDTHS = ((5_000, 50), (10_000, 64), (30_000, 100), (60_000, 128), (100_000, 200), (500_000, 300))
+FREEZE_NEEDS_FIT = (
+    "freeze=n counts the epochs of a Trainer's fit, which is not what trains this layer. Use fit, or pass freeze=True "
+    "and call the layer's requires_grad_() when its rows are to move."
+)
 _sum_bags = partial(functional.embedding_bag, mode="sum")
 
 
@@ -44,6 +38,8 @@ class LayerOptions(TypedDict, total=False):
     sparse: bool
     init: Init
     generator: torch.Generator | None
+    device: torch.device | str | None
+    dtype: torch.dtype | None
 
 
 class EmbeddingBase(nn.Module):
@@ -58,6 +54,8 @@ class EmbeddingBase(nn.Module):
     init: Init
     is_pretrained: Tensor  # by row; only where there are frozen epochs
     frozen_epochs: int = 0
+    may_train: bool = False  # despite frozen epochs: a Trainer is holding the rows still, or has let them go
+    _pretrained_options: ClassVar[tuple[str, ...]]  # those that torch's `from_pretrained` takes by position
     coverage: Coverage | None = None
     row_gradients: list[RowGradient] | None = None  # a list while a Trainer collects them
 
@@ -66,17 +64,18 @@ class EmbeddingBase(nn.Module):
         cls,
         embeddings: Tensor | ArrayLike | KeyedVectors,
         freeze: bool | int = True,
-        *,
+        *arguments: Any,
         encoder: CategoryEncoder | None = None,
         **options: Unpack[LayerOptions],
     ) -> Self:
-        """Make a layer from a float32 copy of these vectors, and as wide as they are.
+        """Make a layer from a copy of these vectors, as wide as they are, and float32 unless `dtype` is given.
 
         Args:
             embeddings: An array or tensor, taken by row; or, with an `encoder`, a DataFrame, dict or `WordVectors`.
             freeze: True, False, or the number of epochs before a Trainer fine-tunes the given rows at a lower rate.
+            *arguments: The layer's other arguments, in the order of torch's `from_pretrained`.
             encoder: Matches the vectors to its values by key. A value with no vector gets a random one.
-            **options: The layer's other arguments.
+            **options: The same, by name.
 
         Returns:
             The layer. With an `encoder`, its `coverage` says how many values had a vector.
@@ -90,6 +89,10 @@ class EmbeddingBase(nn.Module):
         1 of 2 (50.0%) have a pretrained vector. Missing: 'pot'
         """
         freeze = checks.freeze_setting(freeze)
+        by_position = dict(zip(cls._pretrained_options, arguments, strict=False))
+        if len(by_position) < len(arguments) or by_position.keys() & options.keys():
+            raise TypeError(f"After freeze come {', '.join(cls._pretrained_options)}, and each can be given once.")
+        options.update(cast(LayerOptions, by_position))
         if encoder is None:
             table, coverage = as_matrix(embeddings), None
             found = table.new_ones(len(table), dtype=torch.bool)
@@ -106,12 +109,26 @@ class EmbeddingBase(nn.Module):
         self.weight.requires_grad_(freeze is not True)
         if not isinstance(freeze, bool):
             self.frozen_epochs = freeze
-            self.register_buffer("is_pretrained", is_pretrained, persistent=False)
+            self.register_buffer("is_pretrained", is_pretrained.to(self.weight.device), persistent=False)
         return self
 
     def reset_parameters(self) -> None:
-        _initialize_(self.weight.detach(), self.init, None)
+        initialize_(self.weight.detach(), self.init, None)
         self._fill_padding_idx_with_zero()  # type: ignore[operator]
+
+    def _guard_frozen_rows(self, vectors: Tensor) -> Tensor:
+        """Refuse a backward pass that would move rows during their frozen epochs."""
+        if self.frozen_epochs and not self.may_train and vectors.requires_grad and not is_exporting():
+            vectors.register_hook(_refuse_gradient)
+        return vectors
+
+    def _look_up_for_export(self, rows: Tensor) -> Tensor:
+        """An exported graph cannot change its weights, so `max_norm` shortens the vectors that it gives."""
+        vectors = functional.embedding(rows, self.weight)
+        if self.max_norm is None:
+            return vectors
+        norms = torch.linalg.vector_norm(vectors, self.norm_type, dim=-1, keepdim=True)
+        return vectors * (self.max_norm / norms.clamp(min=self.max_norm))
 
     def _look_up(self, rows: Tensor) -> Tensor:
         if self.row_gradients is None:
@@ -124,7 +141,7 @@ class EmbeddingBase(nn.Module):
         Torch's limits on sparse gradients do not bind on that table, so every combination of options works.
         """
         flat = indices.reshape(-1).long()
-        # Outside a Trainer there is nothing but torch, so that a model can be compiled or exported.
+        # Outside a Trainer there is nothing but torch, so that a model can be compiled.
         rows, positions = flat.unique(return_inverse=True) if self.row_gradients is None else unique_with_inverse(flat)
         vectors = self._look_up(rows)
         if self.scale_grad_by_freq and vectors.requires_grad:
@@ -141,7 +158,7 @@ class EmbeddingBase(nn.Module):
             table.index_copy_(0, rows, table.index_select(0, rows).renorm(self.norm_type, 0, self.max_norm))
 
 
-class Embedding(EmbeddingBase, nn.Embedding):  # type: ignore[misc]
+class Embedding(EmbeddingBase, nn.Embedding):
     """One vector for each index. It is torch's layer, but sparse by default, and all its options go together.
 
     Args:
@@ -150,7 +167,8 @@ class Embedding(EmbeddingBase, nn.Embedding):  # type: ignore[misc]
         max_norm, norm_type: A row that is looked up is first shortened to this norm, in place.
         scale_grad_by_freq: Whether to divide a row's gradient by the number of times that it is in the batch.
         sparse: Whether gradients are by row, for the Trainer or a sparse optimiser.
-        init: `unit` (rows of about unit length), `normal`, `uniform`, `xavier`, `zeros`, or an in-place function.
+        device, dtype: Of the table.
+        init: `small` (a standard deviation of 0.01), `unit`, `normal`, `uniform`, `xavier`, `zeros`, or a function.
         generator: What the first values are drawn from.
 
     Attributes:
@@ -161,23 +179,29 @@ class Embedding(EmbeddingBase, nn.Embedding):  # type: ignore[misc]
     [0.0, 0.0, 0.0]
     """
 
+    _pretrained_options = ("padding_idx", "max_norm", "norm_type", "scale_grad_by_freq", "sparse")
+
     def __init__(
         self,
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
-        *,
         max_norm: float | None = None,
         norm_type: float = 2.0,
         scale_grad_by_freq: bool = False,
         sparse: bool = True,
-        init: Init = "unit",
-        generator: torch.Generator | None = None,
         _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        init: Init = "small",
+        generator: torch.Generator | None = None,
     ) -> None:
-        weight = _initial_weight(num_embeddings, embedding_dim, padding_idx, init, generator, _weight)
+        shape = num_embeddings, embedding_dim
+        weight = initial_weight(shape, padding_idx, init, generator, _weight, device, dtype)
         options = _check_options(max_norm, norm_type, scale_grad_by_freq, sparse)
-        nn.Embedding.__init__(self, num_embeddings, embedding_dim, padding_idx, _weight=weight, **options)
+        nn.Embedding.__init__(self, *shape, padding_idx, _weight=weight, _freeze=_freeze, **options)
         self.init = init
 
     def forward(self, input: Tensor) -> Tensor:
@@ -196,43 +220,60 @@ class Embedding(EmbeddingBase, nn.Embedding):  # type: ignore[misc]
         >>> Embedding(5, 3)(torch.tensor([[4, 0]])).shape
         torch.Size([1, 2, 3])
         """
-        self._renorm(_check_indices(input))
+        _check_indices(input)
+        if is_exporting():
+            return self._look_up_for_export(input)
+        self._renorm(input)
         if not self.scale_grad_by_freq:
-            return self._look_up(input)
+            return self._guard_frozen_rows(self._look_up(input))
         vectors, positions = self._compact_table(input)
-        return functional.embedding(positions, vectors)
+        return self._guard_frozen_rows(functional.embedding(positions, vectors))
 
 
-class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
+class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):
     """One vector for each bag of indices. Unlike torch's layer, it can give a weighted mean.
 
     Args:
         num_embeddings, embedding_dim, padding_idx: As for `Embedding`. Padding is left out of a bag.
         mode: How a bag's vectors are pooled: `mean`, `sum` or `max`.
         include_last_offset: Whether the last offset closes the last bag.
-        max_norm, norm_type, scale_grad_by_freq, sparse, init, generator: As for `Embedding`.
+        max_norm, norm_type, scale_grad_by_freq, sparse, device, dtype, init, generator: As for `Embedding`.
 
     >>> import torch
     >>> EmbeddingBag(5, 3)(torch.tensor([2, 3, 4]), offsets=torch.tensor([0, 2])).shape
     torch.Size([2, 3])
     """
 
+    _pretrained_options = (
+        "max_norm",
+        "norm_type",
+        "scale_grad_by_freq",
+        "mode",
+        "sparse",
+        "include_last_offset",
+        "padding_idx",
+    )
+
     def __init__(
         self,
         num_embeddings: int,
         embedding_dim: int,
-        padding_idx: int | None = None,
-        *,
-        mode: str = "mean",
-        include_last_offset: bool = False,
         max_norm: float | None = None,
         norm_type: float = 2.0,
         scale_grad_by_freq: bool = False,
+        mode: str = "mean",
         sparse: bool = True,
-        init: Init = "unit",
-        generator: torch.Generator | None = None,
         _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        init: Init = "small",
+        generator: torch.Generator | None = None,
     ) -> None:
+        if isinstance(max_norm, int) and max_norm <= 0:
+            raise SettingError(f"max_norm, the third argument, must be above zero. Was padding_idx={max_norm} meant?")
         nn.EmbeddingBag.__init__(
             self,
             num_embeddings,
@@ -240,7 +281,9 @@ class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
             mode=checks.one_of("mode", mode, ("sum", "mean", "max")),
             include_last_offset=checks.flag("include_last_offset", include_last_offset),
             padding_idx=padding_idx,
-            _weight=_initial_weight(num_embeddings, embedding_dim, padding_idx, init, generator, _weight),
+            _weight=initial_weight(
+                (num_embeddings, embedding_dim), padding_idx, init, generator, _weight, device, dtype
+            ),
             **_check_options(max_norm, norm_type, scale_grad_by_freq, sparse),
         )
         self.init = init
@@ -268,8 +311,11 @@ class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
         if self.mode == "max" and per_sample_weights is not None:
             raise SettingError("Weights cannot be used with mode='max'. Use 'sum' or 'mean'.")
         indices, starts, weights = self._flatten_bags(_check_indices(input), offsets, per_sample_weights)
-        self._renorm(indices)
-        pooled = self._pool(indices, starts, weights)
+        if is_exporting():
+            pooled = self._pool_for_export(indices, starts, weights)
+        else:
+            self._renorm(indices)
+            pooled = self._guard_frozen_rows(self._pool(indices, starts, weights))
         # Torch's modes disagree on the indices past a last offset, so they are pooled as one more bag.
         return pooled[:-1] if self.include_last_offset and offsets is not None else pooled
 
@@ -285,6 +331,13 @@ class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
         totals = _sum_bags(torch.zeros_like(indices), weights.new_ones(1, 1), starts, per_sample_weights=weights)
         return safe_divide(sums, totals)
 
+    def _pool_for_export(self, indices: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
+        vectors = self._look_up_for_export(indices)
+        weights = torch.ones_like(indices, dtype=vectors.dtype) if weights is None else weights.to(vectors.dtype)
+        if self.padding_idx is not None:
+            weights = weights.masked_fill(indices == self.padding_idx, 0)
+        return scatter_pool(vectors, starts, weights, self.mode)
+
     def _flatten_bags(
         self, input: Tensor, offsets: Tensor | None, weights: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -294,7 +347,7 @@ class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
         if input.ndim != (2 if offsets is None else 1):
             raise DataError("Bags are a 2-D padded batch with no offsets, or 1-D indices with offsets.")
         if offsets is None:
-            offsets = torch.arange(len(input), device=input.device) * input.shape[1]
+            offsets = torch.arange(input.shape[0], device=input.device) * input.shape[1]
         return input.flatten().long(), offsets.long(), None if weights is None else weights.flatten()
 
     def _pool_sum(self, indices: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
@@ -321,26 +374,6 @@ class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):  # type: ignore[misc]
         )
 
 
-def suggest_dim(n_categories: int, *, words: bool = False) -> int:
-    """Suggest an embedding width to start from, which validation may overrule.
-
-    Args:
-        n_categories: The number of distinct values.
-        words: Whether they are words, which mean more than a code does.
-
-    Returns:
-        For categories, the fourth root of their number, rounded up, and at least 2. For words, 50 to 512.
-
-    >>> suggest_dim(47), suggest_dim(10_000), suggest_dim(20_000, words=True)
-    (3, 10, 100)
-    """
-    count = checks.whole_number("n_categories", n_categories)
-    if checks.flag("words", words):
-        return next((width for limit, width in _WORD_WIDTHS if count <= limit), 512)
-    root = round(count**0.25)
-    return max(2, root + 1 if root**4 < count else root)
-
-
 class _CollectedLookup(torch.autograd.Function):
     """A lookup whose backward pass appends to a list, and leaves the table's `.grad` alone."""
 
@@ -361,23 +394,8 @@ class _CollectedLookup(torch.autograd.Function):
         return None, None, None, None
 
 
-def _initialize_(weight: Tensor, init: Init, generator: torch.Generator | None) -> None:
-    if callable(init):
-        init(weight)
-    else:
-        _INITIALIZERS[checks.one_of("init", init, _INITIALIZERS)](weight, generator)
-
-
-def _initial_weight(
-    rows: int, dim: int, padding: int | None, init: Init, generator: torch.Generator | None, weight: Tensor | None
-) -> Tensor:
-    shape = checks.whole_number("num_embeddings", rows), checks.whole_number("embedding_dim", dim)
-    if weight is None:
-        weight = jit.aligned(torch.empty(shape))
-        _initialize_(weight, init, generator)
-    if padding is not None:
-        weight[checks.whole_number("padding_idx", padding, least=-rows, most=rows - 1)] = 0
-    return weight
+def _refuse_gradient(_: Tensor) -> None:
+    raise SettingError(FREEZE_NEEDS_FIT)
 
 
 def _check_options(max_norm: float | None, norm_type: float, scale_grad_by_freq: bool, sparse: bool) -> dict[str, Any]:

@@ -75,23 +75,23 @@ class RowOptimizer(ABC):
 
     default_rate: float
 
-    def __init__(self, table: Tensor, learning_rate: float | None = None) -> None:
+    def __init__(self, table: Tensor) -> None:
         self.table = table
-        self.learning_rate = self.default_rate if learning_rate is None else learning_rate
-        self.state = self._initial_state(table.detach())
+        # In half precision, a running sum would soon stop growing.
+        self.state = self._initial_state(table.detach(), torch.promote_types(table.dtype, torch.float32))
 
-    def _initial_state(self, table: Tensor) -> dict[str, Tensor]:
+    def _initial_state(self, table: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
         return {}
 
     @abstractmethod
-    def step(self, gradient: RowGradient) -> None: ...
+    def step(self, gradient: RowGradient, rate: float) -> None: ...
 
 
 class RowSGD(RowOptimizer):
     default_rate = 0.1
 
-    def step(self, gradient: RowGradient) -> None:
-        add_to_rows(self.table.detach(), gradient, -self.learning_rate)
+    def step(self, gradient: RowGradient, rate: float) -> None:
+        add_to_rows(self.table.detach(), gradient, -rate)
 
 
 class RowAdagrad(RowOptimizer):
@@ -99,11 +99,11 @@ class RowAdagrad(RowOptimizer):
 
     default_rate = 0.05
 
-    def _initial_state(self, table: Tensor) -> dict[str, Tensor]:
-        return {"sums": table.new_zeros(len(table))}
+    def _initial_state(self, table: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
+        return {"sums": table.new_zeros(len(table), dtype=dtype)}
 
-    def step(self, gradient: RowGradient) -> None:
-        adagrad_rows(self.table.detach(), self.state["sums"], gradient, self.learning_rate, epsilon=1e-10)
+    def step(self, gradient: RowGradient, rate: float) -> None:
+        adagrad_rows(self.table.detach(), self.state["sums"], gradient, rate, epsilon=1e-10)
 
 
 class RowAdam(RowOptimizer):
@@ -111,14 +111,14 @@ class RowAdam(RowOptimizer):
 
     default_rate = 0.01
 
-    def _initial_state(self, table: Tensor) -> dict[str, Tensor]:
+    def _initial_state(self, table: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
         steps = torch.zeros((), dtype=torch.int64, device="cpu")  # where it is read, so that no GPU is waited for
-        means, squares = (jit.aligned(torch.empty_like(table)).zero_() for _ in range(2))
+        means, squares = (jit.aligned(torch.empty_like(table, dtype=dtype)).zero_() for _ in range(2))
         return {"steps": steps, "means": means, "squares": squares}
 
-    def step(self, gradient: RowGradient) -> None:
+    def step(self, gradient: RowGradient, rate: float) -> None:
         steps = int(self.state["steps"].add_(1))
-        rate = self.learning_rate * (1 - ADAM_BETA2**steps) ** 0.5 / (1 - ADAM_BETA1**steps)
+        rate *= (1 - ADAM_BETA2**steps) ** 0.5 / (1 - ADAM_BETA1**steps)
         adam_rows(self.table.detach(), self.state["means"], self.state["squares"], gradient, rate)
 
 
@@ -142,6 +142,21 @@ class FreezeSchedule:
     def last_unfreeze(self, before: int) -> int:
         """The last epoch before this one, counted from 0, in which some rows are unfrozen."""
         return max((layer.frozen_epochs for layer in self._layers.values() if layer.frozen_epochs < before), default=0)
+
+    def is_waiting(self, epoch: int) -> bool:
+        """Whether some rows are still frozen in this epoch."""
+        return any(epoch < layer.frozen_epochs for layer in self._layers.values())
+
+    @contextmanager
+    def in_force(self, epoch: int) -> Iterator[None]:
+        """Around a forward pass, tell the layers that their rows are looked after. Unfrozen ones then need no care."""
+        for layer in self._layers.values():
+            layer.may_train = True
+        try:
+            yield
+        finally:
+            for layer in self._layers.values():
+                layer.may_train = epoch >= layer.frozen_epochs
 
     @contextmanager
     def scaling_step(self, epoch: int, by_row: Mapping[str, RowGradient]) -> Iterator[None]:

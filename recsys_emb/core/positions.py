@@ -37,7 +37,11 @@ class _Positions(nn.Module):
         """
         mask = torch.ones_like(vectors[..., 0]) if mask is None else mask
         mask = checked_mask(mask, vectors.shape[:-1])
-        if mask.shape[1] > self.max_length and (mask.sum(1) > self.max_length).any():
+        if (
+            not torch.compiler.is_exporting()
+            and mask.shape[1] > self.max_length
+            and (mask.sum(1) > self.max_length).any()
+        ):
             raise DataError(
                 f"A sequence has {int(mask.sum(1).max()):,} tokens, and there are {self.max_length:,} positions. "
                 "Raise max_length, or cut the sequences with pad(..., max_length=)."

@@ -66,25 +66,28 @@ class PoolingTower(nn.Module):
         >>> PoolingTower(Embedding(9, 4)).states(*pad([[5, 6, 7], [8]])).shape
         torch.Size([2, 3, 4])
         """
-        states, packed_mask, order = self._packed_states(indices, mask, added)
-        return _reorder(states.masked_fill(~packed_mask[..., None], 0), order.argsort(1))
+        states, packed_mask, places = self._packed_states(indices, mask, added)
+        return _reorder(states.masked_fill(~packed_mask[..., None], 0), places)
 
     def _packed_states(
         self, indices: Tensor, mask: Tensor | None, added: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The states, their mask and the order, with real tokens moved to the front: the one layout `_encode` sees."""
+        """The states and their mask, with real tokens moved to the front for `_encode`, and where each token went."""
         if mask is None:
             mask = indices != (-1 if self.table.padding_idx is None else self.table.padding_idx)
         mask = checked_mask(mask, indices.shape)
         if not mask.shape[1]:  # torch's sequence layers refuse a length of zero
             return self.table.weight.new_zeros(*mask.shape, self.output_dim), mask, indices.long()
-        order = mask.argsort(dim=1, descending=True, stable=True)
+        # Counting does what a stable sort would, and ONNX has none.
+        real_before, positions = mask.long().cumsum(1), torch.arange(mask.shape[1], device=mask.device)
+        places = torch.where(mask, real_before - 1, real_before[:, -1:] + positions - real_before)
+        order = torch.zeros_like(places).scatter(1, places, positions.expand_as(places))
         tokens = indices.masked_fill(~mask, self.table.padding_idx or 0).gather(1, order)
         mask = mask.gather(1, order)
         vectors = self.table(tokens)
         if added is not None:
             vectors = vectors + _reorder(added, order).masked_fill(~mask[..., None], 0)
-        return self._encode(self.dropout(vectors), mask), mask, order
+        return self._encode(self.dropout(vectors), mask), mask, places
 
     def _encode(self, vectors: Tensor, mask: Tensor) -> Tensor:
         return vectors
@@ -242,5 +245,5 @@ class Dropout(nn.Dropout):
 
 def _reorder(vectors: Tensor, order: Tensor) -> Tensor:
     """Permute each sequence's vectors: `order[n, p]` is the position in sequence n that moves to position p."""
-    rows = order + order.shape[1] * torch.arange(len(order), device=order.device)[:, None]
+    rows = order + order.shape[1] * torch.arange(order.shape[0], device=order.device)[:, None]
     return vectors.flatten(0, 1).index_select(0, rows.flatten()).view(vectors.shape)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from recsys_emb.core.layers import EmbeddingBag
-from recsys_emb.core.ops.bags import Bags, bag_sums
+from recsys_emb.core.ops.bags import Bags, bag_sums, scatter_pool
 from recsys_emb.core.ops.row_updates import unique_with_inverse
 from recsys_emb.core.ops.solvers import Ridge
 
@@ -101,6 +101,10 @@ class FeatureTower(nn.Module):
         """
         if isinstance(self.table, nn.EmbeddingBag):
             return self.table(indices, offsets, weights)
+        if torch.compiler.is_exporting():
+            vectors = self.table(indices)
+            weights = torch.ones_like(indices) if weights is None else weights
+            return scatter_pool(vectors, offsets.long(), weights.to(vectors.dtype), "sum")
         rows, positions = unique_with_inverse(indices.long())
         vectors = self.table(rows)
         return bag_sums(vectors.flatten(1), _as_bags(positions, offsets, weights)).unflatten(1, vectors.shape[1:])
@@ -135,7 +139,7 @@ class BagTower(FeatureTower):
 
 def frozen_bag_layer(rows: Tensor) -> EmbeddingBag:
     """A layer that sums these rows, and shares their memory."""
-    return EmbeddingBag(*rows.shape, mode="sum", _weight=rows).requires_grad_(False)
+    return EmbeddingBag(rows.shape[0], rows.shape[1], mode="sum", _weight=rows).requires_grad_(False)
 
 
 def _as_bags(indices: Tensor, offsets: Tensor, weights: Tensor | None) -> Bags:

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 from itertools import chain
 from typing import Any, Protocol, Self, runtime_checkable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from recsys_emb import checks
 from recsys_emb.core.devices import move, reseed, resolve_device, seeded
-from recsys_emb.core.distributed import average_gradients, join_process_group, shard_batches
+from recsys_emb.core.distributed import average_gradients, count_steps, join_process_group, shard_batches
+from recsys_emb.core.layers import FREEZE_NEEDS_FIT
+from recsys_emb.core.model_optimizer import ADJUSTABLE, DenseOptimizer, ModelOptimizer
 from recsys_emb.core.ops.row_updates import RowGradient
-from recsys_emb.core.optim import OPTIMIZERS, FreezeSchedule, clip_, sparse_tables
+from recsys_emb.core.optim import FreezeSchedule, clip_
+from recsys_emb.core.schedules import EarlyStopping, Schedule, rate_factors
 from recsys_emb.display import progress_bar
 from recsys_emb.errors import SettingError, TrainingError
 
 Batches = Iterable[object] | Callable[[], Iterable[object]]
 _EARLY_STOPPING_KEY = "course"  # in a checkpoint
+_FIXED = ("optimizer", "damping", "dense_optimizer", "fine_tune_factor", "distributed", "model", "device", "loss")
 
 
 @runtime_checkable
@@ -33,25 +38,6 @@ class CheckpointStore(Protocol):
     def load(self) -> dict[str, Any] | None: ...
 
 
-@dataclass
-class EarlyStopping:
-    """The best epoch of one call of `fit`, and how long it has waited for a better one. Checkpoints hold the fields."""
-
-    first_epoch: int
-    best_score: float = -math.inf
-    best_weights: dict[str, Tensor] | None = None
-    waited: int = 0  # epochs with no gain
-
-    def update(self, score: float, model: nn.Module, in_grace_period: bool) -> None:
-        """Record an epoch's validation score. In a grace period, an epoch with no gain is not counted."""
-        if score > self.best_score:
-            self.best_score = score
-            self.best_weights = {name: value.clone() for name, value in model.state_dict().items()}
-            self.waited = 0
-        elif not in_grace_period:
-            self.waited += 1
-
-
 class Trainer:
     """Fits any `nn.Module`, updating only the table rows that each batch touched.
 
@@ -61,23 +47,28 @@ class Trainer:
         model: The module to train. It is moved to `device`.
         loss: `loss(model, batch)` gives the number to lower. Left out, it is `model(batch)`.
         optimizer: `adagrad` (row-wise), `sparse-adam` or `sgd`.
-        learning_rate: That optimiser's; by default 0.05, 0.01 and 0.1 in turn.
+        learning_rate: That optimiser's; by default 0.05, 0.01 and 0.1 in turn. With no sparse table, AdamW's.
         damping: Where Adagrad's sums start. Above zero, a rare row, which is easily overfitted, takes small steps.
-        dense_learning_rate, weight_decay: AdamW's.
+        l2: Adds `l2 / 2` times the squared length of each row that the batch touched to what is lowered.
+        dense_optimizer: In place of AdamW, a torch optimiser, or a function that makes one from the parameters.
+        dense_learning_rate: That optimiser's; for AdamW, 0.001 by default.
+        weight_decay: Shrinks the dense parameters and the touched rows, as AdamW does. By default, 0.01 and 0.
         fine_tune_factor: The share of the rate at which rows of `from_pretrained(freeze=n)` move after n epochs.
         clip_norm: A cap on the joint norm of all gradients.
         average: Whether each epoch ends with the dense parameters at a mean of its later steps, which is steadier.
+        mixed_precision: Whether the forward pass uses bfloat16 where that is safe. The weights keep their type.
         seed: Governs dropout and shuffling during `fit`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         progress: Whether to show a progress bar; by default, only on a terminal or in a notebook.
         distributed: Whether the processes under torchrun train one model, the first's, and take turns at the batches.
 
     Raises:
-        SettingError: A setting is not valid.
+        SettingError: A setting is not valid, or the model has nothing for it to act on.
 
     Attributes:
         model, device: The model, and where it is.
         history: Each epoch's `loss`, and its `score` if it was validated.
+        learning_rate, dense_learning_rate, weight_decay, l2, clip_norm: These may be set at any time.
 
     >>> import torch
     >>> from recsys_emb.core import Embedding
@@ -96,26 +87,22 @@ class Trainer:
         optimizer: str = "adagrad",
         learning_rate: float | None = None,
         damping: float = 0.0,
-        dense_learning_rate: float = 1e-3,
-        weight_decay: float = 0.01,
+        l2: float = 0.0,
+        dense_optimizer: DenseOptimizer | None = None,
+        dense_learning_rate: float | None = None,
+        weight_decay: float | None = None,
         fine_tune_factor: float = 0.1,
         clip_norm: float | None = None,
         average: bool = False,
+        mixed_precision: bool = False,
         seed: int = 0,
         device: str | torch.device = "auto",
         progress: bool | None = None,
         distributed: bool = True,
     ) -> None:
-        row_optimizer = OPTIMIZERS[checks.one_of("optimizer", optimizer, OPTIMIZERS)]
-        rate = None if learning_rate is None else checks.positive_number("learning_rate", learning_rate)
-        if damping:
-            checks.positive_number("damping", damping)
-            if optimizer != "adagrad":
-                raise SettingError(f"damping is a setting of the optimizer 'adagrad', not of {optimizer!r}.")
-        dense_rate = checks.positive_number("dense_learning_rate", dense_learning_rate)
-        decay = checks.positive_number("weight_decay", weight_decay) if weight_decay else weight_decay
         self.clip_norm = None if clip_norm is None else checks.positive_number("clip_norm", clip_norm)
         self.average = checks.flag("average", average)
+        self.mixed_precision = checks.flag("mixed_precision", mixed_precision)
         self.seed = checks.seed_number(seed)
         self.device = resolve_device(device)
         self.progress = progress
@@ -125,16 +112,24 @@ class Trainer:
         self._broadcast_weights()  # each rank drew its own
         self._loss = loss
         self._freeze_schedule = FreezeSchedule(model, checks.positive_number("fine_tune_factor", fine_tune_factor))
-        self._tables = sparse_tables(model)
-        self._optimizers = {name: row_optimizer(table.weight, rate) for name, table in self._tables.items()}
-        if damping:
-            for adagrad in self._optimizers.values():
-                adagrad.state["sums"].fill_(damping)
-        self._dense = [weight for name, weight in model.named_parameters() if name not in self._tables]
-        fused = self.device.type == "cuda" and all(weight.is_floating_point() for weight in self._dense)
-        self._adamw = None
-        if self._dense:
-            self._adamw = torch.optim.AdamW(self._dense, dense_rate, weight_decay=decay, fused=fused)
+        settings = dict(zip(ADJUSTABLE, (learning_rate, dense_learning_rate, weight_decay, l2), strict=True))
+        self._rate_factors: Iterator[float] | None = None  # of the steps to come, within an epoch of `fit`
+        self._changed: dict[str, float] = {}  # the settings that were set later, which a checkpoint must restore
+        self._optimizer = ModelOptimizer(model, optimizer, damping, dense_optimizer, settings)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ADJUSTABLE:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self._optimizer.get(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_optimizer" in vars(self) and name in _FIXED:
+            raise SettingError(f"A Trainer's {name} cannot be changed. Make a new Trainer of the same model.")
+        if "_optimizer" in vars(self) and name in ADJUSTABLE:
+            self._optimizer.set(name, value)
+            self._changed[name] = float(value)
+        else:
+            super().__setattr__(name, value)
 
     def fit(
         self,
@@ -143,6 +138,8 @@ class Trainer:
         epochs: int = 10,
         validate: Callable[[Any], float | Tensor] | None = None,
         patience: int = 3,
+        schedule: Schedule | None = None,
+        callbacks: Sequence[Callable[[Any], object]] = (),
         checkpoint: CheckpointStore | None = None,
     ) -> Self:
         """Train for some epochs. Under torchrun, only the first process validates and uses the checkpoint.
@@ -152,6 +149,9 @@ class Trainer:
             epochs: The most epochs to run.
             validate: `validate(model)` gives a score, higher being better. The best epoch's weights are put back.
             patience: Stop after this many epochs with no gain, though not while frozen rows wait to be fine-tuned.
+            schedule: A factor on the learning rates: `linear` or `cosine`, which fall to zero, or a function of the
+                share of the fit that is done. It changes at each step if `batches` has a length, or else each epoch.
+            callbacks: Functions that get this Trainer after each epoch. One that returns True ends the fit.
             checkpoint: A `Checkpoint` to write after each epoch. If it exists, the fit goes on from it to the same end.
 
         Returns:
@@ -169,16 +169,22 @@ class Trainer:
         """
         epochs = checks.whole_number("epochs", epochs)
         patience = checks.whole_number("patience", patience)
+        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+            raise SettingError(f"callbacks must be a list of functions that take the Trainer, not {callbacks!r}.")
         stopping = self._resume(checkpoint)
         end = stopping.first_epoch + epochs
         last_unfreeze = self._freeze_schedule.last_unfreeze(before=end)
         progress = self.progress if self._ranks.is_main else False
         with progress_bar("Training", end - len(self.history), progress) as advance:
-            while len(self.history) < end and stopping.waited < patience:
-                record = self._run_epoch(batches, validate)
+            while len(self.history) < end and stopping.waited < patience and not stopping.is_stopped:
+                done = len(self.history) - stopping.first_epoch
+                record = self._run_epoch(batches, validate, partial(rate_factors, schedule, done, epochs))
                 self.history.append(record)
                 if "score" in record:
                     stopping.update(record["score"], self.model, in_grace_period=len(self.history) <= last_unfreeze)
+                if callbacks:
+                    answers = [callback(self) for callback in callbacks]
+                    stopping.is_stopped = self._ranks.broadcast(any(map(_is_true, answers)), self.device)
                 if checkpoint is not None and self._ranks.is_main:
                     checkpoint.save({**self.state_dict(), _EARLY_STOPPING_KEY: vars(stopping)})
                 advance("  ".join(f"{name} {value:.4g}" for name, value in record.items()))
@@ -186,7 +192,10 @@ class Trainer:
             self.model.load_state_dict(stopping.best_weights)
         self.model.eval()
         self._broadcast_weights()  # each rank's own batches changed its buffers, and rows under `max_norm`
-        if not all(weight.detach().sum().isfinite() for weight in self.model.parameters()):
+        if not all(
+            weight.detach().sum(dtype=torch.promote_types(weight.dtype, torch.float32)).isfinite()
+            for weight in self.model.parameters()
+        ):
             raise _divergence_error("a weight")
         return self
 
@@ -199,12 +208,17 @@ class Trainer:
         Returns:
             The loss, as a tensor, so that a GPU is not made to wait.
 
+        Raises:
+            SettingError: Rows of `from_pretrained(freeze=n)` are still frozen, and only `fit` counts their epochs.
+
         >>> import torch
         >>> from recsys_emb.core import Embedding
         >>> trainer = Trainer(Embedding(9, 2), lambda model, rows: model(rows).square().sum())
         >>> trainer.step(torch.tensor([3, 7])).shape
         torch.Size([])
         """
+        if self._rate_factors is None and self._freeze_schedule.is_waiting(len(self.history)):
+            raise SettingError(FREEZE_NEEDS_FIT)
         loss, by_row = self._backward(move(batch, self.device))
         self._apply_gradients(by_row)
         return loss
@@ -213,16 +227,16 @@ class Trainer:
         """Give all that is needed to go on from the end of an epoch.
 
         Returns:
-            The weights, the optimisers' state and the history. As in torch, the tensors are not copied.
+            The weights, the optimisers' state, the settings that were changed, and the history. No tensor is copied.
 
         >>> from recsys_emb.core import Embedding
         >>> list(Trainer(Embedding(9, 2)).state_dict())
-        ['model', 'tables', 'dense', 'history']
+        ['model', 'tables', 'dense', 'settings', 'history']
         """
         return {
             "model": self.model.state_dict(),
-            "tables": {name: optimizer.state for name, optimizer in self._optimizers.items()},
-            "dense": self._adamw.state_dict() if self._adamw else None,
+            **self._optimizer.state_dict(),
+            "settings": dict(self._changed),
             "history": list(self.history),
         }
 
@@ -236,12 +250,9 @@ class Trainer:
         >>> Trainer(Embedding(9, 2)).load_state_dict(Trainer(Embedding(9, 2)).state_dict())
         """
         self.model.load_state_dict(state["model"])
-        for name, optimizer in self._optimizers.items():
-            for key, tensor in optimizer.state.items():
-                tensor.copy_(state["tables"][name][key])
-        if self._adamw is not None:
-            settings = self._adamw.state_dict()["param_groups"]  # some of which depend on the device
-            self._adamw.load_state_dict({"state": state["dense"]["state"], "param_groups": settings})
+        self._optimizer.load_state_dict(state)
+        for name, value in state.get("settings", {}).items():
+            setattr(self, name, value)
         self.history = list(state["history"])
 
     def _resume(self, checkpoint: CheckpointStore | None) -> EarlyStopping:
@@ -267,16 +278,27 @@ class Trainer:
         if self._ranks.size > 1:
             self.model.load_state_dict(self._ranks.broadcast(self.model.state_dict(), self.device))
 
-    def _run_epoch(self, batches: Batches, validate: Callable[[Any], float | Tensor] | None) -> dict[str, float]:
+    def _run_epoch(
+        self,
+        batches: Batches,
+        validate: Callable[[Any], float | Tensor] | None,
+        factors: Callable[[int], Iterator[float]],
+    ) -> dict[str, float]:
         epoch = len(self.history)
         with seeded([self.seed, epoch], self.device):
             self.model.train()
-            own = shard_batches(batches() if callable(batches) else batches, self._ranks, epoch)
+            batches = batches() if callable(batches) else batches
+            step_count = count_steps(batches, self._ranks)
+            own = shard_batches(batches, self._ranks, epoch)
             if not self._ranks.is_main:
                 reseed([self.seed, epoch, self._ranks.rank], self.device)
-            losses = self._run_steps(own)
+            self._rate_factors = factors(step_count)
+            try:
+                losses = self._run_steps(own)
+            finally:
+                self._rate_factors = None
             self.model.eval()
-            own_total = float(torch.stack(losses).sum()) if losses else 0.0
+            own_total = float(torch.stack(losses).float().sum()) if losses else 0.0
             total, count = self._ranks.all_gather(torch.tensor([own_total, len(losses)], device="cpu")).sum(0).tolist()
             if not count:
                 raise SettingError(
@@ -296,7 +318,7 @@ class Trainer:
 
     def _run_steps(self, batches: Iterable[object]) -> list[Tensor]:
         """Take an epoch's steps, and return the losses of this rank's batches."""
-        weights = [weight.detach() for weight in self._dense] if self.average else []
+        weights = [weight.detach() for weight in self._optimizer.dense] if self.average else []
         means = [weight.clone() for weight in weights]
         losses = []
         for count, loss in enumerate(chain(map(self.step, batches), self._join_other_ranks()), 1):
@@ -318,34 +340,42 @@ class Trainer:
 
     def _backward(self, batch: object) -> tuple[Tensor, dict[str, RowGradient]]:
         """Run the forward and backward pass, and return the loss and the gradient of each sparse table."""
-        for weight in self._dense:
+        for weight in self._optimizer.dense:
             weight.grad = None
         # The backward pass stays on this thread, which spares a GPU's step the hand-over to another.
         with ExitStack() as stack, torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
-            for table in self._tables.values():
+            for table in self._optimizer.tables.values():
                 stack.enter_context(table.collecting())
-            loss = self.model(batch) if self._loss is None else self._loss(self.model, batch)
+            stack.enter_context(self._freeze_schedule.in_force(len(self.history)))
+            with torch.autocast(self.device.type, torch.bfloat16) if self.mixed_precision else nullcontext():
+                loss = self.model(batch) if self._loss is None else self._loss(self.model, batch)
             loss.backward()
-        for weight in self._dense:
+        for weight in self._optimizer.dense:
             if weight.grad is not None and weight.grad.is_sparse:  # from a sparse lookup outside any layer
                 weight.grad = weight.grad.to_dense()
-        taken = {name: table.take_gradient() for name, table in self._tables.items()}
+        taken = {name: table.take_gradient() for name, table in self._optimizer.tables.items()}
         return loss.detach(), {name: gradient for name, gradient in taken.items() if gradient is not None}
 
     def _apply_gradients(self, own: dict[str, RowGradient] | None) -> bool:
         """Apply the gradients, averaged over the ranks. Return False if no rank had a batch."""
-        by_row = average_gradients(self._ranks, self._tables, self._dense, own) if self._ranks.size > 1 else own
+        by_row = (
+            average_gradients(self._ranks, self._optimizer.tables, self._optimizer.dense, own)
+            if self._ranks.size > 1
+            else own
+        )
         if by_row is None:
             return False
         if self.clip_norm is not None:
-            dense = [weight.grad for weight in self._dense if weight.grad is not None]
+            dense = [weight.grad for weight in self._optimizer.dense if weight.grad is not None]
             clip_([*dense, *(gradient.values for gradient in by_row.values())], self.clip_norm)
         with self._freeze_schedule.scaling_step(len(self.history), by_row):
-            for name, gradient in by_row.items():
-                self._optimizers[name].step(gradient)
-            if self._adamw is not None:
-                self._adamw.step()
+            self._optimizer.step(by_row, 1.0 if self._rate_factors is None else next(self._rate_factors))
         return True
+
+
+def _is_true(answer: object) -> bool:
+    """Whether it is Python's, NumPy's or torch's True. What a callback that only logs happens to return is not."""
+    return (answer.item() if isinstance(answer, Tensor | np.generic) and not answer.ndim else answer) is True
 
 
 def _shapes(state: Mapping[str, Any]) -> list[dict[str, torch.Size]]:

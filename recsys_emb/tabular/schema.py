@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from recsys_emb import checks, memory
 from recsys_emb.core.devices import move
 from recsys_emb.core.encoder import CategoryEncoder
-from recsys_emb.core.layers import suggest_dim
+from recsys_emb.core.initializers import suggest_dim
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import SettingError
 from recsys_emb.features.category_tower import CategoryCells

@@ -77,7 +77,6 @@ def train_supervised(
         learning_rate=0.05,
         damping=0.125,
         dense_learning_rate=3e-3,
-        weight_decay=0.01,
         average=True,
         seed=config.seed,
         device=config.device,

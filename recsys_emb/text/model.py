@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recsys_emb import checks
 from recsys_emb.core.devices import build_for_training, load_network, resolve_device
-from recsys_emb.core.layers import suggest_dim
+from recsys_emb.core.initializers import suggest_dim
 from recsys_emb.core.pretrained import Coverage, PretrainedTable
 from recsys_emb.errors import SettingError
 from recsys_emb.estimators import History, is_auto, whole_number_or_auto

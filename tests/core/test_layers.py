@@ -1,3 +1,4 @@
+import inspect
 import math
 from functools import partial
 
@@ -205,3 +206,20 @@ def test_a_query_with_no_negatives_has_no_gradient(loss):
     positives, negatives = torch.ones(1, requires_grad=True), torch.full((1, 2), -math.inf, requires_grad=True)
     loss(positives, negatives).backward()
     assert positives.grad.tolist() == [0] and negatives.grad.tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize(("ours", "torchs"), [(Embedding, torch.nn.Embedding), (EmbeddingBag, torch.nn.EmbeddingBag)])
+def test_the_arguments_are_torchs_in_torchs_order(ours, torchs):
+    expected = list(inspect.signature(torchs).parameters)
+    assert list(inspect.signature(ours).parameters)[: len(expected)] == expected
+    values = {"padding_idx": 1, "max_norm": 3.0, "norm_type": 1.0, "scale_grad_by_freq": True, "sparse": False}
+    values |= {"mode": "sum", "include_last_offset": True}
+    names = list(inspect.signature(torchs.from_pretrained).parameters)[2:]
+    layer = ours.from_pretrained(torch.ones(3, 2), False, *map(values.get, names), dtype=torch.float64)
+    assert all(getattr(layer, name) == values[name] for name in names) and layer.weight.dtype == torch.float64
+    assert ours(3, 2, device="meta").weight.is_meta and torch.nn.utils.skip_init(ours, 3, 2).weight.is_cpu
+
+
+def test_a_padding_row_in_the_place_of_a_bags_max_norm_is_pointed_out():
+    with pytest.raises(SettingError, match="padding_idx=0"):
+        EmbeddingBag(3, 2, 0)

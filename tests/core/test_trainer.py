@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader
 
-from recsys_emb import SettingError, Trainer, TrainingError
+from recsys_emb import Checkpoint, SettingError, Trainer, TrainingError
 from recsys_emb.core import Embedding, EmbeddingBag
 
 OPTIMIZERS = ["adagrad", "sparse-adam", "sgd"]
@@ -206,3 +206,126 @@ def test_damping_is_where_adagrads_sums_start(device):
     assert layer.weight[2].item() == pytest.approx(0.5 * 2 / (12 + 2**2) ** 0.5)
     with pytest.raises(SettingError, match="damping"):
         Trainer(layer, optimizer="sgd", damping=1)
+
+
+def after_a_step(layer, **options):
+    """How far one step moves row 1, whose values are 1, for a gradient of 1."""
+    nn.init.ones_(layer.weight)
+    Trainer(layer, lambda model, rows: model(rows).sum(), **options).step(tensor([1]))
+    return 1 - layer.weight[1, 0].item()
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_the_learning_rate_reaches_a_plain_embedding(optimizer):
+    moved = after_a_step(nn.Embedding(3, 2), optimizer=optimizer, learning_rate=0.25, weight_decay=0)
+    assert moved == pytest.approx(0.25)
+
+
+def test_weight_decay_and_l2_shrink_the_touched_rows_once_and_no_others(device):
+    for options, expected in (({"weight_decay": 0.5}, 1 - 0.2 - 0.05), ({"l2": 3}, 1 - 0.2 - 0.3)):
+        layer = Embedding(3, 1, init=nn.init.ones_)
+        trainer = Trainer(layer, lambda model, rows: model(rows).sum(), optimizer="sgd", device=device, **options)
+        trainer.step(tensor([1, 1]))
+        assert layer.weight[:, 0].tolist() == pytest.approx([1, expected, 1])
+
+
+@pytest.mark.parametrize("build", [lambda: Embedding(6, 4), lambda: nn.Embedding(6, 4)])
+def test_a_rate_of_zero_that_is_set_later_stops_the_learning(build):
+    trainer = Trainer(build(), distance_from_one, learning_rate=0.3)
+    assert trainer.learning_rate == 0.3
+    trainer.learning_rate, before = 0, trainer.model.weight.detach().clone()
+    trainer.fit([BATCH], epochs=2)
+    assert trainer.learning_rate == 0 and torch.equal(trainer.model.weight, before)
+
+
+@pytest.mark.parametrize(
+    ("layer", "options"),
+    [
+        (nn.Embedding, {"learning_rate": 0.1, "dense_learning_rate": 0.1}),
+        (nn.Embedding, {"damping": 1}),
+        (nn.Embedding, {"l2": 1}),
+        (nn.Embedding, {"optimizer": "sgd", "dense_optimizer": torch.optim.Adam}),
+        (Embedding, {"dense_learning_rate": 0.1}),
+        (Embedding, {"dense_optimizer": torch.optim.Adam}),
+    ],
+)
+def test_a_setting_with_nothing_to_act_on_is_refused(layer, options):
+    with pytest.raises(SettingError, match=next(iter(options))):
+        Trainer(layer(3, 2), **options)
+
+
+@pytest.mark.parametrize(("name", "value"), [("optimizer", "sgd"), ("damping", 1), ("learning_rate", -1)])
+def test_a_later_change_that_cannot_work_is_refused(name, value):
+    with pytest.raises(SettingError, match=name):
+        setattr(Trainer(Mixed()), name, value)
+
+
+@pytest.mark.parametrize("kind", [Embedding, EmbeddingBag])
+def test_frozen_epochs_are_refused_outside_fit_until_they_are_over(kind):
+    layer = kind.from_pretrained(torch.rand(6, 4), freeze=2)
+    trainer = Trainer(layer, distance_from_one, device="cpu")
+    for _ in range(2):
+        with pytest.raises(SettingError, match="freeze=n"):
+            trainer.step(BATCH)
+        with pytest.raises(SettingError, match="freeze=n"):
+            distance_from_one(layer, BATCH).backward()
+        trainer.fit([BATCH], epochs=1)
+    assert trainer.step(BATCH) > distance_from_one(layer, BATCH)
+    distance_from_one(layer, BATCH).backward()
+
+
+@pytest.mark.parametrize("layer", [Embedding, nn.Embedding])
+@pytest.mark.parametrize(
+    ("schedule", "batches", "total"),
+    [("linear", [None] * 2, 2), ("cosine", [None] * 2, 2), (lambda done: done**2, lambda: (None for _ in "ab"), 1.25)],
+)
+def test_a_schedule_scales_every_rate_and_leaves_the_setting(layer, schedule, batches, total):
+    trainer = Trainer(layer(1, 1), lambda model, _: model.weight.sum(), optimizer="sgd", learning_rate=1)
+    before = trainer.model.weight.item()
+    trainer.fit(batches, epochs=2, schedule=schedule)
+    assert before - trainer.model.weight.item() == pytest.approx(total) and trainer.learning_rate == 1
+
+
+def test_a_callback_may_change_a_rate_and_end_the_fit_and_a_checkpoint_keeps_both(tmp_path):
+    def halve(trainer):
+        trainer.learning_rate /= 2
+        return "only True ends it"
+
+    def run():
+        callbacks = [halve, lambda trainer: tensor(len(trainer.history)) == 3]
+        return Trainer(Mixed(), learning_rate=0.8).fit([BATCH], callbacks=callbacks, checkpoint=Checkpoint(path))
+
+    path = tmp_path / "run.checkpoint"
+    assert [(len(trainer.history), trainer.learning_rate) for trainer in (run(), run())] == [(3, 0.1)] * 2
+
+
+def test_the_users_own_optimiser_trains_the_dense_parameters():
+    model = Mixed()
+    own = torch.optim.SGD(model.parameters(), lr=0.125)
+    trainer, before = (
+        Trainer(model, lambda model, _: model.head[1].bias.sum(), dense_optimizer=own),
+        model.head[1].bias.item(),
+    )
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(own, 0.5)
+    trainer.fit([None], epochs=2, callbacks=[lambda _: scheduler.step()])
+    assert before - model.head[1].bias.item() == pytest.approx(0.1875)
+    assert after_a_step(nn.Embedding(3, 2), dense_optimizer=lambda weights: torch.optim.SGD(weights, 0.5)) == 0.5
+    with pytest.raises(SettingError, match=r"lacks 'head\.1\.bias'"):
+        Trainer(model, dense_optimizer=torch.optim.SGD([model.head[1].weight]))
+
+
+def test_mixed_precision_computes_in_bfloat16_and_keeps_the_weights_in_float32(device):
+    model, types = Mixed(), set()
+    model.head.register_forward_hook(lambda _, __, output: types.add(output.dtype))
+    history = Trainer(model, mixed_precision=True, device=device).fit([BATCH] * 20, epochs=3).history
+    assert types == {torch.bfloat16} and {weight.dtype for weight in model.parameters()} == {torch.float32}
+    assert history[2]["loss"] < 0.8 * history[0]["loss"]
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("kind", [Embedding, EmbeddingBag])
+def test_a_table_of_any_floating_type_learns(kind, dtype, optimizer):
+    trainer = Trainer(kind(6, 4, padding_idx=0, dtype=dtype), distance_from_one, optimizer=optimizer, learning_rate=0.1)
+    history = trainer.fit([BATCH] * 3, epochs=3).history
+    assert trainer.model.weight.dtype == dtype and history[2]["loss"] < 0.7 * history[0]["loss"]

@@ -58,8 +58,9 @@ def _changes(recorded, current):
         if name not in current:
             yield name, "", "it is gone from the code or the docs"
             continue
+        by_keyword = {parameter.split(" #")[0]: default for parameter, default in current[name].items()}
         for parameter in parameters | current[name]:
-            before, after = parameters.get(parameter), current[name].get(parameter)
+            before, after = parameters.get(parameter), (by_keyword | current[name]).get(parameter)
             is_lost = before is not None and after is None
             is_newly_required = after == REQUIRED and before != REQUIRED
             has_another_default = before not in (None, REQUIRED, OPTIONAL, after)

@@ -28,6 +28,7 @@ def test_only_what_the_docs_show_is_held():
     ("parameters", "count"),
     [
         ({"data #0": OPTIONAL, "k": "10", "seed": "0", "new": OPTIONAL}, 0),
+        ({"data #0": REQUIRED, "k #1": "10", "seed": OPTIONAL}, 0),
         ({"data #0": REQUIRED, "k": "10"}, 1),
         ({"data #0": REQUIRED, "k": "20", "seed": OPTIONAL}, 1),
         ({"data #0": REQUIRED, "k": OPTIONAL, "seed": OPTIONAL}, 1),

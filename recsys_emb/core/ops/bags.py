@@ -220,7 +220,7 @@ def bag_sums(table: Tensor, bags: Bags) -> Tensor:
 
 
 def _embedding_bag(table: Tensor, bags: Bags) -> Tensor:
-    weights = bags.weights.detach()
+    weights = bags.weights.detach().to(table.dtype)
     return functional.embedding_bag(bags.indices, table, bags.offsets[:-1], mode="sum", per_sample_weights=weights)
 
 
@@ -247,6 +247,19 @@ def _scatter_add(
             row, weight = np.uint64(indices[entry]), weights[entry]
             for j in range(total.shape[1]):
                 total[row, j] += weight * by_bag[bag, j]
+
+
+def scatter_pool(vectors: Tensor, starts: Tensor, weights: Tensor, mode: str) -> Tensor:
+    """Pool runs of `vectors` by `sum`, `mean` or `max`, with operators that ONNX has. A weight of 0 leaves one out."""
+    marks = starts.new_zeros(vectors.shape[0] + 1).scatter_add(0, starts, torch.ones_like(starts))
+    owners = marks.cumsum(0)[:-1] - 1
+    totals = weights.new_zeros(starts.shape[0]).scatter_add(0, owners, weights)[:, None]
+    pooled, places = vectors.new_zeros(starts.shape[0], vectors.shape[1]), owners[:, None].expand_as(vectors)
+    if mode == "max":
+        kept = vectors.masked_fill(weights[:, None] == 0, -torch.inf)
+        return (pooled - torch.inf).scatter_reduce(0, places, kept, "amax").masked_fill(totals == 0, 0)
+    sums = pooled.scatter_add(0, places, vectors * weights[:, None])
+    return safe_divide(sums, totals) if mode == "mean" else sums
 
 
 def safe_divide(sums: Tensor, totals: Tensor) -> Tensor:

@@ -86,6 +86,15 @@ def _accumulate(positions: np.ndarray, values: np.ndarray, filled: int, total: n
     return filled
 
 
+def touched_rows(table: Tensor, rows: Tensor) -> RowGradient:
+    """The table's vectors at the rows of a coalesced gradient, with zeros for a repeat as that has."""
+    return RowGradient(rows, table.index_select(0, rows).mul_(_is_first(rows)))
+
+
+def _is_first(rows: Tensor) -> Tensor:
+    return pad(rows[1:] != rows[:-1], (1, 0), value=True)[: len(rows), None]
+
+
 def add_to_rows(table: Tensor, gradient: RowGradient, factor: float) -> None:
     if jit.use_kernel(table):
         _add_kernel(gradient.rows.contiguous().numpy(), gradient.values.contiguous().numpy(), factor, table.numpy())
@@ -100,8 +109,9 @@ def adagrad_rows(table: Tensor, sums: Tensor, gradient: RowGradient, rate: float
     if jit.use_kernel(table):
         jit.run(_adagrad_kernel, len(rows), VALUES_PER_THREAD // dim + 1, rows, values, rate, epsilon, sums, table)
         return
-    sums.index_add_(0, rows, torch.linalg.vector_norm(values, dim=1).square_(), alpha=1 / dim)
-    table.index_add_(0, rows, values / sums.index_select(0, rows).sqrt_().add_(epsilon)[:, None], alpha=-rate)
+    sums.index_add_(0, rows, torch.linalg.vector_norm(values, dim=1, dtype=sums.dtype).square_(), alpha=1 / dim)
+    change = values / sums.index_select(0, rows).sqrt_().add_(epsilon)[:, None]
+    table.index_add_(0, rows, change.to(table.dtype), alpha=-rate)
 
 
 def adam_rows(table: Tensor, means: Tensor, squares: Tensor, gradient: RowGradient, rate: float) -> None:
@@ -112,11 +122,11 @@ def adam_rows(table: Tensor, means: Tensor, squares: Tensor, gradient: RowGradie
         jit.run(_adam_kernel, len(rows), chunk, rows, values, rate, means, squares, table)
         return
     # A coalesced gradient may repeat a row, and only its first occurrence may move the moments.
-    is_first = pad(rows[1:] != rows[:-1], (1, 0), value=True)[: len(rows), None]
+    is_first, values = _is_first(rows), values.to(means.dtype)
     for moments, target, decay in ((means, values, ADAM_BETA1), (squares, values.square(), ADAM_BETA2)):
         moments.index_add_(0, rows, (target - moments.index_select(0, rows)).mul_(is_first), alpha=1 - decay)
     change = means.index_select(0, rows).div_(squares.index_select(0, rows).sqrt_().add_(ADAM_EPSILON))
-    table.index_add_(0, rows, change.mul_(is_first), alpha=-rate)
+    table.index_add_(0, rows, change.mul_(is_first).to(table.dtype), alpha=-rate)
 
 
 @jit.kernel
