@@ -8,7 +8,12 @@ from typing import NamedTuple
 
 from recsys_emb.errors import MissingExtraError
 
-_EXTRAS = {"ja": ("fugashi", "unidic-lite"), "plot": ("matplotlib", "adjustText"), "serve": ("fastapi", "uvicorn")}
+_EXTRAS = {
+    "text": ("sentence-transformers",),
+    "ja": ("fugashi", "unidic-lite"),
+    "plot": ("matplotlib", "adjustText"),
+    "serve": ("fastapi", "uvicorn"),
+}
 
 
 def has_extra(extra: str) -> bool:

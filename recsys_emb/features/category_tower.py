@@ -77,7 +77,11 @@ class CategoryCells:
 
     @classmethod
     def from_columns(
-        cls, fields: Sequence[CategoryField], columns: Sequence[tuple[pd.Index, Bags]], width: int, training: bool
+        cls,
+        fields: Sequence[CategoryField],
+        columns: Sequence[tuple[pd.Index, Bags]],
+        width: int,
+        training: bool,
     ) -> Self:
         """Join what `as_values` gave for each column. The columns' rows follow one another in a tower's tables."""
         row_offsets, subword_offsets = _table_offsets(fields)
@@ -120,11 +124,6 @@ class EnsembleEmbedding(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         """The vectors, of shape (*rows.shape, members, width)."""
         return self.table(rows[..., None] * self.members + torch.arange(self.members, device=rows.device))
-
-    def average_members(self) -> None:
-        """Leave one member, the mean of them all."""
-        self.table = Embedding.from_pretrained(self.table.weight.detach().unflatten(0, (-1, self.members)).mean(1))
-        self.members = 1
 
 
 class ScaleGates(nn.Module):

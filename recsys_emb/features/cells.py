@@ -98,7 +98,7 @@ def as_values(column: pd.Series) -> tuple[pd.Index, Bags]:
 def as_vectors(column: pd.Series, expected: bool = False) -> np.ndarray | None:
     """One row for each cell, of NaN where there is no vector. None unless the cells are arrays of floats.
 
-    Lists of integers are codes, unless vectors are `expected`, or they have one length and repeat a value, as
+    Lists of integers are codes, unless vectors are `expected`, or they have one length and most repeat a value, as
     one-hot rows do.
 
     >>> as_vectors(pd.Series(["[0.5, 1]", None, "[2.  3.]"])).tolist()
@@ -114,8 +114,10 @@ def as_vectors(column: pd.Series, expected: bool = False) -> np.ndarray | None:
             arrays[row] = array
     widths = Counter(map(len, arrays.values()))
     has_floats = any(array.dtype.kind == "f" for array in arrays.values())
-    if not (expected or has_floats or (len(widths) == 1 and any(len(set(a)) < len(a) for a in arrays.values()))):
-        return None
+    if not (expected or has_floats):
+        repeating = sum(len(set(array)) < len(array) for array in arrays.values())
+        if len(widths) != 1 or 2 * repeating <= len(arrays):
+            return None
     width = max(widths, key=widths.__getitem__, default=1)
     vectors = np.full((len(column), width), np.nan)
     for row, array in arrays.items():

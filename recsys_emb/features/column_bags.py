@@ -26,9 +26,9 @@ from recsys_emb.features.cells import (
 from recsys_emb.features.fields import NumberField
 from recsys_emb.features.ngrams import NgramField
 from recsys_emb.features.tokenizers import has_large_alphabet, normalize_text
+from recsys_emb.features.vectors import MAX_COMPONENTS
 
 BIN_COUNTS = (4, 16)  # a number's range is cut into quantile bins twice: coarsely, and finely
-MAX_COMPONENTS = 128  # of a column of vectors
 MAX_TEXT_LENGTH, MAX_TITLE_LENGTH = 2000, 60  # in characters
 SPELLING_WEIGHT = 0.6  # of a title's characters, beside its words
 NORM_POWER = 0.7  # under 1, so that a cell which says much counts for more than one which says little

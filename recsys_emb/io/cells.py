@@ -171,7 +171,7 @@ def _cast_numbers(table: Table, cells: pd.Series) -> pd.Series | None:
     """The cells as float64 if a plain cast will do, which is much quicker than parsing."""
     if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_complex_dtype(cells):
         return cells.astype(np.float64)
-    if not table.is_text or (table.sep == ";" and cells.str.contains(".", regex=False).any()):
+    if not table.is_text or (_may_have_decimal_commas(table) and cells.str.contains(".", regex=False).any()):
         return None
     try:
         return pd.Series(np.array(pa.array(cells).cast(pa.float64())), cells.index)
@@ -184,18 +184,35 @@ def _parse_written_numbers(table: Table, cells: pd.Series) -> pd.Series:
     codes, text = factorize_text(cells)
     text = with_minus_signs(text)
     text = text.mask(text.str.fullmatch(_SPACED), text.str.replace(" ", ""))
-    # Semicolons part the cells where the comma is the decimal mark, so there a point is in doubt too.
-    marked = text.str.contains("[,.]" if table.sep == ";" else ",")
+    marked = text.str.contains("[,.]" if _may_have_decimal_commas(table) else ",")
     if marked.any():
         point, comma = text.str.fullmatch(WITH_POINT), text.str.fullmatch(_WITH_COMMA)
-        if point.all() and comma.all():
+        if table.decimal is None and point.all() and comma.all() and not _shows_thousands(table, text):
             problem = "could hold a decimal mark or a thousands separator. Save the column with neither."
             raise table.bad_cell(cells, pd.Series(marked.to_numpy()[codes], cells.index), problem)
-        if point.sum() >= comma.sum():
+        if table.decimal == "." or (table.decimal is None and point.sum() >= comma.sum()):
             text = text.mask(point, text.str.replace(",", ""))
         else:
             text = text.where(comma).str.replace(".", "").str.replace(",", ".")
     return pd.Series(pd.to_numeric(text, errors="coerce").to_numpy(np.float64)[codes], cells.index)
+
+
+def _may_have_decimal_commas(table: Table) -> bool:
+    """Semicolons part the cells where the comma is the decimal mark, so there a point is in doubt too."""
+    return table.decimal == "," or (table.decimal is None and table.sep == ";")
+
+
+def _shows_thousands(table: Table, text: pd.Series) -> bool:
+    """Whether a comma before three digits parts thousands, as it does in Japanese, Chinese and Korean.
+
+    It does too if 980 stands beside 1,800. With decimals, those would be 980,000 and 1,800, or else 980 and 1,8.
+    """
+    if table.sep == ";":
+        return False
+    if re.search("[\u3040-\u9fff\uac00-\ud7af\uff66-\uff9f]", "".join(table.header or ())):
+        return True
+    bare = text[~text.str.contains(",")].str.lstrip("+-")
+    return bool(len(bare) and (bare.str.len() <= 3).all() and text.str.contains(r",\d\d0$").any())
 
 
 def with_minus_signs(text: pd.Series) -> pd.Series:

@@ -1,8 +1,7 @@
 """Tables of features: one row for each item or user, or the table that `embed` is given."""
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,32 +10,21 @@ import pandas as pd
 from recsys_emb import ids
 from recsys_emb.errors import DataError, option
 from recsys_emb.io.cells import (
-    CODE,
-    NUMBER,
-    WITH_POINT,
-    factorize_text,
-    infer_plain_numbers,
     is_blank,
     is_gap,
     is_missing_id,
-    is_rare,
     parse_ids,
-    parse_numbers,
-    with_minus_signs,
 )
 from recsys_emb.io.column_names import ENDINGS, USUAL_NAMES, ends_with, normalize_name, plain_name
 from recsys_emb.io.columns import find_by_ending, find_by_usual_name
 from recsys_emb.io.header import is_first_row_header
 from recsys_emb.io.id_lists import FittedColumns, find_named_column
+from recsys_emb.io.measures import infer_measures, infer_numbers, without_totals
 from recsys_emb.io.sources import Source, read_table
 from recsys_emb.io.summary import DataSummary
 from recsys_emb.io.table import Table
-from recsys_emb.io.times import WRITTEN_DATE, parse_times
 
 _BARE_ID_NAMES = ("id", "code", "コード")  # in a table of items or users, the ID needs no noun
-_WITH_UNIT = rf"^(?P<before>[$¥€£\\]?) ?(?P<number>{NUMBER}) ?(?P<after>[^\d\s|]{{0,4}})$"  # \ is Shift-JIS's ¥
-_WITH_DECIMAL_POINT = {"¥", "$", "£"}  # beside these, a comma parts thousands
-_INFINITIES = {name: float(name) for name in ("inf", "-inf", "infinity", "-infinity")}
 
 
 @dataclass(frozen=True)
@@ -98,7 +86,7 @@ class SideTable:
 
     def _parse(self, position: int) -> pd.Series:
         if position not in self._parsed:
-            self._parsed[position] = _infer_measures(self.table, _infer_numbers(self.table, self.table.cells[position]))
+            self._parsed[position] = infer_measures(self.table, infer_numbers(self.table, self.table.cells[position]))
         return self._parsed[position]
 
 
@@ -121,6 +109,7 @@ def read_side_table(source: Source, role: str, data: DataSummary, known: pd.Inde
             )
         if has_header:
             table = table.promote_first_row()
+    table = without_totals(table)
     column = _find_id_column(table, role, data.columns, id_names)
     if column is None:
         table, column = _first_column_or_index(table, role, known)
@@ -139,12 +128,14 @@ def read_side_table(source: Source, role: str, data: DataSummary, known: pd.Inde
     return SideTable(table, column, pd.Index(found))
 
 
-def read_features(source: Source, names: Collection[str], codes: Collection[str], **options: Any) -> pd.DataFrame:
+def read_features(
+    source: Source, names: Collection[str], codes: Collection[str], decimal: str | None = None, **options: Any
+) -> pd.DataFrame:
     """Read a table that needs a header, with the `options` of `read_table`.
 
     Columns that are among `names` get that spelling, and those among `codes` stay text whatever they hold.
     """
-    table = read_table(source, names, **options)
+    table = replace(read_table(source, names, **options), decimal=decimal)
     if table.header is None and len(table):
         if is_first_row_header(table.cells, are_ids=False, given_names=names) is False:
             raise DataError(
@@ -154,12 +145,13 @@ def read_features(source: Source, names: Collection[str], codes: Collection[str]
         table = table.promote_first_row()
     if table.cells.empty:
         raise DataError(f"{table.origin} has no rows.")
+    table = without_totals(table)
     header = [name or f"x{position}" for position, name in enumerate(table.header or ())]
     absent = {normalize_name(name): name for name in names if name not in header and normalize_name(name)}
     columns = pd.Index([name if name in names else absent.get(normalize_name(name), name) for name in header])
     _check_distinct(table, columns)
     cells = {
-        name: table.cells[position] if name in codes else _infer_numbers(table, table.cells[position])
+        name: table.cells[position] if name in codes else infer_numbers(table, table.cells[position])
         for position, name in enumerate(columns)
     }
     return pd.DataFrame(cells)
@@ -215,56 +207,3 @@ def _check_same_id(table: Table, column: int, role: str, data: DataSummary, know
 def _check_distinct(table: Table, names: pd.Index) -> None:
     if names.has_duplicates:
         raise DataError(f"{table.origin} has more than one column {names[names.duplicated()][0]!r}. Rename one.")
-
-
-def _infer_numbers(table: Table, cells: pd.Series) -> pd.Series:
-    """A column of text as numbers, if that is what it holds apart from gaps. A rare word among them is one."""
-    if not table.is_text:
-        return infer_plain_numbers(cells)
-    filled = cells.dropna()
-    codes, text = factorize_text(filled)
-    is_number = with_minus_signs(text).str.fullmatch(NUMBER)
-    if text.str.fullmatch(CODE).any() or (len(text) and not is_number.any()):
-        return cells
-    lowered = text.str.lower()
-    is_text = ~is_number & ~is_gap(text) & ~lowered.isin(list(_INFINITIES))
-    strays = pd.Series(is_text.to_numpy(bool)[codes], filled.index)
-    if strays.any():
-        are_codes = text[is_number].str.isdigit().all() and text[is_text].str.fullmatch(r"[A-Z\d-]*\d[A-Z\d-]*").all()
-        if are_codes or not is_rare(strays):
-            return cells
-        problem = f"is not a number like the others. Such cells are read as gaps: {strays.sum():,} in all."
-        warnings.warn(str(table.bad_cell(filled, strays, problem)), stacklevel=1)
-    infinities = pd.Series(lowered.map(_INFINITIES).to_numpy(float)[codes], filled.index).dropna()
-    numbers = parse_numbers(table, filled[is_number.to_numpy(bool)[codes]], "Mend it, or leave it blank.")
-    numbers = numbers.reindex(cells.index).fillna(infinities)
-    is_whole = len(filled) and infinities.empty and ids.is_integer(ids.as_integers_if_plain(pd.Index(text[is_number])))
-    return numbers.astype("Int64") if is_whole else numbers
-
-
-def _infer_measures(table: Table, cells: pd.Series) -> pd.Series:
-    """A column of text as dates if every cell but the gaps is one, or as numbers if all have the same unit."""
-    if pd.api.types.infer_dtype(cells) != "string" or is_gap(cells).all():
-        return cells
-    filled = cells[~is_gap(cells)]
-    codes, text = factorize_text(filled)
-    try:
-        if text.str.fullmatch(WRITTEN_DATE).all():
-            return parse_times(table, filled, None).values.reindex(cells.index)
-        if text.str.fullmatch(_WITH_UNIT).all():
-            pieces = text.str.extract(_WITH_UNIT).fillna("")
-            units = set((pieces["before"] + pieces["after"]).replace(["円", "\\"], "¥"))
-            if len(units) == 1 and units != {""}:
-                written = pieces["number"]
-                if units <= _WITH_DECIMAL_POINT and written.str.fullmatch(WITH_POINT).all():
-                    written = written.str.replace(",", "")
-                numbers = pd.Series(written.to_numpy()[codes], filled.index, name=cells.name)
-                numbers = parse_numbers(table, numbers, "").reindex(cells.index)
-                return numbers.astype("Int64") if written.str.fullmatch(r"-?\d{1,15}").all() else numbers
-    except DataError:
-        warnings.warn(
-            f"{table.origin}, {table.label(cells.name)}: cells such as {text.iloc[0]!r} have no one sure reading, so "
-            "the column is text. Write dates as 2024-03-04, and numbers with no thousands separator.",
-            stacklevel=1,
-        )
-    return cells

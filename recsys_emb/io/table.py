@@ -29,6 +29,7 @@ class Table:
     read: ColumnReader
     row_name: Callable[[int], str]  # from a row's position to words such as "line 7"
     sep: str | None = None
+    decimal: str | None = None  # the decimal mark, if it is known
     guessed_encoding: str | None = None
     labels: pd.Index | None = None  # of the rows, where pandas had an index that is more than their positions
     parts: np.ndarray | None = None  # the number of each row's file or sheet, where there are several

@@ -16,8 +16,7 @@ from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.estimators import seed_from, whole_number_or_auto
-from recsys_emb.features.cells import measure_of
-from recsys_emb.io.cells import infer_plain_numbers
+from recsys_emb.features.vectors import TextFunction, check_text_models
 from recsys_emb.io.frames import to_frame
 
 TableLike: TypeAlias = pd.DataFrame | ArrayLike  # or a Polars or Arrow table
@@ -28,8 +27,12 @@ Column: TypeAlias = str | int  # a name or a position
 class TableConfig:
     """The checked parameters of one fit. None stands for an `auto` that only fitting can settle."""
 
-    dims: Mapping[str, int | None]  # of every categorical column, in the table's order
+    named: set[str]  # the columns that the user wants embedded
+    finds_columns: bool  # whether other text is embedded too
+    dims: Mapping[str, int | None]  # those given by column
+    default_dim: int | None
     vectors: Mapping[str, KeyedVectors]
+    text_models: Mapping[str, str | TextFunction]
     epochs: int | None
     seed: int
     device: torch.device
@@ -42,24 +45,33 @@ class TableConfig:
             raise SettingError(
                 "vectors must map a column to its vectors, as in vectors={'item': model.item_vectors()}."
             )
-        vectors = {
-            find_column(column, names, "vectors"): table for column, table in (parameters["vectors"] or {}).items()
-        }
-        default_dim, dims = parameters["dim"], {}
-        if isinstance(default_dim, Mapping):
-            dims = {find_column(column, names, "dim"): dim for column, dim in default_dim.items()}
-            default_dim = "auto"
-        categorical = _categorical_columns(frame, parameters["columns"], {*vectors, *dims})
-        default_dim = whole_number_or_auto("dim", default_dim, checks.MAX_DIM)
-        dims = {name: whole_number_or_auto("dim", dim, checks.MAX_DIM) for name, dim in dims.items()}
+
+        def by_name(keyword: str, given: Mapping[Any, Any]) -> dict[str, Any]:
+            return {find_column(column, names, keyword): value for column, value in given.items()}
+
+        vectors = by_name("vectors", parameters["vectors"] or {})
+        text_models = by_name("text_models", check_text_models(parameters["text_models"]))
+        for name, table in vectors.items():
+            if name in text_models or isinstance(table, str) or callable(table):
+                raise SettingError(f"{name!r} takes either a table in vectors, or a name or function in text_models.")
+        dims = by_name("dim", parameters["dim"]) if isinstance(parameters["dim"], Mapping) else {}
+        default_dim = "auto" if isinstance(parameters["dim"], Mapping) else parameters["dim"]
         return cls(
-            {name: dims.get(name, None if name in vectors else default_dim) for name in names if name in categorical},
+            _named_columns(names, parameters["columns"], {*vectors, *text_models, *dims}),
+            parameters["columns"] is None,
+            {name: whole_number_or_auto("dim", dim, checks.MAX_DIM) for name, dim in dims.items()},
+            whole_number_or_auto("dim", default_dim, checks.MAX_DIM),
             vectors,
+            text_models,
             whole_number_or_auto("epochs", parameters["epochs"]),
             seed_from(parameters["random_state"]),
             resolve_device(parameters["device"]),
             parameters["progress"],
         )
+
+    def dim_of(self, name: str) -> int | None:
+        """Of a categorical column. Given vectors have a width of their own."""
+        return self.dims.get(name, None if name in self.vectors else self.default_dim)
 
 
 def has_column_names(X: TableLike) -> bool:
@@ -81,6 +93,21 @@ def as_frame(X: TableLike) -> pd.DataFrame:
     if frame.columns.has_duplicates:
         raise DataError(f"More than one column is called {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
     return frame
+
+
+def match_columns(X: TableLike, names: list[str], by_name: bool, estimator: str) -> pd.DataFrame:
+    """The fitted columns of `X`: by name if both it and the fitted table have names, or else by position."""
+    frame = as_frame(X)
+    if by_name and has_column_names(X):
+        if missing := [name for name in names if name not in frame]:
+            raise DataError(f"The table lacks {format_names(missing)}, which fit had. It has {format_names(frame)}.")
+        return frame[names]
+    if frame.shape[1] != len(names):
+        raise DataError(
+            f"X has {frame.shape[1]} features, but {estimator} is expecting {len(names)} features as "
+            f"input: {format_names(names)}."
+        )
+    return frame.set_axis(names, axis=1)
 
 
 def column_name(label: object) -> str:
@@ -105,15 +132,13 @@ def format_names(names: Iterable[str]) -> str:
     return ", ".join(quoted if len(quoted) <= 30 else [*quoted[:30], "..."])
 
 
-def _categorical_columns(frame: pd.DataFrame, columns: object, configured: set[str]) -> set[str]:
-    """The columns to embed. The `configured` ones were given vectors or a width, so they are meant, integers or not."""
+def _named_columns(names: list[str], columns: object, configured: set[str]) -> set[str]:
+    """The `configured` ones were given vectors or a width, so they are meant, integers or not."""
     if columns is None:
-        return {name for name in frame if measure_of(infer_plain_numbers(frame[name])) is None} | configured
+        return configured
     if isinstance(columns, str) or not isinstance(columns, Iterable):
         columns = [columns]
-    chosen = {find_column(column, list(frame), "columns") for column in columns}
+    chosen = {find_column(column, names, "columns") for column in columns}
     if stray := sorted(configured - chosen):
-        raise SettingError(
-            f"There are vectors or a dim for {format_names(stray)}, which columns leaves out. Add it there."
-        )
+        raise SettingError(f"There is a setting for {format_names(stray)}, which columns leaves out. Add it there.")
     return chosen

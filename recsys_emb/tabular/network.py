@@ -61,21 +61,20 @@ class ColumnTowers(nn.Module):
         vectors = [tower(cells).permute(2, 0, 1, 3).flatten(2) for tower, cells in groups]
         return torch.cat([table.numbers.new_zeros(self.members, table.size, 0), *vectors], 2)
 
-    def average_members(self) -> None:
-        """Leave one member, whose vectors are the mean of them all."""
-        for module in list(self.modules()):
-            if isinstance(module, EnsembleEmbedding):
-                module.average_members()
-        self.members = 1
-
 
 class PredictionHead(nn.Module):
     """The sum of a linear term, a factorisation machine, and a small perceptron whose first layer is gated."""
+
+    array_columns: Tensor  # the column of each dimension of the joined arrays
 
     def __init__(self, schema: Schema, bias: Tensor, heads: int) -> None:
         super().__init__()
         number_count, outputs = len(schema.numbers), len(bias)
         categorical_width = sum(schema.widths.values()) + len(schema.crosses) * len(RARITY_POWERS)
+        components = torch.tensor([field.components for field in schema.arrays.values()], dtype=torch.int64)
+        categorical_width += int(components.sum())
+        self.register_buffer("array_columns", torch.repeat_interleave(components), persistent=False)
+        self.array_gates = ScaleGates(torch.ones(len(components))) if schema.arrays else None
         self.number_gates = ScaleGates(torch.ones(number_count, 2))
         self.depth_gate = ScaleGates(torch.ones(1))
         stds = torch.tensor([0.4] * PLAIN_TERMS + [0.1] * COSINE_TERMS)[:, None]
@@ -99,10 +98,13 @@ class PredictionHead(nn.Module):
         terms = expand_numbers(table.numbers.to(vectors)) * gates
         rarities = (rarity(table.cross_counts.to(vectors)) - RARITY_CENTRE).flatten(1)
         number_vectors = torch.einsum("rnt,hntd->hrnd", terms, self.numbers).flatten(2)
-        values, switches = self.first(_concat(vectors, number_vectors, RARITY_SCALE * rarities)).chunk(2, 2)
+        arrays = table.vectors.to(vectors)
+        if self.array_gates is not None:
+            arrays = arrays * self.array_gates()[self.array_columns]
+        values, switches = self.first(_concat(vectors, number_vectors, RARITY_SCALE * rarities, arrays)).chunk(2, 2)
         hidden = dropout(values * silu(switches), DROPOUT, self.training)
         deep = self.last(torch.cat([hidden, silu(self.second(hidden))], 2)) * self.depth_gate()
-        return self.direct(_concat(vectors, terms.flatten(1), rarities)) + self.products(vectors) + deep
+        return self.direct(_concat(vectors, terms.flatten(1), rarities, arrays)) + self.products(vectors) + deep
 
 
 class FactorizationMachine(nn.Module):

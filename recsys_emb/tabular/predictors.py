@@ -3,33 +3,45 @@
 from __future__ import annotations
 
 import warnings
-from typing import ClassVar, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
-from torch import nn
 
-from recsys_emb.tabular.base import TableEstimator, TableModel
+from recsys_emb.core.pretrained import KeyedVectors
+from recsys_emb.estimators import RandomState
+from recsys_emb.features.vectors import TextModel
+from recsys_emb.supervision import ClassWeight, Splitter
+from recsys_emb.tabular.base import TableEstimator
 from recsys_emb.tabular.config import TableLike, format_names, has_column_names
-from recsys_emb.tabular.network import EnsembleNetwork
-from recsys_emb.tabular.schema import Schema
-from recsys_emb.tabular.targets import ClassTarget, Target, fit_target
-from recsys_emb.tabular.training import MEMBERS, train_supervised
-
-MIN_WIDTH = 8  # of a column's vectors, under dim="auto"
+from recsys_emb.tabular.model import Labels, TableModel
+from recsys_emb.tabular.targets import ClassTarget
 
 
 class TablePredictor(TableEstimator):
     _target_type: ClassVar[str]
 
-    def fit(self, X: TableLike, y: ArrayLike) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        *,
+        X_val: TableLike | None = None,
+        y_val: ArrayLike | None = None,
+    ) -> Self:
         """Learn to predict `y`. Numbers need no scaling or imputing.
 
         Args:
             X: A pandas, Polars or Arrow table, or a 2-D array.
             y: One class, or one number, for each row.
+            sample_weight: How much each row counts in the loss.
+            groups: Each row's customer or the like, whose rows are held out together. By default, repeats are found.
+            X_val, y_val: A validation set. It decides when to stop, and is not learned from.
 
         Returns:
             The estimator itself.
@@ -42,31 +54,31 @@ class TablePredictor(TableEstimator):
         {'x0': 8}
         """
         frame, config = self._check_fit_input(X)
-        target, labels = fit_target(y, len(frame), self._target_type)
-        schema, table = Schema.fit(frame, config, target.outputs, MIN_WIDTH, cross=True)
-        if unused := [name for name in schema.names if name not in {*schema.categories, *schema.numbers}]:
+        labels = Labels(y, sample_weight, groups, X_val, y_val, self._target_type, self.class_weight, self.cv)
+        model = TableModel.fit(frame, has_column_names(X), labels, config, is_embedder=False)
+        schema = model.schema
+        if unused := [
+            name for name in schema.names if name not in {*schema.categories, *schema.numbers, *schema.arrays}
+        ]:
             warnings.warn(f"Not used, being neither numbers nor among columns: {format_names(unused)}.", stacklevel=2)
-        network, _, epochs, history = train_supervised(schema, table, target, labels, config, shared_head=False)
-        model = TableModel(schema, has_column_names(X), target, _with_double_head(network), epochs, history)
         return self._set_model(model, config.device)
 
-    def _build_network(self, schema: Schema, target: Target) -> nn.Module:
-        return _with_double_head(EnsembleNetwork(schema, torch.zeros(target.outputs), MEMBERS, MEMBERS))
-
     def _predict(self, X: TableLike) -> np.ndarray:
-        assert self._model.target is not None
-        return self._model.target.decode(self._outputs(self._match_columns(X)))
+        model = self._model
+        assert model.target is not None
+        return model.target.decode(model.outputs(model.schema.types.read(self._match_columns(X))))
 
 
 class TableClassifier(ClassifierMixin, TablePredictor):  # type: ignore[misc]
     """Predicts one of two classes, or of many, from categorical and numeric columns.
 
     Args:
-        dim, columns, vectors, epochs, random_state, device, progress: As for `CategoryEmbedder`.
+        dim, columns, vectors, text_models, epochs, cv, class_weight: As for `CategoryEmbedder`.
+        random_state, device, progress: Likewise.
 
     Attributes:
         classes_: The sorted classes.
-        dims_, epochs_, history_, coverage_: As for `CategoryEmbedder`.
+        dims_, epochs_, history_, coverage_, feature_importances_: As for `CategoryEmbedder`.
 
     >>> import pandas as pd
     >>> people = pd.DataFrame({"職業": ["看護師", "学生"] * 20, "年齢": range(20, 60)})
@@ -77,6 +89,33 @@ class TableClassifier(ClassifierMixin, TablePredictor):  # type: ignore[misc]
 
     _kind = "TableClassifier"
     _target_type = "classes"
+
+    def __init__(
+        self,
+        dim: int | str | Mapping[Any, int] = "auto",
+        *,
+        columns: Iterable[Any] | None = None,
+        vectors: Mapping[Any, KeyedVectors] | None = None,
+        text_models: Mapping[Any, TextModel] | None = None,
+        epochs: int | str = "auto",
+        cv: Splitter = None,
+        class_weight: ClassWeight = None,
+        random_state: RandomState = None,
+        device: str | torch.device = "auto",
+        progress: bool | None = None,
+    ) -> None:
+        super().__init__(
+            dim,
+            columns=columns,
+            vectors=vectors,
+            text_models=text_models,
+            epochs=epochs,
+            cv=cv,
+            random_state=random_state,
+            device=device,
+            progress=progress,
+        )
+        self.class_weight = class_weight
 
     @property
     def classes_(self) -> np.ndarray:
@@ -125,10 +164,10 @@ class TableRegressor(RegressorMixin, TablePredictor):  # type: ignore[misc]
     """Predicts a number from categorical and numeric columns, by least squares.
 
     Args:
-        dim, columns, vectors, epochs, random_state, device, progress: As for `CategoryEmbedder`.
+        dim, columns, vectors, text_models, epochs, cv, random_state, device, progress: As for `CategoryEmbedder`.
 
     Attributes:
-        dims_, epochs_, history_, coverage_: As for `CategoryEmbedder`.
+        dims_, epochs_, history_, coverage_, feature_importances_: As for `CategoryEmbedder`.
 
     >>> model = TableRegressor(epochs=5, random_state=0).fit([["tea"], ["pot"]] * 8, [4.5, 30] * 8)
     >>> model.predict([["tea"], ["pot"]]).argmax().item()
@@ -155,8 +194,3 @@ class TableRegressor(RegressorMixin, TablePredictor):  # type: ignore[misc]
         (1,)
         """
         return self._predict(X)
-
-
-def _with_double_head(network: EnsembleNetwork) -> EnsembleNetwork:
-    network.head.double()  # in single precision, a row's answer would depend a little on the rows beside it
-    return network

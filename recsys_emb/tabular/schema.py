@@ -1,11 +1,9 @@
-"""The schema: what `fit` found each column to be, so that any other table can be encoded the same way."""
+"""The schema: what `fit` learned of each column, so that any other table can be encoded the same way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
-from math import comb
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,61 +12,74 @@ from torch import Tensor, nn
 
 from recsys_emb import checks, memory
 from recsys_emb.core.devices import move
-from recsys_emb.core.encoder import CategoryEncoder
 from recsys_emb.core.initializers import suggest_dim
-from recsys_emb.core.ops.bags import Bags
 from recsys_emb.errors import SettingError
 from recsys_emb.features.category_tower import CategoryCells
-from recsys_emb.features.cells import as_numbers, as_values, in_column, measure_of
+from recsys_emb.features.cells import in_column
 from recsys_emb.features.fields import CategoryField, NumberField
-from recsys_emb.io.cells import infer_plain_numbers
+from recsys_emb.features.vectors import TextFunction, VectorField
+from recsys_emb.io.measures import WrittenForm
 from recsys_emb.io.model_file import State
+from recsys_emb.tabular.columns import DATE_PARTS, MEASURES, ColumnTypes, TypedColumns
 from recsys_emb.tabular.config import TableConfig
+from recsys_emb.tabular.crosses import FeatureCrosses
 
 WORDY_WIDTH = 8  # under dim="auto", of a column that has subwords
 MAX_WIDTH_FOR_CLASSES = 32  # under dim="auto", a column has a dimension for each class, up to this many
-MAX_CROSSED_COLUMNS = 12
-MAX_CROSS_ENTRIES = 8_000_000  # rows x pairs of columns x outputs
+MIN_PREDICTOR_WIDTH = 8  # under dim="auto"
+TEXT_MODEL_WIDTH = 32  # under dim="auto"
 MAX_CROSSED_CELL_SIZE = 1.05  # a column is crossed only if its cells hold no more values than this, on average
 INFERENCE_BATCH_SIZE = 2048
 
 
 @dataclass(frozen=True)
 class Schema:
-    """A table's columns. Each is categorical, or numeric, or neither and left alone."""
+    """The types of a table's columns, and the field that was fitted to each."""
 
-    names: list[str]
+    types: ColumnTypes
     categories: Mapping[str, CategoryField]
-    widths: Mapping[str, int]  # of the categorical columns
+    widths: dict[str, int]  # of the categorical columns
     numbers: Mapping[str, NumberField]
-    measures: Mapping[str, str]  # of the numeric columns, as `measure_of` gives them
-    crosses: "FeatureCrosses"
+    arrays: Mapping[str, VectorField]
+    crosses: FeatureCrosses
 
     @classmethod
     def fit(
-        cls, frame: pd.DataFrame, config: TableConfig, outputs: int, min_width: int, cross: bool
-    ) -> tuple[Self, "EncodedTable"]:
-        """The schema, and the table encoded for training."""
-        categories, widths, numbers, measures, cells = {}, {}, {}, {}, {}
-        for name, column in frame.items():
+        cls,
+        types: ColumnTypes,
+        columns: TypedColumns,
+        groups: Tensor,
+        config: TableConfig,
+        outputs: int,
+        to_predict: bool,
+    ) -> Self:
+        """`groups` has the number of each row's group. A schema `to_predict` with has crosses and wider vectors."""
+        min_width = MIN_PREDICTOR_WIDTH if to_predict else 0
+        categories, widths, arrays = {}, {}, {}
+        for name, cells in columns.values.items():
+            dim = config.dim_of(name)
             with in_column(name):
-                if name in config.dims:
-                    cells[name] = as_values(column)
-                    categories[name] = CategoryField.fit(*cells[name], config.vectors.get(name))
-                    widths[name] = _choose_width(name, categories[name], config.dims[name], outputs, min_width)
-                elif measure_of(infer_plain_numbers(column)) or pd.api.types.is_bool_dtype(column):
-                    measures[name] = measure_of(column) or "number"
-                    numbers[name] = NumberField.fit(as_numbers(column, measures[name]))
-        vector_entries = sum(len(values) * widths[name] for name, (values, _) in cells.items())
+                if name in config.text_models:
+                    model = config.text_models[name]
+                    categories[name] = CategoryField.fit_with_text_model(*cells, groups, model, dim or TEXT_MODEL_WIDTH)
+                else:
+                    categories[name] = CategoryField.fit(*cells, groups, config.vectors.get(name))
+            widths[name] = _choose_width(name, categories[name], dim, outputs, min_width)
+        for name, vectors in columns.vectors.items():
+            arrays[name] = VectorField.fit(vectors, config.dims.get(name))
+        vector_entries = sum(len(values) * widths[name] for name, (values, _) in columns.values.items())
         memory.require(8 * vector_entries, "This fit", "Lower dim.")
         value_rows = {
             name: categories[name].first_rows(values, bags)
-            for name, (values, bags) in cells.items()
-            if cross and len(bags.indices) <= MAX_CROSSED_CELL_SIZE * len(bags)
+            for name, (values, bags) in columns.values.items()
+            if to_predict and len(bags.indices) <= MAX_CROSSED_CELL_SIZE * len(bags)
         }
-        crosses = FeatureCrosses.fit(value_rows, len(frame), outputs)
-        schema = cls(list(frame), categories, widths, numbers, measures, crosses)
-        return schema, schema._encode(frame, cells, training=True)
+        numbers = {name: NumberField.fit(cells) for name, cells in columns.numbers.items()}
+        return cls(types, categories, widths, numbers, arrays, FeatureCrosses.fit(value_rows, groups, outputs))
+
+    @property
+    def names(self) -> list[str]:
+        return self.types.names
 
     @cached_property
     def groups(self) -> dict[int, list[str]]:
@@ -86,16 +97,30 @@ class Schema:
                 start += width
         return slices
 
-    def encode(self, frame: pd.DataFrame) -> "EncodedTable":
-        cells = {}
-        for name in self.categories:
-            with in_column(name):
-                cells[name] = as_values(frame[name])
-        return self._encode(frame, cells, training=False)
+    def encode(self, columns: TypedColumns, training: bool = False) -> "EncodedTable":
+        cells = []
+        for width, names in self.groups.items():
+            fields = [self.categories[name] for name in names]
+            cells.append(CategoryCells.from_columns(fields, [columns.values[name] for name in names], width, training))
+        numbers = torch.empty(columns.size, len(self.numbers), 3)
+        for position, (name, field) in enumerate(self.numbers.items()):
+            numbers[:, position] = field.transform(columns.numbers[name])
+        vectors = [self.project(name, columns.vectors[name]) for name in self.arrays]
+        joined = torch.from_numpy(np.hstack([np.zeros((columns.size, 0)), *vectors])).nan_to_num().clamp(-1e3, 1e3)
+        value_rows = {name: self.categories[name].first_rows(*columns.values[name]) for name in self.crosses.sources}
+        return EncodedTable(cells, numbers, joined.float(), *self.crosses.transform(value_rows, columns.size, training))
 
-    def read_numbers(self, frame: pd.DataFrame, name: str) -> np.ndarray:
+    def project(self, name: str, vectors: np.ndarray) -> np.ndarray:
+        """A column of arrays as a network sees it, but with NaN where there is none."""
+        if np.isnan(vectors).all():  # and so of no known width
+            return np.full((len(vectors), self.arrays[name].components), np.nan)
         with in_column(name):
-            return as_numbers(frame[name], self.measures[name])
+            return self.arrays[name].projection.transform(vectors)
+
+    def text_functions(self) -> list[TextFunction]:
+        """The text models that a state cannot hold."""
+        models = [field.text_encoder.model for field in self.categories.values() if field.text_encoder]
+        return [model for model in models if not isinstance(model, str)]
 
     def example_table(self) -> pd.DataFrame:
         """Two rows to try a model on: each column's last value, and gaps."""
@@ -104,38 +129,57 @@ class Schema:
 
     def state(self) -> State:
         columns: State = {}
-        for position, name in enumerate(self.names):
+        types = self.types
+        for position, name in enumerate([*types.names, *types.date_parts]):
             column: State = {"name": name}
             if name in self.categories:
-                column |= {"width": self.widths[name], "field": self.categories[name].state()}
-            elif name in self.numbers:
-                column |= {"measure": self.measures[name], "field": self.numbers[name].state()}
+                column |= {"width": self.widths[name], "category": self.categories[name].state()}
+            if name in self.numbers:
+                column |= {"measure": types.measures[name], "number": self.numbers[name].state()}
+            if name in types.forms:
+                column["form"] = list(types.forms[name])
+            if name in types.date_parts:
+                column["part"] = list(types.date_parts[name])
+            if name in self.arrays:
+                column["array"] = self.arrays[name].state()
             columns[str(position)] = column  # a name could be anything, and a state's keys name its tensors
         return {"columns": columns, "pairs": self.crosses.state()}
 
     @classmethod
-    def from_state(cls, state: State) -> Self:
-        columns = {str(column["name"]): column for column in state["columns"].values()}
-        widths = {name: column["width"] for name, column in columns.items() if "width" in column}
-        measures = {name: column["measure"] for name, column in columns.items() if "measure" in column}
-        for measure in measures.values():
-            checks.one_of("measure", measure, ("number", "moment", "span"))
-        categories = {name: CategoryField.from_state(columns[name]["field"]) for name in widths}
-        numbers = {name: NumberField(**columns[name]["field"]) for name in measures}
-        return cls(list(columns), categories, widths, numbers, measures, FeatureCrosses.from_state(state["pairs"]))
+    def from_state(cls, state: State, functions: Iterator[TextFunction]) -> Self:
+        columns = {str(column["name"]): _from_version_1(column) for column in state["columns"].values()}
 
-    def _encode(
-        self, frame: pd.DataFrame, cells: Mapping[str, tuple[pd.Index, Bags]], training: bool
-    ) -> "EncodedTable":
-        groups = []
-        for width, names in self.groups.items():
-            fields = [self.categories[name] for name in names]
-            groups.append(CategoryCells.from_columns(fields, [cells[name] for name in names], width, training))
-        numbers = torch.empty(len(frame), len(self.numbers), 3)
-        for column, (name, field) in enumerate(self.numbers.items()):
-            numbers[:, column] = field.transform(self.read_numbers(frame, name))
-        value_rows = {name: self.categories[name].first_rows(*cells[name]) for name in self.crosses.columns}
-        return EncodedTable(groups, numbers, *self.crosses.transform(value_rows, len(frame), training))
+        def having(key: str) -> dict[str, Any]:
+            return {name: column[key] for name, column in columns.items() if key in column}
+
+        parts = {name: (date, checks.one_of("part", part, DATE_PARTS)) for name, (date, part) in having("part").items()}
+        types = ColumnTypes(
+            [name for name in columns if name not in parts],
+            [name for name in having("category") if name not in parts],
+            {name: checks.one_of("measure", measure, MEASURES) for name, measure in having("measure").items()},
+            {name: WrittenForm(*form) for name, form in having("form").items()},
+            parts,
+            list(having("array")),
+        )
+        order = [each for name in types.names for each in (name, *types.parts_of(name)) if "category" in columns[each]]
+        return cls(
+            types,
+            {name: CategoryField.from_state(columns[name]["category"], functions) for name in order},
+            {name: columns[name]["width"] for name in order},
+            {name: NumberField(**field) for name, field in having("number").items()},
+            {name: VectorField.from_state(field) for name, field in having("array").items()},
+            FeatureCrosses.from_state(state["pairs"]),
+        )
+
+
+def _from_version_1(column: State) -> State:
+    """A column had one `field`, and a numeric one that was blank in `fit` was stored as a constant one is."""
+    if "field" not in column:
+        return column
+    if "width" in column:
+        return column | {"category": column["field"]}
+    is_blank = column["measure"] == "number" and len(column["field"]["knots"]) == 1
+    return column | {"number": column["field"], "measure": "blank" if is_blank else column["measure"]}
 
 
 class EncodedTable(NamedTuple):
@@ -143,6 +187,7 @@ class EncodedTable(NamedTuple):
 
     cells: Sequence[CategoryCells]  # for each width, the categorical columns that have it
     numbers: Tensor  # by row and numeric column, what `NumberField.transform` gives
+    vectors: Tensor  # the columns of arrays, side by side
     crosses: Tensor  # by row and pair of columns, the table row of the two values together
     cross_counts: Tensor  # and the number of other training rows that hold both
 
@@ -152,62 +197,19 @@ class EncodedTable(NamedTuple):
 
     def take(self, rows: Tensor) -> "EncodedTable":
         cells = [group.take(rows) for group in self.cells]
-        return EncodedTable(cells, self.numbers[rows], self.crosses[rows], self.cross_counts[rows])
+        return EncodedTable(cells, self.numbers[rows], self.vectors[rows], self.crosses[rows], self.cross_counts[rows])
 
     @torch.no_grad()
-    def apply(self, ensemble: nn.Module, members: Tensor | None = None) -> Tensor:
-        """Each row's output, on the CPU: the mean over the ensemble, or that of the row's one of `members`."""
+    def apply(self, ensemble: nn.Module, serving: int, members: Tensor | None = None) -> Tensor:
+        """Each row's output, on the CPU: that of its one of `members` or, for -1, the mean of the first `serving`."""
         device = next(ensemble.parameters(), self.numbers).device
         table, results = move(self, device), []
+        members = (torch.full((self.size,), -1) if members is None else members).to(device)
         for rows in torch.arange(self.size, device=device).split(INFERENCE_BATCH_SIZE):
             outputs = ensemble(table.take(rows))
-            results.append(outputs.mean(0) if members is None else outputs[members[rows], rows - rows[:1]])
+            mean = sum(outputs[1:serving], outputs[0]) / serving  # in one order, whatever the size of the batch
+            results.append(torch.cat([outputs, mean[None]])[members[rows], rows - rows[:1]])
         return torch.cat(results).cpu()
-
-
-@dataclass(frozen=True)
-class FeatureCrosses:
-    """Each of `columns` is paired with the others and with itself. Every pair of values seen has a table row."""
-
-    columns: list[str]
-    encoder: CategoryEncoder
-    counts: Tensor  # by table row
-
-    @classmethod
-    def fit(cls, value_rows: Mapping[str, Tensor], row_count: int, outputs: int) -> Self:
-        """`value_rows` has each cell's table row, by column. Columns with the most repeated values go first."""
-        repeated = {name: int((rows.bincount() > 1).sum()) for name, rows in value_rows.items()}
-        columns = [name for name in value_rows if repeated[name]]
-        columns = sorted(columns, key=lambda name: -repeated[name])[:MAX_CROSSED_COLUMNS]
-        while comb(len(columns) + 1, 2) * row_count * outputs > MAX_CROSS_ENTRIES:
-            columns.pop()
-        encoder = CategoryEncoder()
-        rows = torch.from_numpy(encoder.fit_transform(_cross_keys(columns, value_rows)))
-        return cls(columns, encoder, rows.bincount(minlength=len(encoder)).int())
-
-    def __len__(self) -> int:
-        """The number of pairs of columns."""
-        return comb(len(self.columns) + 1, 2)
-
-    def transform(self, value_rows: Mapping[str, Tensor], row_count: int, training: bool) -> tuple[Tensor, Tensor]:
-        """The `crosses` and `cross_counts` of an `EncodedTable`."""
-        keys = _cross_keys(self.columns, value_rows)
-        rows = torch.from_numpy(self.encoder.transform(keys)).view(len(self), row_count).T
-        return rows.contiguous(), (self.counts[rows] - int(training)).contiguous()
-
-    def state(self) -> State:
-        return {"columns": self.columns, "keys": self.encoder.categories.astype("int64"), "counts": self.counts}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        return cls(state["columns"], CategoryEncoder.from_categories(state["keys"]), torch.from_numpy(state["counts"]))
-
-
-def _cross_keys(columns: list[str], value_rows: Mapping[str, Tensor]) -> np.ndarray:
-    """An integer for each row, pair after pair. No column has 2²⁸ values: it is crossed only in a shorter table."""
-    pairs = enumerate(combinations_with_replacement(columns, 2))
-    keys = [(pair << 56) + (value_rows[first] << 28) + value_rows[second] for pair, (first, second) in pairs]
-    return torch.cat([torch.zeros(0, dtype=torch.int64), *keys]).numpy()
 
 
 def _choose_width(name: str, field: CategoryField, dim: int | None, outputs: int, min_width: int) -> int:

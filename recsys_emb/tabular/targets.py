@@ -12,12 +12,11 @@ from torch.nn.functional import pad, softplus
 
 from recsys_emb import checks
 from recsys_emb.errors import DataError
-from recsys_emb.estimators import check_labels, encode_labels, pack_classes, unpack_classes
 from recsys_emb.features.cells import measure_of
 from recsys_emb.io.model_file import State
+from recsys_emb.supervision import check_labels, encode_labels, find_classes, pack_classes, unpack_classes
 
 MAX_INTEGER_CLASSES = 20  # under `auto`, integers with more distinct values are a number
-STRATUM_SIZE = 20  # rows of a numeric target
 
 
 @dataclass(frozen=True)
@@ -31,21 +30,21 @@ class ClassTarget:
         classes, codes = encode_labels(column)
         return cls(classes), torch.from_numpy(codes)
 
+    def encode(self, column: np.ndarray) -> Tensor:
+        return torch.from_numpy(find_classes(column, self.values))
+
     @property
     def outputs(self) -> int:
         return 1 if len(self.values) == 2 else len(self.values)
 
-    def initial_bias(self, labels: Tensor) -> Tensor:
-        log_shares = (labels.bincount() / len(labels)).log()
+    def initial_bias(self, labels: Tensor, weights: Tensor) -> Tensor:
+        log_shares = (labels.bincount(weights).clamp(min=1e-3) / weights.sum()).log().float()
         return log_shares.diff() if self.outputs == 1 else log_shares
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         if self.outputs == 1:
             return softplus(outputs[..., 0] * (1 - 2 * labels))
         return -outputs.log_softmax(-1).gather(-1, labels.expand(outputs.shape[:-1])[..., None])[..., 0]
-
-    def strata(self, labels: Tensor) -> np.ndarray:
-        return labels.numpy()
 
     def decode(self, outputs: Tensor) -> np.ndarray:
         return pad(outputs, (len(self.values) - self.outputs, 0)).softmax(1).numpy()
@@ -64,24 +63,18 @@ class NumberTarget:
 
     @classmethod
     def fit(cls, column: np.ndarray) -> tuple[Self, Tensor]:
-        numbers = pd.to_numeric(pd.Series(column), errors="coerce").to_numpy(np.float64)
-        if not np.isfinite(numbers).all():
-            row = np.isfinite(numbers).argmin()
-            raise DataError(
-                f"y must hold finite numbers, with no infinity or text, and row {row} is {column[row]!r:.60}."
-            )
+        numbers = _finite_numbers(column)
         target = cls(float(numbers.mean()), float(numbers.std()))
-        return target, torch.from_numpy((numbers - target.mean) / (target.spread or 1)).float()
+        return target, target.encode(numbers)
 
-    def initial_bias(self, labels: Tensor) -> Tensor:
-        return torch.zeros(1)
+    def encode(self, column: np.ndarray) -> Tensor:
+        return torch.from_numpy((_finite_numbers(column) - self.mean) / (self.spread or 1)).float()
+
+    def initial_bias(self, labels: Tensor, weights: Tensor) -> Tensor:
+        return (labels @ weights / weights.sum())[None]
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return (outputs[..., 0] - labels).square() / 2
-
-    def strata(self, labels: Tensor) -> np.ndarray:
-        """Runs of close values, so that every fold has its part of the extremes."""
-        return labels.argsort(stable=True).argsort().numpy() // STRATUM_SIZE
 
     def decode(self, outputs: Tensor) -> np.ndarray:
         return outputs[:, 0].numpy() * self.spread + self.mean
@@ -94,7 +87,7 @@ Target = ClassTarget | NumberTarget
 TARGET_TYPES: dict[str, type[Target]] = {"classes": ClassTarget, "number": NumberTarget}
 
 
-def fit_target(y: ArrayLike, row_count: int, target_type: str) -> tuple[Target, Tensor]:
+def fit_target(y: ArrayLike | None, row_count: int, target_type: str) -> tuple[Target, Tensor]:
     """The target, and `y` encoded for it. Under `auto`, floats and integers with many values are a number."""
     column = check_labels(y, row_count, "row")
     if checks.one_of("target_type", target_type, ("auto", *TARGET_TYPES)) == "auto":
@@ -108,3 +101,11 @@ def target_from_state(state: State) -> Target:
     if "classes" in state:
         return ClassTarget(unpack_classes(state["classes"]))
     return NumberTarget(checks.finite_number("mean", state["mean"]), checks.finite_number("spread", state["spread"]))
+
+
+def _finite_numbers(column: np.ndarray) -> np.ndarray:
+    numbers = pd.to_numeric(pd.Series(column), errors="coerce").to_numpy(np.float64)
+    if not np.isfinite(numbers).all():
+        row = np.isfinite(numbers).argmin()
+        raise DataError(f"y must hold finite numbers, with no infinity or text, and row {row} is {column[row]!r:.60}.")
+    return numbers

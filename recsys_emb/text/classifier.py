@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Self, TypeAlias
+from collections.abc import Iterable
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,23 +14,29 @@ from sklearn.utils import Tags
 
 from recsys_emb.core.pretrained import Coverage
 from recsys_emb.errors import SettingError
-from recsys_emb.estimators import (
-    Estimator,
-    RandomState,
-    check_labels,
-    class_weights,
-    encode_labels,
-    pack_classes,
-    seed_from,
-    unpack_classes,
-)
+from recsys_emb.estimators import Estimator, RandomState, is_auto, seed_from
 from recsys_emb.features.tokenizers import Tokenizer, as_texts, check_tokenizer, get_tokenizer
 from recsys_emb.io.model_file import State
 from recsys_emb.io.paths import PathLike
-from recsys_emb.text.model import TextConfig, TextModel
+from recsys_emb.supervision import (
+    ClassWeight,
+    Splitter,
+    Supervision,
+    check_labels,
+    check_sample_weight,
+    check_validation_set,
+    class_weights,
+    encode_labels,
+    find_classes,
+    pack_classes,
+    unpack_classes,
+)
+from recsys_emb.text.model import TextConfig, TextModel, hash_texts
 from recsys_emb.text.word_vectors import WordVectors
 
 TextColumn: TypeAlias = Iterable[str | None] | pd.DataFrame
+# Under `auto`, a class is favoured by its rarity to this power. On held-out texts, that had the best macro-F1.
+RARE_CLASS_POWER = 1 / 3
 
 
 class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  # type: ignore[misc]
@@ -43,8 +49,10 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         freeze: True, False, or the epochs for which `vectors` stand still. `auto` is 1 with under 2,000 texts.
         tokenizer: `words`, `characters`, `ja` or a function. `auto` goes by the script.
         max_length: How many of a text's tokens are read in order. N-grams come from the whole text.
-        epochs: The number of passes. Under `auto`, held-out texts choose it and calibrate the probabilities.
-        class_weight: `auto` leans a little to rare classes. Or `balanced`, a dict, or None for true probabilities.
+        epochs: The number of passes. Under `auto`, held-out texts choose it.
+        cv: The inner folds: their number, a scikit-learn splitter, or a list of splits. By default there are 2 to 5.
+        class_weight: Under `auto`, `predict` leans a little to rare classes, and under None it does not; either way the
+            probabilities are true. `balanced` or a dict tilts them too, as in scikit-learn.
         random_state: A seed or `RandomState`.
         device: `cpu`, `cuda`, or `auto` for a GPU if there is one.
         progress: Whether to show a progress bar. By default, only on a terminal or in a notebook.
@@ -73,7 +81,8 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         tokenizer: Tokenizer = "auto",
         max_length: int = 256,
         epochs: int | str = "auto",
-        class_weight: str | Mapping[Any, float] | None = "auto",
+        cv: Splitter = None,
+        class_weight: ClassWeight = "auto",
         random_state: RandomState = None,
         device: str | torch.device = "auto",
         progress: bool | None = None,
@@ -85,17 +94,30 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         self.tokenizer = tokenizer
         self.max_length = max_length
         self.epochs = epochs
+        self.cv = cv
         self.class_weight = class_weight
         self.random_state = random_state
         self.device = device
         self.progress = progress
 
-    def fit(self, X: TextColumn, y: ArrayLike) -> Self:
+    def fit(
+        self,
+        X: TextColumn,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        *,
+        X_val: TextColumn | None = None,
+        y_val: ArrayLike | None = None,
+    ) -> Self:
         """Learn to classify texts.
 
         Args:
             X: Strings, in a list or one column. A missing one counts as empty.
             y: The class of each.
+            sample_weight: How much each text counts in the loss.
+            groups: Each text's author or the like, whose texts are held out together. By default, copies are.
+            X_val, y_val: A validation set. It chooses the epochs and calibrates, and is not learned from.
 
         Returns:
             The classifier itself.
@@ -110,13 +132,47 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         texts = as_texts(X)
         config = TextConfig.from_parameters(self.get_params(deep=False), len(texts))
         classes, codes = encode_labels(check_labels(y, len(texts), "text"))
-        weights = class_weights(self.class_weight, classes, codes)
-        seed = seed_from(self.random_state)
-        tokenizer = config.tokenizer_for(texts)
-        model = TextModel.fit(texts, torch.from_numpy(codes), tokenizer, config, seed)
+        weights, leans = check_sample_weight(sample_weight, len(texts)), is_auto(self.class_weight)
+        factors = class_weights(None if leans else self.class_weight, classes, codes, weights)
+        validation = None
+        if check_validation_set(X_val, y_val):
+            asked = as_texts(X_val)
+            validation = asked, find_classes(check_labels(y_val, len(asked), "validation text"), classes)
+        seed, tokenizer = seed_from(self.random_state), config.tokenizer_for(texts)
+        supervision = Supervision.of(texts, codes, weights, groups, self.cv, hash_texts(texts)[:, None], seed)
+        model = TextModel.fit(texts, supervision, validation, tokenizer, config, seed)
         # Weighting a class in the loss comes to the same as this, but would overfit its few texts.
-        model.network.head.bias.detach().add_(torch.from_numpy(np.log(weights)).float().to(config.device))
-        return self._set_model(model, classes, tokenizer, config.device)
+        model.network.head.bias.add_(torch.from_numpy(np.log(factors)).float().to(config.device))
+        leaning = class_weights("balanced" if leans else None, classes, codes, weights) ** RARE_CLASS_POWER
+        return self._set_model(model, classes, leaning, tokenizer, config.device)
+
+    def fit_transform(
+        self,
+        X: TextColumn,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        *,
+        X_val: TextColumn | None = None,
+        y_val: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """Fit, and give each training text the vector that was learned without it.
+
+        Args:
+            X, y, sample_weight, groups, X_val, y_val: As for `fit`.
+
+        Returns:
+            A matrix like that of `transform`.
+
+        Raises:
+            DataError, SettingError, FileError: As for `fit`.
+
+        >>> TextClassifier(dim=8, epochs=1).fit_transform(["good", "bad"], [1, 0]).shape
+        (2, 8)
+        """
+        out_of_fold = self.fit(X, y, sample_weight, groups, X_val=X_val, y_val=y_val)._model.out_of_fold
+        assert out_of_fold is not None
+        return out_of_fold.numpy().copy()
 
     def predict(self, X: TextColumn) -> np.ndarray:
         """Predict the class of each text.
@@ -125,7 +181,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
             X: Strings, as for `fit`.
 
         Returns:
-            For each text, the likeliest of `classes_`.
+            For each text, the likeliest of `classes_`, with a lean to rare ones under `class_weight="auto"`.
 
         Raises:
             NotFittedError: Before `fit`.
@@ -134,7 +190,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         >>> TextClassifier(epochs=5, random_state=0).fit(["good", "bad"], ["yes", "no"]).predict(["very good"]).tolist()
         ['yes']
         """
-        best = self.predict_proba(X).argmax(1)  # first, since it raises NotFittedError
+        best = (self.predict_proba(X) * self._leaning).argmax(1)  # first, since it raises NotFittedError
         return self.classes_[best]
 
     def predict_proba(self, X: TextColumn) -> np.ndarray:
@@ -156,7 +212,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         return self._model.logits(as_texts(X), self.tokenizer_).double().softmax(1).numpy()
 
     def transform(self, X: TextColumn) -> np.ndarray:
-        """Give the vector from which each text is classified.
+        """Give the vector from which each text is classified or, for a training text, one learned without it.
 
         Args:
             X: Strings, as for `fit`.
@@ -194,20 +250,29 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    def _set_model(self, model: TextModel, classes: np.ndarray, tokenizer: Tokenizer, device: torch.device) -> Self:
+    def _set_model(
+        self, model: TextModel, classes: np.ndarray, leaning: np.ndarray, tokenizer: Tokenizer, device: torch.device
+    ) -> Self:
         self._fitted, self._device = model, device
-        self.classes_, self.tokenizer_ = classes, tokenizer
+        self.classes_, self._leaning, self.tokenizer_ = classes, leaning, tokenizer
         self.dim_, self.epochs_, self.history_ = model.network.dim, model.epochs, model.history
         self.coverage_: Coverage | None = model.coverage
         return self
 
     def _model_state(self) -> State:
         tokenizer = None if callable(self.tokenizer_) else self.tokenizer_  # a pickle keeps it as an attribute
-        return {"classes": pack_classes(self.classes_), "tokenizer": tokenizer, **self._model.state()}
+        return {
+            "classes": pack_classes(self.classes_),
+            "leaning": self._leaning,
+            "tokenizer": tokenizer,
+            **self._model.state(),
+        }
 
     def _restore(self, state: State) -> None:
         model = TextModel.from_state(state, self._device)
-        self._set_model(model, unpack_classes(state["classes"]), state["tokenizer"], self._device)
+        classes = unpack_classes(state["classes"])
+        leaning = state.get("leaning", np.ones(len(classes))).reshape(len(classes))  # version 1 had it in the weights
+        self._set_model(model, classes, leaning, state["tokenizer"], self._device)
 
     def _check_savable(self) -> None:
         if callable(self.tokenizer_):

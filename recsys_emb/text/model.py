@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,12 +17,14 @@ from recsys_emb.core.pretrained import Coverage, PretrainedTable
 from recsys_emb.errors import SettingError
 from recsys_emb.estimators import History, is_auto, whole_number_or_auto
 from recsys_emb.features.ngrams import NgramField
-from recsys_emb.features.tokenizers import Tokenizer, check_tokenizer, resolve_tokenizer
+from recsys_emb.features.tokenizers import Tokenizer, check_tokenizer, normalize_text, resolve_tokenizer
 from recsys_emb.io.model_file import State
+from recsys_emb.supervision import Supervision
 from recsys_emb.text.fields import Field, TokenField, align_words, apply_in_batches, encode_texts
 from recsys_emb.text.network import TextNetwork, bag_width
-from recsys_emb.text.training import HYPERPARAMETERS, TextTrainer
+from recsys_emb.text.training import HYPERPARAMETERS, LabelledTexts, TextTrainer
 from recsys_emb.text.word_vectors import WordVectors
+from recsys_emb.validation.folds import TrainingRows
 
 TOWERS = tuple(HYPERPARAMETERS)
 FEW_TEXTS = 2000  # with fewer, pretrained vectors are frozen for an epoch; with more, that only slowed the learning
@@ -75,9 +79,21 @@ class TextModel:
     epochs: int
     history: History
     coverage: Coverage | None
+    training_rows: TrainingRows | None  # None in format version 1
+    out_of_fold: Tensor | None  # the vectors of those
 
     @classmethod
-    def fit(cls, texts: Sequence[str], labels: Tensor, tokenizer: Tokenizer, config: TextConfig, seed: int) -> Self:
+    def fit(
+        cls,
+        texts: Sequence[str],
+        supervision: Supervision,
+        validation: tuple[Sequence[str], np.ndarray] | None,
+        tokenizer: Tokenizer,
+        config: TextConfig,
+        seed: int,
+    ) -> Self:
+        """`validation` has texts and the indices of their classes."""
+        labels = torch.from_numpy(supervision.labels)
         fields: dict[str, Field] = {}
         pretrained = None
         if config.tower != "bag" or config.vectors is not None:
@@ -97,16 +113,27 @@ class TextModel:
             network.initialize(encoded, labels, subset, pretrained, config.freeze)
             return network
 
-        trainer = TextTrainer(
-            build, encoded, labels, HYPERPARAMETERS[config.tower], seed, config.device, config.progress
-        )
-        return cls(fields, *trainer.fit(config.epochs), pretrained.coverage if pretrained else None)
+        data = LabelledTexts(encoded, labels, torch.from_numpy(supervision.weights).float())
+        judged = None
+        if validation is not None:
+            classes = torch.from_numpy(validation[1])
+            judged = LabelledTexts(encode_texts(validation[0], fields, tokenizer), classes, torch.ones(len(classes)))
+        trainer = TextTrainer(build, data, HYPERPARAMETERS[config.tower], seed, config.device, config.progress)
+        network, epochs, history, members, out_of_fold = trainer.fit(supervision, judged, config.epochs)
+        coverage = pretrained.coverage if pretrained else None
+        return cls(fields, network, epochs, history, coverage, TrainingRows(hash_texts(texts), members), out_of_fold)
 
     def logits(self, texts: Sequence[str], tokenizer: Tokenizer) -> Tensor:
         return apply_in_batches(self.network, encode_texts(texts, self.fields, tokenizer), self.network.device)
 
     def vectors(self, texts: Sequence[str], tokenizer: Tokenizer) -> Tensor:
-        return apply_in_batches(self.network.vectors, encode_texts(texts, self.fields, tokenizer), self.network.device)
+        """A training text gets the vector that was learned without it."""
+        encoded = encode_texts(texts, self.fields, tokenizer)
+        vectors = apply_in_batches(self.network.vectors, encoded, self.network.device)
+        if self.training_rows is None or self.out_of_fold is None:
+            return vectors
+        positions = torch.tensor(self.training_rows.find(hash_texts(texts)))
+        return torch.where(positions[:, None] < 0, vectors, self.out_of_fold[positions])
 
     def state(self) -> State:
         return {
@@ -117,6 +144,8 @@ class TextModel:
             "epochs": self.epochs,
             "history": self.history,
             "coverage": self.coverage.state() if self.coverage else None,
+            "training_rows": self.training_rows.state() if self.training_rows else None,
+            "out_of_fold": self.out_of_fold,
         }
 
     @classmethod
@@ -128,7 +157,17 @@ class TextModel:
         class_count = len(state["classes"]["values"])
         network = load_network(lambda: TextNetwork(state["tower"], fields, state["dim"], class_count), state["weights"])
         coverage = Coverage.from_state(state["coverage"]) if state["coverage"] else None
-        return cls(fields, network.to(device).eval(), state["epochs"], state["history"], coverage)
+        rows, out_of_fold = None, None
+        if state.get("training_rows"):
+            rows, out_of_fold = TrainingRows.from_state(state["training_rows"]), torch.from_numpy(state["out_of_fold"])
+            if out_of_fold.shape != (len(rows.hashes), network.head.in_features):
+                raise ValueError("the training texts do not match their vectors")
+        return cls(fields, network.to(device).eval(), state["epochs"], state["history"], coverage, rows, out_of_fold)
+
+
+def hash_texts(texts: Sequence[str]) -> np.ndarray:
+    """Saved models hold these, so they must never change."""
+    return pd.util.hash_array(np.array([normalize_text(text) for text in texts], object)).view(np.int64)
 
 
 def _choose_width(

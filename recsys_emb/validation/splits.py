@@ -147,14 +147,6 @@ def hold_out_random(users: np.ndarray, share: float, seed: int, items: np.ndarra
     return hold_out_latest(users, np.random.default_rng([seed, 1]).random(len(users)), share, seed)
 
 
-def stratified_folds(classes: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Each row's fold, with every class spread evenly. A class's only row gets -1, so is never held out."""
-    order = np.lexsort((np.random.default_rng(seed).random(len(classes)), classes))
-    folds = np.empty(len(classes), np.int64)
-    folds[order] = np.arange(len(classes)) % count
-    return np.where(np.bincount(classes)[classes] > 1, folds, -1)
-
-
 def _count_later_rows(users: np.ndarray, times: np.ndarray) -> np.ndarray:
     """How many of its user's rows come after each row: by time, and then by position in the file."""
     order = np.lexsort((times, users))
