@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 
-from recsys_emb import checks
+from recsys_emb import checks, ids
 from recsys_emb.apps.projection import MAP_POINTS, item_labels, project_2d, unit_item_vectors
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.pretrained import KeyedVectors, keys_and_matrix
@@ -47,7 +48,10 @@ LABEL_LAYOUT = {  # for adjustText: forces that part a crowd of labels in few st
     "prevent_crossings": False,  # it swaps labels, which pushes long ones out of the axes
     "arrowprops": {"arrowstyle": "-", "color": "grey", "linewidth": 0.5},
 }
+GROUP_COLORS, OTHER_COLOR = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9", "k"), "silver"  # C7 is grey too
 LEGEND = {"loss": "training", "held_out_loss": "held out"}
+
+Groups: TypeAlias = Mapping[Any, Any] | pd.Series | Sequence[Any] | np.ndarray | str
 
 logging.getLogger("adjustText").setLevel(logging.ERROR)  # it warns at every step of a label wider than the axes
 
@@ -95,6 +99,7 @@ def plot_map(
     vectors: Recommender | KeyedVectors,
     keys: Ids | None = None,
     *,
+    groups: Groups | None = None,
     labels: int = 50,
     method: str = "auto",
     ax: Axes | None = None,
@@ -104,6 +109,8 @@ def plot_map(
     Args:
         vectors: A `Recommender` (its items), `WordVectors`, or a DataFrame or dict of vectors.
         keys: Up to 20,000 IDs, words or values. By default the first 1,000; of items, the most popular.
+        groups: What to colour by: a dict or Series from key to group, a list with one group for each dot, or the
+            name of a column of a `Recommender`'s items. The ten largest groups get colours, and the rest are grey.
         labels: How many dots to name, from the first of `keys` on; at most 100.
         method: `pca`, `tsne`, or `auto`, which is `pca` for up to 50 dots.
         ax: The matplotlib axes to draw on; by default, those of a new figure.
@@ -125,11 +132,13 @@ def plot_map(
 
     points = _select_points(vectors, keys, MAP_POINTS, MAX_MAP_KEYS)
     count = min(checks.whole_number("labels", labels, least=0), MAX_MAP_LABELS)
+    names = None if groups is None else _group_names(groups, points.keys, vectors)
     plane = project_2d(points.vectors, method)
     ax = _get_axes(ax, (12, 9))
     size = np.clip(4000 / len(plane), 12, 36)
-    ax.scatter(plane[:, 0], plane[:, 1], size, "C0", alpha=0.35, linewidths=0)
-    ax.scatter(plane[:count, 0], plane[:count, 1], size, "C0", linewidths=0)
+    colors = np.full(len(plane), "C0") if names is None else _color_groups(names, ax)
+    ax.scatter(plane[:, 0], plane[:, 1], size, colors, alpha=0.35 if names is None else 0.6, linewidths=0)
+    ax.scatter(plane[:count, 0], plane[:count, 1], size, colors[:count], linewidths=0)
     ax.margins(0.12)
     ax.set_aspect("equal", "datalim")
     ax.set(xticks=[], yticks=[], title=points.title("Map"))
@@ -199,6 +208,7 @@ def _training_curves(model: object) -> pd.DataFrame:
 
 class Points(NamedTuple):
     vectors: np.ndarray
+    keys: pd.Index
     labels: list[str]
     total: int  # more than their number, if only the first of the source's vectors are drawn
 
@@ -232,7 +242,50 @@ def _select_points(source: Recommender | KeyedVectors, keys: Ids | None, default
     if isinstance(source, WordVectors):
         vectors = normalize(vectors)
     labels = (encoder.categories if names is None else names).take(rows)
-    return Points(vectors, [_format_label(label) for label in labels], len(matrix if keys is None else rows))
+    return Points(
+        vectors,
+        encoder.categories.take(rows),
+        [_format_label(label) for label in labels],
+        len(matrix if keys is None else rows),
+    )
+
+
+def _group_names(groups: Groups, keys: pd.Index, source: object) -> pd.Series:
+    """The group of each dot, which is missing where it has none."""
+    if isinstance(groups, str):
+        if not isinstance(source, Recommender):
+            raise SettingError("groups can name a column only of a Recommender's items. Give a dict or a Series.")
+        columns = source._model.dataset.item_columns
+        groups = columns.cells(columns.find(groups, "groups"))[RESERVED:].set_axis(source._model.items.categories)
+    if not isinstance(groups, Mapping | pd.Series):
+        if np.ndim(groups) != 1 or len(groups) != len(keys):
+            raise SettingError(f"groups must have one group for each of the {len(keys):,} dots, or be a dict by key.")
+        return pd.Series(list(groups), dtype=object)
+    by_key = pd.Series(groups, dtype=object)
+    by_key = by_key.set_axis(ids.match_zeros(ids.normalize(by_key.index), keys).astype(str))
+    if by_key.index.has_duplicates:
+        raise SettingError(f"groups has the key {by_key.index[by_key.index.duplicated()][0]!r} twice.")
+    names = by_key.reindex(keys.astype(str))
+    if names.isna().all():
+        raise SettingError(f"groups has none of the keys, such as {keys[:3].tolist()}. Index it by them.")
+    return names
+
+
+def _color_groups(names: pd.Series, ax: Axes) -> np.ndarray:
+    """Draw the legend, and give the colour of each dot."""
+    from matplotlib.lines import Line2D
+
+    names = names.map(_format_label, "ignore").replace("", None)
+    palette = dict(zip(names.value_counts().index, GROUP_COLORS, strict=False))
+    colors = names.map(palette).astype(object).fillna(OTHER_COLOR).to_numpy(str)
+    entries = [*palette.items(), *([("other", OTHER_COLOR)] if OTHER_COLOR in colors else [])]
+    # matplotlib would drop a label that starts with an underscore, so the texts are set afterwards.
+    legend = ax.legend(
+        [Line2D([], [], color=color, marker="o", linestyle="") for _, color in entries], [""] * len(entries)
+    )
+    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=name, **_label_style())
+    return colors
 
 
 def _get_axes(ax: Axes | None, inches: tuple[float, float]) -> Axes:

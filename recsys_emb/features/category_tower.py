@@ -65,6 +65,12 @@ class CategoryTower(nn.Module):
             vectors = vectors.addcmul(measure.reshape(*shape[:2], 1, 1), vector)
         return vectors
 
+    def rows_of_column(self, fields: Sequence[CategoryField], column: int) -> tuple[Tensor, Tensor, Tensor]:
+        """In a tower of one member, views of a column's rows: for its values, its subwords, and unseen values."""
+        own, subwords = (slice(*offsets[column : column + 2]) for offsets in _table_offsets(fields))
+        unseen = self.unseen.table.weight[column].view(len(RARITY_POWERS), -1)
+        return self.own.table.weight[own], self.subwords.get_parameter("table.table.weight")[subwords], unseen
+
 
 @dataclass(frozen=True)
 class CategoryCells:

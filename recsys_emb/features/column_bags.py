@@ -99,23 +99,23 @@ class StoredColumn:
             sources, measure = find_vector_columns(frame).get(name, [name]), "vector"
         else:
             sources, measure = [name], measure_of(decode_categorical(frame[name])) or "text"
-        cells = _storable_cells(frame[sources], measure)
-        return cls(name, sources, measure, scales, cells[:0])._with_cells(cells, rows, count)
+        cells = storable_cells(frame[sources], measure)
+        return cls(name, sources, measure, scales, cells[:0]).with_cells(cells, rows, count)
 
     def with_rows(self, frame: pd.DataFrame, rows: np.ndarray) -> Self:
         """A copy in which those `rows` have the cells of the frame, whose columns are the `sources`."""
         with in_column(self.name):
-            cells = _storable_cells(frame, self.measure)
+            cells = storable_cells(frame, self.measure)
             if cells.shape[1:] != self.cells.shape[1:] and not np.isnan(cells).all():
                 raise DataError(
                     f"Its vectors have {cells.shape[1]} numbers, but the fitted ones have {self.cells.shape[1]}. "
                     "Make them all with one model."
                 )
-        return self._with_cells(cells, rows, len(self.cells))
+        return self.with_cells(cells, rows, len(self.cells))
 
     def padded(self, count: int) -> Self:
         """A copy that gaps bring up to `count` rows."""
-        return self._with_cells(self.cells[:0], np.arange(0), count)
+        return self.with_cells(self.cells[:0], np.arange(0), count)
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, cells=self.cells[rows])
@@ -140,7 +140,7 @@ class StoredColumn:
         column = pd.Series(self.cells)
         return _ngram_bags(column) if kind == "text" else _weight_by_idf(normalized_values(column)[1])
 
-    def _with_cells(self, cells: np.ndarray | pd.Index, rows: np.ndarray, count: int) -> Self:
+    def with_cells(self, cells: np.ndarray | pd.Index, rows: np.ndarray, count: int) -> Self:
         is_text = self.measure == "text"
         grown = np.full((count, *self.cells.shape[1:]), "" if is_text else np.nan, object if is_text else float)
         grown[: len(self.cells)] = self.cells
@@ -148,7 +148,7 @@ class StoredColumn:
         return replace(self, cells=pd.Index(grown, dtype=str) if is_text else grown)
 
 
-def _storable_cells(frame: pd.DataFrame, measure: str) -> np.ndarray:
+def storable_cells(frame: pd.DataFrame, measure: str) -> np.ndarray:
     """The frame's one column, or its run of columns, in the form of `StoredColumn.cells`."""
     column = decode_categorical(frame.iloc[:, 0])
     if measure == "text":

@@ -30,6 +30,7 @@ _KANA = "\u3040-\u30ff"
 _UNSPACED = f"{_KANA}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3400-\u9fff\U00020000-\U0003ffff"
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f\ufeff\ud800-\udfff]+")
 _MECAB_PIECE = re.compile(r".{1,2000}(?:[。 ]|$)|.{2000}")  # MeCab crashes on a very long text
+_LEMMA_FIELD = 7  # among the features of a word in UniDic
 _MECAB_LOCK = threading.Lock()  # a tagger's results live in its own memory until its next call
 
 
@@ -126,6 +127,20 @@ def get_tokenizer(tokenizer: Tokenizer) -> Callable[[str], Iterable[str]]:
         _mecab()  # so that a broken dictionary shows at once
     split = _split_japanese if tokenizer == "ja" else _token_pattern(tokenizer == "characters").findall
     return lambda text: split(normalize_text(text))
+
+
+def japanese_lemmas(text: str) -> list[str]:
+    """The tokens of `ja` in UniDic's dictionary forms, which are nearly always Sudachi's normalised ones.
+
+    >>> japanese_lemmas("林檎を食べました")
+    ['林檎', 'を', '食べる', 'ます', 'た']
+    """
+    with _MECAB_LOCK:
+        pieces = _MECAB_PIECE.findall(normalize_text(text))
+        words = [(word.surface, word.feature) for piece in pieces for word in _mecab().parseToNodeList(piece)]
+    # A word that the dictionary lacks has no lemma, and that of a loanword ends in its origin, as in カメラ-camera.
+    lemmas = [fields[_LEMMA_FIELD].partition("-")[0] if len(fields) > _LEMMA_FIELD else "" for _, fields in words]
+    return [normalize_text(lemma) or surface for lemma, (surface, _) in zip(lemmas, words, strict=True)]
 
 
 def has_large_alphabet(texts: Sequence[str]) -> bool:

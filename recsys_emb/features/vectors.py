@@ -1,12 +1,13 @@
 """Dense vectors as features: a column of arrays, or those that a language model gives for a column of text."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from recsys_emb.environment import require_extra
@@ -18,6 +19,7 @@ TOTAL_VARIANCE = 16.0  # at most, of a vector as a network sees it
 
 TextFunction: TypeAlias = Callable[[list[str]], ArrayLike]
 TextModel: TypeAlias = str | os.PathLike[str] | TextFunction
+TextModels: TypeAlias = Mapping[str, str | TextFunction]  # checked, by column
 
 
 @dataclass(frozen=True)
@@ -89,18 +91,21 @@ class TextEncoder:
     projection: Projection
 
     @classmethod
-    def fit(cls, model: str | TextFunction, texts: Sequence[str], dim: int) -> tuple[Self, np.ndarray]:
+    def fit(cls, model: str | TextFunction, texts: Iterable[str], dim: int) -> tuple[Self, np.ndarray]:
         """The encoder, and the vectors of these texts. They are `dim` wide, unless the model's are narrower."""
-        if not texts:
+        codes, distinct = _factorize(texts)
+        if not distinct:
             raise DataError("It is blank in every row, so its text model has nothing to read.")
-        vectors = _encode(model, texts)
+        vectors = _encode(model, distinct)
         projection = Projection.fit(vectors, dim)
-        return cls(model, projection), projection.transform(vectors)
+        return cls(model, projection), _take(projection.transform(vectors), codes)
 
-    def transform(self, texts: Sequence[str]) -> np.ndarray:
-        if not texts:
-            return np.zeros((0, self.projection.axes.shape[1]))
-        return self.projection.transform(_encode(self.model, texts))
+    def transform(self, texts: Iterable[str]) -> np.ndarray:
+        """An empty text gives a row of NaN."""
+        codes, distinct = _factorize(texts)
+        if not distinct:
+            return np.full((len(codes), self.projection.axes.shape[1]), np.nan)
+        return _take(self.projection.transform(_encode(self.model, distinct)), codes)
 
     def state(self) -> State:
         """A function is left out, and whoever restores the state must supply it."""
@@ -123,18 +128,25 @@ def check_text_models(given: object) -> dict[Any, str | TextFunction]:
         if isinstance(model, str | os.PathLike) and os.fspath(model):
             models[column] = os.fspath(model)
         elif callable(model):
-            models[column] = (
-                model.encode if hasattr(model, "encode") else model
-            )  # a loaded model is called with tensors
+            models[column] = model
         else:
             raise SettingError(f"text_models takes the name of a model or a function, not {model!r:.60}.")
     return models
 
 
+def _factorize(texts: Iterable[str]) -> tuple[np.ndarray, list[str]]:
+    """The distinct texts, so that a model reads each once, and the position of each text among them or -1 if empty."""
+    codes, distinct = pd.factorize(np.array([text or None for text in texts], object))
+    return codes, distinct.tolist()
+
+
+def _take(vectors: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return np.where(codes[:, None] < 0, np.nan, vectors[codes])
+
+
 def _encode(model: str | TextFunction, texts: Sequence[str]) -> np.ndarray:
-    found: Any = (
-        _load(model).encode(list(texts), show_progress_bar=False) if isinstance(model, str) else model(list(texts))
-    )
+    encoder = _load(model) if isinstance(model, str) else model
+    found: Any = getattr(encoder, "encode", encoder)(list(texts))  # a loaded model itself is called with tensors
     try:
         vectors = np.asarray(found.detach().cpu().float() if hasattr(found, "detach") else found, np.float32)
     except (TypeError, ValueError):

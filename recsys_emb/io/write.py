@@ -1,5 +1,6 @@
 """Writing results: a table in the format that the file's extension names, and vectors for other tools."""
 
+import codecs
 import csv
 import json
 import math
@@ -77,12 +78,14 @@ def part_path(folder: PathLike, number: int, count: int) -> Path:
     return part
 
 
-def write_table(frame: pd.DataFrame, path: PathLike, raw: bool = False) -> None:
+def write_table(frame: pd.DataFrame, path: PathLike, raw: bool = False, bom: bool = False) -> None:
     """Write a table. In a `.csv`, text that a spreadsheet would run as a formula gets an apostrophe, unless `raw`."""
-    write_chunks([frame], path, raw, {})
+    write_chunks([frame], path, raw, {}, bom)
 
 
-def write_chunks(chunks: Iterable[pd.DataFrame], path: PathLike, raw: bool, types: Mapping[str, pa.DataType]) -> None:
+def write_chunks(
+    chunks: Iterable[pd.DataFrame], path: PathLike, raw: bool, types: Mapping[str, pa.DataType], bom: bool = False
+) -> None:
     """Write one table, holding one chunk of its rows at a time. `types` fix those of some Parquet columns."""
     suffix = output_path(path).suffix.lower()
     with atomic_write(path) as temporary:
@@ -92,10 +95,13 @@ def write_chunks(chunks: Iterable[pd.DataFrame], path: PathLike, raw: bool, type
             write_sheet(map(_with_lists_as_json, chunks), temporary)
         else:
             with temporary.open("wb") as file:
-                file.writelines(as_csv(chunks, raw) if suffix == ".csv" else _as_json_lines(chunks))
+                file.writelines(as_csv(chunks, raw, bom) if suffix == ".csv" else _as_json_lines(chunks))
 
 
-def as_csv(chunks: Iterable[pd.DataFrame], raw: bool) -> Iterator[bytes]:
+def as_csv(chunks: Iterable[pd.DataFrame], raw: bool, bom: bool = False) -> Iterator[bytes]:
+    """Without a byte order mark, Excel takes UTF-8 for the local encoding."""
+    if bom:
+        yield codecs.BOM_UTF8
     for number, chunk in enumerate(map(_with_lists_as_json, chunks)):
         to_csv = partial(
             (chunk if raw else _escape_table(chunk)).to_csv, index=False, header=number == 0, lineterminator="\n"

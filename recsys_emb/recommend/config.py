@@ -9,6 +9,7 @@ from recsys_emb import checks
 from recsys_emb.errors import SettingError, option
 from recsys_emb.events.event_types import EventTypes, Stage, checked_types
 from recsys_emb.events.log import EventLog
+from recsys_emb.features.vectors import TextFunction, check_text_models
 from recsys_emb.io.model_file import State
 from recsys_emb.recommend import strengths
 from recsys_emb.recommend.methods import (
@@ -46,6 +47,7 @@ class Config:
     negative: tuple[str, ...] | None
     ranker: bool
     rules: PlainRules  # the saved ones
+    text_models: dict[str, str | TextFunction]  # by column of the items
     parts: dict[str, ScorerConfig]  # by name, with what was given of each; `auto` has none
     feedback: dict[str, Any]  # what was given of its settings, as a search names them
     freeze: bool | int | None  # for any pretrained vectors
@@ -64,6 +66,7 @@ class Config:
         negative: object = None,
         ranker: bool = True,
         rules: GivenRules = None,
+        text_models: object = None,
     ) -> Self:
         settings = {name: value for name, value in settings.items() if value is not None or name.startswith("fade_")}
         left = dict(settings)
@@ -71,7 +74,8 @@ class Config:
         feedback |= {WORTH_OF + name: worth for name, worth in feedback.pop("worths", {}).items()}
         freeze = checks.freeze_setting(left.pop("freeze")) if "freeze" in left else None
         parts = _checked_method(method, left)
-        by_name(custom_objects([method, settings]))  # which refuses two that a model file could not tell apart
+        models = {str(name): model for name, model in check_text_models(text_models).items()}
+        by_name(custom_objects([method, settings, models]))  # which refuses two that a model file could not tell apart
         goals, negatives = checked_types("goal", goal), checked_types("negative", negative)
         if both := set(goals or ()) & set(negatives or ()):
             raise SettingError(f"The type {min(both)!r} cannot be both the goal and negative.")
@@ -87,6 +91,7 @@ class Config:
             negatives,
             checks.flag("ranker", ranker),
             rules_to_save(rules),
+            models,
             parts,
             feedback,
             freeze,
@@ -94,12 +99,15 @@ class Config:
 
     def state(self) -> State:
         names = "method", "dim", "effort", "repeats", "liked", "seed", "settings", "goal", "negative", "ranker"
-        # As one text, since the rules' keys are the user's own.
-        return {name: to_state(getattr(self, name)) for name in names} | {"rules": json.dumps(self.rules)}
+        # The keys of these are the user's own, so they must be values in the file.
+        own = {"rules": json.dumps(self.rules), "text_models": to_state(list(self.text_models.items()))}
+        return {name: to_state(getattr(self, name)) for name in names} | own
 
     @classmethod
     def from_state(cls, state: State, supplied: Mapping[str, Any]) -> Self:
-        return cls.checked(**from_state(state, supplied) | {"rules": json.loads(state.get("rules", "{}"))})
+        given = from_state(state, supplied)
+        own = {"rules": json.loads(state.get("rules", "{}")), "text_models": dict(given.get("text_models", ()))}
+        return cls.checked(**given | own)
 
     def settle(self, log: EventLog) -> EventLog:
         """The log with the least rating that is a like, and with which types of event are the goal and a no."""

@@ -54,6 +54,8 @@ def fit_model(
     log, encoders = dataset.events, {role: table.encoder for role, table in dataset.tables.items()}
     sides = {role: _read_side(source, role, data, encoders[role], config) for role, source in tables.items()}
     _require_tables(config, sides)
+    if config.text_models:
+        sides["item"] = sides["item"].with_text_models(config.text_models, config.dim)
     context = new_context(log, config, device, progress, training)
     context = add_pretrained(context, item_vectors, freeze, encoders["item"], config)
     pretrained = context.pretrained.get(config.main_scorer.name)
@@ -164,6 +166,10 @@ def _read_side(source: Source, role: str, data: Interactions, encoder: CategoryE
 
 
 def _require_tables(config: Config, sides: Mapping[str, SideFeatures]) -> None:
+    if config.text_models and not config.main_scorer.takes_features:
+        raise SettingError(f"The method {config.label!r} cannot use a text model. Fit {METHODS_WITH_FEATURES}.")
+    if config.text_models and "item" not in sides:
+        raise SettingError(f"A text model embeds a column of the items table. Give that with {option('items')}.")
     """Refuse a part or a setting that is about features which are not given."""
     for name, part in config.parts.items():
         needs = [(setting, setting.partition("_")[0]) for setting in part.towers or ()]

@@ -140,7 +140,7 @@ def to_state(node: Any) -> Any:
 def from_state(node: Any, supplied: Mapping[str, Any], key: str = "") -> Any:
     """Undo `to_state`. Code comes only from what is `supplied`: a name in a file is never imported."""
     if isinstance(node, list):
-        return [from_state(value, supplied) for value in node]
+        return [from_state(value, supplied, key) for value in node]
     if not isinstance(node, Mapping):
         return node
     if CUSTOM not in node:
@@ -148,18 +148,18 @@ def from_state(node: Any, supplied: Mapping[str, Any], key: str = "") -> Any:
     name = node[CUSTOM]
     if name in supplied:
         return supplied[name]
-    if key == "loss":
-        return MissingLoss(name)
+    if key in ("loss", "text_models"):
+        return MissingCode(name)
     raise ModelFileError(_missing(name))
 
 
-class MissingLoss:
-    """Answers need no loss, so a model opens without its own. Only more training asks for it."""
+class MissingCode:
+    """Answers need no loss or text model, so a model opens without its own. Only more learning asks for it."""
 
     def __init__(self, name: str) -> None:
         self.__name__ = name
 
-    def __call__(self, *scores: object) -> Any:
+    def __call__(self, *arguments: object) -> Any:
         raise SettingError(_missing(self.__name__))
 
 

@@ -18,6 +18,7 @@ from recsys_emb.core.distributed import join_process_group
 from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.display import format_count
 from recsys_emb.errors import SettingError
+from recsys_emb.features.vectors import TextModel
 from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions
 from recsys_emb.io.model_file import State, round_trip
 from recsys_emb.io.paths import PathLike, make_folder
@@ -57,6 +58,8 @@ class Recommender(VectorCalls, UpdatableModel):
         negative: The types that count as a no; by default those with words such as `dislike` and `remove_from_cart`.
         ranker: Whether `auto` may put a small network after its blend, where that clearly makes the lists better.
         rules: Business rules that every list obeys, and that are saved with the model. See `set_rules`.
+        text_models: A dict from a column of `items` to the language model that embeds it: the name or folder of a
+            sentence-transformers model, or a function from a list of texts to their vectors.
         seed: On a CPU, the same data, seed and number of threads give the same model.
         device: `auto` (CUDA when present), `cpu`, `cuda` or `cuda:N`.
         progress: Whether to show progress bars; by default, in a terminal or a notebook.
@@ -90,6 +93,7 @@ class Recommender(VectorCalls, UpdatableModel):
         negative: Events = None,
         ranker: bool = True,
         rules: GivenRules = None,
+        text_models: Mapping[str, TextModel] | None = None,
         seed: int = 0,
         device: str | torch.device = "auto",
         progress: bool | None = None,
@@ -97,7 +101,7 @@ class Recommender(VectorCalls, UpdatableModel):
         **settings: object,
     ) -> None:
         self._config = Config.checked(
-            method, dim, effort, repeats, liked, seed, settings, goal, negative, ranker, rules
+            method, dim, effort, repeats, liked, seed, settings, goal, negative, ranker, rules, text_models
         )
         self._device = resolve_device(device)
         self._progress = progress
@@ -240,9 +244,8 @@ class Recommender(VectorCalls, UpdatableModel):
         """
         with self._lock:
             model, tables = self._model, side_tables(items, users)
-            addition = add(
-                model.dataset, read_rows(model.dataset, data, columns, tables), tables, keeps_item_table=True
-            )
+            rows = read_rows(model.dataset, data, columns, tables)
+            addition = add(model.dataset, rows, tables, self._config.text_models, keeps_item_table=True)
             check_saved_rules(addition.dataset, self._config.rules, are_new=False)
             self._fitted = learn_addition(model, addition, self._config, self._progress)
         return self
@@ -354,8 +357,8 @@ class Recommender(VectorCalls, UpdatableModel):
 
         Args:
             path: The model file, of this release or an earlier one.
-            custom_objects: Any scorers, tower and loss of your own that it was fitted with. The file has only their
-                names. A loss is needed only for `update` and `forget`.
+            custom_objects: Any scorers, tower, loss and text models of your own that it was fitted with. The file has
+                only their names. A loss or a text model is needed only to learn more.
             device, progress, distributed: As for `Recommender`.
 
         Returns:
@@ -394,7 +397,7 @@ class Recommender(VectorCalls, UpdatableModel):
         return {"options": self._config.state(), **({} if self._fitted is None else self._fitted.state())}
 
     def _code(self) -> list[Any]:
-        return methods.custom_objects([self._config.method, self._config.settings])
+        return methods.custom_objects([self._config.method, self._config.settings, self._config.text_models])
 
     def _restore(self, state: State, supplied: Mapping[str, Any] | None = None) -> None:
         self._config = Config.from_state(state["options"], supplied or methods.by_name(self._supplied))

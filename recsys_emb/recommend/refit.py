@@ -12,6 +12,7 @@ import pandas as pd
 from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.errors import DataError, SettingError, option
+from recsys_emb.features.vectors import TextModels
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.io.sources import Source
@@ -58,7 +59,8 @@ def refit_model(
     context = add_pretrained(context, item_vectors, "auto", dataset.tables["item"].encoder, config)
     check_memory(dataset.events, config, None if model.space is None else model.vector_width, model.device)
     dataset = replace(dataset, events=replace(dataset.events, liked=model.dataset.events.liked))
-    dataset = _with_tables(replace(dataset, forgotten=model.dataset.forgotten), model.dataset, rows, sources)
+    dataset = replace(dataset, forgotten=model.dataset.forgotten)
+    dataset = _with_tables(dataset, model.dataset, rows, sources, config.text_models)
     check_saved_rules(dataset, config.rules, are_new=False)
     context = with_stored_features(context, dataset)
     chosen = replace(model.chosen, refits=model.chosen.refits + 1)
@@ -85,7 +87,9 @@ def _read(earlier: Dataset, data: Source | Interactions, keywords: Mapping[str, 
     return rows
 
 
-def _with_tables(dataset: Dataset, earlier: Dataset, rows: Interactions, sources: Mapping[str, Source]) -> Dataset:
+def _with_tables(
+    dataset: Dataset, earlier: Dataset, rows: Interactions, sources: Mapping[str, Source], text_models: TextModels
+) -> Dataset:
     """A table that is given renews cells, as in an update. An ID that is neither in it nor in the rows goes."""
     tables, item_table, names = {}, earlier.item_table, [rows.item_names]
     if (old_names := earlier.tables["item"].names) is not None:
@@ -98,7 +102,7 @@ def _with_tables(dataset: Dataset, earlier: Dataset, rows: Interactions, sources
         elif old.features is not None and old.has_features:
             listed = old.encoder.categories[old.features.listed[RESERVED:]]
             encoder = extend_encoder(encoder, listed, role, "The model")
-        tables[role] = EntityTable(encoder, _features(old, encoder, side))
+        tables[role] = EntityTable(encoder, _features(old, encoder, side, text_models))
         if role == "item" and side is not None:
             names.append(side.table.names())
             if item_table is None:
@@ -110,11 +114,13 @@ def _with_tables(dataset: Dataset, earlier: Dataset, rows: Interactions, sources
     return replace(dataset, tables=tables, item_table=item_table)
 
 
-def _features(old: EntityTable, encoder: CategoryEncoder, side: SideFeatures | None) -> StoredFeatures | None:
+def _features(
+    old: EntityTable, encoder: CategoryEncoder, side: SideFeatures | None, text_models: TextModels
+) -> StoredFeatures | None:
     if old.features is None:
         return None if side is None else StoredFeatures.from_table(side, None)
     rows = np.pad(old.encoder.transform(encoder.categories), (RESERVED, 0), constant_values=UNKNOWN)
-    return old.features.take(rows) if side is None else old.features.take(rows).merge(side)
+    return old.features.take(rows) if side is None else old.features.take(rows).merge(side, text_models)
 
 
 def _search_result(model: Model) -> SearchResult:

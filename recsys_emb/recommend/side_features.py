@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,8 +20,10 @@ from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.ops.solvers import Ridge
 from recsys_emb.core.ops.svd import degree_normalize, randomized_svd
 from recsys_emb.display import format_count
-from recsys_emb.errors import DataError
-from recsys_emb.features.column_bags import ColumnBags, StoredColumn, column_bags, concat_columns
+from recsys_emb.errors import DataError, SettingError
+from recsys_emb.features.cells import in_column, measure_of
+from recsys_emb.features.column_bags import ColumnBags, StoredColumn, column_bags, concat_columns, storable_cells
+from recsys_emb.features.vectors import MAX_COMPONENTS, Projection, TextEncoder, TextModels
 from recsys_emb.io.cells import is_blank
 from recsys_emb.io.model_file import State
 from recsys_emb.io.side_tables import SideTable, read_side_table
@@ -40,6 +42,7 @@ class SideFeatures:
 
     table: SideTable
     encoder: CategoryEncoder
+    embedded: Mapping[str, tuple[Projection, np.ndarray]] = field(default_factory=dict)  # what text models gave
 
     @classmethod
     def read(cls, source: Source, role: str, data: DataSummary, encoder: CategoryEncoder, as_features: bool) -> Self:
@@ -64,6 +67,21 @@ class SideFeatures:
                 encoder = extend_encoder(encoder, table.ids[has_features], role, f"The {role}s table")
         return cls(table, encoder)
 
+    def with_text_models(self, models: TextModels, dim: int | None) -> Self:
+        """Each of their columns also gives one of vectors, which are at most `dim` wide."""
+        embedded = {}
+        for name, model in models.items():
+            if name not in self.frame or measure_of(self.frame[name]):
+                found = [label for label, column in self.frame.items() if not measure_of(column)]
+                raise SettingError(f"There is a text model for {name!r}, but the items' columns of text are {found}.")
+            if embedding_name(name) in self.frame:
+                raise DataError(f"The items already have a column {embedding_name(name)!r}. Rename it.")
+            with in_column(name):
+                texts = storable_cells(self.frame[[name]], "text")
+                encoder, vectors = TextEncoder.fit(model, texts, min(dim or MAX_COMPONENTS, MAX_COMPONENTS))
+            embedded[name] = encoder.projection, vectors
+        return replace(self, embedded=embedded)
+
     @cached_property
     def matches(self) -> tuple[np.ndarray, np.ndarray]:
         """The table's lines that have an encoder row, and those rows. They go by row, so the table's order is moot."""
@@ -74,7 +92,8 @@ class SideFeatures:
     @cached_property
     def frame(self) -> pd.DataFrame:
         """The features of those lines."""
-        return self.table.features().iloc[self.matches[0]]
+        embeddings = {embedding_name(name): list(vectors) for name, (_, vectors) in self.embedded.items()}
+        return self.table.features().iloc[self.matches[0]].assign(**embeddings)
 
     @cached_property
     def columns(self) -> list[ColumnBags]:
@@ -128,6 +147,7 @@ class StoredFeatures:
     listed: np.ndarray  # by row, whether a table has had it
     scales: dict[str, float] | None = None  # of every column that was screened, by label; None for names alone
     columns: Sequence[StoredColumn] = ()
+    projections: Mapping[str, Projection] = field(default_factory=dict)  # by column whose text model is in use
 
     @classmethod
     def from_table(cls, side: SideFeatures, scales: Sequence[float] | None) -> Self:
@@ -140,21 +160,27 @@ class StoredFeatures:
             by_label[column.label] = scale
             if scale or not any(scales):
                 in_use[column.column][column.kind] = scale
+        projections = {name: each for name, (each, _) in side.embedded.items() if embedding_name(name) in in_use}
+        for name in projections:
+            in_use.setdefault(name, {})  # its texts show which rows of a later table need the model
         columns = [StoredColumn.of(side.frame, name, kinds, rows, count) for name, kinds in in_use.items()]
-        return cls(listed, by_label, columns)
+        return cls(listed, by_label, columns, projections)
 
     def pad(self, count: int) -> Self:
         """Add blank rows, up to `count`."""
         listed = np.pad(self.listed, (0, count - len(self.listed)))
         return replace(self, listed=listed, columns=[column.padded(count) for column in self.columns])
 
-    def merge(self, side: SideFeatures) -> Self:
+    def merge(self, side: SideFeatures, text_models: TextModels) -> Self:
         """Take a later table's cells in place of the stored ones. There must be a row for each of its IDs already."""
         lines, rows = side.matches
         if not len(rows):
             return self
-        columns = []
+        before = {column.name: column for column in self.columns}
+        columns, embeddings = dict(before), set(map(embedding_name, self.projections))
         for column in self.columns:
+            if column.name in embeddings:
+                continue
             frame = side.table.columns(column.sources, as_text=column.measure == "text")
             if frame is None and not self.listed[rows].all():
                 warnings.warn(
@@ -162,8 +188,15 @@ class StoredFeatures:
                     "keep what they had there, and new ones are left blank.",
                     stacklevel=2,
                 )
-            columns.append(column if frame is None else column.with_rows(frame.iloc[lines], rows))
-        return replace(self, listed=self.listed | np.isin(np.arange(len(self.listed)), rows), columns=columns)
+            if frame is not None:
+                columns[column.name] = column.with_rows(frame.iloc[lines], rows)
+        for name, projection in self.projections.items():
+            changed = np.flatnonzero(columns[name].cells != before[name].cells)
+            with in_column(name):
+                vectors = TextEncoder(text_models[name], projection).transform(columns[name].cells[changed])
+            columns[embedding_name(name)] = before[embedding_name(name)].with_cells(vectors, changed, len(self.listed))
+        listed = self.listed | np.isin(np.arange(len(self.listed)), rows)
+        return replace(self, listed=listed, columns=list(columns.values()))
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, listed=self.listed[rows], columns=[column.take(rows) for column in self.columns])
@@ -186,12 +219,24 @@ class StoredFeatures:
         # Labels are the user's own text, so they are values in the file and never keys.
         scales = None if self.scales is None else list(self.scales.items())
         columns = {str(number): vars(column) for number, column in enumerate(self.columns)}
-        return {"listed": self.listed, "verdicts": scales, "columns": columns}
+        projections = {
+            str(at): {"name": name, **each.state()} for at, (name, each) in enumerate(self.projections.items())
+        }
+        return {"listed": self.listed, "verdicts": scales, "columns": columns, "projections": projections}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         scales = None if state["verdicts"] is None else dict(state["verdicts"])
-        return cls(state["listed"], scales, [StoredColumn(**column) for column in state["columns"].values()])
+        columns = [StoredColumn(**column) for column in state["columns"].values()]
+        projections = {
+            each["name"]: Projection(each["centre"], each["axes"]) for each in state.get("projections", {}).values()
+        }
+        return cls(state["listed"], scales, columns, projections)
+
+
+def embedding_name(column: str) -> str:
+    """Of the column of vectors that a text model gives."""
+    return f"{column}_embedding"
 
 
 def merge_names(encoder: CategoryEncoder, *sources: pd.Series | None) -> pd.Index | None:

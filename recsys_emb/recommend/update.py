@@ -12,6 +12,7 @@ from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.errors import SettingError, option
 from recsys_emb.events.duplicates import find_sent_again
 from recsys_emb.events.log import EventLog
+from recsys_emb.features.vectors import TextModels
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.io.side_tables import read_side_table
@@ -48,7 +49,11 @@ def read_rows(
 
 
 def add(
-    dataset: Dataset, rows: Interactions | None, sources: Mapping[str, Source], keeps_item_table: bool = False
+    dataset: Dataset,
+    rows: Interactions | None,
+    sources: Mapping[str, Source],
+    text_models: TextModels,
+    keeps_item_table: bool = False,
 ) -> Addition:
     """`sources` are the side tables of `item` and of `user`, where they are given."""
     encoders = {role: table.encoder for role, table in dataset.tables.items()}
@@ -68,7 +73,7 @@ def add(
     for role, source in sources.items():
         sides[role], count = read_side(source, role, encoders[role], dataset)
         encoders[role], suppressed = sides[role].encoder, suppressed + count
-    tables = {role: _extend(dataset.tables[role], encoders[role], sides.get(role)) for role in ID_ROLES}
+    tables = {role: _extend(dataset.tables[role], encoders[role], sides.get(role), text_models) for role in ID_ROLES}
     tables["item"] = replace(tables["item"], names=_merge_names(dataset, encoders["item"], rows, sides.get("item")))
     counts = {f"new_{role}s": len(tables[role]) - len(dataset.tables[role]) for role in ID_ROLES}
     stats = replace(
@@ -131,11 +136,13 @@ def read_side(source: Source, role: str, encoder: CategoryEncoder, dataset: Data
     return SideFeatures.from_table(table.where(~is_erased), role, encoder, as_features), int(is_erased.sum())
 
 
-def _extend(table: EntityTable, encoder: CategoryEncoder, side: SideFeatures | None) -> EntityTable:
+def _extend(
+    table: EntityTable, encoder: CategoryEncoder, side: SideFeatures | None, text_models: TextModels
+) -> EntityTable:
     """Give the table the rows of this encoder, and the cells of a later side table."""
     features = table.features
     if side is not None:
-        features = (features or StoredFeatures(np.zeros(0, bool))).pad(len(encoder)).merge(side)
+        features = (features or StoredFeatures(np.zeros(0, bool))).pad(len(encoder)).merge(side, text_models)
     return EntityTable(encoder, None if features is None else features.pad(len(encoder)))
 
 

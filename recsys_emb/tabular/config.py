@@ -16,7 +16,7 @@ from recsys_emb.core.devices import resolve_device
 from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.estimators import seed_from, whole_number_or_auto
-from recsys_emb.features.vectors import TextFunction, check_text_models
+from recsys_emb.features.vectors import TextModels, check_text_models
 from recsys_emb.io.frames import to_frame
 
 TableLike: TypeAlias = pd.DataFrame | ArrayLike  # or a Polars or Arrow table
@@ -32,7 +32,7 @@ class TableConfig:
     dims: Mapping[str, int | None]  # those given by column
     default_dim: int | None
     vectors: Mapping[str, KeyedVectors]
-    text_models: Mapping[str, str | TextFunction]
+    text_models: TextModels
     epochs: int | None
     seed: int
     device: torch.device

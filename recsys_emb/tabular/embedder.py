@@ -283,7 +283,7 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
 def _fit_without_target(frame: pd.DataFrame, by_name: bool, config: TableConfig) -> TableModel:
     types = ColumnTypes.infer(frame, config)
     columns = types.read(frame)
-    schema = Schema.fit(types, columns, torch.arange(len(frame)), config, outputs=1, to_predict=False)
+    schema = Schema.fit(types, columns, torch.arange(len(frame)), config, outputs=0, to_predict=False)
     if not schema.categories:
         return TableModel(schema, by_name, ColumnTowers(schema, members=1), 0, History())
     table = schema.encode(columns, training=True)

@@ -27,6 +27,7 @@ from recsys_emb.tabular.crosses import FeatureCrosses
 WORDY_WIDTH = 8  # under dim="auto", of a column that has subwords
 MAX_WIDTH_FOR_CLASSES = 32  # under dim="auto", a column has a dimension for each class, up to this many
 MIN_PREDICTOR_WIDTH = 8  # under dim="auto"
+UNSUPERVISED_WIDTHS = (2, 4, 8, 16)  # under dim="auto": the first whose square is twice the number of values
 TEXT_MODEL_WIDTH = 32  # under dim="auto"
 MAX_CROSSED_CELL_SIZE = 1.05  # a column is crossed only if its cells hold no more values than this, on average
 INFERENCE_BATCH_SIZE = 2048
@@ -53,7 +54,10 @@ class Schema:
         outputs: int,
         to_predict: bool,
     ) -> Self:
-        """`groups` has the number of each row's group. A schema `to_predict` with has crosses and wider vectors."""
+        """`groups` has the number of each row's group. A schema `to_predict` with has crosses and wider vectors.
+
+        With no target, there are no `outputs`.
+        """
         min_width = MIN_PREDICTOR_WIDTH if to_predict else 0
         categories, widths, arrays = {}, {}, {}
         for name, cells in columns.values.items():
@@ -219,6 +223,9 @@ def _choose_width(name: str, field: CategoryField, dim: int | None, outputs: int
             raise SettingError(f"dim is {dim} for {name!r}, but its vectors are {width} wide. Leave it out.")
         return width
     count = max(1, len(field.encoder.categories))
+    if not outputs:  # nothing says which few things about a value will matter
+        width = next((each for each in UNSUPERVISED_WIDTHS if each**2 >= 2 * count), UNSUPERVISED_WIDTHS[-1])
+        return dim or (2 * width if field.subwords else width)
     for_classes = min(outputs, count, MAX_WIDTH_FOR_CLASSES)
     for_subwords = min(count, WORDY_WIDTH) if field.subwords else 0
     return dim or max(suggest_dim(count), for_classes, for_subwords, min_width)

@@ -15,6 +15,7 @@ from recsys_emb.validation.folds import Folds
 MAX_SCREENED_ROWS, MAX_SCREENED_CLASSES = 50_000, 8
 STANDARD_ERRORS = 3.0  # by which a value's other rows must predict what a curve does not
 CURVE_TERMS = 7  # of those of `expand_numbers`
+MAX_DISTINCT_SHARE = 0.75  # integers that repeat less, such as times, are no codes
 PRIOR_ROWS = 5.0  # that shrink a value's mean toward zero
 MAX_SHUFFLED_ROWS, MIN_SHUFFLED_ROWS, MAX_SHUFFLED_CELLS = 2000, 32, 1_000_000
 
@@ -32,7 +33,7 @@ def find_codes(columns: TypedColumns, candidates: list[str], supervision: Superv
     for name in candidates:
         numbers = columns.numbers[name][rows]
         known = numbers[~np.isnan(numbers)]
-        if (known == known.round()).all() and 2 < len(pd.unique(known)) < len(known):
+        if (known == known.round()).all() and 2 < len(pd.unique(known)) < MAX_DISTINCT_SHARE * len(known):
             terms = expand_numbers(NumberField.fit(numbers).transform(numbers))[:, :CURVE_TERMS].double().numpy()
             terms = np.column_stack([terms, np.ones(len(terms))])
             residuals = targets - terms @ np.linalg.lstsq(terms, targets, rcond=None)[0]

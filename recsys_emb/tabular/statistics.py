@@ -101,9 +101,10 @@ class TargetStatistics:
             if len(chosen) >= MIN_ROWS and rows.crosses.shape[1]:
                 sample = Examples(*(part[chosen] for part in rows))
                 features = _features(sample.outputs, _out_of_fold_sums(rows.crosses, terms, sums, folds, chosen))
+                sample_groups = pd.factorize(groups[chosen])[0]
                 if shrinks:
-                    network.shrinkage.fill_(_best_shrinkage(sample, network.prior, target))
-                _train(network, sample, features, pd.factorize(groups[chosen])[0], target, epochs, seed)
+                    network.shrinkage.fill_(_best_shrinkage(sample, sample_groups, network.prior, target))
+                _train(network, sample, features, sample_groups, target, epochs, seed)
             return network.requires_grad_(False).double()
 
         counts = supervision.weights > 0
@@ -147,10 +148,20 @@ class TargetStatistics:
         return torch.cat([network(own, _features(own, self.sums[rows].double())).mean(0) for own, rows in batches])
 
 
-def _best_shrinkage(rows: Examples, prior: Tensor, target: Target) -> float:
+def _best_shrinkage(rows: Examples, groups: np.ndarray, prior: Tensor, target: Target) -> float:
+    """The most that is within a standard error of the best, since the gates have seen these rows."""
     shares = torch.linspace(0, 1, 21)
-    losses = target.losses(rows.outputs.lerp(prior, shares[:, None, None]), rows.labels)
-    return float(shares[(losses @ rows.weights).argmin()])
+    losses = target.losses(rows.outputs.lerp(prior, shares[:, None, None]), rows.labels) * rows.weights
+    excess = (losses - losses[losses.sum(1).argmin()]).numpy()
+    return max(
+        float(share) for share, each in zip(shares, excess, strict=True) if not _is_clearly_positive(each, groups)
+    )
+
+
+def _is_clearly_positive(terms: np.ndarray, groups: np.ndarray) -> bool:
+    """Of a sum with a term for each row."""
+    sums = np.bincount(groups, terms)
+    return bool(sums.sum() > STANDARD_ERRORS * sums.std() * len(sums) ** 0.5)
 
 
 def _train(
@@ -191,8 +202,7 @@ def _train(
         validate=lambda network: -round(float(held_out_losses(network).mean()), 4),
         patience=PATIENCE,
     )
-    gains = np.bincount(groups, (before - held_out_losses(network)).numpy())
-    if gains.sum() <= STANDARD_ERRORS * gains.std() * len(gains) ** 0.5:
+    if not _is_clearly_positive((before - held_out_losses(network)).numpy(), groups):
         for weight in network.last.parameters():
             weight.detach().zero_()
 

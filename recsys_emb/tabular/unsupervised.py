@@ -2,16 +2,22 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
 
 from recsys_emb.core.devices import build_for_training, move, seeded
 from recsys_emb.core.losses import sampled_softmax_loss
+from recsys_emb.core.ops.bags import bag_sums
+from recsys_emb.core.ops.svd import randomized_svd
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.estimators import History, loss_history
-from recsys_emb.features.category_tower import CategoryCells
-from recsys_emb.features.fields import expand_numbers, with_mean_weights
+from recsys_emb.features.category_tower import CategoryCells, CategoryTower
+from recsys_emb.features.fields import CategoryField, expand_numbers, with_mean_weights
+from recsys_emb.features.vectors import Projection
 from recsys_emb.tabular.config import TableConfig
 from recsys_emb.tabular.network import ColumnTowers
 from recsys_emb.tabular.schema import EncodedTable, Schema
@@ -21,6 +27,8 @@ UNSUPERVISED_STEPS = 1000
 MAX_UNSUPERVISED_EPOCHS = 100
 UNSUPERVISED_INIT_STD = 0.02  # all-zero rows would have no gradient
 PREDICTED_TERMS = 5  # how many of a number's terms the row's values must predict
+MIN_DIVIDED_WIDTH = 4  # a narrower vector is all given to what was learned
+MAX_ROTATED_ROWS = 20_000  # that the principal axes come from
 
 
 def train_unsupervised(schema: Schema, table: EncodedTable, config: TableConfig) -> tuple[ColumnTowers, History]:
@@ -45,7 +53,9 @@ def train_unsupervised(schema: Schema, table: EncodedTable, config: TableConfig)
         progress=config.progress,
         distributed=False,
     ).fit(lambda: _masked_batches(table, batch_count), epochs=epochs)
-    return model.towers.requires_grad_(False), loss_history(trainer, table.size / batch_count)
+    towers = model.towers.requires_grad_(False).eval()
+    _arrange_dimensions(towers, schema, table, config.seed)
+    return towers, loss_history(trainer, table.size / batch_count)
 
 
 def has_no_context(table: EncodedTable) -> bool:
@@ -54,6 +64,41 @@ def has_no_context(table: EncodedTable) -> bool:
         not table.numbers.numel() + table.vectors.numel()
         and sum(len(cells.bags.indices) for cells in table.cells) == table.size
     )
+
+
+def _arrange_dimensions(towers: ColumnTowers, schema: Schema, table: EncodedTable, seed: int) -> None:
+    """Turn each column's vectors to their principal axes, which suit trees, and put the weakest to better use.
+
+    The last dimension becomes the value's rarity. In a wordy column, half of them become its spelling.
+    """
+    rows = torch.arange(0, table.size, table.size // MAX_ROTATED_ROWS + 1, device=table.numbers.device)
+    vectors = table.take(rows).apply(towers, serving=1).numpy()
+    for tower, (width, names) in zip(towers.groups, schema.groups.items(), strict=True):
+        fields = [schema.categories[name] for name in names]
+        for position, (name, field) in enumerate(zip(names, fields, strict=True)):
+            if field.pretrained or width < MIN_DIVIDED_WIDTH:
+                continue
+            own, subwords, unseen = cast(CategoryTower, tower).rows_of_column(fields, position)
+            spelling = _spelling_vectors(field, width // 2, seed).to(own)
+            kept, learned = width - spelling.shape[1] - 1, vectors[:, schema.slices[name]]
+            axes = pad(torch.from_numpy(Projection.fit(learned, kept).axes), (0, width - kept)).to(own)
+            for weights in (own, subwords, unseen):
+                weights.copy_(weights @ axes)
+            spread = max(float(learned.var(0).mean()) ** 0.5, UNSUPERVISED_INIT_STD)
+            subwords[:, kept:-1] = spread * spelling
+            unseen[-1, -1] = spread
+
+
+def _spelling_vectors(field: CategoryField, rank: int, seed: int) -> Tensor:
+    """Latent semantic analysis of the values' n-grams: a row for each n-gram, with which a value has unit variance."""
+    if field.subwords is None:
+        return torch.zeros(0, 0)
+    count = len(field.subwords.encoder)
+    bags = field.look_up(field.encoder.categories, 0, training=False).subwords
+    idf = 1 + (len(bags) / (1 + bags.indices.bincount(minlength=count))).log()
+    weighted = replace(bags, weights=bags.weights * idf[bags.indices])
+    rows = normalize(randomized_svd(weighted, weighted.transpose(count), rank, seed)[1].flip(1), dim=0) * idf[:, None]
+    return rows / bag_sums(rows, bags).var(0).mean().sqrt().clamp(min=1e-6)
 
 
 class _MaskedValueModel(nn.Module):

@@ -16,7 +16,7 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.padding import batch_by_length, pad_bags
 from recsys_emb.core.pretrained import PretrainedTable
 from recsys_emb.features.ngrams import NgramField
-from recsys_emb.features.tokenizers import Tokenizer, normalize_text, tokenize
+from recsys_emb.features.tokenizers import Tokenizer, japanese_lemmas, normalize_text, tokenize
 from recsys_emb.io.model_file import State
 from recsys_emb.io.paths import PathLike
 from recsys_emb.io.word_vectors import read_vectors
@@ -25,6 +25,7 @@ from recsys_emb.text.word_vectors import WordVectors
 MAX_TOKEN_LENGTH = 50  # the characters of a token that its subwords come from
 INFERENCE_BATCH_TOKENS = 4096
 SPARE_WORDS = 30_000  # from the top of the vectors: later texts may use words that the training texts did not
+MIN_LEMMA_GAIN = 0.05  # in the share of the words that have a vector, for Japanese to be read in dictionary forms
 
 EncodedTexts: TypeAlias = Mapping[str, Any]  # by field: its `Bags` or `Sequences`, or in a batch `PaddedSequences`
 
@@ -36,14 +37,30 @@ class TokenField:
     max_length: int
     encoder: CategoryEncoder
     subwords: NgramField  # character n-grams
+    lemmas: bool = False  # whether Japanese tokens are in their dictionary forms
 
     @classmethod
-    def fit(cls, texts: Sequence[str], tokenizer: Tokenizer, max_length: int) -> Self:
-        encoder = CategoryEncoder(by_frequency=True).fit(tokenize(texts, tokenizer, max_length).values)
-        return cls(max_length, encoder, NgramField.fit("characters", _truncate(encoder.categories), tokenizer))
+    def fit(cls, texts: Sequence[str], tokenizer: Tokenizer, max_length: int, lemmas: bool = False) -> Self:
+        tokens = tokenize(texts, japanese_lemmas if lemmas else tokenizer, max_length)
+        encoder = CategoryEncoder(by_frequency=True).fit(tokens.values)
+        return cls(max_length, encoder, NgramField.fit("characters", _truncate(encoder.categories), tokenizer), lemmas)
+
+    @classmethod
+    def fit_with_vectors(
+        cls, texts: Sequence[str], tokenizer: Tokenizer, max_length: int, vectors: PathLike | WordVectors
+    ) -> tuple[Self, PretrainedTable]:
+        """Some Japanese vectors, such as chiVe, have no inflected forms. For those, the field reads lemmas."""
+        field = cls.fit(texts, tokenizer, max_length)
+        by_lemma = cls.fit(texts, tokenizer, max_length, lemmas=True) if tokenizer == "ja" else field
+        words, lemmas = (each.encoder.categories.astype(str) for each in (field, by_lemma))
+        frame = _read_words(vectors, {*words, *lemmas}, tokenizer)
+        if len(words) and lemmas.isin(frame.index).mean() > words.isin(frame.index).mean() + MIN_LEMMA_GAIN:
+            field = by_lemma
+        pretrained = _align_words(frame, field.encoder)
+        return replace(field, encoder=pretrained.encoder), pretrained
 
     def transform(self, texts: Sequence[str], tokenizer: Tokenizer) -> "Sequences":
-        tokens = tokenize(texts, tokenizer, self.max_length)
+        tokens = tokenize(texts, japanese_lemmas if self.lemmas else tokenizer, self.max_length)
         distinct = CategoryEncoder()
         sequences = tokens.as_bags(distinct.fit_transform(tokens.values))
         rows = np.concatenate([[PADDING, UNKNOWN], self.encoder.transform(distinct.categories)])
@@ -51,13 +68,18 @@ class TokenField:
         return Sequences(sequences, torch.from_numpy(rows), subwords)
 
     def state(self) -> State:
-        return {"max_length": self.max_length, "tokens": self.encoder.categories, "spelling": self.subwords.state()}
+        return {
+            "max_length": self.max_length,
+            "tokens": self.encoder.categories,
+            "spelling": self.subwords.state(),
+            "lemmas": self.lemmas,
+        }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         max_length = checks.whole_number("max_length", state["max_length"])
         encoder = CategoryEncoder.from_categories(state["tokens"])
-        return cls(max_length, encoder, NgramField.from_state(state["spelling"]))
+        return cls(max_length, encoder, NgramField.from_state(state["spelling"]), state.get("lemmas", False))
 
 
 Field: TypeAlias = NgramField | TokenField
@@ -96,21 +118,26 @@ class Sequences:
         return Sequences(self.texts.to(device), self.rows.to(device), self.subwords.to(device))
 
 
-def align_words(vectors: PathLike | WordVectors, vocabulary: CategoryEncoder, tokenizer: Tokenizer) -> PretrainedTable:
+def _read_words(vectors: PathLike | WordVectors, words: set[str], tokenizer: Tokenizer) -> pd.DataFrame:
+    """The vectors of at least these words and the spare ones, spelled as the tokeniser would."""
+    if isinstance(vectors, WordVectors):
+        frame = vectors.to_frame().rename(str)
+    else:
+        listed, matrix = read_vectors(vectors, only=words, spare=SPARE_WORDS)
+        frame = pd.DataFrame(matrix, listed, copy=False)
+    if callable(tokenizer):
+        return frame
+    normalized = frame.index.map(normalize_text)  # "Paris" serves for "paris" unless that has a vector of its own
+    frame = frame.set_axis(normalized)[(normalized == frame.index) | ~normalized.isin(frame.index)]
+    return frame[~frame.index.duplicated()]
+
+
+def _align_words(frame: pd.DataFrame, vocabulary: CategoryEncoder) -> PretrainedTable:
     """The vectors of the vocabulary and then of the spare words, centred and brought to one scale.
 
     The table's `coverage` is of the vocabulary alone.
     """
     words = vocabulary.categories.astype(str)
-    if isinstance(vectors, WordVectors):
-        frame = vectors.to_frame().rename(str)
-    else:
-        listed, matrix = read_vectors(vectors, only=set(words), spare=SPARE_WORDS)
-        frame = pd.DataFrame(matrix, listed, copy=False)
-    if not callable(tokenizer):  # "Paris" serves for "paris" unless that has a vector of its own
-        normalized = frame.index.map(normalize_text)
-        frame = frame.set_axis(normalized)[(normalized == frame.index) | ~normalized.isin(frame.index)]
-        frame = frame[~frame.index.duplicated()]
     is_needed, is_top = frame.index.isin(words), np.arange(len(frame)) < SPARE_WORDS
     # The rows that `align` draws are not used, so they must not come from the caller's generator.
     aligned = PretrainedTable.align(frame[is_needed | is_top], vocabulary, torch.Generator())

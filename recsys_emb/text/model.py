@@ -1,7 +1,7 @@
 """A text classifier's checked parameters and its fitted model: how that is made from texts, and its saved state."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from recsys_emb.features.ngrams import NgramField
 from recsys_emb.features.tokenizers import Tokenizer, check_tokenizer, normalize_text, resolve_tokenizer
 from recsys_emb.io.model_file import State
 from recsys_emb.supervision import Supervision
-from recsys_emb.text.fields import Field, TokenField, align_words, apply_in_batches, encode_texts
+from recsys_emb.text.fields import Field, TokenField, apply_in_batches, encode_texts
 from recsys_emb.text.network import TextNetwork, bag_width
 from recsys_emb.text.training import HYPERPARAMETERS, LabelledTexts, TextTrainer
 from recsys_emb.text.word_vectors import WordVectors
@@ -96,12 +96,12 @@ class TextModel:
         labels = torch.from_numpy(supervision.labels)
         fields: dict[str, Field] = {}
         pretrained = None
-        if config.tower != "bag" or config.vectors is not None:
-            tokens = TokenField.fit(texts, tokenizer, config.max_length)
-            if config.vectors is not None:
-                pretrained = align_words(config.vectors, tokens.encoder, tokenizer)
-                tokens = replace(tokens, encoder=pretrained.encoder)
-            fields["tokens"] = tokens
+        if config.vectors is not None:
+            fields["tokens"], pretrained = TokenField.fit_with_vectors(
+                texts, tokenizer, config.max_length, config.vectors
+            )
+        elif config.tower != "bag":
+            fields["tokens"] = TokenField.fit(texts, tokenizer, config.max_length)
         if config.tower == "bag":
             fields |= {unit: NgramField.fit(unit, texts, tokenizer) for unit in ("words", "characters")}
         class_count = int(labels.max()) + 1

@@ -15,7 +15,7 @@ MAX_SPLITS = 50  # each is a model that is held in memory
 # A key, of one column or several, shows entities if it has many values, none of them common, and enough rows repeat.
 MIN_ENTITIES, MAX_ENTITY_SHARE, MIN_REPEATED_SHARE = 50, 0.01, 0.1
 MAX_KEY_COLUMNS, MAX_SEARCHED_ROWS = 5, 30_000
-KEPT_REPEATS = 0.9  # by a column that is taken to be constant within a key
+CONSTANT_AGREEMENT = 0.9  # of the rows of an entity, on a column that is taken to be constant within it
 # Where its rows agree on the target this far beyond chance, some entities are held out whole, so that the model is
 # judged on new ones too. Where they plainly repeat, all small ones are: large ones may be mere categories.
 SOME_AGREEMENT, PLAIN_AGREEMENT = 0.4, 0.95
@@ -185,12 +185,11 @@ def _growing_keys(hashes: np.ndarray, levels: np.ndarray) -> Iterator[list[int]]
 def _with_constant_columns(key: list[int], hashes: np.ndarray) -> list[int]:
     """The key and the columns that hardly vary within it, so that a newcomer is not taken for another by one value."""
     entities = combine_hashes(hashes[:, key])
-    least = KEPT_REPEATS * (len(entities) - len(pd.unique(entities)))
-    for position, column in enumerate(hashes.T):
-        longer = _joined(entities, column)
-        if position not in key and len(longer) - len(pd.unique(longer)) >= least:
-            key, entities = [*key, position], longer
-    return key
+    return [
+        position
+        for position, column in enumerate(hashes.T)
+        if position in key or _agreement(entities, column) >= CONSTANT_AGREEMENT
+    ]
 
 
 def _sizes(keys: np.ndarray) -> np.ndarray:

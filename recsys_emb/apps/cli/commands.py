@@ -16,18 +16,17 @@ import typer
 from typer import Argument, Context, Option
 
 import recsys_emb
-from recsys_emb import __version__, checks
+from recsys_emb import __version__
 from recsys_emb.apps.cli import flags
+from recsys_emb.apps.cli.embed import embed
 from recsys_emb.apps.cli.evaluation import compare, evaluate
 from recsys_emb.apps.cli.lists import audience, rank, recommend, similar
 from recsys_emb.apps.cli.output import (
     check_model_output,
     check_output,
-    check_table_output,
     note,
     print_summary,
     print_text,
-    write_results,
 )
 from recsys_emb.display import format_count
 from recsys_emb.environment import require_extra, torchrun_env
@@ -52,6 +51,7 @@ def fit(
     rules: flags.SavedRules = None,
     items: flags.Items = None,
     users: flags.Users = None,
+    text_models: flags.TextModels = None,
     dim: flags.Dim = None,
     repeats: flags.Repeats = False,
     liked: flags.Liked = None,
@@ -261,49 +261,6 @@ def export(
     note(f"Wrote to {output}: {', '.join(EXPORT_FILES)}")
     share = "" if facts["top_10_share"] is None else f", and give {facts['top_10_share']:.1%} of the model's top 10"
     note(f"The vectors lie in the space {facts['space_id']}{share}")
-
-
-def embed(
-    table: Annotated[Path, Argument(metavar="TABLE", help="A table with a header.")],
-    output: flags.Output = None,
-    target: Annotated[str | None, Option(metavar="COL", help="Learn the vectors for this column.")] = None,
-    target_type: Annotated[str | None, Option(help="classes or number, where the target leaves a doubt.")] = None,
-    columns: Annotated[str | None, Option(metavar="A,B", help="Embed just these; by default, all text.")] = None,
-    dim: flags.Dim = None,
-    save: Annotated[Path | None, Option(metavar="MODEL", help="Save the embedder.")] = None,
-    model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Apply a saved embedder.")] = None,
-    seed: flags.Seed = 0,
-    device: flags.Device = "auto",
-    progress: flags.Progress = None,
-    sep: flags.Sep = None,
-    encoding: flags.Encoding = None,
-    header: Annotated[bool, Option("--header", help="The first row is one, though it looks like data.")] = False,
-    raw: flags.Raw = False,
-) -> None:
-    """Replace a table's categorical columns by vectors."""
-    from recsys_emb.apps.cli.embed import apply_embedder, fit_embedder
-
-    check_table_output(output, table, model)
-    reading = {"sep": sep, "encoding": encoding, "header": header or None}
-    given = {"target_type": target_type, "columns": flags.read_names(columns), "dim": dim}
-    given = {name: value for name, value in given.items() if value is not None}
-    if model is not None:
-        if given or target or save:
-            raise SettingError("A saved embedder is applied as it is. Leave out --model, or the flags for fitting.")
-        embedder = recsys_emb.CategoryEmbedder.load(model, device=device)
-        write_results(apply_embedder(embedder, table, **reading), output, raw)
-        return
-    if save is not None:
-        check_model_output(save, table)
-        if output is not None and save.resolve() == output.resolve():
-            raise SettingError(f"--save and -o are both {save}. Give each a name of its own.")
-    seed = checks.random_state_seed("seed", seed)
-    embedder = recsys_emb.CategoryEmbedder(random_state=seed, device=device, progress=progress).set_params(**given)
-    results = fit_embedder(embedder, table, target, **reading)
-    if save is not None:
-        embedder.save(save)
-        note(f"Saved {save}")
-    write_results(results, output, raw)
 
 
 for command in (fit, recommend, rank, audience, evaluate, compare, similar, serve, update, forget, export, embed, info):

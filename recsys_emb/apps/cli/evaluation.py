@@ -39,6 +39,7 @@ def evaluate(
     novelty: flags.Novelty = 0.0,
     items: flags.Items = None,
     users: flags.Users = None,
+    text_models: flags.TextModels = None,
     dim: flags.Dim = None,
     repeats: flags.Repeats = False,
     liked: flags.Liked = None,

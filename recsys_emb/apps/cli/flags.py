@@ -71,6 +71,14 @@ Effort = Annotated[str, Option(help="How much the search tries: quick, normal or
 Ranker = Annotated[bool, Option(help="Let auto put a small network after its blend, where that clearly helps.")]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A table of item IDs, names and features.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="A table of user IDs and features.")]
+TextModels = Annotated[
+    list[str] | None,
+    Option(
+        "--text-model",
+        metavar="COL=MODEL",
+        help="Embed a column with this sentence-transformers model. It may be repeated.",
+    ),
+]
 Dim = Annotated[int | None, Option(help="The width of the vectors.")]
 Repeats = Annotated[bool, Option("--repeats", help="Recommend seen items too.")]
 Liked = Annotated[float | None, Option(help="The least rating that is a like; by default the mean.")]
@@ -147,6 +155,7 @@ def recommender_keywords(context: Context) -> dict[str, Any]:
     keywords = {name: given[name] for name in (*_SHARED_FLAGS, *_LIST_FLAGS) if given[name] not in (None, (), [])}
     keywords["method"] = read_method(given["method"], own)
     keywords["rules"] = read_rules(given["rules"])
+    keywords["text_models"] = read_text_models(given["text_models"], own)
     keywords |= {name: own[given[name]] for name in ("tower", "loss") if given[name] in own}
     for setting in given["settings"] or ():
         name, has_value, value = setting.partition("=")
@@ -174,6 +183,21 @@ def read_rules(text: str | None) -> Any:
     if text.lower() in _NONE_WORDS:
         return False
     return checked_rules(parse_json(text, "--rules") if text.lstrip().startswith("{") else Path(text))
+
+
+def read_text_models(given: list[str] | None, own: dict[str, Any]) -> dict[str, Any] | None:
+    """`own` are the `custom_objects`."""
+    return {column: own.get(name, name) for column, name in read_pairs(given or [], "--text-model").items()} or None
+
+
+def read_pairs(given: list[str], flag: str) -> dict[str, str]:
+    pairs = {}
+    for text in given:
+        name, _, value = text.rpartition("=")
+        if not name or not value or name in pairs:
+            raise SettingError(f"{flag} takes NAME=VALUE, once for each name, not {text!r}.")
+        pairs[name] = value
+    return pairs
 
 
 def read_names(text: str | None) -> list[str] | None:
@@ -207,7 +231,7 @@ def import_objects(names: list[str], flag: str) -> dict[str, Any]:
 
 def rating_model_keywords(context: Context) -> dict[str, Any]:
     """The arguments of `RatingModel`, from a command's flags. A flag that only lists can use is an error."""
-    for_lists = "k", "settings", "custom_objects", "rules", "diversity", "novelty", *_LIST_FLAGS
+    for_lists = "k", "settings", "custom_objects", "rules", "text_models", "diversity", "novelty", *_LIST_FLAGS
     if flag := _first_given(context, for_lists):
         raise SettingError(f"{flag} is for lists, and means nothing with --stars. Leave it out.")
     return {name: context.params[name] for name in _SHARED_FLAGS}
@@ -215,7 +239,7 @@ def rating_model_keywords(context: Context) -> dict[str, Any]:
 
 def refuse_model_flags(context: Context) -> None:
     """With `--like`."""
-    if flag := _first_given(context, ("dim", "seed", "settings", "align_to", *_LIST_FLAGS)):
+    if flag := _first_given(context, ("dim", "seed", "settings", "text_models", "align_to", *_LIST_FLAGS)):
         raise SettingError(f"With --like, the model's own settings and space stand. Leave out {flag}.")
 
 

@@ -49,18 +49,20 @@ def note(text: object) -> None:
     print(escape_controls(str(text)), file=sys.stderr)
 
 
-def write_results(results: "pd.DataFrame", output: Path | None, raw: bool, has_reasons: bool = False) -> None:
+def write_results(
+    results: "pd.DataFrame", output: Path | None, raw: bool, has_reasons: bool = False, bom: bool = False
+) -> None:
     """Write a file, in the format of its extension, or else print the table."""
     from recsys_emb.io.write import write_table
 
     if output is None:
-        print_chunks([results], raw, has_reasons)
+        print_chunks([results], raw, has_reasons, bom)
     else:
-        write_table(results, output, raw)
+        write_table(results, output, raw, bom)
         note(f"Wrote {format_count(len(results), 'row')} to {output}")
 
 
-def print_chunks(chunks: "Iterable[pd.DataFrame]", raw: bool, has_reasons: bool) -> None:
+def print_chunks(chunks: "Iterable[pd.DataFrame]", raw: bool, has_reasons: bool, bom: bool = False) -> None:
     """Print a table that comes in chunks. A pipe gets all of it as CSV, and a terminal its first rows."""
     import pandas as pd
 
@@ -68,7 +70,7 @@ def print_chunks(chunks: "Iterable[pd.DataFrame]", raw: bool, has_reasons: bool)
 
     if not sys.stdout.isatty():
         with _writing_stdout():
-            sys.stdout.buffer.writelines(as_csv(chunks, raw))
+            sys.stdout.buffer.writelines(as_csv(chunks, raw, bom))
         return
     first_chunks = []
     for chunk in chunks:

@@ -128,7 +128,7 @@ class RatingModel(UpdatableModel):
         with self._lock:
             model, tables = self._model.require_ratings(), side_tables(items, users)
             rows = read_rows(model.dataset, data, columns, tables)
-            addition = add(model.dataset, None if rows is None else rated_rows(rows), tables)
+            addition = add(model.dataset, None if rows is None else rated_rows(rows), tables, text_models={})
             self._fitted = model.with_dataset(addition.dataset, not addition.is_empty, self._progress)
         return self
 
