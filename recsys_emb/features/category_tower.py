@@ -149,10 +149,13 @@ class ScaleGates(nn.Module):
         return self.start * (GATE_RATE_FACTOR * self.levels).exp()
 
 
-def use_held_out_gradient(model: nn.Module, held_out_loss: Tensor) -> None:
-    """In the next backward pass, give the model's gates this loss's gradient in place of the training loss's."""
+def use_held_out_gradient(model: nn.Module, held_out_loss: Tensor | None) -> None:
+    """In the next backward pass, give the model's gates this loss's gradient, or none, in place of their own."""
     levels = [module.levels for module in model.modules() if isinstance(module, ScaleGates)]
-    gradients = torch.autograd.grad(held_out_loss, levels, retain_graph=True, materialize_grads=True)
+    if held_out_loss is None:
+        gradients = tuple(map(torch.zeros_like, levels))
+    else:
+        gradients = torch.autograd.grad(held_out_loss, levels, retain_graph=True, materialize_grads=True)
     for level, gradient in zip(levels, gradients, strict=True):
         _override_next_gradient(level, gradient)
 

@@ -230,10 +230,11 @@ def is_wordy(texts: Sequence[str]) -> bool:
 def count_outside_group(counts: Tensor, rows: Tensor, groups: Tensor) -> Tensor:
     """The `counts` of a table's rows, less one group's part: a training row must not count what a new row cannot.
 
-    `rows` and `groups` have an entry for each occurrence.
+    `rows` and `groups` have an entry for each occurrence. One that is alone in its group may be left out.
     """
     pairs = torch.from_numpy(pd.unique(((groups << 32) + rows).numpy()))
-    group_counts = (pairs & (2**32 - 1)).bincount(minlength=len(counts))
+    repeats = rows.bincount(minlength=len(counts)) - (pairs & (2**32 - 1)).bincount(minlength=len(counts))
+    group_counts = counts - repeats
     return counts - counts / group_counts.clamp(min=1)
 
 

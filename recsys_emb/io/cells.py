@@ -188,7 +188,8 @@ def _parse_written_numbers(table: Table, cells: pd.Series) -> pd.Series:
     if marked.any():
         point, comma = text.str.fullmatch(WITH_POINT), text.str.fullmatch(_WITH_COMMA)
         if table.decimal is None and point.all() and comma.all() and not _shows_thousands(table, text):
-            problem = "could hold a decimal mark or a thousands separator. Save the column with neither (embed also takes --decimal)."
+            problem = "could hold a decimal mark or a thousands separator. Save the column with neither."
+            problem += " (embed also takes --decimal.)"
             raise table.bad_cell(cells, pd.Series(marked.to_numpy()[codes], cells.index), problem)
         if table.decimal == "." or (table.decimal is None and point.sum() >= comma.sum()):
             text = text.mask(point, text.str.replace(",", ""))

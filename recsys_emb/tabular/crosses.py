@@ -44,7 +44,9 @@ class FeatureCrosses:
         encoder = CategoryEncoder()
         rows = torch.from_numpy(encoder.fit_transform(_keys(columns, whole_row, value_rows)))
         counts = rows.bincount(minlength=len(encoder)).int()
-        training_counts = count_outside_group(counts, rows, groups.repeat(len(rows) // len(groups)))
+        shared = groups.bincount()[groups] > 1
+        of_shared = rows.view(-1, len(groups))[:, shared]
+        training_counts = count_outside_group(counts, of_shared.flatten(), groups[shared].repeat(len(of_shared)))
         return cls(columns, whole_row, encoder, counts, training_counts)
 
     def __len__(self) -> int:

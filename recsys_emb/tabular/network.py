@@ -102,9 +102,11 @@ class PredictionHead(nn.Module):
         if self.array_gates is not None:
             arrays = arrays * self.array_gates()[self.array_columns]
         values, switches = self.first(_concat(vectors, number_vectors, RARITY_SCALE * rarities, arrays)).chunk(2, 2)
-        hidden = dropout(values * silu(switches), DROPOUT, self.training)
-        deep = self.last(torch.cat([hidden, silu(self.second(hidden))], 2)) * self.depth_gate()
-        return self.direct(_concat(vectors, terms.flatten(1), rarities, arrays)) + self.products(vectors) + deep
+        hidden = values * silu(switches)
+        if self.training:  # the members share one mask, since drawing it is slow
+            hidden = hidden * dropout(torch.ones_like(hidden[0]), DROPOUT)
+        deep = self.last(hidden, silu(self.second(hidden))) * self.depth_gate()
+        return self.direct(vectors, torch.cat([terms.flatten(1), rarities, arrays], 1)) + self.products(vectors) + deep
 
 
 class FactorizationMachine(nn.Module):
@@ -139,10 +141,17 @@ class EnsembleLinear(nn.Module):
         self.weight = nn.Parameter(torch.randn(heads, inputs, outputs) * gain / max(1, inputs) ** 0.5)
         self.bias = nn.Parameter(torch.zeros(heads, 1, outputs))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        if self.weight.shape[2] == 1:  # the gradient of so thin a matrix product is slow
-            return (inputs * self.weight.mT).sum(2, keepdim=True) + self.bias
-        return inputs @ self.weight + self.bias
+    def forward(self, *pieces: Tensor) -> Tensor:
+        """Of the pieces side by side, which spares joining them. One that the heads share has no dimension for them."""
+        outputs: Tensor = self.bias
+        for piece, weight in zip(pieces, self.weight.split([piece.shape[-1] for piece in pieces], 1), strict=True):
+            if piece.ndim == 2:
+                outputs = outputs + torch.einsum("ri,hio->hro", piece, weight)
+            elif weight.shape[2] == 1:  # a product with one row is quicker than one with one column
+                outputs = outputs + (weight.mT @ piece.mT).mT
+            else:
+                outputs = outputs + piece @ weight
+        return outputs
 
 
 def _concat(vectors: Tensor, *pieces: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,10 @@ MAX_EPOCHS = 40
 NEGLIGIBLE_LOSS = 1e-3
 MIN_GAIN = 5e-4  # an epoch is worth its time if it saves this share of the held-out loss
 MIN_GAIN_ROWS = 10_000  # an epoch of more rows than this takes longer, and must save more
-MAX_JUDGED_ROWS = 50_000  # after each epoch
+MAX_JUDGED_ROWS = 25_000  # after each epoch
 PATIENCE_STEPS = 80
+LONG_TABLE = 100_000  # rows, from which each epoch gains under half of what the last did
+GATE_BATCH_SIZE = 512  # the gates need a second backward pass, so with larger batches they learn only from some
 
 
 class LabelledTable(NamedTuple):
@@ -64,6 +67,8 @@ def train_supervised(
     size = rows.table.size
     batch_size = _supervised_batch_size(size)
     held_out_losses: list[float] = []
+    min_gain = MIN_GAIN * max(1, size / MIN_GAIN_ROWS) ** 0.5
+    gates_learn = cycle([True] + [False] * (batch_size // GATE_BATCH_SIZE - 1))
 
     def batches() -> Iterator[tuple[LabelledTable, Tensor, Tensor]]:
         for batch in torch.randperm(size).to(config.device).split(batch_size):
@@ -72,14 +77,16 @@ def train_supervised(
     def loss(network: EnsembleNetwork, batch: tuple[LabelledTable, Tensor, Tensor]) -> Tensor:
         (inputs, labels, weights), is_trained, is_held_out = batch
         losses = target.losses(network(inputs), labels) * weights
-        use_held_out_gradient(network, (losses * is_held_out).sum())
+        use_held_out_gradient(network, (losses * is_held_out).sum() if next(gates_learn) else None)
         return (losses * is_trained).sum()
 
     def validate(network: EnsembleNetwork) -> float:
         losses = target.losses(judged.table.apply(network, folds.serving, members), judged.labels)
         held_out_losses.append(float(losses @ judged.weights / judged.weights.sum().clamp(min=1e-12)))
-        time_penalty = len(trainer.history) * MIN_GAIN * max(1, size / MIN_GAIN_ROWS) ** 0.5
-        return -math.log(max(held_out_losses[-1], NEGLIGIBLE_LOSS)) - time_penalty
+        return -math.log(max(held_out_losses[-1], NEGLIGIBLE_LOSS)) - len(trainer.history) * min_gain
+
+    def next_will_not_pay(_: Trainer) -> bool:
+        return len(held_out_losses) > 1 and held_out_losses[-1] > (1 - 2 * min_gain) * held_out_losses[-2]
 
     trainer = Trainer(
         network,
@@ -98,6 +105,7 @@ def train_supervised(
         epochs=config.epochs or MAX_EPOCHS,
         validate=validate if validation or not config.epochs else None,
         patience=max(2, PATIENCE_STEPS * batch_size // size),
+        callbacks=[next_will_not_pay] if size >= LONG_TABLE else [],
     )
     epochs = 1 + int(np.argmax([record.get("score", epoch) for epoch, record in enumerate(trainer.history)]))
     history = loss_history(trainer, folds.train.sum() / math.ceil(size / batch_size), held_out_losses)
