@@ -10,9 +10,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from recsys_emb import FileError, memory
+from recsys_emb import FileError, SettingError, memory
 from recsys_emb.apps.cli import main
 from recsys_emb.core.ops import jit
+from recsys_emb.features import vectors
 
 ROOT = Path(__file__).resolve().parents[1]
 collect_ignore = ["simulated_gpu.py", "distributed/two_ranks.py"]  # each needs a process of its own
@@ -28,6 +29,17 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real data is absent: set RECSYS_EMB_REFERENCE")
     return folder
+
+
+@pytest.fixture(scope="session")
+def language_model():
+    """The name of a small real one, which is downloaded once."""
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    try:
+        vectors._load(name)
+    except SettingError as error:
+        pytest.skip(str(error))
+    return name
 
 
 @pytest.fixture(scope="session")

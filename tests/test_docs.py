@@ -18,6 +18,7 @@ from servers import movielens_mirror, serving
 
 import recsys_emb
 import recsys_emb.core
+from recsys_emb.features import vectors
 from recsys_emb.recommend.scorers import context
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -46,8 +47,6 @@ class BestSellers:
 @pytest.fixture
 def stand_ins(monkeypatch, sample, tmp_path):
     """For what would be downloaded."""
-    encoder = SimpleNamespace(encode=lambda texts: np.random.default_rng(0).normal(size=(len(texts), 384)))
-    monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=lambda name: encoder))
     monkeypatch.setitem(sys.modules, "implicit.als", SimpleNamespace(AlternatingLeastSquares=BestSellers))
     monkeypatch.setenv("HOME", str(tmp_path))
     ratings = pd.read_csv(sample / "ratings.csv").set_axis(["userId", "movieId", "rating", "timestamp"], axis=1)
@@ -57,7 +56,11 @@ def stand_ins(monkeypatch, sample, tmp_path):
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-def test_the_code_on_a_page_runs(page, command, monkeypatch, sample, stand_ins):
+def test_the_code_on_a_page_runs(page, command, monkeypatch, sample, request):
+    if any("sentence-transformers/" in code for _, code in blocks(page)):  # a smaller model than the page's
+        model = vectors._load(request.getfixturevalue("language_model"))
+        monkeypatch.setattr(vectors, "_load", lambda name: model)
+    request.getfixturevalue("stand_ins")
     shutil.copytree(sample, "data")
     if "assert " in page.read_text("utf-8"):
         shorten_searches(monkeypatch)

@@ -64,7 +64,7 @@ class EmbeddingBase(nn.Module):
         cls,
         embeddings: Tensor | ArrayLike | KeyedVectors,
         freeze: bool | int = True,
-        *arguments: Any,
+        *arguments: int | float | bool | str | None,
         encoder: CategoryEncoder | None = None,
         **options: Unpack[LayerOptions],
     ) -> Self:

@@ -1,11 +1,14 @@
+import codecs
 import io
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.model_selection import TimeSeriesSplit
 
 from recsys_emb import CategoryEmbedder
-from recsys_emb.tabular import training
+from recsys_emb.tabular import training, unsupervised
 
 PEOPLE = pd.DataFrame(
     {
@@ -22,7 +25,7 @@ PEOPLE = pd.DataFrame(
 def run(command, monkeypatch):
     """Runs `embed` in a folder that holds people.csv."""
     monkeypatch.setattr(training, "MAX_EPOCHS", 2)
-    monkeypatch.setattr(training, "MAX_UNSUPERVISED_EPOCHS", 2)
+    monkeypatch.setattr(unsupervised, "MAX_UNSUPERVISED_EPOCHS", 2)
     PEOPLE.to_csv("people.csv", index=False)
     return lambda line, status=0: command(f"embed {line}", status)
 
@@ -112,3 +115,58 @@ def test_bad_input_gets_one_clear_line(run, write, line, message):
     write("a,1\nb,2\n", "bare.csv"), write("a,b\n", "empty.csv"), write("a,a\nx,y\n", "twice.csv")
     out, err = run(line, status=2)
     assert out == "" and message in err and err.count("\n") == 1
+
+
+SALES = "受注日,顧客,商品,単価,金額,割引率,解約\n" + "".join(
+    f'2024/9/{1 + row},{row % 7:05},{["ｶﾒﾗ", "カメラ", "緑茶"][row % 3]},"\\1,280","{row + 1},800",{row % 2 * 5}%,{row % 2}\n'
+    for row in range(20)
+)
+
+
+def test_a_sales_file_from_japanese_excel_is_read_as_it_was_meant_and_written_for_excel(run):
+    Path("sales.csv").write_bytes(f'{SALES}合計,,,,"226,000",,10\n'.encode("cp932"))
+    result = run("sales.csv --target 解約 --excel --save a.model -o out.csv")
+    assert "row of totals is left out" in result.err and Path("out.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    found = pd.read_csv("out.csv")
+    assert len(found) == 20 and found.iloc[1][["単価", "金額", "割引率"]].tolist() == [1280, 2800, 5]
+    assert list(found)[:3] == ["受注日", "受注日_weekday_0", "受注日_weekday_1"] and found.受注日[0] == "2024/9/1"
+    assert len(CategoryEmbedder.load("a.model").column_vectors("商品")) == 2
+    assert_allclose(table(run("sales.csv --model a.model")).iloc[:, 1:], found.iloc[:, 1:], atol=1e-6)
+
+
+def test_the_decimal_mark_can_be_named(run):
+    Path("a.csv").write_text('shop,amount\na,"1,800"\nb,"2,500"\n')
+    assert "--decimal" in run("a.csv", 2).err
+    assert [table(run(f"a.csv --decimal {mark}")).amount[0] for mark in ".,"] == [1800, 1.8]
+
+
+def test_the_flags_for_a_target_give_what_the_library_does(run):
+    rows = PEOPLE.assign(w=[1, 2] * 20, day=pd.date_range("2024-01-01", periods=40)[::-1].strftime("%Y/%m/%d"))
+    rows.to_csv("rows.csv", index=False)
+    rows[:9].to_csv("later.csv", index=False)
+    flags = "--groups 店 --weight w --time day --cv 3 --class-weight yes=3 --validation later.csv"
+    found = table(run(f"rows.csv --target 購入 {flags}"))
+    splits = [(39 - train, 39 - test) for train, test in TimeSeriesSplit(3).split(rows)]
+    embedder = CategoryEmbedder(cv=splits, class_weight={"yes": 3}, random_state=0).set_output(transform="pandas")
+    X = rows.drop(columns=["購入", "店", "w"])
+    expected = embedder.fit_transform(X, rows.購入, rows.w, rows.店, X_val=X[:9], y_val=rows.購入[:9]).drop(
+        columns="day"
+    )
+    assert_allclose(found[list(expected)], expected, atol=1e-6)
+    assert found.店.tolist() == rows.店.tolist()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--groups 店", "Name one with --target"),
+        ("--target 購入 --weight mass", "--weight names 'mass'"),
+        ("--target 購入 --time 県", "a date or a number"),
+        ("--target 購入 --class-weight yes", "NAME=VALUE"),
+        ("--target 購入 --class-weight maybe=2", "none of the classes"),
+        ("--text-model 県", "NAME=VALUE"),
+        ("--excel -o a.parquet", "is for CSV"),
+    ],
+)
+def test_a_flag_that_cannot_be_obeyed_is_refused(run, flags, message):
+    assert message in run(f"people.csv {flags}", 2).err

@@ -209,3 +209,27 @@ def test_the_curves_of_word_vectors_and_of_a_trainer(ax):
     trainer.fit([torch.tensor([1])], epochs=3, validate=lambda _: len(trainer.history))
     assert curves(plot_training(trainer, ax=ax))["score"] == [0, 1, 2]
     assert [side.get_ylabel() for side in ax.figure.axes] == ["Loss", "Validation score"]
+
+
+@pytest.mark.parametrize(
+    "groups", [{"dog": "_pets $", "cat": "_pets $", "king": "royal"}, ["royal", None, *["_pets $"] * 2]]
+)
+def test_a_map_is_coloured_by_group(ax, groups):
+    king, queen, dog, cat = map(tuple, plot_map(WORDS, groups=groups, ax=ax).collections[0].get_facecolors())
+    assert dog == cat and len({king, queen, dog}) == 3
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_pets $", "royal", "other"]
+
+
+def test_a_column_of_the_items_gives_the_groups(ax):
+    bought = pd.DataFrame({"user_id": [1, 1, 2, 2, 3], "item_id": [7, 8, 7, 9, 7]})
+    items = pd.DataFrame({"item_id": [9, 8, 7], "shelf": ["tea", "tea", "pots"]})
+    model = Recommender("als", dim=2).fit(bought, items=items)
+    first, second, third = map(tuple, plot_map(model, [8, 7, 9], groups="shelf", ax=ax).collections[0].get_facecolors())
+    assert first == third != second
+    for groups, message in (
+        ("aisle", "the items lack"),
+        (["tea"], "one group for each"),
+        ({"x": 1}, "none of the keys"),
+    ):
+        with pytest.raises(RecsysError, match=message):
+            plot_map(model, groups=groups, ax=ax)

@@ -103,7 +103,7 @@ def test_a_mutated_file_is_refused_or_is_the_same_model(tmp_path, path, share, c
         ("Recommender-every-part", "space/rotation", np.eye(3, dtype=np.float32)),
         ("RatingModel", "tables/item", lambda table: table * np.nan),
         ("CategoryEmbedder", "schema/columns/0/width", 10**9),
-        ("TableRegressor", "schema/columns/0/field/counts", lambda counts: counts[:1]),
+        ("TableRegressor", "schema/columns/0/category/counts", lambda counts: counts[:1]),
         ("TableClassifier", "target/classes/dtype", "<U500000000"),
         ("TextClassifier-transformer", "fields/tokens/max_length", 10**9),
         ("TextClassifier-lstm", "dim", 10**9),

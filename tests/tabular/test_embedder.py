@@ -87,7 +87,7 @@ def test_a_bag_is_the_mean_of_its_values_however_it_is_written():
 def test_column_vectors_are_what_transform_gives(people):
     model = embedder().fit(*people)
     for name in ("職業", "member"):
-        vectors, known = model.column_vectors(name), people[0].dropna(subset=name)
+        vectors, known = model.column_vectors(name), people[0].dropna(subset=name).assign(age=99)
         assert_array_equal(
             vectors.loc[known[name].tolist()] if name == "職業" else vectors.reindex(known[name]),
             model.transform(known)[vectors.columns],

@@ -51,9 +51,8 @@ def model(kind, people):
 
 
 def inapplicable(estimator):
-    reason = "With y, fit_transform gives each row the vectors that were learned without it."
-    names = ("check_transformer_general", "check_transformer_data_not_an_array")
-    return dict.fromkeys(names, reason) if getattr(estimator, "columns", None) else {}
+    reason = "As for scikit-learn's SGDClassifier, the batches differ when rows are repeated."
+    return {"check_sample_weight_equivalence_on_dense_data": reason}
 
 
 @pytest.mark.filterwarnings("ignore:No column is categorical", "ignore:With one column")

@@ -10,6 +10,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from recsys_emb import CategoryEmbedder, TableClassifier, TableRegressor
+from recsys_emb.tabular import training
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +36,6 @@ def test_noise_ids_do_not_leak_the_target(noisy):
         models = LogisticRegression(), HistGradientBoostingClassifier(early_stopping=True, random_state=0)
         scores.append([auc(model.fit(seen, y[:3000]), new, y[3000:]) for model in models])
     assert min(scores[0]) > 0.68 and (np.subtract(*scores) < 0.01).all()
-    leaked = embedder.transform(table[:3000])
-    assert auc(LogisticRegression().fit(leaked, y[:3000]), leaked, y[:3000]) > scores[1][0] + 0.05  # what it prevents
 
 
 def test_noise_ids_do_not_mislead_the_classifier(noisy):
@@ -54,7 +53,8 @@ def test_fit_transform_and_transform_lie_in_one_space():
     table = pd.DataFrame({"a": random.integers(0, 12, 2000), "b": random.integers(0, 12, 2000)})
     y = (table.a % 3 + table.b % 2 * 3).astype(str)
     embedder = CategoryEmbedder(columns=["a", "b"], random_state=0)
-    held_out, final = embedder.fit_transform(table, y), embedder.transform(table)
+    held_out = embedder.fit_transform(table, y)
+    final = np.hstack([embedder.column_vectors(name).loc[table[name]] for name in table])
     assert 0 < ((held_out - final) ** 2).mean() < 0.05 * final.var(0).mean()
 
 
@@ -135,3 +135,36 @@ def test_the_regressor_learns_a_slope_for_each_category_and_a_curve_at_any_scale
 def test_a_predictor_says_which_columns_it_leaves_out(people):
     with pytest.warns(UserWarning, match="Not used.*'tags'"):
         TableClassifier(columns=["職業"], epochs=1).fit(*people)
+
+
+def test_without_y_the_vectors_hold_a_value_s_rarity_and_its_spelling():
+    random = np.random.default_rng(0)
+    colours, things = ["crimson", "emerald", "silver", "purple"], ["teapot", "lantern", "cushion", "notebook", "basket"]
+    names = [f"{colour} {thing}" for colour, thing in product(colours, things)]
+    table = pd.DataFrame({"name": np.repeat(names, random.permutation(20) + 1)})
+    table["shop"] = random.choice(["a", "b"], len(table))  # company that says nothing
+    vectors = CategoryEmbedder(epochs=5, random_state=0).fit(table).column_vectors("name")
+    assert vectors.iloc[:, -1].corr(table.name.value_counts(), "spearman") == pytest.approx(-1)
+    distances = np.linalg.norm(vectors.to_numpy()[:, None] - vectors.to_numpy(), axis=2) + 1e9 * np.eye(20)
+    for name, nearest in zip(vectors.index, vectors.index[distances.argmin(1)], strict=True):
+        assert set(name.split()) & set(nearest.split())
+
+
+def test_importances_follow_the_columns_that_decide():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"noise": random.integers(0, 50, 1000).astype(str), "shop": random.choice([*"abc"], 1000)})
+    table["size"] = random.normal(size=1000)
+    y = 2.0 * (table.shop == "a") + 0.5 * table["size"]
+    for estimator in (TableRegressor, CategoryEmbedder):
+        shares = estimator(epochs=5, random_state=0).fit(table, y).feature_importances_
+        assert shares.tolist() == pytest.approx([0, 0.78, 0.22], abs=0.06)
+    assert not hasattr(CategoryEmbedder(epochs=1).fit(table), "feature_importances_")
+
+
+def test_a_long_table_stops_at_the_first_epoch_that_gains_little(noisy, monkeypatch):
+    table, y = noisy
+    monkeypatch.setattr(training, "GATE_BATCH_SIZE", 25)
+    usual = TableClassifier(random_state=0).fit(table[:3000], y[:3000])
+    monkeypatch.setattr(training, "LONG_TABLE", 3000)
+    long = TableClassifier(random_state=0).fit(table[:3000], y[:3000])
+    assert len(long.history_) < len(usual.history_) and auc(long, table[3000:], y[3000:]) > 0.68

@@ -9,7 +9,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
@@ -176,7 +176,63 @@ def test_held_out_texts_set_the_confidence_and_class_weight_leans_to_the_rare():
     assert chances(None, "auto").tolist() == [pytest.approx(0.3, abs=0.1), pytest.approx(0.03, abs=0.02)]
     plain, weighed = chances(None), chances({True: 4})
     assert weighed / (1 - weighed) == pytest.approx(4 * plain / (1 - plain), rel=0.1)
-    assert (plain < chances("auto")).all() and chances("balanced")[0] > 0.5
+    assert plain.tolist() == chances("auto").tolist() and chances("balanced")[0] > 0.5
+
+
+def test_by_default_probabilities_are_true_and_only_predict_leans_to_the_rare():
+    random = np.random.default_rng(0)
+    cued = random.random(2000) < 0.1
+    labels = random.random(2000) < np.where(cued, 0.4, 0.01)
+    texts = ["cue" if cue else "plain" for cue in cued]
+    model = TextClassifier(random_state=0).fit(texts, labels)
+    assert model.predict_proba(texts)[:, 1].mean() == pytest.approx(labels.mean(), abs=0.005)
+    assert model.predict(["cue"])[0] and not model.set_params(class_weight=None).fit(texts, labels).predict(["cue"])[0]
+
+
+@pytest.mark.parametrize(("tower", "copies"), [("bag", 1), ("bag", 3), ("mean", 1)])
+def test_the_vectors_of_training_texts_do_not_give_random_labels_away(tower, copies, tmp_path):
+    random = np.random.default_rng(0)
+    texts = [" ".join(f"w{word}" for word in random.integers(2000, size=8)) for _ in range(400)] * copies
+    labels = np.tile(random.integers(2, size=400), copies)
+    model = TextClassifier(tower, dim=8, epochs=5, random_state=0)
+    vectors = model.fit_transform(texts, labels)
+    assert LogisticRegression().fit(vectors, labels).score(vectors, labels) < 0.62
+    model.save(tmp_path / "model")
+    assert np.allclose(TextClassifier.load(tmp_path / "model").transform(texts[399::-1]), vectors[399::-1])
+
+
+def test_groups_and_splitters_keep_an_author_s_texts_together():
+    random = np.random.default_rng(0)
+    authors = np.arange(40).repeat(10)
+    texts = [f"author{author} w{random.integers(10**6)}" for author in authors]
+    labels = random.permutation(40)[authors] % 2
+
+    def held_out_loss(cv=None, **given):
+        return TextClassifier(cv=cv, random_state=0).fit(texts, labels, **given).history_[-1]["held_out_loss"]
+
+    assert held_out_loss() < 0.3
+    assert min(held_out_loss(groups=authors), held_out_loss(GroupKFold(3), groups=authors)) > 0.6
+
+
+def test_weights_and_a_validation_set_count():
+    texts, labels = ["same"] * 100, [0, 1] * 50
+    model = TextClassifier(epochs=10, random_state=0).fit(texts, labels, sample_weight=[1, 4] * 50)
+    assert model.predict_proba(["same"])[0, 1] == pytest.approx(0.8, abs=0.03)
+    texts, labels = made_up(90, 0)
+    model = TextClassifier(random_state=0).fit(texts, labels, X_val=texts, y_val=np.roll(labels, 1))
+    assert model.predict_proba(texts).max() < 0.6
+    with pytest.raises(DataError, match="y_val has the class 'new'"):
+        model.fit(texts, labels, X_val=["a"], y_val=["new"])
+
+
+def test_japanese_vectors_of_dictionary_forms_serve_inflected_words(tmp_path):
+    texts, labels = ["美味しかった", "おいしくて", "壊れました", "壊れて"], [1, 1, 0, 0]
+    lemmas = WordVectors({"美味しい": [1, 0], "旨い": [1, 0.1], "壊れる": [-1, 0], "割れる": [-1, 0.1], "た": [0, 1]})
+    TextClassifier("mean", vectors=lemmas, freeze=True, random_state=0).fit(texts, labels).save(tmp_path / "model")
+    model = TextClassifier.load(tmp_path / "model")
+    assert model.coverage_.found == 3 and model.predict(["旨かった", "割れた"]).tolist() == [1, 0]
+    as_written = WordVectors({"美味しかっ": [1, 0], "おいしく": [1, 0.1], "壊れ": [-1, 0], "壊れる": [-1, 0.1]})
+    assert TextClassifier(vectors=as_written, epochs=1).fit(texts, labels).coverage_.found == 3
 
 
 def test_many_classes_some_with_one_text():
