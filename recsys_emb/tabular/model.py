@@ -143,7 +143,7 @@ class TableModel:
         def build() -> nn.Module:
             if is_embedder or target is None:
                 return ColumnTowers(schema, members)
-            return _with_double_head(EnsembleNetwork(schema, torch.zeros(target.outputs), members, members))
+            return _with_double_head(EnsembleNetwork(schema, torch.zeros(target.outputs), members))
 
         rows, statistics = state.get("training_rows"), state.get("statistics")
         return cls(

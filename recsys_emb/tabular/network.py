@@ -23,14 +23,13 @@ INITIAL_FACTOR_GATE, INITIAL_CROSS_GATE = 2.0, 0.7
 class EnsembleNetwork(nn.Module):
     """What a head makes of the row's vectors and numbers, plus a weight for each pair of its values.
 
-    Each member has its own tables. There is a head for each too, or one that all share, which keeps their vectors
-    in one space.
+    Each member has its own tables and its own head. A shared head would learn held-out customers by their numbers.
     """
 
-    def __init__(self, schema: Schema, bias: Tensor, members: int, heads: int) -> None:
+    def __init__(self, schema: Schema, bias: Tensor, members: int) -> None:
         super().__init__()
         self.towers = ColumnTowers(schema, members)
-        self.head = PredictionHead(schema, bias, heads)
+        self.head = PredictionHead(schema, bias, members)
         self.pairs = EnsembleEmbedding(len(schema.crosses.encoder), members, len(bias))
         self.pair_gates = ScaleGates(torch.full((len(schema.crosses),), INITIAL_CROSS_GATE))
 
@@ -90,6 +89,12 @@ class PredictionHead(nn.Module):
             for name, dimensions in schema.slices.items():
                 if not schema.categories[name].pretrained:  # its first dimensions begin as its effect on the target
                     self.direct.weight[:, dimensions] = torch.eye(schema.widths[name], outputs)
+
+    @torch.no_grad()
+    def start_alike(self) -> None:
+        """Give every head the first one's weights. With tables that start at zero, that keeps them in one space."""
+        for weight in (self.numbers, *self.first.parameters(), *self.second.parameters(), *self.last.parameters()):
+            weight[1:] = weight[0]
 
     def forward(self, vectors: Tensor, table: EncodedTable) -> Tensor:
         vectors = vectors.to(self.numbers)

@@ -52,12 +52,14 @@ def train_supervised(
     folds: Folds,
     validation: LabelledTable | None,
     config: TableConfig,
-    shared_head: bool,
+    in_one_space: bool,
 ) -> TrainedEnsemble:
     """Train all members side by side. Held-out rows set the gates and, with no `validation` set, the stop."""
     with seeded([config.seed], torch.device("cpu")):
-        heads, bias = 1 if shared_head else len(folds), target.initial_bias(rows.labels, rows.weights)
-        network = build_for_training(lambda: EnsembleNetwork(schema, bias, len(folds), heads), config.device)
+        bias = target.initial_bias(rows.labels, rows.weights)
+        network = build_for_training(lambda: EnsembleNetwork(schema, bias, len(folds)), config.device)
+    if in_one_space:
+        network.head.start_alike()
     judged, members = validation, None
     if judged is None:
         chosen = np.random.default_rng(config.seed).permutation(folds.judged_rows)[:MAX_JUDGED_ROWS]

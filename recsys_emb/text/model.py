@@ -93,7 +93,7 @@ class TextModel:
         seed: int,
     ) -> Self:
         """`validation` has texts and the indices of their classes."""
-        labels = torch.from_numpy(supervision.labels)
+        labels, weights = torch.from_numpy(supervision.labels), torch.from_numpy(supervision.weights).float()
         fields: dict[str, Field] = {}
         pretrained = None
         if config.vectors is not None:
@@ -110,10 +110,10 @@ class TextModel:
 
         def build(subset: Tensor) -> TextNetwork:
             network = build_for_training(lambda: TextNetwork(config.tower, fields, dim, class_count), config.device)
-            network.initialize(encoded, labels, subset, pretrained, config.freeze)
+            network.initialize(encoded, labels, weights, subset, pretrained, config.freeze)
             return network
 
-        data = LabelledTexts(encoded, labels, torch.from_numpy(supervision.weights).float())
+        data = LabelledTexts(encoded, labels, weights)
         judged = None
         if validation is not None:
             classes = torch.from_numpy(validation[1])

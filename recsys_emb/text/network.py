@@ -65,6 +65,7 @@ class TextNetwork(nn.Module):
         self,
         texts: EncodedTexts,
         labels: Tensor,
+        weights: Tensor,
         subset: Tensor,
         pretrained: PretrainedTable | None,
         freeze: bool | int,
@@ -74,7 +75,8 @@ class TextNetwork(nn.Module):
         They predict about the share of each class.
         """
         class_count = self.head.out_features
-        self.head.bias.copy_((labels[subset].bincount(minlength=class_count).clamp(min=0.5) / len(subset)).log())
+        totals = labels[subset].bincount(weights[subset], class_count).clamp(min=0.5 * weights.mean())
+        self.head.bias.copy_((totals / totals.sum()).log())
         if self.ngrams:
             # Rows are random only in the head's null space: texts that share n-grams lie close, at no cost in noise.
             basis = nn.init.orthogonal_(torch.empty(class_count, self.ngram_dim))

@@ -118,11 +118,12 @@ def test_bad_input_gets_one_clear_line(run, write, line, message):
 
 
 SALES = "受注日,顧客,商品,単価,金額,割引率,解約\n" + "".join(
-    f'2024/9/{1 + row},{row % 7:05},{["ｶﾒﾗ", "カメラ", "緑茶"][row % 3]},"\\1,280","{row + 1},800",{row % 2 * 5}%,{row % 2}\n'
-    for row in range(20)
+    f'2024/9/{1 + row},{row % 7:05},{item},"\\1,280","{row + 1},800",{row % 2 * 5}%,{row % 2}\n'
+    for row, item in enumerate(["ｶﾒﾗ", "カメラ", "緑茶", "緑茶"] * 5)
 )
 
 
+@pytest.mark.filterwarnings("always:.*row of totals")
 def test_a_sales_file_from_japanese_excel_is_read_as_it_was_meant_and_written_for_excel(run):
     Path("sales.csv").write_bytes(f'{SALES}合計,,,,"226,000",,10\n'.encode("cp932"))
     result = run("sales.csv --target 解約 --excel --save a.model -o out.csv")

@@ -28,7 +28,7 @@ def zoologist(texts):
 
 
 def nearest_kind(model, item):
-    return set(model.similar_items(item, 3, only=range(16)).item_id // 8)
+    return set(model.similar_items(item, 3, only=range(16)).similar_id // 8)
 
 
 def test_a_named_model_places_new_items_by_their_meaning(log, language_model, command):

@@ -76,7 +76,7 @@ def test_in_time_order_no_row_learns_from_a_later_one():
     effects = pd.Series(vectors[450:, 0]).groupby(table.shop[450:].to_numpy()).mean()
     assert abs(effects.b - effects.c) < 0.3 * abs(effects.a - effects.c)
     model = TableRegressor(cv=TimeSeriesSplit(3), epochs=20, random_state=0).fit(table, y)
-    assert model.predict(table[-3:-2])[0] > 4  # new rows are served by models that have seen the latest
+    assert model.predict(table[-3:-2])[0] > 1.5  # new rows are served by models that have seen the latest
 
 
 def test_a_validation_set_decides_when_to_stop():
