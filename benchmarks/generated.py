@@ -1,4 +1,4 @@
-"""Made-up ratings of any size, with a long-tailed popularity and planted tastes."""
+"""Made-up ratings and tables of any size, with long tails and planted effects."""
 
 import numpy as np
 import pandas as pd
@@ -37,3 +37,19 @@ def ratings(rows, users, items, seed=0):
 def split(frame, held_out):
     """The latest rows are held out."""
     return frame[:-held_out], frame[-held_out:]
+
+
+def table(rows, seed=0):
+    """Eight columns of codes and two of numbers, with a class that follows each value and one pair of columns."""
+    random = np.random.default_rng(seed)
+    columns, logits, factors = {}, np.zeros(rows), []
+    for position, count in enumerate((5, 20, 50, 200, 1000, 5000, 20_000, 100_000)):
+        chances = 1 / (np.arange(count) + 10)
+        values = random.choice(count, rows, p=chances / chances.sum())
+        columns[f"code_{position}"] = np.char.add("v", values.astype(str))
+        logits += random.normal(0, 0.4, count)[values]
+        factors.append(random.normal(0, 0.7, (count, 2))[values])
+    numbers = random.normal(size=(2, rows))
+    logits += (factors[2] * factors[3]).sum(1) + 0.5 * numbers[0] + 0.5 * np.sin(2 * numbers[1])
+    frame = pd.DataFrame(columns).assign(first=numbers[0], second=numbers[1])
+    return frame, pd.Series(random.logistic(size=rows) < logits - 1)

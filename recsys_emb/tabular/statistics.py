@@ -28,7 +28,7 @@ FOLDS = 10  # of the statistics
 MIN_ROWS = 100  # with fewer, nothing is corrected
 MAX_EXAMPLES = 60_000  # rows x outputs, that a correction is trained on
 MAX_EPOCHS, PATIENCE, LEARNING_RATE = 30, 3, 8e-3
-STANDARD_ERRORS = 1.0  # by which a correction must lower the held-out loss
+STANDARD_ERRORS = 2.0  # by which the perceptrons must lower the held-out loss; their best epoch often gains 1 by luck
 
 
 class Examples(NamedTuple):
@@ -153,15 +153,13 @@ def _best_shrinkage(rows: Examples, groups: np.ndarray, prior: Tensor, target: T
     shares = torch.linspace(0, 1, 21)
     losses = target.losses(rows.outputs.lerp(prior, shares[:, None, None]), rows.labels) * rows.weights
     excess = (losses - losses[losses.sum(1).argmin()]).numpy()
-    return max(
-        float(share) for share, each in zip(shares, excess, strict=True) if not _is_clearly_positive(each, groups)
-    )
+    return max(float(share) for share, each in zip(shares, excess, strict=True) if not _exceeds(each, groups, 1.0))
 
 
-def _is_clearly_positive(terms: np.ndarray, groups: np.ndarray) -> bool:
-    """Of a sum with a term for each row."""
+def _exceeds(terms: np.ndarray, groups: np.ndarray, standard_errors: float) -> bool:
+    """Whether a sum with a term for each row is so far above zero."""
     sums = np.bincount(groups, terms)
-    return bool(sums.sum() > STANDARD_ERRORS * sums.std() * len(sums) ** 0.5)
+    return bool(sums.sum() > standard_errors * sums.std() * len(sums) ** 0.5)
 
 
 def _train(
@@ -202,7 +200,7 @@ def _train(
         validate=lambda network: -round(float(held_out_losses(network).mean()), 4),
         patience=PATIENCE,
     )
-    if not _is_clearly_positive((before - held_out_losses(network)).numpy(), groups):
+    if not _exceeds((before - held_out_losses(network)).numpy(), groups, STANDARD_ERRORS):
         for weight in network.last.parameters():
             weight.detach().zero_()
 
