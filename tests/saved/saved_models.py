@@ -60,6 +60,18 @@ def visits():
     return pd.DataFrame(rows, columns=["user_id", "item_id", "event", "date", "session_id"])
 
 
+def orders():
+    """Sixty customers, who have a target of their own, with dates, prices and arrays as businesses keep them."""
+    random, customers = np.random.default_rng(0), np.arange(60).repeat(4)
+    table = {
+        "customer": [f"c{customer}" for customer in customers],
+        "day": [f"2024/{month}/{day}" for month, day in random.integers(1, 13, (240, 2))],
+        "price": [f"¥{price:,}" for price in random.integers(100, 3000, 240)],
+        "photo": list(random.normal(size=(240, 3))),
+    }
+    return pd.DataFrame(table), (random.random(60) < 0.4)[customers]
+
+
 def models():
     weights = {name: 0.1 for name in SCORERS if name != "features"}
     with mock.patch.object(search, "FIXED_WEIGHTS_WITH_REPEATS", weights):
@@ -82,6 +94,8 @@ def models():
     yield "CategoryEmbedder", CategoryEmbedder(vectors=given, **usual).fit(TABLE, TABLE.price)
     yield "TableClassifier", TableClassifier(**usual).fit(TABLE, [*"abc"] * 8)
     yield "TableRegressor", TableRegressor(**usual).fit(TABLE, TABLE.price**2)
+    yield "CategoryEmbedder-orders", CategoryEmbedder(**usual).fit(*orders())
+    yield "TableClassifier-orders", TableClassifier(**usual | {"epochs": 10}).fit(*orders())
     for tower in ("bag", "mean", "lstm", "gru", "transformer"):
         model = TextClassifier(tower, tokenizer="words", max_length=8, **usual | {"dim": 4})
         yield f"TextClassifier-{tower}", model.fit(TEXTS, [1, 1, 1, 0, 0, 0])
@@ -108,6 +122,8 @@ def answers(model):
         pairs = pd.DataFrame({"user_id": [0, 1, 77], "item_id": ["001", "011", "002"], "date": 1.7e9})
         return {"predict": model.predict(pairs).tolist()}
     asked = [*TEXTS[2:4], "good but unheard", ""] if isinstance(model, TextClassifier) else STRANGE_ROWS
+    if "customer" in getattr(model, "feature_names_in_", ()):  # two training rows, and a newcomer
+        asked = orders()[0][:9:4].replace({"customer": {"c2": "new"}})
     calls = [call for call in ("predict", "predict_proba", "transform") if hasattr(model, call)]
     return {call: np.ravel(getattr(model, call)(asked)).tolist() for call in calls}
 
