@@ -19,7 +19,8 @@ from recsys_emb.tabular.config import TableConfig
 from recsys_emb.validation.folds import combine_hashes
 
 MEASURES = ("number", "moment", "span", "blank")  # the last is of a column that had nothing in `fit`
-DATE_PARTS = {"weekday": "day_of_week", "month": "month", "hour": "hour"}  # with pandas' names for them
+CYCLES = {"weekday": "day_of_week", "month": "month", "hour": "hour"}  # with pandas' names for them
+DATE_PARTS = (*CYCLES, "date")  # the last is the day itself, which only a predictor may embed
 HASHED_DIMENSIONS = 8  # of a vector
 _ZONE = r"(\d:\d\d[\d:.]*) ?(Z|UTC|GMT|JST|[+-]\d\d:?\d\d)$"
 
@@ -79,7 +80,7 @@ class ColumnTypes:
                     measures[name] = "number"
                 if measures.get(name) == "moment":
                     clock = _clock_times(table, cells, forms.get(name))
-                    for part in DATE_PARTS:
+                    for part in CYCLES:
                         if _date_part(clock, part).nunique() > 1 and f"{name}_{part}" not in frame:
                             date_parts[f"{name}_{part}"] = name, part
         return cls(list(frame), categorical, measures, forms, date_parts, arrays)
@@ -141,7 +142,9 @@ def _clock_times(table: Table, cells: pd.Series, form: WrittenForm | None) -> pd
 
 
 def _date_part(times: pd.Series, part: str) -> pd.Series:
-    return getattr(times.dt, DATE_PARTS[part]).astype("Int64")
+    if part == "date":
+        return (times - np.datetime64(0, "s")).dt.days.astype("Int64")
+    return getattr(times.dt, CYCLES[part]).astype("Int64")
 
 
 def _hash_cells(values: pd.Index, cells: Bags) -> np.ndarray:

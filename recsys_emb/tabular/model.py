@@ -28,10 +28,10 @@ from recsys_emb.tabular.columns import ColumnTypes, TypedColumns
 from recsys_emb.tabular.config import TableConfig, TableLike, match_columns
 from recsys_emb.tabular.network import ColumnTowers, EnsembleNetwork
 from recsys_emb.tabular.schema import Schema
-from recsys_emb.tabular.screening import find_codes, permutation_importances
+from recsys_emb.tabular.screening import permutation_importances, with_codes
 from recsys_emb.tabular.statistics import Examples, TargetStatistics
 from recsys_emb.tabular.targets import ClassTarget, Target, fit_target, target_from_state
-from recsys_emb.tabular.training import MEMBERS, LabelledTable, train_supervised
+from recsys_emb.tabular.training import LabelledTable, choose_folds, train_supervised
 from recsys_emb.validation.folds import Folds, TrainingRows, combine_hashes
 
 
@@ -78,23 +78,24 @@ class TableModel:
             frame, labels.numpy(), weights, given.groups, given.cv, hashes.to_numpy(), config.seed
         )
         if config.finds_columns and not is_embedder:
-            numeric = [name for name, measure in types.measures.items() if measure == "number"]
-            if codes := find_codes(columns, numeric, supervision, config.seed):
-                types = replace(types, categorical=[*types.categorical, *codes])
-                columns = types.read(frame)
+            found, types = types, with_codes(types, columns, supervision, config.seed)
+            columns = columns if types == found else types.read(frame)
         groups = torch.from_numpy(supervision.groups)
         schema = Schema.fit(types, columns, groups, config, target.outputs, to_predict=not is_embedder)
         table = schema.encode(columns, training=True)
         rows = LabelledTable(table, labels, torch.from_numpy(supervision.weights).float())
         validation = _validation_set(given, schema, by_name, target, factors)
-        folds = supervision.folds(MEMBERS, config.seed)
+        folds = choose_folds(supervision, config.seed, is_embedder)
         network, epochs, history = train_supervised(schema, target, rows, folds, validation, config, is_embedder)
         importances = _importances(frame, schema, target, network, rows, folds, config.seed)
         model = cls(schema, by_name, network, epochs, history, target, len(folds), folds.serving, importances)
         if is_embedder:
             training_rows = TrainingRows(combine_hashes(hashes.to_numpy()), folds.member_of_row)
             return replace(model, network=network.towers, training_rows=training_rows)
-        out_of_fold = table.apply(network, folds.serving, torch.from_numpy(folds.member_of_row))
+        held_out = torch.from_numpy(np.flatnonzero(folds.member_of_row >= 0))
+        out_of_fold = torch.full((table.size, target.outputs), torch.nan)
+        members = torch.from_numpy(folds.member_of_row)[held_out]
+        out_of_fold[held_out] = table.take(held_out).apply(network, folds.serving, members)
         examples = Examples(out_of_fold, table.crosses, labels, rows.weights)
         cross_count = len(schema.crosses.encoder)
         statistics = TargetStatistics.fit(

@@ -1,45 +1,64 @@
 """What held-out rows say of a table's columns: which integers are codes, and how much each column matters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from recsys_emb.core.ops.bags import Bags
 from recsys_emb.features.fields import NumberField, expand_numbers
 from recsys_emb.supervision import Supervision
-from recsys_emb.tabular.columns import TypedColumns
-from recsys_emb.validation.folds import Folds
+from recsys_emb.tabular.columns import ColumnTypes, TypedColumns
 
 MAX_SCREENED_ROWS, MAX_SCREENED_CLASSES = 50_000, 8
 STANDARD_ERRORS = 3.0  # by which a value's other rows must predict what a curve does not
 CURVE_TERMS = 7  # of those of `expand_numbers`
 MAX_DISTINCT_SHARE = 0.75  # integers that repeat less, such as times, are no codes
+SECONDS_IN_A_DAY = 86_400
 PRIOR_ROWS = 5.0  # that shrink a value's mean toward zero
 MAX_SHUFFLED_ROWS, MIN_SHUFFLED_ROWS, MAX_SHUFFLED_CELLS = 2000, 32, 1_000_000
 
 
-def find_codes(columns: TypedColumns, candidates: list[str], supervision: Supervision, seed: int) -> list[str]:
-    """The columns of whole numbers in which each value says more of held-out rows than a curve through them all."""
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(supervision.weights))[:MAX_SCREENED_ROWS]
-    folds = Folds.of_groups(supervision.strata, supervision.groups, 5, seed).member_of_row[rows]
+def with_codes(types: ColumnTypes, columns: TypedColumns, supervision: Supervision, seed: int) -> ColumnTypes:
+    """Also embed the integers, and the days of dates, whose values say more of held-out rows than a curve does."""
+    folds = supervision.folds(5, seed)
+    rows = folds.judged_rows[supervision.weights[folds.judged_rows] > 0]
+    rows = np.random.default_rng(seed).permutation(rows)[:MAX_SCREENED_ROWS]
     labels = supervision.labels[rows]
     if labels.dtype.kind == "f":
         targets = labels[:, None].astype(np.float64)
     else:
         targets = (labels[:, None] == np.bincount(labels).argsort()[-MAX_SCREENED_CLASSES:]).astype(np.float64)
-    codes = []
-    for name in candidates:
-        numbers = columns.numbers[name][rows]
+
+    def are_codes(numbers: np.ndarray, cycles: Iterable[Bags] = ()) -> bool:
         known = numbers[~np.isnan(numbers)]
-        if (known == known.round()).all() and 2 < len(pd.unique(known)) < MAX_DISTINCT_SHARE * len(known):
-            terms = expand_numbers(NumberField.fit(numbers).transform(numbers))[:, :CURVE_TERMS].double().numpy()
-            terms = np.column_stack([terms, np.ones(len(terms))])
-            residuals = targets - terms @ np.linalg.lstsq(terms, targets, rcond=None)[0]
-            if _evidence(pd.factorize(numbers, use_na_sentinel=False)[0], residuals, folds) > STANDARD_ERRORS:
-                codes.append(name)
-    return codes
+        if (known != known.round()).any() or not 2 < len(pd.unique(known)) < MAX_DISTINCT_SHARE * len(known):
+            return False
+        curve = expand_numbers(NumberField.fit(numbers).transform(numbers))[:, :CURVE_TERMS].double().numpy()
+        terms = np.column_stack([curve, np.ones(len(curve)), *(_one_hot(cells)[rows] for cells in cycles)])
+        residuals = targets - terms @ np.linalg.lstsq(terms, targets, rcond=None)[0]
+        values = pd.factorize(numbers, use_na_sentinel=False)[0]
+        return _evidence(values, residuals, folds.member_of_row[rows]) > STANDARD_ERRORS
+
+    codes, days = [], {}
+    for name, measure in types.measures.items():
+        numbers = columns.numbers[name][rows]
+        if measure == "number" and are_codes(numbers):
+            codes.append(name)
+        elif measure == "moment" and f"{name}_date" not in types.names:
+            cycles = [columns.values[part][1] for part in types.parts_of(name)]
+            if are_codes(numbers // SECONDS_IN_A_DAY, cycles):
+                days[f"{name}_date"] = name, "date"
+    return replace(types, categorical=[*types.categorical, *codes], date_parts={**types.date_parts, **days})
+
+
+def _one_hot(cells: Bags) -> np.ndarray:
+    matrix = np.zeros((len(cells), 1 + int(cells.indices.max())), bool)
+    matrix[cells.owners.numpy(), cells.indices.numpy()] = True
+    return matrix
 
 
 def _evidence(values: np.ndarray, residuals: np.ndarray, folds: np.ndarray) -> float:

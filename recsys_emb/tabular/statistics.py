@@ -34,7 +34,7 @@ STANDARD_ERRORS = 2.0  # by which the perceptrons must lower the held-out loss; 
 class Examples(NamedTuple):
     """Rows as the second stage learns from them."""
 
-    outputs: Tensor  # the first stage's, out of fold
+    outputs: Tensor  # the first stage's, out of fold; NaN for a row that no member held out
     crosses: Tensor
     labels: Tensor
     weights: Tensor
@@ -107,7 +107,7 @@ class TargetStatistics:
                 _train(network, sample, features, sample_groups, target, epochs, seed)
             return network.requires_grad_(False).double()
 
-        counts = supervision.weights > 0
+        counts = (supervision.weights > 0) & ~rows.outputs[:, 0].isnan().numpy()
         if not key:  # a copy of a row is as likely among new rows as it is here, so only the user's groups bind
             return cls(sums, key, entities, fit_correction(counts, numbers if supervision.repeats else groups), None)
         entity_sizes = np.bincount(own)[own]

@@ -13,6 +13,7 @@ from recsys_emb.core.devices import build_for_training, move, seeded
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.estimators import History, loss_history
 from recsys_emb.features.category_tower import use_held_out_gradient
+from recsys_emb.supervision import Supervision
 from recsys_emb.tabular.config import TableConfig
 from recsys_emb.tabular.network import EnsembleNetwork
 from recsys_emb.tabular.schema import EncodedTable, Schema
@@ -27,6 +28,7 @@ MIN_GAIN_ROWS = 10_000  # an epoch of more rows than this takes longer, and must
 MAX_JUDGED_ROWS = 25_000  # after each epoch
 PATIENCE_STEPS = 80
 LONG_TABLE = 100_000  # rows, from which each epoch gains under half of what the last did
+VERY_LONG_TABLE = 250_000  # rows, from which there are fewer members
 GATE_BATCH_SIZE = 512  # the gates need a second backward pass, so with larger batches they learn only from some
 
 
@@ -43,6 +45,13 @@ class TrainedEnsemble(NamedTuple):
     network: EnsembleNetwork
     epochs: int
     history: History
+
+
+def choose_folds(supervision: Supervision, seed: int, is_embedder: bool) -> Folds:
+    """The members' folds. A very long table gains little from many, and only an embedder must hold out every row."""
+    if len(supervision.labels) < VERY_LONG_TABLE or supervision.fold_count or supervision.splits is not None:
+        return supervision.folds(MEMBERS, seed)
+    return supervision.folds(3, seed) if is_embedder else supervision.folds(10, seed).first(2)
 
 
 def train_supervised(
@@ -85,7 +94,8 @@ def train_supervised(
     def validate(network: EnsembleNetwork) -> float:
         losses = target.losses(judged.table.apply(network, folds.serving, members), judged.labels)
         held_out_losses.append(float(losses @ judged.weights / judged.weights.sum().clamp(min=1e-12)))
-        return -math.log(max(held_out_losses[-1], NEGLIGIBLE_LOSS)) - len(trainer.history) * min_gain
+        time_penalty = 0 if size >= LONG_TABLE else len(trainer.history) * min_gain  # a callback stops a long one
+        return -math.log(max(held_out_losses[-1], NEGLIGIBLE_LOSS)) - time_penalty
 
     def next_will_not_pay(_: Trainer) -> bool:
         return len(held_out_losses) > 1 and held_out_losses[-1] > (1 - 2 * min_gain) * held_out_losses[-2]

@@ -64,13 +64,17 @@ class Folds:
             return given
         return Folds(np.vstack([self.train, train]), np.vstack([self.held_out, held_out]), len(self), len(self))
 
+    def first(self, count: int) -> "Folds":
+        """Only so many of the members, which leaves rows that none holds out."""
+        return Folds(self.train[:count], self.held_out[:count], count)
+
     def __len__(self) -> int:
         return len(self.train)
 
     @cached_property
     def member_of_row(self) -> np.ndarray:
-        """The last member that holds each row out."""
-        return len(self) - 1 - self.held_out[::-1].argmax(0)
+        """The last member that holds each row out, or -1."""
+        return np.where(self.held_out.any(0), len(self) - 1 - self.held_out[::-1].argmax(0), -1)
 
     @property
     def judged_rows(self) -> np.ndarray:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import PredefinedSplit
 
 from recsys_emb import CategoryEmbedder, DataError, SettingError, TableClassifier
 
@@ -38,6 +39,22 @@ def test_a_date_tells_the_weekend_by_its_own_clock(form):
     times = pd.Timestamp("2022-01-01") + pd.to_timedelta(np.random.default_rng(0).integers(20_000, size=600), "h")
     table = pd.DataFrame({"when": times.strftime(form) if form else times.tz_localize("Asia/Tokyo")})
     assert held_out_auc(table, times.day_of_week >= 5, epochs=5) == 1
+
+
+def test_a_predictor_embeds_the_day_itself_only_if_that_tells_of_held_out_rows(tmp_path):
+    random = np.random.default_rng(0)
+    days = np.sort(random.integers(100, size=2000))
+    table = pd.DataFrame({"when": pd.Timestamp("2024-01-01") + pd.to_timedelta(days + random.random(2000), "D")})
+    is_stormy = random.random(100)[days] + 0.5 * random.random(2000) > 0.8
+
+    def fit(y, cv=None):
+        return TableClassifier(epochs=3, cv=cv, random_state=0).fit(table, y)
+
+    fit(is_stormy).save(tmp_path / "model")
+    later_that_day = table.assign(when=table.when.dt.floor("D") + pd.Timedelta("23h"))
+    assert TableClassifier.load(tmp_path / "model").score(later_that_day, is_stormy) > 0.85
+    by_month = PredefinedSplit(table.when.dt.month)
+    assert "when_date" not in fit(is_stormy, by_month).dims_ | fit(table.when.dt.day_of_week >= 5).dims_
 
 
 def test_dates_and_units_come_out_as_numbers_and_later_rows_are_read_alike(tmp_path):

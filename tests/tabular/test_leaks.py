@@ -12,6 +12,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_va
 from sklearn.pipeline import make_pipeline
 
 from recsys_emb import CategoryEmbedder, DataError, SettingError, TableClassifier, TableRegressor, TextClassifier
+from recsys_emb.tabular import training
 
 
 def customers(count, rows, prefix="a", seed=0):
@@ -130,3 +131,15 @@ def test_what_cannot_be_obeyed_is_refused(settings, given, error, message):
     table, y = customers(20, 2)
     with pytest.raises(error, match=message):
         CategoryEmbedder(epochs=1, **settings).fit(table, **{"y": y, **given})
+
+
+def test_a_very_long_table_gets_fewer_members_and_still_no_leak(monkeypatch, tmp_path):
+    monkeypatch.setattr(training, "VERY_LONG_TABLE", 1000)
+    monkeypatch.setattr(training, "LONG_TABLE", 1000)
+    table, y = customers(1000, 4)
+    TableClassifier(random_state=0).fit(table, y).save(tmp_path / "model")
+    model, embedder = TableClassifier.load(tmp_path / "model"), CategoryEmbedder(random_state=0).fit(table, y)
+    assert (model._model.members, embedder._model.members) == (2, 3)
+    assert log_loss(NEW_Y, model.predict_proba(NEW)) < log_loss(NEW_Y, np.full(len(NEW_Y), y.mean())) + 0.02
+    assert log_loss(y, model.predict_proba(table.assign(amount=0.5))) < 0.2
+    assert held_out_loss(embedder) > 0.55
