@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import warnings
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
@@ -60,6 +61,8 @@ def test_the_code_on_a_page_runs(page, command, monkeypatch, sample, request):
     if any("sentence-transformers/" in code for _, code in blocks(page)):  # a smaller model than the page's
         model = vectors._load(request.getfixturevalue("language_model"))
         monkeypatch.setattr(vectors, "_load", lambda name: model)
+    if "torch.onnx" in page.read_text("utf-8"):  # whose exporter warns of its own internals
+        warnings.simplefilter("ignore")
     request.getfixturevalue("stand_ins")
     shutil.copytree(sample, "data")
     if "assert " in page.read_text("utf-8"):

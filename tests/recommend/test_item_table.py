@@ -112,14 +112,14 @@ def test_every_kind_of_column_is_written_to_every_kind_of_file(tmp_path):
 @pytest.mark.parametrize(
     "prices", [("¥1,200", "¥980"), ("1,200円", "980円"), ("\\1,200", "￥９８０"), ("$1,200", "$980")], ids=str
 )
-def test_a_currency_settles_what_a_comma_means(prices, write):
+def test_a_currency_or_a_bare_number_settles_what_a_comma_means(prices, write):
     path = write('item_id,yen\nA,"{}"\nB,{}\n'.format(*prices))
     for model in (fitted(path), fitted().update(items=path)):
         found = model.recommend("new", rules={"where": {"yen": {"min": 1000}}}, columns="yen")
         assert found.item_id.tolist() == ["A"] and str(found.yen[0]) == "1200"
 
 
-@pytest.mark.parametrize("text", ['item_id,yen\nA,"1,200"\nB,980\n', "item_id;yen\nA;1.200\nB;980\n"])
+@pytest.mark.parametrize("text", ['item_id,yen\nA,"1,200"\nB,"2,500"\n', "item_id;yen\nA;1.200\nB;980\n"])
 def test_a_number_that_could_be_read_in_two_ways_is_refused(text, write):
     with pytest.raises(SettingError, match="could hold a decimal mark or a thousands separator"):
         fitted(write(text)).recommend("new", rules={"where": {"yen": {"min": 1000}}})

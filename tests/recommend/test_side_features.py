@@ -66,7 +66,7 @@ def test_a_unit_does_not_hide_a_number(shop, form):
     assert_frame_equal(with_unit, plain)
 
 
-@pytest.mark.parametrize("cells", [["01/02/2024", "03/04/2024"], ["1,200g", "980g"]])
+@pytest.mark.parametrize("cells", [["01/02/2024", "03/04/2024"], ["1,200g", "2,500g"]])
 def test_a_measure_with_two_readings_is_text_with_a_warning(shop, cells):
     with pytest.warns(UserWarning, match=f"column 'topic': cells such as '{cells[0]}' have no one sure reading"):
         model = fitted(shop, items=shop.items.assign(topic=cells * 90))
