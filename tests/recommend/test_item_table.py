@@ -110,7 +110,9 @@ def test_every_kind_of_column_is_written_to_every_kind_of_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "prices", [("¥1,200", "¥980"), ("1,200円", "980円"), ("\\1,200", "￥９８０"), ("$1,200", "$980")], ids=str
+    "prices",
+    [("¥1,200", "¥980"), ("1,200円", "980円"), ("\\1,200", "￥９８０"), ("$1,200", "$980"), ("1,200", "980")],
+    ids=str,
 )
 def test_a_currency_or_a_bare_number_settles_what_a_comma_means(prices, write):
     path = write('item_id,yen\nA,"{}"\nB,{}\n'.format(*prices))
