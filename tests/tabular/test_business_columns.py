@@ -125,3 +125,9 @@ def test_a_function_serves_as_a_text_model_and_is_kept_by_pickle_alone(tmp_path)
         model.save(tmp_path / "model")
     with pytest.raises(SettingError, match="a row of finite numbers"):
         embedder(text_models={"name": len}).fit(table)
+
+
+def test_a_flag_saved_as_floats_is_learned_as_the_same_classes():
+    table = pd.DataFrame({"shop": list("abcd") * 5})
+    flags = np.array([0, 1, 1, 0] * 5)
+    assert_allclose(embedder().fit_transform(table, flags.astype(float)), embedder().fit_transform(table, flags))
