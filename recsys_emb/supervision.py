@@ -1,5 +1,6 @@
 """What a supervised estimator learns from beside `X`: labels, weights and groups, and the folds that they give."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -49,17 +50,15 @@ class Supervision:
         repeats = None
         if groups is not None:
             numbers = _number_groups(groups, len(labels))
-        elif cv is None or isinstance(cv, Integral):
+        else:
             levels = labels if labels.dtype.kind == "i" else _ranks(labels) * LEVELS // len(labels)
             repeats = Repeats.find(hashes, pd.factorize(labels)[0], levels)
             numbers = repeats.groups(seed)
-        else:
-            numbers = np.arange(len(labels))
         weights = weights / weights[weights > 0].mean()
         if cv is None or isinstance(cv, Integral):
             count = None if cv is None else checks.whole_number("cv", cv, least=2, most=MAX_SPLITS)
             return cls(labels, weights, numbers, repeats, None, count)
-        return cls(labels, weights, numbers, None, _splits(cv, X, labels, None if groups is None else numbers), None)
+        return cls(labels, weights, numbers, repeats, _splits(cv, X, labels, None if groups is None else numbers), None)
 
     @property
     def strata(self) -> np.ndarray:
@@ -67,9 +66,9 @@ class Supervision:
         return self.labels if self.labels.dtype.kind == "i" else _ranks(self.labels) // STRATUM_SIZE
 
     def folds(self, count: int, seed: int) -> Folds:
-        """Those of `cv`, or else `count` that keep each group together."""
+        """Those of `cv`, or else `count` of them. Either way, no group is both learned from and held out."""
         folds = Folds.of_groups(self.strata, self.groups, self.fold_count or count, seed)
-        return folds if self.splits is None else folds.with_splits(self.splits)
+        return folds if self.splits is None else folds.with_splits(self.splits, self.groups, seed)
 
 
 def _ranks(numbers: np.ndarray) -> np.ndarray:
@@ -78,17 +77,21 @@ def _ranks(numbers: np.ndarray) -> np.ndarray:
 
 
 def _splits(cv: Any, X: Any, labels: np.ndarray, groups: np.ndarray | None) -> list[Any]:
-    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+    if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise SettingError(f"cv must be a number of folds, a scikit-learn splitter or a list of splits, not {cv!r}.")
     try:
-        splits = cv.split(X, labels, groups) if hasattr(cv, "split") else cv
-        return [split for split, _ in zip(splits, range(MAX_SPLITS + 1), strict=False)]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The groups parameter is ignored")  # the folds still heed them
+            splits = cv.split(X, labels, groups) if hasattr(cv, "split") else cv
+            return [split for split, _ in zip(splits, range(MAX_SPLITS + 1), strict=False)]
     except ValueError as error:
         raise SettingError(f"cv cannot split these rows: {error}") from None
 
 
 def _number_groups(groups: ArrayLike, count: int) -> np.ndarray:
     """Each row's group, from 0. A row whose group is missing is one by itself."""
+    if isinstance(groups, str):
+        raise DataError(f"groups takes a column's values, not its name. Pass X[{groups!r}].")
     column = np.asarray(groups, object)
     if column.shape != (count,):
         raise DataError(f"groups must have one value for each of the {count:,} rows, not the shape {column.shape}.")

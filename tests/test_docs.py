@@ -3,8 +3,8 @@
 import re
 import shlex
 import shutil
-import warnings
 import sys
+import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path

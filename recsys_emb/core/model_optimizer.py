@@ -141,6 +141,8 @@ def _make_dense_optimizer(
         raise SettingError(
             f"dense_optimizer must be a torch optimiser, or a function that makes one of the parameters, not {given!r}."
         )
+    if isinstance(optimizer, torch.optim.LBFGS):
+        raise SettingError("dense_optimizer cannot be LBFGS, which needs the loss several times in a step.")
     held: set[Tensor] = {weight for group in optimizer.param_groups for weight in group["params"]}
     needed = {weight for weight in dense if weight.requires_grad} - held
     if missing := [name for name, weight in model.named_parameters() if weight in needed]:

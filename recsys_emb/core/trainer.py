@@ -110,6 +110,11 @@ class Trainer:
         self.history: list[dict[str, float]] = []
         self._ranks = join_process_group(checks.flag("distributed", distributed))
         self._broadcast_weights()  # each rank drew its own
+        if isinstance(loss, nn.modules.loss._Loss):
+            raise SettingError(
+                "loss takes the model and a batch. Wrap torch's, as in "
+                "lambda model, batch: criterion(model(batch[0]), batch[1])."
+            )
         self._loss = loss
         self._freeze_schedule = FreezeSchedule(model, checks.positive_number("fine_tune_factor", fine_tune_factor))
         settings = dict(zip(ADJUSTABLE, (learning_rate, dense_learning_rate, weight_decay, l2), strict=True))
@@ -349,6 +354,9 @@ class Trainer:
             stack.enter_context(self._freeze_schedule.in_force(len(self.history)))
             with torch.autocast(self.device.type, torch.bfloat16) if self.mixed_precision else nullcontext():
                 loss = self.model(batch) if self._loss is None else self._loss(self.model, batch)
+            if not isinstance(loss, Tensor) or loss.numel() != 1:
+                found = f"the shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
+                raise SettingError(f"The loss must be a tensor of one number, such as a mean, not {found}.")
             loss.backward()
         for weight in self._optimizer.dense:
             if weight.grad is not None and weight.grad.is_sparse:  # from a sparse lookup outside any layer

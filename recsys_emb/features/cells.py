@@ -63,8 +63,10 @@ def as_numbers(column: pd.Series, measure: str) -> np.ndarray:
     wrong = numbers.isna() & cells.notna()
     if wrong.any() and not is_rare(wrong[cells.notna()]):
         row = wrong.argmax()
-        expected = {"number": "a number", "moment": "an ISO date", "span": "a duration"}[measure]
-        raise DataError(f"Row {row} holds {str(cells.iloc[row])[:80]!r}, which is not {expected}.")
+        expected = {"number": "a number", "moment": "a date", "span": "a duration"}[measure]
+        raise DataError(
+            f"Row {row} holds {str(cells.iloc[row])[:80]!r}, which is not {expected} like those of the fit."
+        )
     return numbers.to_numpy(np.float64, na_value=np.nan)
 
 

@@ -151,6 +151,10 @@ def parse_written(table: Table, cells: pd.Series, form: WrittenForm) -> tuple[pd
         if dates.empty:
             return pd.Series(pd.NaT, cells.index, "datetime64[us]"), form
         times = parse_times(table, dates, None, form.style)
+        if form.style and times.style not in (None, form.style):  # or one cell would change how all are read
+            raise DataError(
+                f"The dates were written in the order {form.style}, but some of these fit only {times.style}."
+            )
         return times.values.reindex(cells.index), form._replace(style=times.style)
     written, units = _split_units(text)
     written = written.where(units.isin(["", form.unit]))

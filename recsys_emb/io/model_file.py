@@ -165,7 +165,9 @@ def _as_model_file_errors(fault: str) -> Iterator[None]:
         yield
     except (ModelFileError, MissingExtraError, TooLargeError, FileError):
         raise
-    except (safetensors.SafetensorError, *_CONTENT_ERRORS) as error:
+    except safetensors.SafetensorError as error:
+        raise ModelFileError(f"{fault}. {_REMEDY} A file from joblib.dump opens with joblib.load.") from error
+    except _CONTENT_ERRORS as error:
         raise ModelFileError(f"{fault} ({error!s:.200}). {_REMEDY}") from error
 
 

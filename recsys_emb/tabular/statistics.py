@@ -93,7 +93,7 @@ class TargetStatistics:
         def fit_correction(is_wanted: np.ndarray, groups: np.ndarray, shrinks: bool = False) -> Correction:
             folds = Folds.of_groups(supervision.strata, groups, FOLDS, seed + 1)
             if supervision.splits is not None:
-                folds = folds.with_splits(supervision.splits)
+                folds = folds.with_splits(supervision.splits, groups, seed)
             chosen = folds.judged_rows[is_wanted[folds.judged_rows]]
             chosen = np.random.default_rng(seed).permutation(chosen)[: MAX_EXAMPLES // target.outputs]
             with seeded([seed], torch.device("cpu")):

@@ -11,6 +11,7 @@ import pandas as pd
 from recsys_emb.errors import SettingError
 
 MAX_SPLITS = 50  # each is a model that is held in memory
+HELD_SHARE_OF_CUT = 0.3  # of the groups that a split in time cuts, those that are held out and not learned from
 
 # A key, of one column or several, shows entities if it has many values, none of them common, and enough rows repeat.
 MIN_ENTITIES, MAX_ENTITY_SHARE, MIN_REPEATED_SHARE = 50, 0.01, 0.1
@@ -41,28 +42,29 @@ class Folds:
         held_out = (order.argsort() % count)[groups] == np.arange(count)[:, None]
         return cls(~held_out, held_out, count)
 
-    def with_splits(self, splits: Iterable[tuple[np.ndarray, np.ndarray]]) -> "Folds":
-        """The folds of a splitter. Unless they use all rows alike, as time order does not, these stay to serve."""
-        train: list[np.ndarray] = []
-        held_out = []
-        for split in splits:
-            if len(train) == MAX_SPLITS:
-                raise SettingError(f"cv may have {MAX_SPLITS} splits at most, since a model is trained for each.")
-            masks = np.zeros((2, self.train.shape[1]), bool)
-            try:
-                masks[0, split[0]], masks[1, split[1]] = True, True
-            except (IndexError, TypeError) as error:
-                raise SettingError(f"cv must give pairs of arrays of row numbers ({error}).") from None
-            if not masks.any(1).all() or masks.all(0).any():
-                raise SettingError("Each split of cv needs rows to train on, and other rows to test on.")
-            train.append(masks[0])
-            held_out.append(masks[1])
-        if not train:
-            raise SettingError("cv has no splits. A generator runs out after one fit: pass the splitter, or a list.")
-        given = Folds(np.array(train), np.array(held_out), len(train))
-        if (given.train | given.held_out).all() and np.ptp(given.held_out.sum(0)) == 0:
-            return given
-        return Folds(np.vstack([self.train, train]), np.vstack([self.held_out, held_out]), len(self), len(self))
+    def with_splits(self, splits: Iterable[tuple[np.ndarray, np.ndarray]], groups: np.ndarray, seed: int) -> "Folds":
+        """The folds of a splitter, with no group on both sides of one.
+
+        Unless they use all rows alike, as time order does not, they only judge, and these folds stay to serve.
+        """
+        train, held_out = _as_masks(splits, len(groups))
+        random = np.random.default_rng(seed)
+        if (train | held_out).all() and np.ptp(held_out.sum(0)) == 0:  # a group goes where one of its rows does
+            order = random.permutation(len(groups))
+            leaders = order[np.unique(groups[order], return_index=True)[1]][groups]
+            train, held_out = train[:, leaders], held_out[:, leaders]
+            return Folds(train, held_out, len(train)) if train.any(1).all() and held_out.any(1).all() else self
+        for learned, held in zip(
+            train, held_out, strict=True
+        ):  # to move rows would undo the order, so they are dropped
+            is_cut = np.isin(groups, np.intersect1d(groups[learned], groups[held]))
+            is_held = (random.random(len(groups)) < HELD_SHARE_OF_CUT)[groups]
+            learned &= ~(is_cut & is_held)
+            held &= ~is_cut | is_held
+        if not (is_left := train.any(1) & held_out.any(1)).any():
+            return self
+        masks = np.vstack([self.train, train[is_left]]), np.vstack([self.held_out, held_out[is_left]])
+        return Folds(*masks, len(self), len(self))
 
     def first(self, count: int) -> "Folds":
         """Only so many of the members, which leaves rows that none holds out."""
@@ -79,6 +81,27 @@ class Folds:
     @property
     def judged_rows(self) -> np.ndarray:
         return np.flatnonzero(self.member_of_row >= self.first_judged)
+
+
+def _as_masks(splits: Iterable[tuple[np.ndarray, np.ndarray]], row_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """By split and row, whether it is trained on and whether it is held out."""
+    train: list[np.ndarray] = []
+    held_out = []
+    for split in splits:
+        if len(train) == MAX_SPLITS:
+            raise SettingError(f"cv may have {MAX_SPLITS} splits at most, since a model is trained for each.")
+        masks = np.zeros((2, row_count), bool)
+        try:
+            masks[0, split[0]], masks[1, split[1]] = True, True
+        except (IndexError, TypeError) as error:
+            raise SettingError(f"cv must give pairs of arrays of row numbers ({error}).") from None
+        if not masks.any(1).all() or masks.all(0).any():
+            raise SettingError("Each split of cv needs rows to train on, and other rows to test on.")
+        train.append(masks[0])
+        held_out.append(masks[1])
+    if not train:
+        raise SettingError("cv has no splits. A generator runs out after one fit: pass the splitter, or a list.")
+    return np.array(train), np.array(held_out)
 
 
 @dataclass(frozen=True)

@@ -329,3 +329,17 @@ def test_a_table_of_any_floating_type_learns(kind, dtype, optimizer):
     trainer = Trainer(kind(6, 4, padding_idx=0, dtype=dtype), distance_from_one, optimizer=optimizer, learning_rate=0.1)
     history = trainer.fit([BATCH] * 3, epochs=3).history
     assert trainer.model.weight.dtype == dtype and history[2]["loss"] < 0.7 * history[0]["loss"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"loss": nn.MSELoss()}, "takes the model and a batch"),
+        ({"loss": lambda model, batch: model(batch).sum().item()}, "not a float"),
+        ({"loss": lambda model, batch: model(batch)}, "not the shape"),
+        ({"dense_optimizer": torch.optim.LBFGS}, "LBFGS"),
+    ],
+)
+def test_a_loss_or_optimiser_of_the_wrong_kind_is_named(options, message):
+    with pytest.raises(SettingError, match=message):
+        Trainer(nn.Linear(2, 2), **options).step(torch.ones(3, 2))

@@ -131,3 +131,9 @@ def test_a_flag_saved_as_floats_is_learned_as_the_same_classes():
     table = pd.DataFrame({"shop": list("abcd") * 5})
     flags = np.array([0, 1, 1, 0] * 5)
     assert_allclose(embedder().fit_transform(table, flags.astype(float)), embedder().fit_transform(table, flags))
+
+
+def test_one_date_in_another_order_does_not_change_how_the_others_are_read():
+    model = embedder().fit(pd.DataFrame({"day": ["13/01/2024", "14/02/2024"]}), [0, 1])
+    with pytest.raises(DataError, match="order dmy, but some of these fit only mdy"):
+        model.transform(pd.DataFrame({"day": ["04/03/2024", "03/25/2024"]}))

@@ -120,6 +120,8 @@ def test_metadata_is_routed_to_fit(estimator):
         ({}, {"X_val": NEW}, SettingError, "both X_val and y_val"),
         ({}, {"y": None, "groups": range(40)}, SettingError, "there is no y"),
         ({"cv": 1}, {}, SettingError, "cv"),
+        ({}, {"groups": "name"}, DataError, "not its name"),
+        ({"cv": KFold}, {}, SettingError, "splitter"),
         ({"cv": "time"}, {}, SettingError, "splitter"),
         ({"cv": GroupKFold(2)}, {}, SettingError, "groups"),
         ({"cv": [([0, 1], [1, 2])]}, {}, SettingError, "other rows to test on"),
@@ -143,3 +145,16 @@ def test_a_very_long_table_gets_fewer_members_and_still_no_leak(monkeypatch, tmp
     assert log_loss(NEW_Y, model.predict_proba(NEW)) < log_loss(NEW_Y, np.full(len(NEW_Y), y.mean())) + 0.02
     assert log_loss(y, model.predict_proba(table.assign(amount=0.5))) < 0.2
     assert held_out_loss(embedder) > 0.55
+
+
+@pytest.mark.parametrize("has_groups", [False, True])
+@pytest.mark.parametrize("cv", [KFold(3), TimeSeriesSplit(3)], ids=["KFold", "TimeSeriesSplit"])
+def test_a_splitter_that_cuts_through_customers_does_not_leak(cv, has_groups):
+    table, y = customers(300, 6)
+    order = np.random.default_rng(0).permutation(len(y))
+    table, y = table.iloc[order], np.asarray(y)[order]
+    groups = table.name if has_groups else None
+    vectors = CategoryEmbedder(cv=cv, random_state=0).fit_transform(table, y, groups=groups)
+    assert log_loss(y, LogisticRegression().fit(vectors, y).predict_proba(vectors)) > 0.5
+    model = TableClassifier(cv=cv, random_state=0).fit(table, y, groups=groups)
+    assert log_loss(NEW_Y, model.predict_proba(NEW)) < log_loss(NEW_Y, np.full(len(NEW_Y), y.mean())) + 0.04
