@@ -93,7 +93,8 @@ def infer_numbers(table: Table, cells: pd.Series) -> pd.Series:
     infinities = pd.Series(lowered.map(_INFINITIES).to_numpy(float)[codes], filled.index).dropna()
     numbers = parse_numbers(table, filled[is_number.to_numpy(bool)[codes]], "Mend it, or leave it blank.")
     numbers = numbers.reindex(cells.index).fillna(infinities)
-    is_whole = len(filled) and infinities.empty and ids.is_integer(ids.as_integers_if_plain(pd.Index(text[is_number])))
+    digits = pd.Index(text[is_number].str.replace(",", ""))
+    is_whole = len(filled) and (numbers.dropna() % 1 == 0).all() and ids.is_integer(ids.as_integers_if_plain(digits))
     return numbers.astype("Int64") if is_whole else numbers
 
 

@@ -155,6 +155,6 @@ def test_a_splitter_that_cuts_through_customers_does_not_leak(cv, has_groups):
     table, y = table.iloc[order], np.asarray(y)[order]
     groups = table.name if has_groups else None
     vectors = CategoryEmbedder(cv=cv, random_state=0).fit_transform(table, y, groups=groups)
-    assert log_loss(y, LogisticRegression().fit(vectors, y).predict_proba(vectors)) > 0.5
+    assert log_loss(y, LogisticRegression(max_iter=2000).fit(vectors, y).predict_proba(vectors)) > 0.5
     model = TableClassifier(cv=cv, random_state=0).fit(table, y, groups=groups)
     assert log_loss(NEW_Y, model.predict_proba(NEW)) < log_loss(NEW_Y, np.full(len(NEW_Y), y.mean())) + 0.04
