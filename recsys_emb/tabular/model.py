@@ -78,8 +78,9 @@ class TableModel:
             frame, labels.numpy(), weights, given.groups, given.cv, hashes.to_numpy(), config.seed
         )
         if config.finds_columns and not is_embedder:
-            found, types = types, with_codes(types, columns, supervision, config.seed)
-            columns = columns if types == found else types.read(frame)
+            screened = with_codes(types, columns, supervision, config.seed)
+            if screened != types:
+                types, columns = screened, screened.read(frame)
         groups = torch.from_numpy(supervision.groups)
         schema = Schema.fit(types, columns, groups, config, target.outputs, to_predict=not is_embedder)
         table = schema.encode(columns, training=True)

@@ -8,7 +8,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recsys_emb.core.ops.bags import Bags
 from recsys_emb.features.fields import NumberField, expand_numbers
 from recsys_emb.supervision import Supervision
 from recsys_emb.tabular.columns import ColumnTypes, TypedColumns
@@ -33,12 +32,13 @@ def with_codes(types: ColumnTypes, columns: TypedColumns, supervision: Supervisi
     else:
         targets = (labels[:, None] == np.bincount(labels).argsort()[-MAX_SCREENED_CLASSES:]).astype(np.float64)
 
-    def are_codes(numbers: np.ndarray, cycles: Iterable[Bags] = ()) -> bool:
+    def are_codes(numbers: np.ndarray, one_hots: Iterable[Tensor] = ()) -> bool:
+        """What the `one_hots`, such as a date's weekday, explain already is no evidence."""
         known = numbers[~np.isnan(numbers)]
         if (known != known.round()).any() or not 2 < len(pd.unique(known)) < MAX_DISTINCT_SHARE * len(known):
             return False
         curve = expand_numbers(NumberField.fit(numbers).transform(numbers))[:, :CURVE_TERMS].double().numpy()
-        terms = np.column_stack([curve, np.ones(len(curve)), *(_one_hot(cells)[rows] for cells in cycles)])
+        terms = np.column_stack([curve, np.ones(len(curve)), *one_hots])
         residuals = targets - terms @ np.linalg.lstsq(terms, targets, rcond=None)[0]
         values = pd.factorize(numbers, use_na_sentinel=False)[0]
         return _evidence(values, residuals, folds.member_of_row[rows]) > STANDARD_ERRORS
@@ -49,16 +49,11 @@ def with_codes(types: ColumnTypes, columns: TypedColumns, supervision: Supervisi
         if measure == "number" and are_codes(numbers):
             codes.append(name)
         elif measure == "moment" and f"{name}_date" not in types.names:
-            cycles = [columns.values[part][1] for part in types.parts_of(name)]
-            if are_codes(numbers // SECONDS_IN_A_DAY, cycles):
+            parts = [columns.values[part] for part in types.parts_of(name)]
+            one_hots = [cells.take(torch.from_numpy(rows)).to_dense(len(values)) for values, cells in parts]
+            if are_codes(numbers // SECONDS_IN_A_DAY, one_hots):
                 days[f"{name}_date"] = name, "date"
     return replace(types, categorical=[*types.categorical, *codes], date_parts={**types.date_parts, **days})
-
-
-def _one_hot(cells: Bags) -> np.ndarray:
-    matrix = np.zeros((len(cells), 1 + int(cells.indices.max())), bool)
-    matrix[cells.owners.numpy(), cells.indices.numpy()] = True
-    return matrix
 
 
 def _evidence(values: np.ndarray, residuals: np.ndarray, folds: np.ndarray) -> float:

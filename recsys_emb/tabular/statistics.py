@@ -107,13 +107,13 @@ class TargetStatistics:
                 _train(network, sample, features, sample_groups, target, epochs, seed)
             return network.requires_grad_(False).double()
 
-        counts = (supervision.weights > 0) & ~rows.outputs[:, 0].isnan().numpy()
+        is_usable = (supervision.weights > 0) & ~rows.outputs[:, 0].isnan().numpy()
         if not key:  # a copy of a row is as likely among new rows as it is here, so only the user's groups bind
-            return cls(sums, key, entities, fit_correction(counts, numbers if supervision.repeats else groups), None)
+            return cls(sums, key, entities, fit_correction(is_usable, numbers if supervision.repeats else groups), None)
         entity_sizes = np.bincount(own)[own]
         was_whole = np.bincount(groups)[groups] == entity_sizes
-        for_new = fit_correction(counts & was_whole, pd.factorize(own)[0], shrinks=True)
-        return cls(sums, key, entities, for_new, fit_correction(counts & (entity_sizes > 1), numbers))
+        for_new = fit_correction(is_usable & was_whole, pd.factorize(own)[0], shrinks=True)
+        return cls(sums, key, entities, for_new, fit_correction(is_usable & (entity_sizes > 1), numbers))
 
     def correct(self, outputs: Tensor, crosses: Tensor, hashes: pd.DataFrame) -> Tensor:
         """`hashes` has those of the `key`."""

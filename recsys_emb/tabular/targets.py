@@ -91,10 +91,11 @@ def fit_target(y: ArrayLike | None, row_count: int, target_type: str) -> tuple[T
     """The target, and `y` encoded for it. Under `auto`, floats and integers with many values are a number."""
     column = check_labels(y, row_count, "row")
     if checks.one_of("target_type", target_type, ("auto", *TARGET_TYPES)) == "auto":
-        is_codes = pd.api.types.infer_dtype(column) == "integer" and len(pd.unique(column)) <= MAX_INTEGER_CLASSES
-        is_codes |= set(pd.unique(column)) == {0, 1}  # which one gap in a file turns into floats
+        distinct = pd.unique(column)
+        is_codes = pd.api.types.infer_dtype(column) == "integer" and len(distinct) <= MAX_INTEGER_CLASSES
+        is_flag = len(distinct) == 2 and set(distinct) == {0, 1}  # one gap in a file turns these into floats
         is_numeric = measure_of(pd.Series(column)) == "number" and getattr(y, "dtype", None) != "category"
-        target_type = "number" if is_numeric and not is_codes else "classes"
+        target_type = "number" if is_numeric and not (is_codes or is_flag) else "classes"
     return TARGET_TYPES[target_type].fit(column)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from recsys_emb.errors import SettingError
 
 MAX_SPLITS = 50  # each is a model that is held in memory
-HELD_SHARE_OF_CUT = 0.3  # of the groups that a split in time cuts, those that are held out and not learned from
+HELD_OUT_GROUP_SHARE = 0.3  # of the groups that lie on both sides of a split in time
 
 # A key, of one column or several, shows entities if it has many values, none of them common, and enough rows repeat.
 MIN_ENTITIES, MAX_ENTITY_SHARE, MIN_REPEATED_SHARE = 50, 0.01, 0.1
@@ -45,22 +45,17 @@ class Folds:
     def with_splits(self, splits: Iterable[tuple[np.ndarray, np.ndarray]], groups: np.ndarray, seed: int) -> "Folds":
         """The folds of a splitter, with no group on both sides of one.
 
-        Unless they use all rows alike, as time order does not, they only judge, and these folds stay to serve.
+        Splits that do not use all rows alike, as in time order, only decide when to stop. These folds then stay, to
+        answer for new rows. They also stand in for splits that the groups would leave empty.
         """
         train, held_out = _as_masks(splits, len(groups))
         random = np.random.default_rng(seed)
-        if (train | held_out).all() and np.ptp(held_out.sum(0)) == 0:  # a group goes where one of its rows does
-            order = random.permutation(len(groups))
-            leaders = order[np.unique(groups[order], return_index=True)[1]][groups]
-            train, held_out = train[:, leaders], held_out[:, leaders]
+        uses_rows_alike = (train | held_out).all() and np.ptp(held_out.sum(0)) == 0
+        if uses_rows_alike:
+            rows = _random_row_of_group(groups, random)  # which all the group's rows follow
+            train, held_out = train[:, rows], held_out[:, rows]
             return Folds(train, held_out, len(train)) if train.any(1).all() and held_out.any(1).all() else self
-        for learned, held in zip(
-            train, held_out, strict=True
-        ):  # to move rows would undo the order, so they are dropped
-            is_cut = np.isin(groups, np.intersect1d(groups[learned], groups[held]))
-            is_held = (random.random(len(groups)) < HELD_SHARE_OF_CUT)[groups]
-            learned &= ~(is_cut & is_held)
-            held &= ~is_cut | is_held
+        _drop_one_side(train, held_out, groups, random)
         if not (is_left := train.any(1) & held_out.any(1)).any():
             return self
         masks = np.vstack([self.train, train[is_left]]), np.vstack([self.held_out, held_out[is_left]])
@@ -102,6 +97,21 @@ def _as_masks(splits: Iterable[tuple[np.ndarray, np.ndarray]], row_count: int) -
     if not train:
         raise SettingError("cv has no splits. A generator runs out after one fit: pass the splitter, or a list.")
     return np.array(train), np.array(held_out)
+
+
+def _random_row_of_group(groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """By row, the one row that is drawn for its group."""
+    order = random.permutation(len(groups))
+    return order[np.unique(groups[order], return_index=True)[1]][groups]
+
+
+def _drop_one_side(train: np.ndarray, held_out: np.ndarray, groups: np.ndarray, random: np.random.Generator) -> None:
+    """In place, a group on both sides of a split loses its rows on one. To move them would undo the time order."""
+    for learned, held in zip(train, held_out, strict=True):
+        on_both_sides = np.isin(groups, np.intersect1d(groups[learned], groups[held]))
+        stays_held_out = (random.random(len(groups)) < HELD_OUT_GROUP_SHARE)[groups]
+        learned[on_both_sides & stays_held_out] = False
+        held[on_both_sides & ~stays_held_out] = False
 
 
 @dataclass(frozen=True)
