@@ -1,6 +1,8 @@
-"""What people see: text that is safe to print, counts in words, and progress bars."""
+"""What people see: text that is safe to print, counts in words, warnings and progress bars."""
 
 import re
+import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -25,6 +27,14 @@ def format_count(count: int, noun: str) -> str:
 
 def format_range(least: int, most: int) -> str:
     return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+
+
+def warn(message: str) -> None:
+    """Give a warning that points at the user's own line, however deep in the package it arises."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "recsys_emb":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 @contextmanager

@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from recsys_emb import checks
-from recsys_emb.core.devices import resolve_device
+from recsys_emb.core.devices import device_for_file, reports_full_gpu
 from recsys_emb.core.trainer import Trainer
 from recsys_emb.io.model_file import State, open_model, write_model
-from recsys_emb.io.paths import PathLike
+from recsys_emb.io.paths import PathLike, readable
 from recsys_emb.pickling import SavedStateMixin
 
 History: TypeAlias = list[dict[str, float]]  # one record for each epoch
@@ -21,6 +21,7 @@ RandomState: TypeAlias = int | np.random.RandomState | None
 ModelT = TypeVar("ModelT")
 
 
+@reports_full_gpu
 class Estimator(SavedStateMixin, BaseEstimator, Generic[ModelT]):  # type: ignore[misc]
     """An estimator whose `fit` makes a model, which it can save, load and pickle."""
 
@@ -55,7 +56,7 @@ class Estimator(SavedStateMixin, BaseEstimator, Generic[ModelT]):  # type: ignor
 
         Args:
             path: The model file.
-            device: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+            device: `cpu`, `cuda`, or `auto` for a GPU if there is one and the file is large.
 
         Returns:
             The fitted estimator. Parameters that were objects, such as `vectors`, are None.
@@ -71,7 +72,7 @@ class Estimator(SavedStateMixin, BaseEstimator, Generic[ModelT]):  # type: ignor
         ...     TextClassifier.load(f"{folder}/reviews.model").classes_.tolist()
         [0, 1]
         """
-        resolved = resolve_device(device)
+        resolved = device_for_file(device, readable(path))
         with open_model(path, cls._kind) as state:
             estimator = cls(**_unpack_parameters(state["parameters"]), device=device)
             estimator._device = resolved

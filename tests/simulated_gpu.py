@@ -18,10 +18,8 @@ from device_jobs import JOBS, shorten
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from recsys_emb import estimators
-from recsys_emb.core import LSTMTower, trainer
-from recsys_emb.recommend import recommender
-from recsys_emb.recommend.ratings import model
+from recsys_emb.core import LSTMTower, devices, trainer
+from recsys_emb.recommend import updatable
 from recsys_emb.tabular import config
 from recsys_emb.text import model as text_model
 from recsys_emb.text import word_vectors
@@ -161,8 +159,8 @@ if __name__ == "__main__":
     torch.Generator, torch.linalg.eigh, LSTMTower.cell = Generator, eigh, Cell
     trainer.Trainer.step = with_no_wait(trainer.Trainer.step)
     shorten(pytest.MonkeyPatch())
-    for module in (recommender, model, trainer, text_model, word_vectors, estimators, config):
-        module.resolve_device = lambda name: torch.device("cpu" if name == "auto" else name)
+    for module in (updatable, devices, trainer, text_model, word_vectors, config):
+        module.resolve_device = lambda name, is_large=True: torch.device("cpu" if name == "auto" else name)
     gc.freeze()  # or each collection would walk all that was imported
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or JOBS:

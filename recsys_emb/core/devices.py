@@ -1,8 +1,13 @@
-"""Devices: choosing one, seeding its generators, and building a network only if it fits in memory."""
+"""Devices: choosing one, minding its memory, seeding its generators, and building a network only if it fits."""
 
+import inspect
 import math
+import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,34 +16,113 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from recsys_emb import memory
+from recsys_emb.display import format_count, warn
 from recsys_emb.environment import torchrun_env
-from recsys_emb.errors import SettingError
+from recsys_emb.errors import SettingError, TooLargeError
 
 M = TypeVar("M", bound=nn.Module)
+C = TypeVar("C", bound=type)
 TRAINING_COPIES = 3  # training holds the weights, the best weights so far, and the optimiser's state or the result
+LARGE_FILE_BYTES = 20_000_000  # of a model file: from this size, `auto` loads it on a GPU
+GPU_BUFFER_BYTES = 1_500_000_000  # the most that work in chunks takes: a block of scores, and the keys that rank it
+_USE_THE_CPU = 'Or use the CPU: device="cpu" (--device cpu).'
 
 
-def resolve_device(device: str | torch.device) -> torch.device:
-    """The device of this name. `auto` is CUDA if there is one, and under torchrun each process takes its own GPU."""
+def resolve_device(device: str | torch.device, is_large: bool = True) -> torch.device:
+    """The device of this name. `auto` is a GPU only if the work `is_large`, and there is one that works."""
     name = str(device)
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    available = ["cpu"]
-    if gpus:
-        available += ["cuda", *(f"cuda:{index}" for index in range(gpus))]
-    if name in ("auto", "cuda") and gpus and torchrun_env().processes > 1:
-        return torch.device("cuda", torchrun_env().local_rank % gpus)
-    if name == "auto":
-        return torch.device("cuda" if gpus else "cpu")
-    if name not in available:
-        raise SettingError(f"The device {name!r} is not available. Choose from: auto, {', '.join(available)}.")
-    return torch.device(name)
+    if name == "cpu" or (name == "auto" and not (is_large and torch.cuda.is_available())):
+        return torch.device("cpu")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = ["cuda", *(f"cuda:{index}" for index in range(count))] if count else []
+    if name not in ("auto", *gpus):
+        raise SettingError(f"The device {name!r} is not available. Choose from: {', '.join(['auto', 'cpu', *gpus])}.")
+    try:
+        return _working_gpu("cuda" if name == "auto" else name, count)
+    except SettingError as error:
+        if name != "auto":
+            raise SettingError(f"{error} {_USE_THE_CPU}") from None
+        warn(f"The CPU is used. {error}")
+        return torch.device("cpu")
 
 
-def free_memory(device: torch.device) -> float:
-    """The free bytes on a device. On a GPU, they include what torch has reserved but does not use."""
+def device_for_file(device: str | torch.device, path: Path) -> torch.device:
+    """Where to load this model file."""
+    return resolve_device(device, is_large=path.stat().st_size >= LARGE_FILE_BYTES)
+
+
+def _working_gpu(name: str, count: int) -> torch.device:
+    """Under torchrun, `cuda` is the process's own card."""
+    gpu, env = torch.device(name), torchrun_env()
+    if env.local_processes > 1 and gpu.index is None:
+        if count < env.local_processes:
+            raise SettingError(
+                f"{env.local_processes} processes would share {format_count(count, 'GPU')}, which is slower than one "
+                f"on each. Give torchrun --nproc-per-node {count}."
+            )
+        gpu = torch.device("cuda", env.local_rank)
+    try:
+        if env.local_processes > 1:
+            torch.cuda.set_device(gpu)  # or NCCL, and torch's own code, would take memory on the first card
+        torch.ones(1, device=gpu).add_(1).item()
+    except RuntimeError as error:  # such as a card that is too old for this build, or is full
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise SettingError(
+            f"torch {torch.__version__} cannot run on {gpu} ({cause:.200}). Free the card, or install a build of "
+            "torch that supports it."
+        ) from None
+    return gpu
+
+
+def require_memory(size: float, task: str, remedy: str, device: torch.device) -> None:
+    """Raise `TooLargeError` unless `size` bytes are free on the `device`, and on a GPU its buffers too."""
     if device.type != "cuda":
-        return memory.available()
-    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        memory.require(size, task, remedy)
+    elif size > memory.SURELY_FREE:
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        free = torch.cuda.mem_get_info(device)[0] + unused
+        task = f"{task} on {torch.cuda.get_device_name(device)}"
+        memory.require(size + GPU_BUFFER_BYTES, task, f"{remedy} {_USE_THE_CPU}", free)
+
+
+def reports_full_gpu(cls: C) -> C:
+    """A class decorator. If a GPU runs out of memory in one of its public methods, that raises `TooLargeError`."""
+    for name, member in list(vars(cls).items()):
+        if name.startswith("_") and name != "__init__":
+            continue
+        if isinstance(member, classmethod):
+            setattr(cls, name, classmethod(_reporting_full_gpu(member.__func__)))
+        elif inspect.isfunction(member):
+            setattr(cls, name, _reporting_full_gpu(member))
+    return cls
+
+
+def _reporting_full_gpu(method: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(results: Iterator[Any]) -> Iterator[Any]:
+        with _full_gpu_as_error():
+            yield from results
+
+    @wraps(method)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with _full_gpu_as_error():
+            result = method(*arguments, **keywords)
+        return guarded(result) if inspect.isgenerator(result) else result
+
+    return call
+
+
+@contextmanager
+def _full_gpu_as_error() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # The driver and CUDA's libraries take memory beside torch's allocator, and fail in words of their own.
+        if not re.search(r"CUDA (error: )?out of memory|CU\w+_STATUS_ALLOC_FAILED", str(error)):
+            raise
+        traceback.clear_frames(error.__traceback__)  # a notebook keeps the last error, and so would keep its tensors
+        raise TooLargeError(
+            f"{torch.cuda.get_device_name()} ran out of memory. Lower dim, or do less at a time. {_USE_THE_CPU}"
+        ) from error
 
 
 def move(batch: Any, device: torch.device) -> Any:
@@ -71,8 +155,11 @@ def reseed(entropy: Sequence[int], device: torch.device) -> None:
 
 def build_for_training(build: Callable[[], M], device: torch.device) -> M:
     """Call `build`, but raise before it allocates a tensor that would leave too little memory to train."""
-    free = free_memory(device)
-    with _AllocationCounter(lambda count: memory.require(TRAINING_COPIES * 4 * count, "This fit", "Lower dim.", free)):
+
+    def check(count: int) -> None:
+        require_memory(TRAINING_COPIES * 4 * count, "This fit", "Lower dim.", device)
+
+    with _AllocationCounter(check):
         return build()
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from recsys_emb import memory
+from recsys_emb.core.devices import require_memory
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags
@@ -52,13 +52,14 @@ class TopK(NamedTuple):
     @classmethod
     def empty(cls, count: int, k: int, device: torch.device) -> "TopK":
         """Make `count` empty lists, if there is memory for them."""
-        cls.require_memory(count, k)
+        cls.require_memory(count, k, device)
         return cls(torch.full((count, k), -1, device=device), torch.zeros(count, k, device=device))
 
     @staticmethod
-    def require_memory(count: int, k: int) -> None:
-        task = f"Making {count:,} lists of {k:,}"
-        memory.require(BYTES_PER_RESULT * count * k, task, "Lower k, or ask for fewer lists at a time.")
+    def require_memory(count: int, k: int, device: torch.device) -> None:
+        task, remedy = f"Making {count:,} lists of {k:,}", "Lower k, or ask for fewer lists at a time."
+        for place in {device, torch.device("cpu")}:  # they are made on the one, and end on the other
+            require_memory(BYTES_PER_RESULT * count * k, task, remedy, place)
 
     @classmethod
     def concat(cls, parts: Sequence[tuple[Tensor, Tensor]]) -> "TopK":
@@ -96,7 +97,7 @@ class Scores:
             approximate = self.approximate_top(replace(self, approximate_top=None), k, allowed, banned)
             if approximate is not None:
                 return approximate
-        TopK.require_memory(len(self), k)
+        TopK.require_memory(len(self), k, self.device)
         is_alone = bool(self.dense) + len(self.sparse) == 1 and not self.computed
         if candidates is None and self.width >= MIN_WIDTH_FOR_CELLS:
             count = int(allowed.count_nonzero())

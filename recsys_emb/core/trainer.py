@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from recsys_emb import checks
-from recsys_emb.core.devices import move, reseed, resolve_device, seeded
+from recsys_emb.core.devices import move, reports_full_gpu, reseed, resolve_device, seeded
 from recsys_emb.core.distributed import average_gradients, count_steps, join_process_group, shard_batches
 from recsys_emb.core.layers import FREEZE_NEEDS_FIT
 from recsys_emb.core.model_optimizer import ADJUSTABLE, DenseOptimizer, ModelOptimizer
@@ -22,6 +22,7 @@ from recsys_emb.core.ops.row_updates import RowGradient
 from recsys_emb.core.optim import FreezeSchedule, clip_
 from recsys_emb.core.schedules import EarlyStopping, Schedule, rate_factors
 from recsys_emb.display import progress_bar
+from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import SettingError, TrainingError
 
 Batches = Iterable[object] | Callable[[], Iterable[object]]
@@ -38,6 +39,7 @@ class CheckpointStore(Protocol):
     def load(self) -> dict[str, Any] | None: ...
 
 
+@reports_full_gpu
 class Trainer:
     """Fits any `nn.Module`, updating only the table rows that each batch touched.
 
@@ -58,7 +60,7 @@ class Trainer:
         average: Whether each epoch ends with the dense parameters at a mean of its later steps, which is steadier.
         mixed_precision: Whether the forward pass uses bfloat16 where that is safe. The weights keep their type.
         seed: Governs dropout and shuffling during `fit`.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: `cpu`, `cuda` or `cuda:N`. `auto` leaves a model on its GPU, and moves any other to one if there is one.
         progress: Whether to show a progress bar; by default, only on a terminal or in a notebook.
         distributed: Whether the processes under torchrun train one model, the first's, and take turns at the batches.
 
@@ -104,7 +106,7 @@ class Trainer:
         self.average = checks.flag("average", average)
         self.mixed_precision = checks.flag("mixed_precision", mixed_precision)
         self.seed = checks.seed_number(seed)
-        self.device = resolve_device(device)
+        self.device = resolve_device(_device_of(model) if str(device) == "auto" else device)
         self.progress = progress
         self.model = model.to(self.device)
         self.history: list[dict[str, float]] = []
@@ -379,6 +381,19 @@ class Trainer:
         with self._freeze_schedule.scaling_step(len(self.history), by_row):
             self._optimizer.step(by_row, 1.0 if self._rate_factors is None else next(self._rate_factors))
         return True
+
+
+def _device_of(model: nn.Module) -> str:
+    """The GPU that a model is on already, or else `auto`."""
+    for weight in model.parameters():
+        if weight.is_cuda:  # under torchrun, each process takes its own
+            return str(weight.device) if torchrun_env().local_processes == 1 else "cuda"
+        if not weight.is_cpu:
+            raise SettingError(
+                f"The model is on {weight.device}, and the Trainer runs only on a CPU or on CUDA. "
+                'To have it moved, pass device="cpu".'
+            )
+    return "auto"
 
 
 def _is_true(answer: object) -> bool:

@@ -3,7 +3,6 @@
 import re
 import threading
 import unicodedata
-import warnings
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -20,6 +19,7 @@ import torch
 
 from recsys_emb import checks, ids
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.display import warn
 from recsys_emb.environment import has_extra, install_command, require_extra
 from recsys_emb.errors import DataError, SettingError
 
@@ -110,7 +110,7 @@ def resolve_tokenizer(tokenizer: Tokenizer, texts: Sequence[str], *, needs_words
         return "ja"
     if is_japanese and needs_words:
         remedy = install_command("ja")
-        warnings.warn(f"Japanese is cut into characters, not words. For words, run: {remedy}.", stacklevel=4)
+        warn(f"Japanese is cut into characters, not words. For words, run: {remedy}.")
     return "characters"
 
 

@@ -1,10 +1,10 @@
 """The columns of a log with no header: user, item, feedback and time, by their order and their cells."""
 
-import warnings
 from collections.abc import Mapping
 
 import pandas as pd
 
+from recsys_emb.display import warn
 from recsys_emb.errors import DataError, option
 from recsys_emb.ids import ID_ROLES
 from recsys_emb.io.contents import Contents
@@ -115,9 +115,8 @@ def warn_of_missed_header(table: Table, frame: pd.DataFrame) -> None:
         and is_first_row_header(pairs, are_ids=True)
     ):
         user, item = map(str, pairs.iloc[0])
-        warnings.warn(
+        warn(
             f"{table.origin}, {table.row_name(0)} is read as data, though {user[:80]!r} and {item[:80]!r} "
             f"occur nowhere else. If they are the names of columns, give them to {option('user')} and "
-            f"{option('item')}. If not, pass header=False (--no-header).",
-            stacklevel=1,
+            f"{option('item')}. If not, pass header=False (--no-header)."
         )

@@ -1,7 +1,6 @@
 """Columns of features whose text is really numbers or dates, as businesses write them, and their rows of totals."""
 
 import re
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb import ids
+from recsys_emb.display import warn
 from recsys_emb.errors import DataError
 from recsys_emb.io.cells import (
     CODE,
@@ -89,7 +89,7 @@ def infer_numbers(table: Table, cells: pd.Series) -> pd.Series:
         if are_codes or not is_rare(strays):
             return cells
         problem = f"is not a number like the others. Such cells are read as gaps: {strays.sum():,} in all."
-        warnings.warn(str(table.bad_cell(filled, strays, problem)), stacklevel=1)
+        warn(str(table.bad_cell(filled, strays, problem)))
     infinities = pd.Series(lowered.map(_INFINITIES).to_numpy(float)[codes], filled.index).dropna()
     numbers = parse_numbers(table, filled[is_number.to_numpy(bool)[codes]], "Mend it, or leave it blank.")
     numbers = numbers.reindex(cells.index).fillna(infinities)
@@ -135,10 +135,9 @@ def find_written_form(table: Table, cells: pd.Series) -> WrittenForm | None:
     try:
         return parse_written(table, cells, form)[1]
     except DataError:
-        warnings.warn(
+        warn(
             f"{table.origin}, {table.label(cells.name)}: cells such as {text.iloc[0]!r} have no one sure reading, so "
-            "the column is text. Write dates as 2024-03-04, and numbers with no thousands separator.",
-            stacklevel=1,
+            "the column is text. Write dates as 2024-03-04, and numbers with no thousands separator."
         )
         return None
 
@@ -226,5 +225,5 @@ def without_totals(table: Table) -> Table:
     if not len(totals):
         return table
     more = f", as are {len(totals) - 1:,} more" if len(totals) > 1 else ""
-    warnings.warn(f"{table.origin}, {table.row_name(totals[0])}: this row of totals is left out{more}.", stacklevel=1)
+    warn(f"{table.origin}, {table.row_name(totals[0])}: this row of totals is left out{more}.")
     return table.take(np.delete(np.arange(len(table)), totals))

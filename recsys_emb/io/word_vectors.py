@@ -7,7 +7,6 @@ import codecs
 import gzip
 import re
 import statistics
-import warnings
 from array import array
 from collections.abc import Collection, Iterable, Iterator
 from io import BufferedIOBase
@@ -19,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_emb.display import warn
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.io.files import open_unpacked
 from recsys_emb.io.limits import MAX_LINE_BYTES
@@ -185,7 +185,7 @@ def _collect(reader: _Reader, limit: int | None, encoding: str) -> tuple[pd.Inde
         if found:
             number, word = found[0]
             others = f" So it is for {len(found) - 1:,} more." if len(found) > 1 else ""
-            warnings.warn(f"{reader.location(number)}: the token {word!r} {fault}.{others}", stacklevel=4)
+            warn(f"{reader.location(number)}: the token {word!r} {fault}.{others}")
     return words, matrix
 
 
@@ -239,9 +239,7 @@ def _check_writable(words: list[str], binary: bool) -> None:
         if binary or "\n" in word or not word or (word != " " and word != word.strip(_SPACES)):
             raise DataError(f"word2vec's format cannot hold the token {word!r}. Put _ in place of its spaces.")
     if spaced:
-        warnings.warn(
-            f"The file keeps the spaces in tokens such as {spaced[0]!r}, so gensim cannot read it.", stacklevel=4
-        )
+        warn(f"The file keeps the spaces in tokens such as {spaced[0]!r}, so gensim cannot read it.")
 
 
 def format_vectors(block: np.ndarray, sep: str) -> list[bytes]:

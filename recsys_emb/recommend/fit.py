@@ -1,15 +1,15 @@
 """From interactions and side tables to a model: encode, screen the features, search, and fit the winner on all rows."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
 
 from recsys_emb import checks, memory
-from recsys_emb.core.devices import free_memory
+from recsys_emb.core.devices import require_memory
 from recsys_emb.core.encoder import RESERVED, CategoryEncoder
 from recsys_emb.core.pretrained import KeyedVectors, PretrainedTable
+from recsys_emb.display import warn
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.events.log import EventLog
 from recsys_emb.events.sessions import sessions_as_users
@@ -150,10 +150,9 @@ def encode(data: Interactions, config: Config) -> Dataset:
     settled = config.settle(dataset.log)
     log = replace(dataset.events, liked=settled.liked, event_types=settled.event_types)
     if config.needs_order and not log.is_timed:
-        warnings.warn(
+        warn(
             "There are no times to go by, so file order is used: each user's rows are taken to run from oldest to "
-            f"newest. If a column has the times, name it with {option('time')}.",
-            stacklevel=6,
+            f"newest. If a column has the times, name it with {option('time')}."
         )
     return replace(dataset, events=log)
 
@@ -216,8 +215,7 @@ def _aligned_width(earlier: Model, items: CategoryEncoder, dim: int | None, conf
 def check_memory(log: EventLog, config: Config, dim: int | None, device: torch.device) -> None:
     users, items = log.user_count - RESERVED, log.item_count - RESERVED
     task = f"A fit of {len(log):,} rows, {users:,} users and {items:,} items"
-    free = free_memory(device)
-    memory.require(BYTES_PER_EVENT * len(log), task, "Fit on fewer rows, such as the latest.", free)
+    memory.require(BYTES_PER_EVENT * len(log), task, "Fit on fewer rows, such as the latest.")  # they are merged here
     costliest = ALS if config.is_auto and config.effort == "quick" else config.main_scorer
     needs = [(dim or int(USUAL_DIM * min(1, config.search_effort.size)), costliest)]
     if config.has_own_vectors:
@@ -225,7 +223,7 @@ def check_memory(log: EventLog, config: Config, dim: int | None, device: torch.d
     for width, scorer in needs:
         per_user, per_item = scorer.vector_copies
         size = BYTES_PER_EVENT * len(log) + 4 * width * (per_user * users + per_item * items)
-        memory.require(size, f"{task} at {width} dimensions", f"Lower {option('dim')}.", free)
+        require_memory(size, f"{task} at {width} dimensions", f"Lower {option('dim')}.", device)
 
 
 def _screen(sides: Mapping[str, SideFeatures], log: EventLog, context: FitContext) -> dict[str, FeatureBags]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_emb import checks, ids
+from recsys_emb.core.devices import reports_full_gpu
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.environment import torchrun_env
 from recsys_emb.io.id_lists import read_pairs
@@ -31,6 +32,7 @@ from recsys_emb.recommend.selection import ListOptions
 Names: TypeAlias = str | Iterable[str] | None
 
 
+@reports_full_gpu
 class ListCalls:
     """A base of `Recommender`, which sets these attributes."""
 

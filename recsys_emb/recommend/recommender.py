@@ -13,7 +13,7 @@ from typing import Any, Self, Unpack
 import torch
 
 from recsys_emb import checks, ids
-from recsys_emb.core.devices import resolve_device
+from recsys_emb.core.devices import reports_full_gpu
 from recsys_emb.core.distributed import join_process_group
 from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.display import format_count
@@ -42,7 +42,10 @@ from recsys_emb.recommend.updatable import UpdatableModel, side_tables
 from recsys_emb.recommend.update import add, read_rows
 from recsys_emb.recommend.vector_calls import VectorCalls
 
+GPU_ROWS = 200_000  # from which `auto` takes a GPU
 
+
+@reports_full_gpu
 class Recommender(VectorCalls, UpdatableModel):
     """Top-k lists from ratings, purchases or plays. Before `fit`, its other calls raise `NotFittedError`.
 
@@ -61,7 +64,7 @@ class Recommender(VectorCalls, UpdatableModel):
         text_models: A dict from a column of `items` to the language model that embeds it: the name or folder of a
             sentence-transformers model, or a function from a list of texts to their vectors.
         seed: On a CPU, the same data, seed and number of threads give the same model.
-        device: `auto` (CUDA when present), `cpu`, `cuda` or `cuda:N`.
+        device: `auto` (a GPU, if there is one and the data is large), `cpu`, `cuda` or `cuda:N`.
         progress: Whether to show progress bars; by default, in a terminal or a notebook.
         distributed: Under torchrun, whether all processes share the training of the first one's model.
         **settings: Any that a summary shows; those left out are searched. The main ones of `als` are `penalty`,
@@ -103,7 +106,7 @@ class Recommender(VectorCalls, UpdatableModel):
         self._config = Config.checked(
             method, dim, effort, repeats, liked, seed, settings, goal, negative, ranker, rules, text_models
         )
-        self._device = resolve_device(device)
+        self._set_device(device)
         self._progress = progress
         self._distributed = checks.flag("distributed", distributed)
         self._fitted: Model | None = None
@@ -158,7 +161,7 @@ class Recommender(VectorCalls, UpdatableModel):
                 freeze,
                 earlier,
                 self._config,
-                self._device,
+                self._device_to_fit_on(training.group.size > 1 or len(interactions) >= GPU_ROWS),
                 self._progress,
                 training,
             )
@@ -407,8 +410,10 @@ class Recommender(VectorCalls, UpdatableModel):
         """Under torchrun the first process makes the model, and the others share its training and get a copy."""
         group = join_process_group(self._distributed)
         if not group.is_main:
+            self._device = self._device_to_fit_on(is_large=True)
             return Model.from_state(join_training_runs(group, self._device), self._config.scorers, self._device)
         model = make_model(TrainContext(group, None if checkpoint is None else make_folder(checkpoint)))
+        self._device = model.device
         if group.size > 1:
             group.broadcast(round_trip(model.state()), self._device)
         return model

@@ -1,6 +1,5 @@
 """Business rules applied to a model: what they allow, cap, boost and pin, by the rows of its items."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.ops.bags import Bags
+from recsys_emb.display import warn
 from recsys_emb.errors import SettingError, UnknownIdError, option
 from recsys_emb.features.tokenizers import normalize_text
 from recsys_emb.io.times import parse_period
@@ -80,9 +80,7 @@ def check_saved_rules(dataset: Dataset, rules: PlainRules, are_new: bool) -> Non
     for column, condition in rules.get("where", {}).items():
         for value in (condition.get("not", []) if isinstance(condition, Mapping) else condition)[:MAX_CHECKED]:
             if isinstance(value, str) and not _allowed(dataset, [(column, [value])]).any():
-                warnings.warn(
-                    f"The rule 'where' has {value!r:.60} for {column!r}, which no item has yet.", stacklevel=3
-                )
+                warn(f"The rule 'where' has {value!r:.60} for {column!r}, which no item has yet.")
 
 
 def _allowed(dataset: Dataset, conditions: Sequence[tuple[str, Any]]) -> Tensor:

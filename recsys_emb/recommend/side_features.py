@@ -1,7 +1,6 @@
 """The `items` and `users` tables: matching them to the encoders, screening their columns, and storing those in use."""
 
 import copy
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,7 @@ from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags, bag_sums
 from recsys_emb.core.ops.solvers import Ridge
 from recsys_emb.core.ops.svd import degree_normalize, randomized_svd
-from recsys_emb.display import format_count
+from recsys_emb.display import format_count, warn
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.features.cells import in_column, measure_of
 from recsys_emb.features.column_bags import ColumnBags, StoredColumn, column_bags, concat_columns, storable_cells
@@ -183,10 +182,9 @@ class StoredFeatures:
                 continue
             frame = side.table.columns(column.sources, as_text=column.measure == "text")
             if frame is None and not self.listed[rows].all():
-                warnings.warn(
+                warn(
                     f"{side.table.table.origin} lacks the column {column.name!r}, which the model uses. Known IDs "
-                    "keep what they had there, and new ones are left blank.",
-                    stacklevel=2,
+                    "keep what they had there, and new ones are left blank."
                 )
             if frame is not None:
                 columns[column.name] = column.with_rows(frame.iloc[lines], rows)
@@ -279,7 +277,7 @@ def extend_encoder(encoder: CategoryEncoder, values: pd.Index | pd.Series, role:
     if len(known) and ids.is_integer(known) and not ids.is_integer(encoder.categories):
         new = encoder.categories[len(known) :]
         text = next(name for name in new if not ids.is_integer(ids.as_integers_if_plain(pd.Index([name]))))
-        warnings.warn(f"{origin} has the ID {text!r}, so all {role} IDs are now text.", stacklevel=2)
+        warn(f"{origin} has the ID {text!r}, so all {role} IDs are now text.")
     return encoder
 
 

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
+import torch
+
 from recsys_emb import checks
+from recsys_emb.core.devices import device_for_file, resolve_device
 from recsys_emb.io.model_file import FileVersion, State, file_version, open_model, write_model
 from recsys_emb.io.paths import PathLike, readable
 from recsys_emb.io.sources import Source
@@ -21,6 +24,13 @@ class UpdatableModel(SavedStateMixin):
     _state_attributes: ClassVar[tuple[str, ...]] = ("_fitted", "_own_lock", "_loaded_from")
     _fitted: Any
     _loaded_from: FileVersion | None = None  # a new fit clears it, and so may replace any model file
+    _is_auto_device = False  # if so, each fit chooses by its size
+
+    def _set_device(self, device: str | torch.device) -> None:
+        self._device, self._is_auto_device = resolve_device(device, is_large=False), str(device) == "auto"
+
+    def _device_to_fit_on(self, is_large: bool) -> torch.device:
+        return resolve_device("auto", is_large) if self._is_auto_device else self._device
 
     @property
     def _lock(self) -> "threading.RLock":
@@ -43,6 +53,8 @@ class UpdatableModel(SavedStateMixin):
     def _open(self, path: PathLike) -> Iterator[State]:
         # Before the contents: if the file is replaced between the two, a later save is refused rather than wrong.
         self._loaded_from = file_version(readable(path))
+        if self._is_auto_device:
+            self._device = device_for_file("auto", readable(path))
         with open_model(path, self._kind) as state:
             yield state
 

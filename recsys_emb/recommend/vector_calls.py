@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from recsys_emb import checks, ids
+from recsys_emb.core.devices import reports_full_gpu
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.errors import SettingError
 from recsys_emb.io.paths import PathLike, make_folder
@@ -24,6 +25,7 @@ from recsys_emb.recommend.selection import ListOptions
 from recsys_emb.recommend.vectors.users import agreement, history_vectors, user_vectors
 
 
+@reports_full_gpu
 class VectorCalls(ListCalls):
     """A base of `Recommender`."""
 

@@ -22,6 +22,8 @@ from recsys_emb.io.frames import to_frame
 TableLike: TypeAlias = pd.DataFrame | ArrayLike  # or a Polars or Arrow table
 Column: TypeAlias = str | int  # a name or a position
 
+GPU_ROWS = 200_000  # from which `auto` takes a GPU
+
 
 @dataclass(frozen=True)
 class TableConfig:
@@ -65,7 +67,7 @@ class TableConfig:
             text_models,
             whole_number_or_auto("epochs", parameters["epochs"]),
             seed_from(parameters["random_state"]),
-            resolve_device(parameters["device"]),
+            resolve_device(parameters["device"], is_large=len(frame) >= GPU_ROWS),
             parameters["progress"],
         )
 

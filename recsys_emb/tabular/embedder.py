@@ -5,7 +5,6 @@ These are entity embeddings (Guo and Berkhahn, "Entity Embeddings of Categorical
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -17,8 +16,10 @@ from sklearn import get_config
 from sklearn.base import TransformerMixin
 from torch import Tensor
 
+from recsys_emb.core.devices import reports_full_gpu
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.pretrained import KeyedVectors
+from recsys_emb.display import warn
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.estimators import History, RandomState
 from recsys_emb.features.vectors import TextModel
@@ -34,6 +35,7 @@ from recsys_emb.tabular.unsupervised import has_no_context, train_unsupervised
 from recsys_emb.validation.folds import combine_hashes
 
 
+@reports_full_gpu
 class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
     """Replaces each categorical column by vectors, learned for `y` or, without it, from what occurs together.
 
@@ -47,7 +49,7 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
         cv: The inner folds: their number, a scikit-learn splitter, or a list of splits. By default there are five.
         class_weight: `balanced`, or a dict from a class to a factor on the weights of its rows.
         random_state: A seed or `RandomState`.
-        device: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+        device: `cpu`, `cuda`, or `auto` for a GPU if there is one and the table is large.
         progress: Whether to show a progress bar. By default, only on a terminal or in a notebook.
 
     Attributes:
@@ -139,7 +141,7 @@ class CategoryEmbedder(TransformerMixin, TableEstimator):  # type: ignore[misc]
         else:
             model = TableModel.fit(frame, has_column_names(X), labels, config, is_embedder=True)
         if not model.schema.categories and not model.schema.arrays:
-            warnings.warn("No column is categorical, so none is embedded. Name integer codes in columns.", stacklevel=2)
+            warn("No column is categorical, so none is embedded. Name integer codes in columns.")
         return self._set_model(model, config.device)
 
     def fit_transform(
@@ -288,6 +290,6 @@ def _fit_without_target(frame: pd.DataFrame, by_name: bool, config: TableConfig)
         return TableModel(schema, by_name, ColumnTowers(schema, members=1), 0, History())
     table = schema.encode(columns, training=True)
     if has_no_context(table):
-        warnings.warn("With one column and no y, vectors can only tell values apart. Give more.", stacklevel=3)
+        warn("With one column and no y, vectors can only tell values apart. Give more.")
     towers, history = train_unsupervised(schema, table, config)
     return TableModel(schema, by_name, towers, len(history), history)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -11,7 +10,9 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from recsys_emb.core.devices import reports_full_gpu
 from recsys_emb.core.pretrained import KeyedVectors
+from recsys_emb.display import warn
 from recsys_emb.estimators import RandomState
 from recsys_emb.features.vectors import TextModel
 from recsys_emb.supervision import ClassWeight, Splitter
@@ -21,6 +22,7 @@ from recsys_emb.tabular.model import Labels, TableModel
 from recsys_emb.tabular.targets import ClassTarget
 
 
+@reports_full_gpu
 class TablePredictor(TableEstimator):
     _target_type: ClassVar[str]
 
@@ -60,7 +62,7 @@ class TablePredictor(TableEstimator):
         if unused := [
             name for name in schema.names if name not in {*schema.categories, *schema.numbers, *schema.arrays}
         ]:
-            warnings.warn(f"Not used, being neither numbers nor among columns: {format_names(unused)}.", stacklevel=2)
+            warn(f"Not used, being neither numbers nor among columns: {format_names(unused)}.")
         return self._set_model(model, config.device)
 
     def _predict(self, X: TableLike) -> np.ndarray:
@@ -69,6 +71,7 @@ class TablePredictor(TableEstimator):
         return model.target.decode(model.outputs(model.schema.types.read(self._match_columns(X))))
 
 
+@reports_full_gpu
 class TableClassifier(ClassifierMixin, TablePredictor):  # type: ignore[misc]
     """Predicts one of two classes, or of many, from categorical and numeric columns.
 
@@ -160,6 +163,7 @@ class TableClassifier(ClassifierMixin, TablePredictor):  # type: ignore[misc]
         return self._predict(X)
 
 
+@reports_full_gpu
 class TableRegressor(RegressorMixin, TablePredictor):  # type: ignore[misc]
     """Predicts a number from categorical and numeric columns, by least squares.
 

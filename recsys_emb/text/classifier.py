@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, TransformerMixin
 from sklearn.utils import Tags
 
+from recsys_emb.core.devices import reports_full_gpu
 from recsys_emb.core.pretrained import Coverage
 from recsys_emb.errors import SettingError
 from recsys_emb.estimators import Estimator, RandomState, is_auto, seed_from
@@ -39,6 +40,7 @@ TextColumn: TypeAlias = Iterable[str | None] | pd.DataFrame
 RARE_CLASS_POWER = 1 / 3
 
 
+@reports_full_gpu
 class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  # type: ignore[misc]
     """Classifies strings, in English, Japanese or another language.
 
@@ -54,7 +56,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
         class_weight: Under `auto`, `predict` leans a little to rare classes, and under None it does not; either way the
             probabilities are true. `balanced` or a dict tilts them too, as in scikit-learn.
         random_state: A seed or `RandomState`.
-        device: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+        device: `cpu`, `cuda`, or `auto` for a GPU if there is one and the texts are many.
         progress: Whether to show a progress bar. By default, only on a terminal or in a notebook.
 
     Attributes:

@@ -27,6 +27,7 @@ from recsys_emb.text.word_vectors import WordVectors
 from recsys_emb.validation.folds import TrainingRows
 
 TOWERS = tuple(HYPERPARAMETERS)
+GPU_TEXTS, GPU_TEXTS_IN_BAGS = 2000, 200_000  # from which `auto` takes a GPU
 FEW_TEXTS = 2000  # with fewer, pretrained vectors are frozen for an epoch; with more, that only slowed the learning
 
 
@@ -54,15 +55,17 @@ class TextConfig:
             )
         if is_auto(freeze):
             freeze = 1 if text_count < FEW_TEXTS else False
+        tower = checks.one_of("tower", parameters["tower"], TOWERS)
+        is_large = text_count >= (GPU_TEXTS_IN_BAGS if tower == "bag" else GPU_TEXTS)
         return cls(
-            checks.one_of("tower", parameters["tower"], TOWERS),
+            tower,
             whole_number_or_auto("dim", parameters["dim"], checks.MAX_DIM),
             vectors,
             checks.freeze_setting(freeze),
             check_tokenizer(parameters["tokenizer"]),
             checks.whole_number("max_length", parameters["max_length"], most=10_000),
             whole_number_or_auto("epochs", parameters["epochs"]),
-            resolve_device(parameters["device"]),
+            resolve_device(parameters["device"], is_large),
             parameters["progress"],
         )
 

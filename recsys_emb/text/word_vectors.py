@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from recsys_emb import checks, ids
-from recsys_emb.core.devices import resolve_device
+from recsys_emb.core.devices import reports_full_gpu, resolve_device
 from recsys_emb.core.encoder import RESERVED, UNKNOWN, CategoryEncoder
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.pretrained import KeyedVectors, keys_and_matrix
@@ -29,7 +29,10 @@ from recsys_emb.io.word_vectors import read_vectors, write_vectors
 from recsys_emb.pickling import SavedStateMixin
 from recsys_emb.text.word2vec import Word2VecConfig, train_word2vec
 
+GPU_TOKENS = 1_000_000  # from which `auto` trains on a GPU
 
+
+@reports_full_gpu
 class WordVectors(SavedStateMixin):
     """Words with their vectors, from a table, from `load` or from `train`. Words are matched exactly.
 
@@ -38,7 +41,7 @@ class WordVectors(SavedStateMixin):
 
     Args:
         vectors: A dict from word to vector, or a DataFrame indexed by word.
-        device: Where to search: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+        device: Where to search: `cpu` or `cuda`. One search is small work, so `auto` is the CPU.
 
     Attributes:
         dim: The width of the vectors.
@@ -52,7 +55,7 @@ class WordVectors(SavedStateMixin):
     _state_attributes = ("_words", "_matrix", "_directions")
 
     def __init__(self, vectors: KeyedVectors, *, device: str | torch.device = "auto") -> None:
-        self._device = resolve_device(device)
+        self._device = resolve_device(device, is_large=False)
         self._words, matrix = keys_and_matrix(vectors)
         self._matrix = matrix.numpy()
         self.history: History = []
@@ -147,9 +150,9 @@ class WordVectors(SavedStateMixin):
             None if epochs is None else checks.whole_number("epochs", epochs),
             checks.seed_number(seed),
         )
-        tokenizer = check_tokenizer(tokenizer)
-        resolved = resolve_device(device)
-        frame, history = train_word2vec(as_tokens(sentences, tokenizer), config, resolved, progress)
+        tokens = as_tokens(sentences, check_tokenizer(tokenizer))
+        resolved = resolve_device(device, is_large=len(tokens.values) >= GPU_TOKENS)
+        frame, history = train_word2vec(tokens, config, resolved, progress)
         vectors = cls(frame, device=device)
         vectors.history = history
         return vectors

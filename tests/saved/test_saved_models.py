@@ -145,7 +145,7 @@ def test_a_rating_model_of_version_1_can_forget_but_has_no_ratings_to_update_fro
         load(path).update(LATER)
 
 
-@pytest.mark.parametrize("error", [RuntimeError("CUDA error: out of memory"), OSError(28, "No space left on device")])
+@pytest.mark.parametrize("error", [RuntimeError("CUDA error: unknown error"), OSError(28, "No space left on device")])
 def test_a_sound_file_is_not_blamed_for_the_machine(monkeypatch, error):
     def fail(*arguments, **keywords):
         raise error

@@ -129,7 +129,7 @@ def serve(
     is_open: Annotated[
         bool, Option("--open", help="With no token, let anyone who can reach the port read users' lists.")
     ] = False,
-    device: flags.Device = "auto",
+    device: Annotated[str, Option(help="cpu, cuda or cuda:N. A request is small work, so auto is cpu.")] = "auto",
     custom_objects: flags.CustomObjects = None,
 ) -> None:
     """Answer over HTTP, and take up a new model when the file is replaced.
@@ -139,6 +139,7 @@ def serve(
     require_extra("serve", "Serving")
     from recsys_emb.apps.server.app import serve
 
+    device = "cpu" if device == "auto" else device
     serve(model, host, port, device, note, is_open, list(flags.custom_objects(custom_objects).values()))
 
 

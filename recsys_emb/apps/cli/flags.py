@@ -48,7 +48,7 @@ Raw = Annotated[bool, Option("--raw", help="In CSV, do not escape text that look
 Checkpoint = Annotated[
     Path | None, Option(metavar="FOLDER", help="Keep each epoch here, so that the same command goes on after a crash.")
 ]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Device = Annotated[str, Option(help="auto (a GPU, for large work), cpu, cuda or cuda:N.")]
 AsJson = Annotated[bool, Option("--json", help="The same facts, as JSON.")]
 
 Basket = Annotated[list[str] | None, Option(metavar="ITEM", help="An item of a basket. Repeat it, oldest first.")]

@@ -9,8 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recsys_emb import memory
-from recsys_emb.core.devices import free_memory
+from recsys_emb.core.devices import require_memory
 from recsys_emb.errors import DataError, SettingError, TrainingError, option
 from recsys_emb.features.column_bags import ColumnBags
 from recsys_emb.ids import ID_ROLES
@@ -164,7 +163,7 @@ def _prepare(
     scale = {"lowest": ratings.min(), "highest": ratings.max(), "mean": ratings.mean(), "spread": ratings.std() or 1}
     dim = dim or (SMALL_DIM if len(rows) < LARGE_FROM else LARGE_DIM)
     size = TABLE_COPIES * 4 * dim * sum(map(len, dataset.tables.values()))
-    memory.require(size, f"A fit at {dim} dimensions", f"Lower {option('dim')}.", free_memory(device))
+    require_memory(size, f"A fit at {dim} dimensions", f"Lower {option('dim')}.", device)
     scaled = torch.from_numpy((ratings - scale["mean"]) / scale["spread"]).float().to(device)
     sampler = BPMFSampler(scaled, None if events.times is None else events.times[rows], dim, seed, progress)
     entities = {

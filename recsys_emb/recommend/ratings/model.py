@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from recsys_emb import checks
-from recsys_emb.core.devices import resolve_device
+from recsys_emb.core.devices import reports_full_gpu
 from recsys_emb.core.encoder import UNKNOWN
 from recsys_emb.display import escape_controls, format_count
 from recsys_emb.errors import DataError, UnknownIdError, option
@@ -30,7 +30,10 @@ from recsys_emb.recommend.update import add, read_rows
 
 MAX_DIM = 256
 
+GPU_ROWS = 200_000  # from which `auto` takes a GPU
 
+
+@reports_full_gpu
 class RatingModel(UpdatableModel):
     """Predicts ratings from biases, vectors, what each user chose to rate, times and features. It needs no tuning.
 
@@ -39,7 +42,7 @@ class RatingModel(UpdatableModel):
     Args:
         dim: The width of the vectors, at most 256. By default it is 15, or 31 from 500,000 pairs.
         seed: Makes a fit repeatable.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: `auto` (a GPU, if there is one and the data is large), `cpu`, `cuda` or `cuda:N`.
         progress: Whether to show a progress bar; by default, only on a terminal or in a notebook.
 
     Raises:
@@ -61,7 +64,7 @@ class RatingModel(UpdatableModel):
     ) -> None:
         self._dim = None if dim is None else checks.whole_number("dim", dim, most=MAX_DIM)
         self._seed = checks.seed_number(seed)
-        self._device = resolve_device(device)
+        self._set_device(device)
         self._progress = progress
         self._fitted: FittedBPMF | None = None
         self._time_format: str | None = None
@@ -95,7 +98,9 @@ class RatingModel(UpdatableModel):
         """
         with self._lock:
             rows, tables = rated_rows(as_interactions(data, columns)), side_tables(items, users)
-            self._fitted = FittedBPMF.fit(rows, tables, self._dim, self._seed, self._device, self._progress)
+            device = self._device_to_fit_on(len(rows) >= GPU_ROWS)
+            self._fitted = FittedBPMF.fit(rows, tables, self._dim, self._seed, device, self._progress)
+            self._device = device
             self._time_format, self._loaded_from = columns.get("time_format"), None
         return self
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from recsys_emb import memory
+from recsys_emb.core.devices import require_memory
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding
 from recsys_emb.core.ops.bags import Bags
@@ -40,7 +40,8 @@ def user_vectors(model: Model, repeats: bool, progress: bool | None) -> Tensor:
     histories = model.histories.span(0, min(len(model.histories), len(model.users)))
     with model.space.users.lock:
         if model.space.users.vectors is None:
-            memory.require(8 * len(histories) * model.vector_width, "A vector for every user", "Fit with a lower dim.")
+            size = 8 * len(histories) * model.vector_width
+            require_memory(size, "A vector for every user", "Fit with a lower dim.", model.device)
             starts, chunks = range(0, len(histories), CHUNK_USERS), []
             with progress_bar("User vectors", len(starts), progress if len(starts) > 1 else bool(progress)) as advance:
                 for start in starts:
