@@ -40,11 +40,10 @@ class TorchrunEnv(NamedTuple):
     processes: int
     local_rank: int  # among those on this machine
     local_processes: int
-    restarts: int
 
 
 def torchrun_env() -> TorchrunEnv:
     """This process's place in a torchrun job. Outside torchrun, it is rank 0 of one process."""
-    defaults = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1, "TORCHELASTIC_RESTART_COUNT": 0}
+    defaults = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
     given = os.environ if "TORCHELASTIC_RUN_ID" in os.environ else {}
     return TorchrunEnv(*(int(given.get(name, default)) for name, default in defaults.items()))

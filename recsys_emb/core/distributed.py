@@ -1,34 +1,30 @@
-"""Data-parallel training: the process group, sharding the batches, and averaging the gradients."""
+"""The processes of a torchrun job: how they meet, and what they send each other."""
 
 import atexit
 import importlib
 import io
-import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import time
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from itertools import chain, islice
-from operator import length_hint
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.rendezvous import rendezvous
-from torch.nn.functional import pad
-from torch.utils.data import DistributedSampler
 
-from recsys_emb.core.ops.row_updates import RowGradient, coalesce
-from recsys_emb.core.optim import SparseTable
 from recsys_emb.environment import torchrun_env
-from recsys_emb.errors import TrainingError
+from recsys_emb.errors import SettingError, TrainingError
 
 T = TypeVar("T")
 TIMEOUT = timedelta(days=7)  # the other ranks wait while the first reads, searches or validates
 BROADCAST_CHUNK_BYTES = 2**28
+MEETING_SECONDS = 1800  # that the first process waits for the others to start
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ class ProcessGroup:
         if self.size == 1:
             return value
         stream = io.BytesIO()
-        torch.save(value if self.is_main else None, stream)
+        torch.save(value if self.is_main else None, stream, pickle_protocol=5)
         size = int(self.all_gather(torch.tensor(stream.tell()))[0])
         if not self.is_main:
             stream = io.BytesIO(bytes(size))
@@ -70,87 +66,107 @@ class ProcessGroup:
         return gathered
 
     def all_reduce_(self, tensor: Tensor) -> Tensor:
-        with _reporting_lost_contact():
-            dist.all_reduce(tensor, group=_group_for(tensor))
+        """Replace a contiguous tensor by the sum of every rank's."""
+        if self.size > 1:
+            with _reporting_lost_contact():
+                dist.all_reduce(tensor, group=_group_for(tensor))
         return tensor
+
+    def total(self, number: Tensor | float) -> float:
+        """The sum of every rank's number."""
+        return sum(self.all_gather_objects(float(number)))
+
+    def all_to_all(self, tensor: Tensor, lengths: Sequence[int]) -> Tensor:
+        """Cut a tensor into pieces of these `lengths`, one for each rank. Return those for this rank, joined."""
+        if self.size == 1:
+            return tensor
+        incoming = self.all_gather(torch.tensor(lengths, device="cpu"))[:, self.rank].tolist()
+        received = tensor.new_empty(sum(incoming), *tensor.shape[1:])
+        with _reporting_lost_contact():
+            # As bytes, since neither gloo nor NCCL has every type.
+            target, source = (_as_bytes(each) for each in (received, tensor))
+            dist.all_to_all_single(target, source, incoming, list(lengths), _group_for(tensor))
+        return received
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        """Every rank's tensor, joined, on the first rank. The others get an empty one."""
+        return self.all_to_all(tensor, [len(tensor)] + [0] * (self.size - 1))
+
+    def split_evenly(self, count: int) -> list[int]:
+        """How many of so many rows go to each rank."""
+        return [len(range(rank, count, self.size)) for rank in range(self.size)]
+
+    def own_rows(self, count: int) -> slice:
+        """The rows that `split_evenly` gives this rank."""
+        lengths = self.split_evenly(count)
+        return slice(sum(lengths[: self.rank]), sum(lengths[: self.rank + 1]))
+
+    def reduce_scatter(self, tensor: Tensor) -> Tensor:
+        """The `own_rows` of the sum of every rank's tensor."""
+        lengths = self.split_evenly(len(tensor))
+        return self.all_to_all(tensor, lengths).view(self.size, lengths[self.rank], *tensor.shape[1:]).sum(0)
+
+    def all_gather_objects(self, value: T) -> list[T]:
+        """Every rank's value. It is pickled, and must hold nothing of a GPU's, as for the next two."""
+        values = [value] * self.size
+        if self.size > 1:
+            with _reporting_lost_contact():
+                dist.all_gather_object(values, value, _cpu_group(dist.group.WORLD))
+        return values
+
+    def gather_objects(self, value: T) -> list[T]:
+        """Every rank's value on the first rank. The others get just their own."""
+        values = [value] * (self.size if self.is_main else 1)
+        with _reporting_lost_contact():
+            dist.gather_object(value, values if self.is_main else None, 0, _cpu_group(dist.group.WORLD))
+        return values
+
+    def scatter_objects(self, values: Sequence[T]) -> T:
+        """Each rank gets its own of the first rank's `values`."""
+        own: list[Any] = [None]
+        with _reporting_lost_contact():
+            given = [None, *values[1:]] if self.is_main else None
+            dist.scatter_object_list(own, given, 0, _cpu_group(dist.group.WORLD))
+        return values[0] if self.is_main else own[0]
+
+    def require_own_devices(self, device: torch.device) -> None:
+        """Raise unless all ranks use CPUs, or each has a GPU to itself."""
+        if self.size == 1:
+            return
+        cards = self.all_gather_objects(_card_id(device))
+        if None in cards and any(cards):
+            raise SettingError(
+                f"Process {cards.index(None)} is on a CPU, and others are on GPUs. Give all of them the same device."
+            )
+        if any(cards) and len(set(cards)) < len(cards):
+            raise SettingError(
+                'Several processes would share one GPU, which is slower than one alone. Pass device="cuda" '
+                "(--device cuda) with no number, and each takes its own."
+            )
+
+
+ONE_PROCESS = ProcessGroup()
 
 
 def join_process_group(distributed: bool) -> ProcessGroup:
     """Join the processes that torchrun started, or those of a process group that the caller has set up."""
     if not distributed or not dist.is_available():
-        return ProcessGroup()
+        return ONE_PROCESS
     if not dist.is_initialized() and torchrun_env().processes > 1:
         _init_default_group()
     if not dist.is_initialized() or dist.get_world_size() == 1:
-        return ProcessGroup()
+        return ONE_PROCESS
     _cpu_group(dist.group.WORLD)  # every rank must create it at the same point
     return ProcessGroup(dist.get_rank(), dist.get_world_size())
 
 
-def shard_batches(batches: Iterable[Any], ranks: ProcessGroup, epoch: int) -> Iterator[Any]:
-    """This rank's share of an epoch's batches: every nth one, unless a `DistributedSampler` has sharded them already.
-
-    A batch that is a function is called, so that each rank makes only its own.
-    """
-    if (sampler := _distributed_sampler(batches)) is not None:
-        sampler.set_epoch(epoch)
-        ranks = ProcessGroup()
-    stream = iter(batches)
-    first = list(islice(stream, 1))  # drawn at once, so that a shuffle happens while all ranks have the same seed
-    own = islice(chain(first, stream), ranks.rank, None, ranks.size)
-    return (batch() if callable(batch) else batch for batch in own)
+def _card_id(device: torch.device) -> str | None:
+    return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
 
 
-def count_steps(batches: Iterable[Any], ranks: ProcessGroup) -> int:
-    """The steps that the ranks take together through an epoch's batches, or 1 if those have no length."""
-    sharers = ranks.size if _distributed_sampler(batches) is None else 1
-    return max(1, math.ceil(length_hint(batches) / sharers))
-
-
-def _distributed_sampler(batches: Iterable[Any]) -> DistributedSampler | None:
-    sampler = getattr(getattr(batches, "batch_sampler", None), "sampler", getattr(batches, "sampler", None))
-    return sampler if isinstance(sampler, DistributedSampler) else None
-
-
-def average_gradients(
-    ranks: ProcessGroup,
-    tables: Mapping[str, SparseTable],
-    dense: Sequence[Tensor],
-    own: Mapping[str, RowGradient] | None,
-) -> dict[str, RowGradient] | None:
-    """The mean gradient of each table that any rank used. Those of the `dense` weights are replaced in place.
-
-    `own` is None on a rank that has run out of batches, and so is the result once all have.
-    """
-    # First the ranks tell each other whether they had a batch, how many rows of each table it used, and which weights.
-    gradients = own or {}
-    row_counts = [len(gradients[name].rows) if name in gradients else 0 for name in tables]
-    header = torch.tensor([own is not None, *row_counts, *(weight.grad is not None for weight in dense)], device="cpu")
-    had_batch, *by_parameter = ranks.all_gather(header.long()).T.tolist()
-    active_ranks = sum(had_batch)
-    if not active_ranks:
-        return None
-    means = {}
-    for (name, table), lengths in zip(tables.items(), by_parameter[: len(tables)], strict=True):
-        if any(lengths):
-            empty = RowGradient(table.weight.new_empty(0, dtype=torch.int64), table.weight.detach()[:0])
-            means[name] = _sum_by_row(ranks, gradients.get(name, empty), lengths)
-            means[name].values.div_(active_ranks)
-    used = [weight for weight, has_grad in zip(dense, by_parameter[len(tables) :], strict=True) if any(has_grad)]
-    if used:
-        grads = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in used]
-        flat = ranks.all_reduce_(torch.cat([grad.flatten() for grad in grads])).div_(active_ranks)
-        for weight, piece in zip(used, flat.split([weight.numel() for weight in used]), strict=True):
-            weight.grad = piece.view_as(weight).to(weight.dtype)
-    return means
-
-
-def _sum_by_row(ranks: ProcessGroup, own: RowGradient, lengths: Sequence[int]) -> RowGradient:
-    """Sum the ranks' gradients of one table. All add in the same order, so their tables stay equal to the last bit."""
-    padding = max(lengths) - len(own.rows)
-    rows = ranks.all_gather(pad(own.rows, (0, padding)))
-    values = ranks.all_gather(pad(own.values, (0, 0, 0, padding)))
-    return coalesce([RowGradient(rows[rank, :length], values[rank, :length]) for rank, length in enumerate(lengths)])
+def _as_bytes(tensor: Tensor) -> Tensor:
+    """A row of bytes for each of its rows."""
+    return tensor.contiguous().view(len(tensor), tensor.shape[1:].numel()).view(torch.uint8)
 
 
 def _group_for(tensor: Tensor) -> "dist.ProcessGroup | None":
@@ -172,10 +188,32 @@ def _init_default_group() -> None:
     backend = "nccl" if dist.is_nccl_available() and has_gpu_each else "gloo"
     with _reporting_lost_contact():
         store, rank, count = next(rendezvous("env://"))
-        # torchrun's store outlives a restart, and still holds the addresses of the processes that died.
-        store = dist.PrefixStore(f"recsys_emb/{torchrun_env().restarts}", store)  # type: ignore[attr-defined]
+        store = dist.PrefixStore(_agree_on_prefix(store, rank, count), store)  # type: ignore[attr-defined]
         dist.init_process_group(backend, store=store, rank=rank, world_size=count)
     atexit.register(_destroy_groups)
+
+
+def _agree_on_prefix(store: Any, rank: int, count: int) -> str:
+    """A prefix for keys that no earlier attempt has used.
+
+    torchrun's store outlives a restart, and still holds the addresses of the processes that died. Its count of restarts
+    is no help, as each machine keeps its own. So each rank posts a random token, and the first answers every token
+    that it finds, old ones too, until all have confirmed.
+    """
+    token = f"recsys_emb/{uuid.uuid4().hex}"
+    if rank:
+        store.set(f"recsys_emb/token/{rank}", token)
+        prefix = store.get(token).decode()
+        store.add(f"{prefix}/confirmed", 1)
+        return prefix
+    deadline = time.monotonic() + MEETING_SECONDS
+    while store.add(f"{token}/confirmed", 0) < count - 1:
+        if time.monotonic() > deadline:
+            raise RuntimeError("it did not start in time")
+        for other in range(1, count):
+            store.set(store.get(f"recsys_emb/token/{other}").decode(), token)
+        time.sleep(0.02)
+    return token
 
 
 def _destroy_groups() -> None:

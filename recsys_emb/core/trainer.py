@@ -14,8 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from recsys_emb import checks
+from recsys_emb.core.data_parallel import average_gradients, count_steps, shard_batches
 from recsys_emb.core.devices import move, reports_full_gpu, reseed, resolve_device, seeded
-from recsys_emb.core.distributed import average_gradients, count_steps, join_process_group, shard_batches
+from recsys_emb.core.distributed import join_process_group
 from recsys_emb.core.layers import FREEZE_NEEDS_FIT
 from recsys_emb.core.model_optimizer import ADJUSTABLE, DenseOptimizer, ModelOptimizer
 from recsys_emb.core.ops.row_updates import RowGradient
@@ -111,6 +112,7 @@ class Trainer:
         self.model = model.to(self.device)
         self.history: list[dict[str, float]] = []
         self._ranks = join_process_group(checks.flag("distributed", distributed))
+        self._ranks.require_own_devices(self.device)
         self._broadcast_weights()  # each rank drew its own
         if isinstance(loss, nn.modules.loss._Loss):
             raise SettingError(
@@ -294,9 +296,7 @@ class Trainer:
         epoch = len(self.history)
         with seeded([self.seed, epoch], self.device):
             self.model.train()
-            batches = batches() if callable(batches) else batches
-            step_count = count_steps(batches, self._ranks)
-            own = shard_batches(batches, self._ranks, epoch)
+            own, step_count = self._own_batches(batches() if callable(batches) else batches)
             if not self._ranks.is_main:
                 reseed([self.seed, epoch, self._ranks.rank], self.device)
             self._rate_factors = factors(step_count)
@@ -323,7 +323,12 @@ class Trainer:
             raise _divergence_error("the validation score")
         return record
 
-    def _run_steps(self, batches: Iterable[object]) -> list[Tensor]:
+    def _own_batches(self, batches: Iterable[object]) -> tuple[Iterator[object], int]:
+        """This rank's batches of an epoch, and the number of steps."""
+        step_count = count_steps(batches, self._ranks)
+        return shard_batches(batches, self._ranks, len(self.history)), step_count
+
+    def _run_steps(self, batches: Iterator[object]) -> list[Tensor]:
         """Take an epoch's steps, and return the losses of this rank's batches."""
         weights = [weight.detach() for weight in self._optimizer.dense] if self.average else []
         means = [weight.clone() for weight in weights]
@@ -373,14 +378,16 @@ class Trainer:
             if self._ranks.size > 1
             else own
         )
-        if by_row is None:
-            return False
+        if by_row is not None:
+            self._update(by_row)
+        return by_row is not None
+
+    def _update(self, by_row: dict[str, RowGradient]) -> None:
         if self.clip_norm is not None:
             dense = [weight.grad for weight in self._optimizer.dense if weight.grad is not None]
             clip_([*dense, *(gradient.values for gradient in by_row.values())], self.clip_norm)
         with self._freeze_schedule.scaling_step(len(self.history), by_row):
             self._optimizer.step(by_row, 1.0 if self._rate_factors is None else next(self._rate_factors))
-        return True
 
 
 def _device_of(model: nn.Module) -> str:

@@ -56,7 +56,7 @@ class FileSchema:
 
 
 class ParsedRows(NamedTuple):
-    """The arguments of `Interactions`."""
+    """The arguments of `Interactions`. The index of the `events` is each one's row in the table."""
 
     events: pd.DataFrame
     summary: DataSummary
@@ -147,7 +147,7 @@ def parse_table(
         frame = pd.concat([frame, _parse_returns(table, places, returns, frame)])
     if "event" in places:
         frame["event_type"] = frame["event_type"].cat.remove_unused_categories()
-    return ParsedRows(frame.reset_index(drop=True), summary, schema, names)
+    return ParsedRows(frame, summary, schema, names)
 
 
 def _parse_users(table: Table, rows: pd.DataFrame, places: Mapping[str, int]) -> pd.Series:

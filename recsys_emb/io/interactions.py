@@ -22,7 +22,7 @@ from recsys_emb.io.columns import (
 )
 from recsys_emb.io.contents import Contents
 from recsys_emb.io.csv import RaggedRowsError
-from recsys_emb.io.event_rows import FileSchema, column_remedy, parse_table
+from recsys_emb.io.event_rows import FileSchema, ParsedRows, column_remedy, parse_table
 from recsys_emb.io.feedback import (
     look_like_amounts,
 )
@@ -170,23 +170,34 @@ def read_interactions(
     given |= {"event": event, "session": session}
     unrated = check_unrated(unrated)
     options: dict[str, Any] = {"sep": sep, "encoding": encoding, "header": header, "layout": layout, "unrated": unrated}
-    table = read_events(source, [column for column in given.values() if isinstance(column, str)], options)
+    names = [column for column in given.values() if isinstance(column, str)]
+    interactions = from_parsed(parse_log(read_events(source, names, options), given, options, time_format))
+    pa.default_memory_pool().release_unused()  # or Arrow would keep what the cells took, twice the rows' own size
+    return interactions
+
+
+def parse_log(
+    table: Table, given: Mapping[str, Column], options: dict[str, Any], time_format: str | None
+) -> ParsedRows:
+    """Find the columns whose roles are not `given`, and parse the rows."""
     if not len(table):
         raise DataError(f"{table.origin} has no rows of data.")
-    if layout == "wide" and table.width == 3 and rating is None and weight is None:
-        given["weight" if look_like_amounts(table.column(2)) else "rating"] = 2
+    if options["layout"] == "wide" and table.width == 3 and given["rating"] is None and given["weight"] is None:
+        given = {**given, "weight" if look_like_amounts(table.column(2)) else "rating": 2}
     places = find_id_columns(table, given)
     table = with_one_item_to_a_row(table, places)
     contents = Contents(table, {"user": places.get("user", places.get("session", 0)), "item": places["item"]})
     places = find_other_columns(contents, given, places)
     schema = FileSchema(table.header, table.width, places, None, options, find_item_names(contents, places.values()))
-    interactions = Interactions(*parse_table(table, schema, time_format))
+    rows = parse_table(table, schema, time_format)
     for role in ("rating", "weight", "time"):
-        if role in places and interactions.frame[ROLE_COLUMNS[role]].isna().all():
+        if role in places and rows.events[ROLE_COLUMNS[role]].iloc[: rows.summary.rows_kept].isna().all():
             raise DataError(f"{table.origin}: {table.label(places[role])} holds no {role}s. {column_remedy(role)}")
-    del table, contents
-    pa.default_memory_pool().release_unused()  # or Arrow would keep what the cells took, twice the rows' own size
-    return interactions
+    return rows
+
+
+def from_parsed(rows: ParsedRows) -> Interactions:
+    return Interactions(rows.events.reset_index(drop=True), rows.summary, rows.schema, rows.item_names)
 
 
 def as_interactions(data: Source | Interactions, columns: Mapping[str, Any]) -> Interactions:

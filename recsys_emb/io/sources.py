@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -31,6 +31,7 @@ class SparseMatrix(Protocol):
 
 Source: TypeAlias = Files | pd.DataFrame | ArrowTable | SparseMatrix
 
+PARQUET_START = b"PAR1\x15"
 # By their first bytes, the files that hold tables but are not read here, and how to pass those.
 _OTHER_FORMATS = {
     rb"SQLite format 3\0": "a SQLite database. Pass the result of a query, as in "
@@ -94,10 +95,21 @@ def read_table(
     limits.check_size(origin, sum(file.stat().st_size for file in files))
     if len(files) == 1:
         return _read_file(files[0], options)
-    folder = Path(os.path.commonpath([file.absolute().parent for file in files]))
-    names = [file.absolute().relative_to(folder) for file in files]
-    tables = (_with_partitions(_read_file(file, options), name) for file, name in zip(files, names, strict=True))
-    return concat_tables(origin, dict(zip(map(str, names), tables, strict=True)))
+    return join_files(origin, {file: _read_file(file, options) for file in files})
+
+
+def join_files(origin: str, tables: Mapping[Path, Table]) -> Table:
+    """Several files' tables as one."""
+    folder = Path(os.path.commonpath([file.absolute().parent for file in tables]))
+    by_name = {file.absolute().relative_to(folder): table for file, table in tables.items()}
+    return concat_tables(origin, {str(name): _with_partitions(table, name) for name, table in by_name.items()})
+
+
+def parquet_table(path: Path, given_names: Collection[str], content: bytes | None = None) -> Table:
+    """No column is read until it is asked for."""
+    return _from_columns(
+        read_parquet(path, content), str(path), "typed file", lambda row: f"row {row + 1}", given_names
+    )
 
 
 def is_table(value: object) -> bool:
@@ -107,13 +119,12 @@ def is_table(value: object) -> bool:
 
 def _read_file(path: Path, options: _Options) -> Table:
     with open_unpacked(path, _OTHER_FORMATS) as (suffix, stream):
-        is_parquet = suffix in (".parquet", ".pq") or stream.peek(5).startswith(b"PAR1\x15")  # as in Hive's folders
+        is_parquet = suffix in (".parquet", ".pq") or stream.peek(5).startswith(PARQUET_START)  # as in Hive's folders
         if is_parquet or suffix in excel.SUFFIXES:
             content = None if stream.seekable() else limits.read_within_limits(path, iter(stream.read1, b""))
             if not is_parquet:
                 return _read_workbook(path, stream if content is None else io.BytesIO(content), options)
-            columns = read_parquet(path, content)
-            return _from_columns(columns, str(path), "typed file", lambda row: f"row {row + 1}", options.given_names)
+            return parquet_table(path, options.given_names, content)
         text, guessed_encoding = csv.read_text(path, stream, options.encoding)
     if suffix in (".jsonl", ".ndjson", ".json"):
         columns, lines = read_json_lines(path, text)

@@ -29,7 +29,14 @@ from recsys_emb.io.event_rows import RATING_OUTLIER, TIME_OUTLIER, WEIGHT_OUTLIE
 from recsys_emb.io.event_times import fill_times, find_time_outliers
 from recsys_emb.io.feedback import find_off_scale, find_weight_outliers, parse_event_types
 from recsys_emb.io.id_lists import check_not_swapped
-from recsys_emb.io.interactions import Interactions, check_keywords, check_unrated, read_events, with_one_item_to_a_row
+from recsys_emb.io.interactions import (
+    Interactions,
+    check_keywords,
+    check_unrated,
+    from_parsed,
+    read_events,
+    with_one_item_to_a_row,
+)
 from recsys_emb.io.sources import Source
 from recsys_emb.io.table import Table
 from recsys_emb.io.times import look_like_times
@@ -156,7 +163,7 @@ def _read_like_fitted(
             _refuse_new_types(parse_event_types(table.column(position)), name, schema)
     schema = replace(schema, places=places, given=options, item_names=_match_item_names(table, schema))
     table = with_one_item_to_a_row(table, places)
-    return Interactions(*parse_table(table, schema, keywords.get("time_format"), fitted.ids))
+    return from_parsed(parse_table(table, schema, keywords.get("time_format"), fitted.ids))
 
 
 def _refuse_new_types(types: pd.Series, column: str | int, fitted: FileSchema) -> None:

@@ -1,8 +1,11 @@
 """From interactions and side tables to a model: encode, screen the features, search, and fit the winner on all rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 import torch
 
 from recsys_emb import checks, memory
@@ -13,11 +16,12 @@ from recsys_emb.display import warn
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.events.log import EventLog
 from recsys_emb.events.sessions import sessions_as_users
-from recsys_emb.io.interactions import Interactions
+from recsys_emb.io.interactions import Interactions, as_interactions, check_keywords
 from recsys_emb.io.sources import Source
 from recsys_emb.recommend.blend import Blend
 from recsys_emb.recommend.config import METHODS_WITH_FEATURES, METHODS_WITH_VECTORS, Config
 from recsys_emb.recommend.dataset import Dataset, EntityTable
+from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.item_table import ItemTable
 from recsys_emb.recommend.merging import build_histories, scales_and_histories
 from recsys_emb.recommend.model import BasketModel, Model, SearchRecord
@@ -26,11 +30,12 @@ from recsys_emb.recommend.rules import check_saved_rules
 from recsys_emb.recommend.scorers.als import ALS
 from recsys_emb.recommend.scorers.context import FitContext, TrainContext
 from recsys_emb.recommend.scorers.tables import VectorScorer
+from recsys_emb.recommend.search.sampling import draw_users, sample_share
 from recsys_emb.recommend.search.search import SearchResult
 from recsys_emb.recommend.search.tasks import run_search
 from recsys_emb.recommend.side_features import FeatureBags, SideFeatures, StoredFeatures, merge_names
 from recsys_emb.recommend.statistics import Statistics
-from recsys_emb.recommend.strengths import Feedback
+from recsys_emb.recommend.strengths import Feedback, Scales
 from recsys_emb.recommend.vectors.items import default_width
 from recsys_emb.recommend.vectors.space import alignable_width, fit_space
 
@@ -38,21 +43,39 @@ from recsys_emb.recommend.vectors.space import alignable_width, fit_space
 BYTES_PER_EVENT, USUAL_DIM = 64, 128
 
 
+SETTLING_ROWS, SETTLING_USERS = 1_000_000, 1000  # of a sharded log: enough to tell which ratings are likes
+
+
+class _Input(NamedTuple):
+    """The log as the first process has it. Of one that `is_sharded`, the dataset has only a sample's events."""
+
+    dataset: Dataset
+    item_names: pd.Series | None
+    rows: int
+    search_share: float  # of the users
+    is_sharded: bool
+
+
 def fit_model(
-    data: Interactions,
+    data: Source | Interactions,
+    keywords: Mapping[str, Any],
     tables: Mapping[str, Source],
     item_vectors: KeyedVectors | None,
     freeze: bool | int | str,
     earlier: Model | None,
     config: Config,
-    device: torch.device,
+    device_for: Callable[[int], torch.device],
     progress: bool | None,
     training: TrainContext,
 ) -> Model:
-    """`tables` are the side tables of `item` and of `user`, where they are given. The space is any `earlier` one's."""
-    dataset = encode(data, config)
-    log, encoders = dataset.events, {role: table.encoder for role, table in dataset.tables.items()}
-    sides = {role: _read_side(source, role, data, encoders[role], config) for role, source in tables.items()}
+    """`tables` are the side tables of `item` and of `user`, where they are given. The space is any `earlier` one's.
+
+    `device_for` chooses the device by the number of rows.
+    """
+    dataset, item_names, rows, search_share, is_sharded = _read(data, keywords, bool(tables), config, training)
+    log, device = dataset.events, device_for(rows)
+    encoders = {role: table.encoder for role, table in dataset.tables.items()}
+    sides = {role: _read_side(source, role, dataset, config) for role, source in tables.items()}
     _require_tables(config, sides)
     if config.text_models:
         sides["item"] = sides["item"].with_text_models(config.text_models, config.dim)
@@ -64,10 +87,10 @@ def fit_model(
         dim = _aligned_width(earlier, encoders["item"], dim, config)
         if not _has_own_vectors(config, context):
             config, context = replace(config, dim=dim), replace(context, dim=dim)
-    check_memory(log, config, dim, device)
+    check_memory(log, rows, config, dim, context)
     encoders |= {role: side.encoder for role, side in sides.items()}
     items = sides["item"].table if "item" in sides else None
-    names = merge_names(encoders["item"], data.item_names, None if items is None else items.names())
+    names = merge_names(encoders["item"], item_names, None if items is None else items.names())
     entities = {"user": EntityTable(encoders["user"]), "item": EntityTable(encoders["item"], names=names)}
     dataset = replace(dataset, tables=entities, item_table=None if items is None else ItemTable.read(items))
     check_saved_rules(dataset, config.rules, are_new=True)
@@ -79,8 +102,34 @@ def fit_model(
         stored = StoredFeatures.from_table(side, features[role].scales if features else None)
         entities = entities | {role: replace(entities[role], features=stored)}
 
-    result = run_search(dataset.log, config, context)
-    return fit_result(replace(dataset, tables=entities), result, SearchRecord.today(log), config, context, earlier)
+    result = run_search(dataset.log, search_share, config, context)
+    dataset, merged = replace(dataset, tables=entities), None
+    if is_sharded:
+        assert training.workers is not None
+        log = log.where(np.zeros(len(log), bool))  # the sample has done its work
+        dataset = replace(dataset, events=log)
+        scorers, log, merged = training.workers.fit_shards(result.scorers, log, result.feedback, context)
+        dataset, result = replace(dataset, events=log), replace(result, scorers=scorers)
+    return fit_result(dataset, result, SearchRecord.today(log), config, context, earlier, merged)
+
+
+def _read(
+    data: Source | Interactions, keywords: Mapping[str, Any], has_tables: bool, config: Config, training: TrainContext
+) -> _Input:
+    check_keywords(data, keywords)
+    workers = training.workers
+    if workers is None or (outline := workers.read_shards(data, keywords)) is None:
+        interactions = as_interactions(data, keywords)
+        dataset = encode(interactions, config)
+        rows, users = len(dataset.log), int(np.count_nonzero(np.bincount(dataset.log.users)))
+        return _Input(dataset, interactions.item_names, rows, sample_share(rows, users, config.search_effort), False)
+    dataset, item_names, rows = outline
+    users = len(dataset.known_ids["user"])
+    share = sample_share(rows, users, config.search_effort)
+    if not config.searches and not has_tables:
+        share = max(SETTLING_ROWS / rows, SETTLING_USERS / users)
+    sample = workers.gather_sample(draw_users(users + RESERVED, share, config.seed))
+    return _Input(_settled(replace(dataset, events=sample), config), item_names, rows, share, True)
 
 
 def new_context(
@@ -106,10 +155,11 @@ def fit_result(
     config: Config,
     context: FitContext,
     earlier: Model | None,
+    merged: tuple[Scales, Histories] | None = None,
 ) -> Model:
-    """Fit what a search decided on all the rows."""
+    """Fit what a search decided on all the rows. Shards have `merged` theirs into histories already."""
     log, pretrained = dataset.log, context.pretrained.get(config.main_scorer.name)
-    scales, histories = scales_and_histories(log, result.feedback)
+    scales, histories = merged or scales_and_histories(log, result.feedback)
     histories = histories.to(context.device)
     statistics = Statistics(histories, context)
     components = [scorer.fit(histories, context, statistics) for scorer in result.scorers]
@@ -146,7 +196,10 @@ def _fit_baskets(result: SearchResult, log: EventLog, context: FitContext, of_us
 
 def encode(data: Interactions, config: Config) -> Dataset:
     # Items go commonest first, so that a tie, which the lower row wins, goes to the more popular.
-    dataset = Dataset.from_interactions(data, by_frequency=True)
+    return _settled(Dataset.from_interactions(data, by_frequency=True), config)
+
+
+def _settled(dataset: Dataset, config: Config) -> Dataset:
     settled = config.settle(dataset.log)
     log = replace(dataset.events, liked=settled.liked, event_types=settled.event_types)
     if config.needs_order and not log.is_timed:
@@ -157,19 +210,19 @@ def encode(data: Interactions, config: Config) -> Dataset:
     return replace(dataset, events=log)
 
 
-def _read_side(source: Source, role: str, data: Interactions, encoder: CategoryEncoder, config: Config) -> SideFeatures:
+def _read_side(source: Source, role: str, dataset: Dataset, config: Config) -> SideFeatures:
     as_features = config.main_scorer.takes_features
     if role == "user" and not as_features:
         raise SettingError(f"The method {config.label!r} cannot use {option('users')}. Fit {METHODS_WITH_FEATURES}.")
-    return SideFeatures.read(source, role, data.summary(), encoder, as_features)
+    return SideFeatures.read(source, role, dataset.summary, dataset.tables[role].encoder, as_features)
 
 
 def _require_tables(config: Config, sides: Mapping[str, SideFeatures]) -> None:
+    """Refuse a part or a setting that is about features which are not given."""
     if config.text_models and not config.main_scorer.takes_features:
         raise SettingError(f"The method {config.label!r} cannot use a text model. Fit {METHODS_WITH_FEATURES}.")
     if config.text_models and "item" not in sides:
         raise SettingError(f"A text model embeds a column of the items table. Give that with {option('items')}.")
-    """Refuse a part or a setting that is about features which are not given."""
     for name, part in config.parts.items():
         needs = [(setting, setting.partition("_")[0]) for setting in part.towers or ()]
         if part.towers and part.scorer is not config.main_scorer:
@@ -212,18 +265,20 @@ def _aligned_width(earlier: Model, items: CategoryEncoder, dim: int | None, conf
     return width
 
 
-def check_memory(log: EventLog, config: Config, dim: int | None, device: torch.device) -> None:
-    users, items = log.user_count - RESERVED, log.item_count - RESERVED
-    task = f"A fit of {len(log):,} rows, {users:,} users and {items:,} items"
-    memory.require(BYTES_PER_EVENT * len(log), task, "Fit on fewer rows, such as the latest.")  # they are merged here
+def check_memory(log: EventLog, rows: int, config: Config, dim: int | None, context: FitContext) -> None:
+    """The `log` may be a sample of the `rows`. The first process ends with all rows, but not all users' vectors."""
+    users, items, workers = log.user_count - RESERVED, log.item_count - RESERVED, context.training.workers
+    task = f"A fit of {rows:,} rows, {users:,} users and {items:,} items"
+    memory.require(BYTES_PER_EVENT * rows, task, "Fit on fewer rows, such as the latest.")
+    processes = 1 if workers is None else workers.group.size
     costliest = ALS if config.is_auto and config.effort == "quick" else config.main_scorer
     needs = [(dim or int(USUAL_DIM * min(1, config.search_effort.size)), costliest)]
     if config.has_own_vectors:
         needs.append((dim or default_width(users, items), ALS))
     for width, scorer in needs:
         per_user, per_item = scorer.vector_copies
-        size = BYTES_PER_EVENT * len(log) + 4 * width * (per_user * users + per_item * items)
-        require_memory(size, f"{task} at {width} dimensions", f"Lower {option('dim')}.", device)
+        size = (BYTES_PER_EVENT * rows + 4 * width * per_user * users) / processes + 4 * width * per_item * items
+        require_memory(size, f"{task} at {width} dimensions", f"Lower {option('dim')}.", context.device)
 
 
 def _screen(sides: Mapping[str, SideFeatures], log: EventLog, context: FitContext) -> dict[str, FeatureBags]:

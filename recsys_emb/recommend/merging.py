@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from recsys_emb.core.distributed import ONE_PROCESS, ProcessGroup
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import group_by_key
 from recsys_emb.events.log import EventLog
@@ -22,10 +23,12 @@ def build_histories(events: EventLog, measure: Feedback | Scales) -> Histories:
     return pairs.histories(measure if isinstance(measure, Scales) else pairs.scales(measure))
 
 
-def scales_and_histories(events: EventLog, feedback: Feedback) -> tuple[Scales, Histories]:
-    """Both, from one pass over the rows."""
+def scales_and_histories(
+    events: EventLog, feedback: Feedback, group: ProcessGroup = ONE_PROCESS
+) -> tuple[Scales, Histories]:
+    """Both, from one pass over the rows. The scales are of all the users, of whom each process has some."""
     pairs = _Pairs.merge(events)
-    scales = pairs.scales(feedback)
+    scales = pairs.scales(feedback, group)
     return scales, pairs.histories(scales)
 
 
@@ -60,10 +63,8 @@ class _Pairs:
             events = replace(events, ratings=events.standing_ratings(order))
         return cls(events, starts, order, offsets, latest, pair_of_row)
 
-    def scales(self, feedback: Feedback) -> Scales:
-        events = self.events
-        ratings = None if events.ratings is None else events.ratings[self.latest[events.is_typical[self.latest]]]
-        return Scales.fit(events, feedback, ratings)
+    def scales(self, feedback: Feedback, group: ProcessGroup = ONE_PROCESS) -> Scales:
+        return Scales.fit(self.events, self.latest, feedback, group)
 
     def histories(self, scales: Scales) -> Histories:
         events, latest, order = self.events, self.latest, self.order

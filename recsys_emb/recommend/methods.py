@@ -12,7 +12,7 @@ from recsys_emb import checks
 from recsys_emb.errors import ModelFileError, SettingError, option
 from recsys_emb.recommend import feature_towers, reweighting
 from recsys_emb.recommend.component import BlendComponent
-from recsys_emb.recommend.histories import Histories
+from recsys_emb.recommend.histories import Histories, round_to_two_digits
 from recsys_emb.recommend.reweighting import Reweighting
 from recsys_emb.recommend.scorers import SCORERS
 from recsys_emb.recommend.scorers.base import Scorer, Settings, plain_settings, require_known_settings
@@ -39,6 +39,8 @@ class ScorerConfig:
     start: Scorer | None = None
     cold_weight: float = 0
     towers: Settings | None = None
+    sample_defaults: Settings = field(default_factory=dict)  # where the settings were searched on a sample
+    fitted: Scorer | None = None  # where it has been fitted already, on shards
 
     @classmethod
     def checked(cls, scorer: type[Scorer], given: Settings) -> Self:
@@ -81,10 +83,20 @@ class ScorerConfig:
         return self.scorer.name
 
     def fit(self, histories: Histories, context: FitContext, statistics: Statistics) -> BlendComponent:
-        scorer = self.scorer.fit(histories, self.settings, context, self.start)
+        scorer = self.fit_scorer(histories, context) if self.fitted is None else self.fitted
         emphasis = Reweighting.fit(statistics, self.reweighting, scorer)
         component = BlendComponent(scorer, emphasis, self.weight, self.cold_weight)
         return component if self.towers is None else component.with_towers(histories, self.towers, context)
+
+    def fit_scorer(self, histories: Histories, context: FitContext) -> Scorer:
+        """A setting whose default grows with the data, such as a penalty, keeps the ratio to it that a sample had."""
+        settings, small, histories = dict(self.settings), self.sample_defaults, histories.positives()
+        large = self.scorer.defaults(self.scorer.defensive_copy(histories), settings, context) if small else {}
+        for name in small.keys() & large.keys() & settings.keys():
+            if isinstance(settings[name], int | float) and small[name] and small[name] != large[name]:
+                value = settings[name] * large[name] / small[name]
+                settings[name] = max(1, round(value)) if isinstance(settings[name], int) else round_to_two_digits(value)
+        return self.scorer.fit(histories, settings, context, self.start)
 
 
 def checked_parts(entries: Sequence[object]) -> dict[str, ScorerConfig]:

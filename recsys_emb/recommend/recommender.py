@@ -14,12 +14,12 @@ import torch
 
 from recsys_emb import checks, ids
 from recsys_emb.core.devices import reports_full_gpu
-from recsys_emb.core.distributed import join_process_group
+from recsys_emb.core.distributed import ProcessGroup, join_process_group
 from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.display import format_count
 from recsys_emb.errors import SettingError
 from recsys_emb.features.vectors import TextModel
-from recsys_emb.io.interactions import Interactions, ReadOptions, as_interactions
+from recsys_emb.io.interactions import Interactions, ReadOptions
 from recsys_emb.io.model_file import State, round_trip
 from recsys_emb.io.paths import PathLike, make_folder
 from recsys_emb.io.sources import Source
@@ -36,11 +36,11 @@ from recsys_emb.recommend.relearn import learn_addition, learn_erasure
 from recsys_emb.recommend.rule_syntax import GivenRules, rules_to_save
 from recsys_emb.recommend.rules import check_saved_rules
 from recsys_emb.recommend.scorers.context import TrainContext
-from recsys_emb.recommend.scorers.training import join_training_runs
 from recsys_emb.recommend.summary import ModelSummary
 from recsys_emb.recommend.updatable import UpdatableModel, side_tables
 from recsys_emb.recommend.update import add, read_rows
 from recsys_emb.recommend.vector_calls import VectorCalls
+from recsys_emb.recommend.workers import Workers
 
 GPU_ROWS = 200_000  # from which `auto` takes a GPU
 
@@ -83,6 +83,7 @@ class Recommender(VectorCalls, UpdatableModel):
 
     _kind = "Recommender"
     _state_attributes = ("_config", *UpdatableModel._state_attributes)
+    _copies_to_all_ranks = True  # the command only saves the model, so there the others need no room for it
 
     def __init__(
         self,
@@ -151,23 +152,21 @@ class Recommender(VectorCalls, UpdatableModel):
         <Recommender 'auto', 2 users, 2 items>
         """
 
+        group = join_process_group(self._distributed)
+
+        def device_for(rows: int) -> torch.device:
+            return self._device_to_fit_on(is_large=rows >= GPU_ROWS or group.size > 1)
+
         def make_model(training: TrainContext) -> Model:
-            earlier = self._earlier_model(align_to)
-            interactions, tables = as_interactions(data, columns), side_tables(items, users)
+            earlier, tables = self._earlier_model(align_to), side_tables(items, users)
+            config, progress = self._config, self._progress
             return fit_model(
-                interactions,
-                tables,
-                item_vectors,
-                freeze,
-                earlier,
-                self._config,
-                self._device_to_fit_on(training.group.size > 1 or len(interactions) >= GPU_ROWS),
-                self._progress,
-                training,
+                data, columns, tables, item_vectors, freeze, earlier, config, device_for, progress, training
             )
 
         with self._lock:
-            self._fitted, self._loaded_from = self._train(make_model, checkpoint), None
+            self._train(make_model, checkpoint, group, device_for(0))
+            self._loaded_from = None
         return self
 
     def refit(
@@ -211,8 +210,8 @@ class Recommender(VectorCalls, UpdatableModel):
             return refit_model(self._model, data, columns, tables, item_vectors, self._config, self._progress, training)
 
         with self._lock:
-            checks.fitted(self, self._fitted)
-            self._fitted = self._train(make_model, checkpoint)
+            device = self._model.device
+            self._train(make_model, checkpoint, join_process_group(self._distributed), device)
         return self
 
     def update(
@@ -406,17 +405,23 @@ class Recommender(VectorCalls, UpdatableModel):
         self._config = Config.from_state(state["options"], supplied or methods.by_name(self._supplied))
         self._fitted = Model.from_state(state, self._config.scorers, self._device) if "parts" in state else None
 
-    def _train(self, make_model: Callable[[TrainContext], Model], checkpoint: PathLike | None) -> Model:
-        """Under torchrun the first process makes the model, and the others share its training and get a copy."""
-        group = join_process_group(self._distributed)
-        if not group.is_main:
-            self._device = self._device_to_fit_on(is_large=True)
-            return Model.from_state(join_training_runs(group, self._device), self._config.scorers, self._device)
-        model = make_model(TrainContext(group, None if checkpoint is None else make_folder(checkpoint)))
-        self._device = model.device
-        if group.size > 1:
-            group.broadcast(round_trip(model.state()), self._device)
-        return model
+    def _train(
+        self,
+        make_model: Callable[[TrainContext], Model],
+        checkpoint: PathLike | None,
+        group: ProcessGroup,
+        device: torch.device,
+    ) -> None:
+        """Under torchrun the first process makes the model. The others help, on their `device`, and get a copy."""
+        workers = Workers(group, self._config.scorers, device) if group.size > 1 else None
+        if workers is not None and not group.is_main:
+            if (state := workers.serve()) is not None:
+                self._fitted, self._device = Model.from_state(state, self._config.scorers, device), device
+            return
+        model = make_model(TrainContext(workers, None if checkpoint is None else make_folder(checkpoint)))
+        if workers is not None:
+            group.broadcast(round_trip(model.state()) if self._copies_to_all_ranks else None, device)
+        self._fitted, self._device = model, model.device
 
     def _earlier_model(self, align_to: object) -> Model | None:
         if isinstance(align_to, str | os.PathLike):

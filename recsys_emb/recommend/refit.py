@@ -57,7 +57,8 @@ def refit_model(
         )
     context = new_context(dataset.events, config, model.device, progress, training)
     context = add_pretrained(context, item_vectors, "auto", dataset.tables["item"].encoder, config)
-    check_memory(dataset.events, config, None if model.space is None else model.vector_width, model.device)
+    width = None if model.space is None else model.vector_width
+    check_memory(dataset.events, len(dataset.events), config, width, context)
     dataset = replace(dataset, events=replace(dataset.events, liked=model.dataset.events.liked))
     dataset = replace(dataset, forgotten=model.dataset.forgotten)
     dataset = _with_tables(dataset, model.dataset, rows, sources, config.text_models)

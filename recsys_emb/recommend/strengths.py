@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from recsys_emb import checks
+from recsys_emb.core.distributed import ONE_PROCESS, ProcessGroup
 from recsys_emb.errors import DataError, SettingError, option
 from recsys_emb.events.event_types import EventTypes, Stage, type_name
 from recsys_emb.events.log import EventLog, heavy_user_limit
@@ -48,8 +50,8 @@ class RatingScale:
     disliked: float  # ratings below this are
 
     @classmethod
-    def fit(cls, ratings: np.ndarray, liked: float, low_rating: float) -> Self:
-        levels, counts = np.unique(ratings[~np.isnan(ratings)], return_counts=True)
+    def fit(cls, ratings: np.ndarray, liked: float, low_rating: float, group: ProcessGroup = ONE_PROCESS) -> Self:
+        levels, counts = _value_counts(ratings, group)
         if not len(levels):
             levels, counts = np.array([liked]), np.ones(1, int)
         likes = counts * (levels >= liked)
@@ -61,12 +63,13 @@ class RatingScale:
 
     def strengths(self, ratings: np.ndarray) -> np.ndarray:
         """NaN is an item that was seen but not rated."""
+        codes, ratings = pd.factorize(ratings, use_na_sentinel=False)  # there are few distinct ones
         like = 1 + (STRONGEST_LIKE - 1) * np.interp(ratings, self.levels, self.likes_below)
         least_like = next(iter(self.levels[self.levels >= self.liked]), self.liked)
         low = self.low_rating * (ratings.clip(0, max(0, least_like)) / max(least_like, 1e-300)) ** 2
         dislike = -(((self.disliked - ratings) / max(self.disliked - self.bottom, 1e-9)).clip(0, 1) ** 2)
         cases = np.isnan(ratings), ratings >= self.liked, ratings < self.disliked
-        return np.select(cases, (UNRATED, like, dislike), low)
+        return np.select(cases, (UNRATED, like, dislike), low)[codes]
 
 
 def checked_worths(name: str, worths: object) -> dict[str, float]:
@@ -140,14 +143,24 @@ class Scales:
     most_rows: float  # that one user may count for
 
     @classmethod
-    def fit(cls, events: EventLog, feedback: Feedback, ratings: np.ndarray | None) -> Self:
-        """`ratings` has each typical user's standing one for each item."""
+    def fit(cls, events: EventLog, latest: np.ndarray, feedback: Feedback, group: ProcessGroup) -> Self:
+        """`events` are netted, and `latest` has each pair's last row. Each process of the `group` has some users."""
+        rows_by_user = np.bincount(events.users)
+        most_rows = heavy_user_limit(np.concatenate(group.all_gather_objects(rows_by_user)))
+        is_typical = (rows_by_user <= most_rows)[events.users]
         rating_scale = None
-        if ratings is not None and events.liked is not None:
-            rating_scale = RatingScale.fit(ratings, events.liked, feedback.low_rating)
-        amounts = events.typical_amounts if events.amounts is not None and feedback.use_amounts else np.ones(1)
-        most_rows = heavy_user_limit(np.bincount(events.users))
-        return cls(feedback, rating_scale, float(np.median(amounts)), float(np.log(amounts).std()), most_rows)
+        if events.ratings is not None and events.liked is not None:
+            ratings = events.ratings[latest[is_typical[latest]]]
+            rating_scale = RatingScale.fit(ratings, events.liked, feedback.low_rating, group)
+        if events.amounts is None or not feedback.use_amounts:
+            return cls(feedback, rating_scale, 1.0, 0.0, most_rows)
+        amounts, counts = _value_counts(events.amounts[is_typical & (events.amounts > 0) & events.is_goal], group)
+        if not len(amounts):
+            return cls(feedback, rating_scale, 1.0, 0.0, most_rows)
+        middle = np.searchsorted(counts.cumsum(), [(counts.sum() - 1) // 2, counts.sum() // 2], side="right")
+        deviations = np.log(amounts) - np.average(np.log(amounts), weights=counts)
+        scatter = np.average(deviations**2, weights=counts) ** 0.5
+        return cls(feedback, rating_scale, float(amounts[middle].mean()), float(scatter), most_rows)
 
     def amount_strengths(self, totals: np.ndarray) -> np.ndarray:
         """1 for a pair whose total is a typical row's amount, then rising with its logarithm.
@@ -160,6 +173,14 @@ class Scales:
 
     def count_strengths(self, counts: np.ndarray) -> np.ndarray:
         return _log_strengths(counts, self.feedback.amount_power)
+
+
+def _value_counts(values: np.ndarray, group: ProcessGroup) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values of all processes, ascending and without NaN, and how often each occurs."""
+    own = np.unique(values[~np.isnan(values)], return_counts=True)
+    levels, counts = map(np.concatenate, zip(*group.all_gather_objects(own), strict=True))
+    levels, codes = np.unique(levels, return_inverse=True)
+    return levels, np.bincount(codes, counts).astype(np.int64)
 
 
 def _log_strengths(ratios: np.ndarray, power: float) -> np.ndarray:

@@ -127,7 +127,7 @@ def test_singular_vectors_match_a_direct_decomposition(device, rank, tolerance):
 
 
 def test_least_squares_matches_a_direct_solve(device, monkeypatch):
-    monkeypatch.setattr(solvers, "SOLVE_CHUNK_ENTRIES", 500)
+    monkeypatch.setattr(solvers, "SOLVE_CHUNK_VALUES", 100)
     (matrix, bags), table = sparse_matrix(300, 40), torch.randn(40, 11) / 8
     confidences = 20 * matrix
     systems = torch.eye(11) + torch.einsum("ui,ia,ib->uab", (confidences - 1) * (matrix > 0), table, table)

@@ -106,10 +106,12 @@ def fit(
     if like is not None:
         flags.refuse_model_flags(context)
         model = flags.load_model(like, custom_objects, device=device, progress=progress)
+        model._copies_to_all_ranks = False
         with _replacing_rules(model, rules):
             model.refit(data, **keywords)
     else:
         model = recsys_emb.Recommender(**flags.recommender_keywords(context))
+        model._copies_to_all_ranks = False
         if align_to and is_first:
             keywords["align_to"] = flags.load_model(align_to, custom_objects, device=device, distributed=False)
         model.fit(data, **keywords)

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recsys_emb.core.distributed import ONE_PROCESS, ProcessGroup
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags, bag_sums
+from recsys_emb.core.ops.dense import product_at
 
 _EPSILON = 1e-30  # keeps conjugate gradients from dividing by a residual of zero
-# Limits on the memory of the torch forms, which expand each entry of a bag.
-SOLVE_CHUNK_ENTRIES = 2**19  # for `solve_bags`, where an entry becomes a vector
-POSTERIOR_CHUNK_VALUES = 2**25  # for `sample_posterior`, where it becomes a matrix
+SOLVE_CHUNK_VALUES, GPU_SOLVE_CHUNK_VALUES = 2**20, 2**25  # of the bags' vectors, where they take steps together
+POSTERIOR_CHUNK_VALUES = 2**25  # limits the torch form of `sample_posterior`, where each entry becomes a matrix
 
 
 class Solution(NamedTuple):
@@ -20,13 +21,21 @@ class Solution(NamedTuple):
     gains: Tensor  # by how much each x lowers its bag's sum of squares, from that of zeros
 
 
-def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int, sides: Tensor | None = None) -> Solution:
+def solve_bags(
+    bags: Bags,
+    table: Tensor,
+    tolerance: float,
+    steps: int,
+    sides: Tensor | None = None,
+    group: ProcessGroup = ONE_PROCESS,
+) -> Solution:
     """For each bag, solve (I + Σ (c - 1) y yᵀ) x = Σ c y by conjugate gradients.
 
     The sums run over the bag's entries: y is the entry's row of `table` and c its weight. `sides`, if given, are the
     right-hand sides instead. A bag stops once its residual has shrunk by the factor `tolerance`, or after `steps`.
+    Each process of a `group` has some entries of every bag, and the rows for those. All get the whole solution.
     """
-    if jit.use_kernel(table):
+    if jit.use_kernel(table) and group.size == 1:
         result = Solution(jit.empty(len(bags), table.shape[1]), jit.empty(len(bags)))
         inputs = bags.offsets, bags.indices, bags.weights, table, table[:0] if sides is None else sides
 
@@ -35,30 +44,66 @@ def solve_bags(bags: Bags, table: Tensor, tolerance: float, steps: int, sides: T
 
         jit.run(solve, len(bags), 128, *inputs, tolerance, steps, *result)
         return result
-    sides = bag_sums(table, bags) if sides is None else sides
-    chunks = [Solution(table[:0], table[:0, 0])]  # an empty one, in case there are no bags
-    for start, stop in bags.chunk_bounds(SOLVE_CHUNK_ENTRIES):
-        chunks.append(_conjugate_gradient_in_torch(bags.span(start, stop), table, sides[start:stop], tolerance, steps))
-    return Solution(torch.cat([chunk.x for chunk in chunks]), torch.cat([chunk.gains for chunk in chunks]))
+    result = Solution(table.new_empty(len(bags), table.shape[1]), table.new_empty(len(bags)))
+    step = max(1, (SOLVE_CHUNK_VALUES if table.is_cpu else GPU_SOLVE_CHUNK_VALUES) // table.shape[1])
+    for start in range(0, len(bags), step):
+        rows, chunk = slice(start, start + step), bags.span(start, start + step)
+        wanted = group.all_reduce_(bag_sums(table, chunk)) if sides is None else sides[rows]
+        result.x[rows] = _solve_together(chunk, table, wanted, tolerance, steps, group)
+        result.gains[rows] = (result.x[rows] * wanted).sum(1)
+    return result
 
 
-def _conjugate_gradient_in_torch(bags: Bags, table: Tensor, sides: Tensor, tolerance: float, steps: int) -> Solution:
-    owners, rows = bags.owners, table[bags.indices]
-    x, residual, direction = torch.zeros_like(sides), sides.clone(), sides.clone()
+def _solve_together(
+    bags: Bags, table: Tensor, sides: Tensor, tolerance: float, steps: int, group: ProcessGroup
+) -> Tensor:
+    """All the bags take each step at once, as a GPU needs, and as do processes that must add up their products."""
+    solved, unfinished = torch.zeros_like(sides), torch.arange(len(sides), device=sides.device)
+    residual, direction = sides.clone(), sides.clone()
     square = residual.square().sum(1, keepdim=True)
     threshold = square * tolerance**2 + _EPSILON
     for _ in range(steps):
-        active = square > threshold
-        if not active.any():
+        # The ranks vote, since their machines may round differently.
+        kept = group.all_reduce_((square > threshold).int())[:, 0].nonzero()[:, 0]
+        if not len(kept):
             break
-        factors = (bags.weights - 1) * (rows * direction[owners]).sum(1)
-        product = direction.index_add(0, owners, rows * factors[:, None])
-        rate = torch.where(active, square / (direction * product).sum(1, keepdim=True), 0)
-        x.addcmul_(rate, direction)
+        if len(kept) < len(unfinished):
+            state = unfinished, residual, direction, square, threshold
+            unfinished, residual, direction, square, threshold = (each.index_select(0, kept) for each in state)
+            bags = bags.take(kept)
+        product = group.all_reduce_(_weighted_products(bags, table, direction)).add_(direction)
+        curvature = torch.linalg.vecdot(direction, product)[:, None]
+        rate = torch.where(curvature > 0, square / curvature, 0)
+        solved.index_add_(0, unfinished, rate * direction)
         residual.addcmul_(rate, product, value=-1)
-        previous, square = square, residual.square().sum(1, keepdim=True)
-        direction = residual + torch.where(active, square / previous, 0) * direction
-    return Solution(x, (x * sides).sum(1))
+        previous, square = square, residual.norm(dim=1, keepdim=True).square()
+        direction.mul_(square / (previous + _EPSILON)).add_(residual)
+    return solved
+
+
+def _weighted_products(bags: Bags, table: Tensor, vectors: Tensor) -> Tensor:
+    """For each bag, Σ (c - 1) (y·vector) y."""
+    if jit.use_kernel(table):
+        out = torch.zeros_like(vectors)
+        jit.run(_products_kernel, len(bags), 32, bags.offsets, bags.indices, bags.weights, table, vectors, out)
+        return out
+    factors = (bags.weights - 1) * product_at(vectors, table, bags)
+    return bag_sums(table, Bags(bags.offsets, bags.indices, factors))
+
+
+@jit.kernel
+def _products_kernel(
+    start: int,
+    stop: int,
+    offsets: np.ndarray,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    table: np.ndarray,
+    vectors: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for bag in range(start, stop):
+        _add_products(offsets[bag], offsets[bag + 1], indices, weights, table, vectors[bag], out[bag])
 
 
 @jit.kernel
@@ -99,7 +144,9 @@ def _conjugate_gradient_kernel(
         for _ in range(steps):
             if square <= threshold:
                 break
-            _matvec(first, last, indices, weights, table, direction, product)
+            for j in range(dim):
+                product[j] = direction[j]
+            _add_products(first, last, indices, weights, table, direction, product)
             curvature = _dot(direction, product)
             if curvature <= 0:  # only by rounding, once the answer is reached
                 break
@@ -123,7 +170,7 @@ def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
 
 
 @jit.inline
-def _matvec(
+def _add_products(
     first: int,
     last: int,
     indices: np.ndarray,
@@ -132,10 +179,8 @@ def _matvec(
     vector: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`out = vector + Σ (c - 1) (y·vector) y`."""
+    """`out += Σ (c - 1) (y·vector) y`."""
     dim, one = table.shape[1], np.float32(1)
-    for j in range(dim):
-        out[j] = vector[j]
     # Four rows at once: their cache misses overlap, and `vector` and `out` are read once for the four.
     for entry in range(first, last, 4):
         eb, ec, ed = min(entry + 1, last - 1), min(entry + 2, last - 1), min(entry + 3, last - 1)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from recsys_emb import checks
+from recsys_emb.core.distributed import ONE_PROCESS, ProcessGroup
 from recsys_emb.core.ops import jit
 from recsys_emb.core.ops.bags import Bags, safe_divide
 from recsys_emb.core.ops.dense import product_at
@@ -51,6 +52,7 @@ class ALS(VectorScorer, LinearScorer):
         "balance": checks.non_negative_number,
         "dim": checks.vector_width,
     }
+    is_shardable = True
     vector_copies = (2, 3)
     quantized = ("table",)
     item_tensors = ("table", "scales", "given")
@@ -60,9 +62,10 @@ class ALS(VectorScorer, LinearScorer):
         # The penalty erases every singular value under about penalty / confidence. In tiny data that would be
         # all of them, so it is held below the strength of the commonest item.
         confidence = given.get("confidence", 20.0)
-        commonest = int(histories.indices.bincount(minlength=1).max())
+        commonest = int(context.item_counts(histories).max())
         penalty = confidence * min(3, max(1, round(commonest**0.5)) / 2)
-        dim = context.dim or int(context.effort.size * (128 if len(histories.indices) < WIDER_FROM else 256))
+        pairs = context.group.total(len(histories.indices))
+        dim = context.dim or int(context.effort.size * (128 if pairs < WIDER_FROM else 256))
         # A confidence that the user gives means what it does in the paper.
         balance = 0.0 if "confidence" in context.user_settings.get(cls.name, ()) else 0.3
         settings = {"dim": dim, "penalty": penalty, "confidence": confidence, "balance": balance, "epochs": 6}
@@ -178,8 +181,11 @@ def _alternate(
     frozen: _FrozenRows | None,
     is_noise: bool = False,
 ) -> dict[str, Tensor]:
-    """Solve for the users and then the items, once for each tolerance, from the item table `solved` x INIT_SCALE."""
-    scales = _item_scales(histories, settings, context.item_count)
+    """Solve for the users and then the items, once for each tolerance, from the item table `solved` x INIT_SCALE.
+
+    Of several processes, each solves for its own users alone and keeps their vectors. The items are solved jointly.
+    """
+    group, scales = context.group, _item_scales(histories, settings, context)
     by_user = _confidences(histories, settings, scales)
     by_item = by_user.transpose(context.item_count)
     # The true table is `solved @ basis.T`. It is not formed between half-steps, which saves a product.
@@ -189,24 +195,24 @@ def _alternate(
     losses, buffer = [], jit.aligned(solved.new_empty(max(len(by_user), len(by_item)), settings["dim"]))
     with progress_bar("als", len(tolerances), context.progress) as advance:
         for sweep, tolerance in enumerate(tolerances):
-            for bags in (by_user, by_item):
+            for bags, holders in ((by_user, ONE_PROCESS), (by_item, group)):  # of the fixed table's rows
                 if is_noise:  # whose columns are as good as uncorrelated, so that it need only be scaled
                     squared_norm = (INIT_SCALE * solved.norm()).double() ** 2
                     scale = (squared_norm / settings["dim"] + settings["penalty"]).rsqrt()
                     whitened, whitener, is_noise = solved.mul_(INIT_SCALE * scale), basis * scale / INIT_SCALE, False
                 else:
-                    whitener, squared_norm = _whitener(solved, basis, settings["penalty"])
+                    whitener, squared_norm = _whitener(solved, basis, settings["penalty"], holders, group)
                     whitened = torch.mm(solved, (basis.T @ whitener).float(), out=buffer[: len(solved)])
                 del solved  # before the next is made
-                solved, loss_drops = solve_bags(bags, whitened, tolerance, SWEEP_STEPS)
+                solved, loss_drops = solve_bags(bags, whitened, tolerance, SWEEP_STEPS, group=holders)
                 basis = whitener
                 if bags is by_user:  # as a share of the loss that vectors of zeros have
-                    change = settings["penalty"] * squared_norm - loss_drops.sum()
-                    losses.append(1 + safe_divide(change, bags.weights.sum()))
+                    drop, total = group.all_reduce_(torch.stack([loss_drops.sum(), bags.weights.sum()]))
+                    losses.append(1 + safe_divide(settings["penalty"] * squared_norm - drop, total))
             if frozen and sweep < frozen.sweeps:
                 solved, basis = frozen.restore(solved, basis)
             advance("")
-    whitener, _ = _whitener(solved, basis, settings["penalty"])
+    whitener, _ = _whitener(solved, basis, settings["penalty"], ONE_PROCESS, group)
     del buffer, whitened
     table = torch.mm(solved, basis.float().T, out=jit.aligned(torch.empty_like(solved)))
     tensors = {"table": table, "whitener": whitener.float(), "scales": scales}
@@ -223,11 +229,12 @@ def _noise(count: int, settings: Settings, context: FitContext) -> Tensor:
     return noise.copy_(torch.from_numpy(draws[: noise.numel()]).view_as(noise)).add_(0.5).div_(256).to(context.device)
 
 
-def _item_scales(histories: Histories, settings: Settings, item_count: int) -> Tensor:
+def _item_scales(histories: Histories, settings: Settings, context: FitContext) -> Tensor:
     """Each item's factor on confidence, at a size that leaves the total confidence as it was."""
-    scales = (histories.indices.bincount(minlength=item_count) + 1.0) ** -settings["balance"]
-    total = _confidences(histories, {**settings, "confidence": 1}, scales).weights.sum()
-    return scales * (histories.weights.sum() / total).nan_to_num(1)
+    scales = (context.item_counts(histories) + 1.0) ** -settings["balance"]
+    scaled = _confidences(histories, {**settings, "confidence": 1}, scales)
+    before, after = context.group.all_reduce_(torch.stack([histories.weights.sum(), scaled.weights.sum()]))
+    return scales * (before / after).nan_to_num(1)
 
 
 def _confidences(histories: Histories, settings: Settings, scales: Tensor) -> Bags:
@@ -237,13 +244,16 @@ def _confidences(histories: Histories, settings: Settings, scales: Tensor) -> Ba
     return Bags(histories.offsets, histories.indices, weights)
 
 
-def _whitener(solved: Tensor, basis: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+def _whitener(
+    solved: Tensor, basis: Tensor, penalty: float, holders: ProcessGroup, group: ProcessGroup
+) -> tuple[Tensor, Tensor]:
     """W such that Wᵀ (YᵀY + penalty) W is the identity, where Y is `solved @ basis.T`; and Y's sum of squares."""
-    gram = basis @ _gram(solved).double() @ basis.T
+    gram = basis @ holders.all_reduce_(_gram(solved)).double() @ basis.T
     if not gram.isfinite().all():
         raise TrainingError("als diverged. Raise penalty, or lower confidence.")
     # Not Cholesky, which fails when a small penalty meets the rounding of a table of low rank.
-    values, vectors = torch.linalg.eigh(gram)
+    # The whole `group` takes the first rank's, since on another machine they might have other signs.
+    values, vectors = group.broadcast(tuple(torch.linalg.eigh(gram)), gram.device)
     return vectors * (values.clamp(min=0) + (1e-6 * values[-1]).clamp(min=penalty)).rsqrt(), values.sum()
 
 

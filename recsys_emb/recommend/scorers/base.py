@@ -70,6 +70,7 @@ class Scorer(ABC):
     knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
     is_derived: ClassVar[bool] = False  # whether it is quicker to learn again than to store
     takes_dislikes: ClassVar[bool] = False  # whether its table tells which items are alike, so that those can go down
+    is_shardable: ClassVar[bool] = False  # whether it can be fitted with the users divided among a `context.group`
 
     def __init_subclass__(cls) -> None:
         # A name is never inherited, or a model file would take a subclass for its parent.
@@ -77,6 +78,8 @@ class Scorer(ABC):
             cls.name = cls.__name__
         if "description" not in vars(cls):
             cls.description = (cls.__doc__ or "your own scorer").strip().splitlines()[0].rstrip(".")
+        if "is_shardable" not in vars(cls) and vars(cls).keys() & {"learn", "defaults"}:
+            cls.is_shardable = False
 
     def __init__(self, settings: Settings, tensors: Tensors) -> None:
         self.settings = settings
@@ -173,7 +176,14 @@ class Scorer(ABC):
 
     @classmethod
     def fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None = None) -> Self:
-        """Fit with the `given` settings, and the defaults of the others."""
+        """Fit with the `given` settings, and the defaults of the others. Under torchrun, all processes may help."""
+        workers = context.training.workers
+        if workers is not None and context.group.size == 1 and workers.can_share(cls, histories):
+            return workers.share_fit(cls, histories, given, context, start)
+        return cls._fit(histories, given, context, start)
+
+    @classmethod
+    def _fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None) -> Self:
         positives = cls.defensive_copy(histories.positives())
         defaults = cls.defaults(positives, given, context)
         if cls.setting_checks is None:

@@ -1,16 +1,16 @@
 """What a fit or an update hands to every scorer."""
 
 import hashlib
-import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
 
-from recsys_emb.core.distributed import ProcessGroup
+from recsys_emb.core.distributed import ONE_PROCESS, ProcessGroup
+from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.pretrained import PretrainedTable
 from recsys_emb.io.checkpoints import Checkpoint, checkpoint_in
 from recsys_emb.recommend.histories import Histories
@@ -18,11 +18,11 @@ from recsys_emb.recommend.side_features import FeatureBags
 
 if TYPE_CHECKING:
     from recsys_emb.recommend.scorers.base import Scorer
+    from recsys_emb.recommend.workers import Workers
 
 FEW_PAIRS, MANY_PAIRS = 50_000, 300_000
 FEW_USERS, MANY_ITEMS = 1000, 45_000  # past so many items, validation users are cut, but not below so few
 NAMED_METHOD_FACTOR = 4  # a named method has the budget that four costly scorers would have had
-MAX_SHARDS = 16  # of one batch. With more processes than this, their joint batch grows
 MIN_COST_SHARE = 0.1
 
 
@@ -77,24 +77,24 @@ EFFORTS = {
 
 @dataclass
 class TrainContext:
-    """The processes that share a training run, and where its checkpoints go."""
+    """The other processes that can share a fit, and where its checkpoints go."""
 
-    group: ProcessGroup = field(default_factory=ProcessGroup)
+    workers: "Workers | None" = None
     folder: Path | None = None
-    _digest: Any = field(default_factory=hashlib.sha256)  # of all runs so far
+    _digest: str = ""  # of all runs so far
 
-    def shard_size(self, batch_size: int) -> int:
-        return math.ceil(batch_size / min(self.group.size, MAX_SHARDS))
-
-    def next_checkpoint(self, settings: object, tensors: Iterable[Tensor | None]) -> Checkpoint | None:
+    def next_checkpoint(
+        self, settings: object, tensors: Iterable[Tensor | None], group: ProcessGroup
+    ) -> Checkpoint | None:
         """It is named after all that went into this run and those before it, so that no other fit resumes from it."""
         if self.folder is None:
             return None
-        self._digest.update(repr(settings).encode())
+        digest = hashlib.sha256(repr((self._digest, settings)).encode())
         for tensor in tensors:
             if tensor is not None:
-                self._digest.update(tensor.cpu().contiguous().numpy())
-        return checkpoint_in(self.folder, self._digest.hexdigest())
+                digest.update(tensor.cpu().contiguous().numpy().data)
+        self._digest = hashlib.sha256(b"".join(group.all_gather_objects(digest.digest()))).hexdigest()
+        return checkpoint_in(self.folder, self._digest) if group.is_main else None
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,11 @@ class FitContext:
     cold: Tensor | None = None  # by item, and with rows past `item_count` for those that only a table has
     validate: "Callable[[Scorer], float] | None" = None  # in a search: the score of a scorer on the held-out rows
     training: TrainContext = field(default_factory=TrainContext)
+    group: ProcessGroup = ONE_PROCESS  # the processes among which the users of the histories are divided
+
+    def item_counts(self, histories: Bags) -> Tensor:
+        """By item, its entries in the histories of all processes."""
+        return self.group.all_reduce_(histories.indices.bincount(minlength=self.item_count))
 
     @property
     def has_features(self) -> bool:

@@ -12,6 +12,8 @@ from recsys_emb import checks
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.dense import product_at
 from recsys_emb.core.ops.pruning import prune_rows, pruned_product, replace_rows_and_columns
+from recsys_emb.core.ops.sharded import gather_rows, pruned_sum
+from recsys_emb.core.ops.sparse import add_sparse_product
 from recsys_emb.core.ops.svd import degree_normalize, randomized_svd
 from recsys_emb.core.padding import pad_bags
 from recsys_emb.core.ranking import DenseTerm, Scores, SparseTerm
@@ -44,6 +46,7 @@ class EASE(ItemToItemScorer):
     name = "neighbours"
     description = "items that go with those in the user's history"
     takes_dislikes = True
+    is_shardable = True
     main_settings = ("penalty",)
     setting_checks: ClassVar = {
         "penalty": checks.positive_number,
@@ -59,11 +62,12 @@ class EASE(ItemToItemScorer):
     @classmethod
     def defaults(cls, histories: Histories, given: Settings, context: FitContext) -> Settings:
         histories, item_count = _truncate(histories), context.item_count
-        pairs, lengths, counts = len(histories.indices), histories.lengths, histories.indices.bincount()
+        lengths, counts, total = histories.lengths, context.item_counts(histories), context.group.total
+        pairs = int(counts.sum())
         # The larger the groups that an ordinary pair is in, the larger the eigenvalues that the penalty must meet.
-        group_size = math.sqrt(float(lengths.square().sum()) * float(counts.square().sum())) / max(1, pairs)
+        group_size = math.sqrt(total(lengths.square().sum()) * float(counts.square().sum())) / max(1, pairs)
         # A long history sums many rows, so that more of their weak weights matter.
-        mean_length = pairs // max(1, int((lengths > 0).sum()))
+        mean_length = pairs // max(1, int(total((lengths > 0).sum())))
         neighbours = max(400, int(context.effort.size * min(10 * mean_length, 1000)))
         wanted_rank = max(128, min(256, pairs // 800 // 32 * 32))
         affordable_rank = max(32, MAX_VECTOR_NUMBERS // item_count // 32 * 32)
@@ -83,7 +87,8 @@ class EASE(ItemToItemScorer):
             power = settings["sharpness"] / start.settings["sharpness"]
             return {**start.tensors, "weights": _signed_power(start.tensors["weights"], power)}
         table = _WeightMatrix(_truncate(histories), settings, context).table()
-        totals = histories.popularity(context.item_count)  # as each row was computed, to tell when it is stale
+        # As each row was computed, to tell when it is stale.
+        totals = context.group.all_reduce_(histories.popularity(context.item_count))
         return {**vars(prune_table(table, totals, settings.get("density", 1))), "totals": totals}
 
     def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
@@ -126,30 +131,34 @@ class _WeightMatrix:
 
     A row is computed in the columns of the `head`, which are the commonest items, and in those of the tail that it
     meets most. Elsewhere it has little but the low-rank term, which is small unless the item is common.
+
+    Of several processes, each counts co-occurrences among its own users, and finishes some of the rows.
     """
 
     def __init__(self, histories: Histories, settings: Settings, context: FitContext) -> None:
-        count = context.item_count
-        by_user, self._scales = degree_normalize(histories, count, settings["item_power"], settings["user_power"])
-        self._settings = settings
+        count, group, user_counts = context.item_count, context.group, context.item_counts(histories)
+        powers = settings["item_power"], settings["user_power"]
+        by_user, self._scales = degree_normalize(histories, count, *powers, group)
+        self._settings, self._group = settings, group
         self._by_item = by_user.transpose(count)
-        values, self._vectors = randomized_svd(by_user, self._by_item, settings["rank"], context.seed)
+        values, self._vectors = randomized_svd(by_user, self._by_item, settings["rank"], context.seed, group=group)
         self._excess = (values - values[0]) / (values + settings["penalty"])
         self._column_scales = 1 / (self._scales * (values[0] + settings["penalty"]))
         by_user = Bags(by_user.offsets, by_user.indices, by_user.weights * self._column_scales[by_user.indices])
-        self._head = (-self._by_item.lengths).argsort(stable=True)[: _head_width(count)].sort().values
+        self._head = (-user_counts).argsort(stable=True)[: _head_width(count)].sort().values
         places = self._head.new_full((count,), -1)
         places[self._head] = torch.arange(len(self._head), device=places.device)
         in_head = replace(by_user, indices=places[by_user.indices])
         self._in_head = in_head.where(in_head.indices >= 0).narrowed()
         self._lengths = torch.full_like(places, settings["neighbours"])  # the most weights of each row
         if count > LARGE_CATALOGUE:
-            self._lengths.clamp_(max=WEIGHTS_PER_USER * self._by_item.lengths.clamp(min=1))
+            self._lengths.clamp_(max=WEIGHTS_PER_USER * user_counts.clamp(min=1))
         self._in_tail = by_user.where(in_head.indices < 0).narrowed()
 
     def table(self) -> Bags:
         every_item = torch.arange(len(self._scales), device=self._scales.device)
-        return Bags.concat([self._pruned(block) for block in self._blocks(every_item)])
+        items, rows = zip(*((block.items, self._pruned(block)) for block in self._blocks(every_item)), strict=True)
+        return gather_rows(Bags.concat(rows), torch.cat(items), len(every_item), self._group)
 
     def refresh(self, table: Bags, stale: Tensor) -> Bags:
         """Give an earlier `table` new rows for the `stale` items, a mask. By symmetry, those give their columns."""
@@ -172,20 +181,35 @@ class _WeightMatrix:
 
     def _blocks(self, wanted: Tensor) -> Iterator["_Block"]:
         """The rows of some of the `wanted` items at a time."""
-        vectors, head = self._vectors, self._head
+        vectors, head, group = self._vectors, self._head, self._group
         head_vectors = vectors[head] * self._column_scales[head, None]
-        for items in wanted.split(max(1, CHUNK_CELLS // len(head))):
-            scales, users = self._scales[items], self._by_item.take(items)
-            users = replace(users, weights=users.weights * scales[users.owners])
+        height = max(2 * group.size, CHUNK_CELLS // len(head))  # so that every process has a row
+        for items in wanted.tensor_split(math.ceil(len(wanted) / height)):
+            users, mine = self._by_item.take(items), group.own_rows(len(items))
+            users = replace(users, weights=users.weights * self._scales[items][users.owners])
+            lengths = TAIL_CANDIDATES * self._lengths[items]
+            tail = pruned_product(users, self._in_tail, len(vectors), lengths)
+            tail = pruned_sum(tail, len(vectors), lengths[mine], group)
+            items = items[mine]
+            scales = self._scales[items]
             queries = vectors[items] * -self._excess * scales[:, None]
-            tail = pruned_product(users, self._in_tail, len(vectors), TAIL_CANDIDATES * self._lengths[items])
             tail.weights.addcmul_(product_at(queries, vectors, tail), self._column_scales[tail.indices])
             tail = tail.where(tail.indices != items[tail.owners])
-            own = users.norms().square() / scales + (queries * vectors[items]).sum(1)
+            own = group.reduce_scatter(users.norms().square()) / scales + (queries * vectors[items]).sum(1)
             floors = TOLERANCE * (own * self._column_scales[items]).abs()
-            scores = Scores(len(head), DenseTerm(queries, head_vectors), [SparseTerm(users, self._in_head)])
-            for start, stop, cells in scores.blocks():
+            for start, stop, cells in self._head_cells(DenseTerm(queries, head_vectors), users):
                 yield _Block.of(items[start:stop], head, cells, tail.span(start, stop), floors[start:stop])
+
+    def _head_cells(self, low_rank: DenseTerm, users: Bags) -> Iterator[tuple[int, int, Tensor]]:
+        """As `Scores.blocks`, of this process's rows."""
+        width, counts = len(self._head), SparseTerm(users, self._in_head)
+        if self._group.size == 1:
+            yield from Scores(width, low_rank, [counts]).blocks()
+            return
+        partial = users.weights.new_zeros(len(users), width)
+        add_sparse_product(partial, counts)
+        cells = self._group.reduce_scatter(partial).addmm_(low_rank.queries, low_rank.table.T)
+        yield 0, len(cells), cells
 
     def _pruned(self, block: "_Block") -> Bags:
         """Its rows as the table holds them."""

@@ -7,8 +7,10 @@ import torch
 from torch.nn.functional import pad
 
 from recsys_emb import checks
+from recsys_emb.core.distributed import ONE_PROCESS, ProcessGroup
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.pruning import pruned_product
+from recsys_emb.core.ops.sharded import gather_rows, pruned_sum
 from recsys_emb.recommend.histories import Histories
 from recsys_emb.recommend.scorers.base import Scorer, SearchSpace, Settings, Tensors, size_setting
 from recsys_emb.recommend.scorers.compression import prune_table
@@ -36,6 +38,7 @@ class MarkovChain(ItemToItemScorer):
     quantized = ("weights",)
     needs_order = True
     takes_dislikes = True
+    is_shardable = True
     ignored_reweighting = frozenset({"fade_visits"})  # it fades by position, which also tells apart rows of one time
 
     @classmethod
@@ -50,9 +53,13 @@ class MarkovChain(ItemToItemScorer):
     def learn(cls, histories: Histories, settings: Settings, context: FitContext, start: Scorer | None) -> Tensors:
         if start is not None and start.changed_settings(settings) == {"recency_power"}:
             return start.tensors
-        window, reverse = settings["window"], settings["reverse"]
-        table = transitions(histories.in_order(), context.item_count, window, reverse, POPULARITY_POWERS)
-        return vars(prune_table(table.narrowed(), histories.popularity(context.item_count), settings.get("density", 1)))
+        count, group = context.item_count, context.group
+        table = transitions(
+            histories.in_order(), count, settings["window"], settings["reverse"], POPULARITY_POWERS, group
+        )
+        items = torch.arange(count, device=context.device)[group.own_rows(count)]
+        table = gather_rows(table.narrowed(), items, count, group)
+        return vars(prune_table(table, group.all_reduce_(histories.popularity(count)), settings.get("density", 1)))
 
     def queries(self, histories: Histories) -> Bags:
         decay = (histories.distance_from_end + 1) ** -self.settings["recency_power"]
@@ -68,27 +75,34 @@ class MarkovChain(ItemToItemScorer):
 
 
 def transitions(
-    sequences: Bags, item_count: int, window: int, reverse: float, powers: tuple[float, float] = (0, 0)
+    sequences: Bags,
+    item_count: int,
+    window: int,
+    reverse: float,
+    powers: tuple[float, float] = (0, 0),
+    group: ProcessGroup = ONE_PROCESS,
 ) -> Bags:
     """For each item, the others within `window` steps after it, and at `reverse` times the weight those before it.
 
     `sequences` has each user's events in order. Counts are divided by `powers` of the two items' popularity.
+    Each process of a `group` has some of the users, and gets its `own_rows` of the result.
     """
     items = sequences.indices
     distances = torch.arange(-window, window + 1, device=items.device)
     decay = WINDOW_DECAY ** ((distances.abs() - 1) / window) * torch.where(distances < 0, reverse, 1)
-    popularity = items.bincount(sequences.weights, item_count).float() + 1
+    popularity = group.all_reduce_(items.bincount(sequences.weights, item_count).float()) + 1
     source_weights, target_weights = (sequences.weights * popularity[items] ** -power for power in powers)
     # For each event, a view of those on both sides of it. It has a spare position, since no view can be empty.
     columns = items, sequences.owners, target_weights
     views = [pad(column, (window, window + 1)).unfold(0, len(distances), 1) for column in columns]
     events_by_item = Bags.from_pairs(items, torch.arange(len(items), device=items.device), item_count, source_weights)
     identity, rows = Bags.singles(torch.arange(item_count, device=items.device)).narrowed(), []
+    length = affordable_row_length(MAX_ROW_LENGTH, item_count)
     for start, stop in events_by_item.chunk_bounds(CHUNK_CELLS // len(distances)):
         events = events_by_item.span(start, stop)
         others, users, weights = (view.index_select(0, events.indices) for view in views)
         counts = (users == users[:, window, None]) & (others != others[:, window, None])
         weights.mul_(decay).mul_(events.weights[:, None]).mul_(counts)
         cells = Bags(events.offsets * len(distances), others.flatten(), weights.flatten())
-        rows.append(pruned_product(cells, identity, item_count, affordable_row_length(MAX_ROW_LENGTH, item_count)))
-    return Bags.concat(rows)
+        rows.append(pruned_product(cells, identity, item_count, length))
+    return pruned_sum(Bags.concat(rows), item_count, length, group)

@@ -56,6 +56,7 @@ class SASRec(TrainedScorer):
         "window": size_setting,
         "batch_events": checks.whole_number,
     }
+    is_shardable = True
     vector_copies = (0, 6)
     needs_order = True
     ignored_reweighting = frozenset({"fade_visits", "fade_days", "rarity"})  # it learns what each position counts for
@@ -72,10 +73,10 @@ class SASRec(TrainedScorer):
         return _affordable_epochs(histories, cls.defaults(histories, {}, context), context) >= MIN_EPOCHS
 
     @classmethod
-    def fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None = None) -> Self:
+    def _fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None) -> Self:
         """In a search it stops early, and its `epochs` are then as many as did well on the held-out rows."""
         if "epochs" in given or context.validate is None:
-            return super().fit(histories, given, context)
+            return super()._fit(histories, given, context, None)
         positives = histories.positives()
         settings = {**cls.defaults(positives, given, context), **given}
         tensors, scores = cls._train(positives, settings, context, stops_early=True)
@@ -90,7 +91,7 @@ class SASRec(TrainedScorer):
             **({} if cls.own_tower else {"dropout": 0.3, "layers": 1}),
             "window": 50,
             "negatives": 512,
-            "batch_events": min(1024, max(128, int(histories.counts.sum()) // 32)),
+            "batch_events": min(1024, max(128, int(context.group.total(histories.counts.sum())) // 32)),
         }
         epochs = _affordable_epochs(histories, {**settings, **given}, context)
         return {"epochs": min(int(context.effort.size * MAX_EPOCHS), max(MIN_EPOCHS, epochs)), **settings}
@@ -102,7 +103,7 @@ class SASRec(TrainedScorer):
 
     @classmethod
     def svd_matrix(cls, histories: Histories, context: FitContext) -> Bags:
-        return transitions(_sequences(histories), context.item_count, window=8, reverse=1)
+        return transitions(_sequences(histories), context.item_count, window=8, reverse=1, group=context.group)
 
     def fine_tune(
         self, histories: Histories, tensors: Tensors, epochs: int, subsample: Subsample, context: FitContext
@@ -231,6 +232,8 @@ class SequenceBatches(Batches):
             self.share, self.has_priority = subsample.share, is_latest[ends_window]
 
     def shuffle(self) -> Iterable[Tensor]:
+        if not len(self.inputs):
+            return []
         windows = (torch.rand(len(self.inputs)) - self.has_priority.float().cpu()).argsort()
         windows = windows[: math.ceil(self.share * len(windows))]
         windows = windows[torch.randperm(len(windows))]
@@ -298,7 +301,8 @@ def _sequences(histories: Histories) -> Bags:
 
 
 def _affordable_epochs(histories: Histories, settings: Settings, context: FitContext) -> int:
-    return int(context.effort.longest_training / _epoch_work(histories, settings, context.item_count))
+    work = context.group.total(_epoch_work(histories, settings, context.item_count))
+    return int(context.effort.longest_training / work)
 
 
 def _epoch_work(histories: Histories, settings: Settings, item_count: int) -> float:

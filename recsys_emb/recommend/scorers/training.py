@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from recsys_emb import checks
-from recsys_emb.core.distributed import ProcessGroup
 from recsys_emb.core.encoder import RESERVED
 from recsys_emb.core.layers import Embedding
+from recsys_emb.core.local_sgd import LocalSGDTrainer
 from recsys_emb.core.losses import LOSSES
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.svd import WarmStart, item_singular_vectors, procrustes_rotation
@@ -95,7 +95,8 @@ class TrainedScorer(VectorScorer):
             rows = normalize(pretrained.weight).to(context.device)
             rows[rows.norm(dim=1) == 0] = rows.mean(0)  # a row of zeros has no direction to turn from
             return rows, {"given": pretrained.found.to(context.device)}
-        vectors = item_singular_vectors(cls.svd_matrix(histories, context), context.item_count, dim, context.seed)
+        matrix = cls.svd_matrix(histories, context)
+        vectors = item_singular_vectors(matrix, context.item_count, dim, context.seed, group=context.group)
         return normalize(INIT_NOISE * _random_rows(dim, context) + normalize(vectors, eps=1e-3)), {"patterns": vectors}
 
     def relearn(self, histories: Histories, info: UpdateInfo, context: FitContext) -> Tensors:
@@ -144,8 +145,8 @@ class Negatives(NamedTuple):
 class NegativeSampler:
     """Draws items by the square root of their popularity. The logQ correction of the scores undoes that bias."""
 
-    def __init__(self, events: Tensor, context: FitContext) -> None:
-        chances = events.bincount(minlength=context.item_count).double().clamp(min=1).sqrt()
+    def __init__(self, events: Bags, context: FitContext) -> None:
+        chances = context.item_counts(events).double().clamp(min=1).sqrt()
         if context.cold is not None:
             chances *= ~context.cold[: context.item_count]
         self._corrections = -(chances / chances.mean()).log().float()
@@ -167,19 +168,17 @@ class NegativeSampler:
 
 
 class Batches(ABC):
-    """An epoch's batches. Each comes as a function, so that a process makes only those that are its own."""
+    """An epoch's batches, of this process's users."""
 
-    def __init__(self, events: Bags, batch_size: int, settings: Settings, context: FitContext) -> None:
-        self.events, self.settings = events, settings
-        self.size = context.training.shard_size(batch_size)
-        self.sampler = NegativeSampler(events.indices, context)
-        self._processes = context.training.group.size
+    def __init__(self, events: Bags, size: int, settings: Settings, context: FitContext) -> None:
+        self.events, self.size, self.settings = events, size, settings
+        self.sampler = NegativeSampler(events, context)
 
-    def __iter__(self) -> Iterator[Callable[[], Any]]:
+    def __call__(self) -> list[Callable[[], Any]]:
+        """Each comes as a function, so that it is made only when its turn comes."""
         groups = self.shuffle()
-        # The processes' batches of one step get the same negatives, as one process's whole batch would.
         seed = int(torch.randint(2**31, ()))
-        return (partial(self.make, group, seed + number // self._processes) for number, group in enumerate(groups))
+        return [partial(self.make, group, seed + number) for number, group in enumerate(groups)]
 
     @abstractmethod
     def shuffle(self) -> Iterable[Tensor]:
@@ -216,7 +215,7 @@ def item_embedding(rows: Tensor, given: Tensor | None, freeze: bool | int) -> Em
 
 @dataclass(frozen=True)
 class TrainingRun:
-    """One run of the Trainer. Under torchrun the first process sends it to the others, which join in."""
+    """One run of the Trainer."""
 
     network: nn.Module
     table: str  # the name of its item table
@@ -232,45 +231,25 @@ class TrainingRun:
         settings = sorted(self.batches.settings.items()), self.epochs, self.seed, validate is None
         pretrained = [table.weight for table in context.pretrained.values()]
         inputs = [*vars(self.batches.events).values(), context.cold, *pretrained]
-        checkpoint = context.training.next_checkpoint(settings, inputs)
-        group = context.training.group
-        group.broadcast(self, context.device)
-        trainer = self.train(group, context.device, context.progress, validate=validate, checkpoint=checkpoint)
-        losses = torch.tensor([record["loss"] for record in trainer.history]).to(context.device)
-        scores = [record.get("score", 0) for record in trainer.history]
-        return {"sums": self._adagrad_sums(trainer), "losses": losses}, scores
-
-    def train(
-        self, group: ProcessGroup, device: torch.device, progress: bool | None = False, **options: Any
-    ) -> Trainer:
-        """What every process does."""
-        trainer = Trainer(
+        group = context.group
+        checkpoint = context.training.next_checkpoint(settings, inputs, group)
+        trainer = (Trainer if group.size == 1 else LocalSGDTrainer)(
             self.network,
             learning_rate=self.batches.settings["learning_rate"],
             dense_learning_rate=2e-3,
             fine_tune_factor=FINE_TUNE_FACTOR,
             seed=self.seed,
-            device=device,
-            progress=progress,
+            device=context.device,
+            progress=context.progress,
             distributed=group.size > 1,
         )
+        sums = trainer.state_dict()["tables"][self.table]["sums"]
         if self.sums is not None:
-            self._adagrad_sums(trainer).copy_(self.sums)
-        if (self.batches.events.lengths > 1).any():  # one event gives nothing to predict from
-            trainer.fit(self.batches, epochs=self.epochs, patience=PATIENCE, **options)
-        return trainer
-
-    def _adagrad_sums(self, trainer: Trainer) -> Tensor:
-        return trainer.state_dict()["tables"][self.table]["sums"]
-
-
-def join_training_runs(group: ProcessGroup, device: torch.device) -> Any:
-    """Join in the first process's runs until it sends something else, and give that."""
-    while True:
-        message: Any = group.broadcast(None, device)
-        if not isinstance(message, TrainingRun):
-            return message
-        message.train(group, device)
+            sums.copy_(self.sums)
+        if group.total((self.batches.events.lengths > 1).any()):  # one event gives nothing to predict from
+            trainer.fit(self.batches, epochs=self.epochs, validate=validate, patience=PATIENCE, checkpoint=checkpoint)
+        losses = torch.tensor([record["loss"] for record in trainer.history]).to(context.device)
+        return {"sums": sums, "losses": losses}, [record.get("score", 0) for record in trainer.history]
 
 
 def _accidental_hits(negatives: Tensor, own: Bags) -> Tensor:

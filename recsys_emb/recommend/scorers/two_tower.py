@@ -41,6 +41,7 @@ class TwoTower(TrainedScorer):
     name = "two-tower"
     description = "tastes learned by a two-tower network"
     setting_checks: ClassVar = {**TrainedScorer.setting_checks, "batch_users": checks.whole_number}
+    is_shardable = True
     vector_copies = (3, 6)
     item_tables = ("history_table", "table")
     item_tensors = (*item_tables, *STATE_BY_ITEM)
@@ -56,9 +57,9 @@ class TwoTower(TrainedScorer):
             **cls.shared_defaults(given, context),
             "temperature": 0.08,
             "negatives": 2048 if given.get("loss", "softmax") == "softmax" else 512,
-            "batch_users": min(256, max(32, len(histories) // 8)),
+            "batch_users": min(256, max(32, int(context.group.total(len(histories))) // 8)),
         }
-        affordable = DEFAULT_WORK / _epoch_work(histories, settings, context.item_count)
+        affordable = DEFAULT_WORK / context.group.total(_epoch_work(histories, settings, context.item_count))
         return {"epochs": int(context.effort.size * min(12, max(4, affordable))), **settings}
 
     @classmethod
@@ -150,11 +151,11 @@ class _UserBatches(Batches):
         self.subsample, self.is_padded = subsample, _is_padded(network.user)
 
     def shuffle(self) -> Iterable[Tensor]:
-        users = self.users[torch.randperm(len(self.users)).to(self.users.device)]  # alike on any process's device
+        users = self.users[torch.randperm(len(self.users)).to(self.users.device)]
         if self.subsample is not None:
             by_priority = (~torch.isin(users, self.subsample.users)).int().argsort(stable=True)
             users = users[by_priority[: math.ceil(self.subsample.share * len(users))].sort().values]
-        return users.split(self.size)
+        return users.split(self.size) if len(users) else []
 
     def make(self, examples: Tensor, seed: int) -> _Batch:
         bags = self.events.take(examples)

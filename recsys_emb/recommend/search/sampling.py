@@ -11,16 +11,26 @@ from recsys_emb.core.encoder import RESERVED
 from recsys_emb.events.log import EventLog
 from recsys_emb.events.sessions import sessions_as_users
 from recsys_emb.recommend.config import Config
-from recsys_emb.recommend.histories import round_to_two_digits
 from recsys_emb.recommend.merging import build_histories
 from recsys_emb.recommend.methods import ScorerConfig
-from recsys_emb.recommend.scorers.context import FitContext
+from recsys_emb.recommend.scorers.context import Effort, FitContext
 from recsys_emb.recommend.search.search import SearchResult
 from recsys_emb.recommend.side_features import FeatureBags
 from recsys_emb.recommend.strengths import Feedback
 
 MAX_SHARE = 0.7  # of the rows. A larger sample would save too little
 MIN_USERS = 4  # in a sample, for each that the effort would validate on
+
+
+def sample_share(rows: int, users: int, effort: Effort) -> float:
+    """Of the users of a log of this size, the share to search on."""
+    share = max(effort.rows / rows, MIN_USERS * effort.users / users)
+    return 1.0 if share > MAX_SHARE else share
+
+
+def draw_users(count: int, share: float, seed: int) -> np.ndarray:
+    """A mask of about that share of a table's rows."""
+    return np.random.default_rng([seed, 3]).random(count) < share
 
 
 @dataclass(frozen=True)
@@ -31,19 +41,15 @@ class UserSample:
     context: FitContext
 
     @classmethod
-    def draw(cls, log: EventLog, context: FitContext) -> Self | None:
-        """None if the log is small enough to search whole."""
-        has_rows = np.bincount(log.users, minlength=log.user_count) > 0
-        share = max(context.effort.rows / len(log), MIN_USERS * context.effort.users / has_rows.sum())
-        if share > MAX_SHARE:
-            return None
-        random = np.random.default_rng([context.seed, 3])
-        is_drawn = random.random(log.user_count) < share
+    def draw(cls, log: EventLog, share: float, context: FitContext) -> Self:
+        """The `log` needs no rows but those of `draw_users`."""
+        is_drawn = draw_users(log.user_count, share, context.seed)
         sample = log.where(is_drawn[log.users])
         items = np.bincount(sample.items, minlength=log.item_count) > 0
         is_drawn[:RESERVED] = items[:RESERVED] = True
         sample = sample.renumber(is_drawn, items)
         if context.cold is not None:
+            random = np.random.default_rng([context.seed, 4])
             items = np.append(items, random.random(len(context.cold) - log.item_count) < share)
         item_rows, user_rows = (torch.from_numpy(np.flatnonzero(mask)) for mask in (items, is_drawn))
         warm_rows = item_rows[: sample.item_count]
@@ -60,16 +66,15 @@ class UserSample:
         )
         return cls(sample, context)
 
-    def scale_up(self, result: SearchResult, log: EventLog, config: Config, context: FitContext) -> SearchResult:
-        """What a search of the sample decided, for the whole `log` and its `context`."""
-        cases = [(self.log, self.context), (log, context)]
-        baskets = result.baskets
+    def for_all_rows(self, result: SearchResult, config: Config) -> SearchResult:
+        """What a search of the sample decided, ready to be fitted on the whole log."""
+        baskets, feedback = result.baskets, result.feedback
         if baskets is not None:
-            by_session = [(sessions_as_users(rows), each.for_sessions()) for rows, each in cases]
-            baskets = replace(baskets, scorers=_scaled(baskets.scorers, by_session, result.feedback, config))
+            sessions, context = sessions_as_users(self.log), self.context.for_sessions()
+            baskets = replace(baskets, scorers=_with_defaults(baskets.scorers, sessions, context, feedback, config))
         return replace(
             result,
-            scorers=_scaled(result.scorers, cases, result.feedback, config),
+            scorers=_with_defaults(result.scorers, self.log, self.context, feedback, config),
             fallback=replace(result.fallback, start=None),
             baskets=baskets,
             validation=result.validation and replace(result.validation, sampled_rows=len(self.log)),
@@ -83,24 +88,13 @@ def _take(features: FeatureBags | None, rows: torch.Tensor) -> FeatureBags | Non
     return replace(features, bags=features.bags.take(rows), sparse=features.sparse.take(rows))
 
 
-def _scaled(
-    scorers: Sequence[ScorerConfig], cases: list[tuple[EventLog, FitContext]], feedback: Feedback, config: Config
+def _with_defaults(
+    scorers: Sequence[ScorerConfig], log: EventLog, context: FitContext, feedback: Feedback, config: Config
 ) -> list[ScorerConfig]:
-    """A setting whose default grows with the data, such as a penalty, keeps its ratio to that default.
-
-    `cases` are the sample and then the whole.
-    """
-    histories = [build_histories(log, feedback).positives().to(context.device) for log, context in cases]
-    scaled = []
+    """Note the sample's default of each setting that the user did not give."""
+    histories, noted = build_histories(log, feedback).positives().to(context.device), []
     for scorer in scorers:
-        given, settings = config.part(scorer.name).settings, dict(scorer.settings)
-        small, large = (
-            scorer.scorer.defaults(scorer.scorer.defensive_copy(each), settings, context)
-            for each, (_, context) in zip(histories, cases, strict=True)
-        )
-        for name in (small.keys() & large.keys() & settings.keys()) - given.keys():
-            if isinstance(settings[name], int | float) and small[name] and small[name] != large[name]:
-                value = settings[name] * large[name] / small[name]
-                settings[name] = max(1, round(value)) if isinstance(settings[name], int) else round_to_two_digits(value)
-        scaled.append(replace(scorer, settings=settings, start=None))
-    return scaled
+        defaults = scorer.scorer.defaults(scorer.scorer.defensive_copy(histories), scorer.settings, context)
+        searched = {name: value for name, value in defaults.items() if name not in config.part(scorer.name).settings}
+        noted.append(replace(scorer, sample_defaults=searched, start=None))
+    return noted

@@ -40,11 +40,12 @@ FIXED_BASKETS = SearchResult([ScorerConfig(EASE, 0.6), ScorerConfig(RepeatModel,
 FIXED_HISTORY_WEIGHTS = 0.3, 0.5
 
 
-def run_search(log: EventLog, config: Config, context: FitContext) -> SearchResult:
-    sample = UserSample.draw(log, context) if config.searches else None
-    if sample is None:
+def run_search(log: EventLog, share: float, config: Config, context: FitContext) -> SearchResult:
+    """Search on this share of the users."""
+    if share >= 1 or not config.searches:
         return _search(log, config, context)
-    return sample.scale_up(_search(sample.log, config, sample.context), log, config, context)
+    sample = UserSample.draw(log, share, context)
+    return sample.for_all_rows(_search(sample.log, config, sample.context), config)
 
 
 def _search(log: EventLog, config: Config, context: FitContext) -> SearchResult:

@@ -79,7 +79,7 @@ def _factorize(likes: Histories, width: int, context: FitContext, start: Tensor 
     earlier = None
     if start is not None:
         earlier = ALS(settings, {"table": start[: context.item_count, :dim], "losses": start.new_zeros(0)})
-    table = ALS.learn(likes, settings, replace(context, pretrained={}, progress=False), earlier)["table"]
+    table = ALS.fit(likes, settings, replace(context, pretrained={}, progress=False), earlier).table
     # The largest dimensions tell kinds of user apart, and the smaller ones kinds of item.
     values, axes = torch.linalg.eigh((table.T @ table).double())
     scales = (values + 0.02 * values.mean()).clamp(min=1e-60) ** (-WHITENING / 2)
