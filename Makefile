@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST ?= .venv-oldest
+ON_CPU := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # Compiling only the modules that are used saves a minute, so long as the result is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lint test test-install test-gpu bench bench-gpu
+.PHONY: demo lint test test-install test-oldest test-gpu bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/recsys-emb fit data/ratings.csv --items data/items.csv -o demo.model
@@ -17,7 +19,14 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-logo
 
 test: lint
-	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(ON_CPU) $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# Every dependency at the lower bound that pyproject.toml gives it.
+test-oldest:
+	test -x $(OLDEST)/bin/python || $(PYTHON) -m venv $(OLDEST)
+	grep -oE '"[A-Za-z0-9-]+>=[0-9.]+' pyproject.toml | grep -v setuptools | sed 's/"//; s/>=/==/' > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/python -m pip install --quiet --no-compile --constraint $(OLDEST)/constraints.txt --editable '.[dev]'
+	$(ON_CPU) $(OLDEST)/bin/python -m pytest --numprocesses 2 --dist worksteal
 
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh

@@ -16,8 +16,9 @@ from recsys_emb.core.ops import jit
 from recsys_emb.features import vectors
 
 ROOT = Path(__file__).resolve().parents[1]
-collect_ignore = ["simulated_gpu.py", "distributed/two_ranks.py"]  # each needs a process of its own
+collect_ignore = ["simulated_gpu.py", "distributed/two_ranks.py", "distributed/sharded_fits.py"]  # run as processes
 collect_ignore_glob = ["conftest.py", "*/conftest.py"]  # as modules with doctests, their names would clash
+torch.backends.cudnn.allow_tf32 = False  # with it, a GPU's LSTM is good to only three digits
 os.environ.pop("RECSYS_EMB_TOKEN", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

@@ -1,5 +1,7 @@
 """What only a real GPU can show. `make test-gpu` runs these, and every other test that has `cuda` in its name."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,22 @@ import torch
 from device_jobs import JOBS, TABLE, TEXTS, shorten
 from named_methods import METHODS
 
-from recsys_emb import CategoryEmbedder, RatingModel, Recommender, TableClassifier, TextClassifier, Trainer, evaluate
+from recsys_emb import (
+    CategoryEmbedder,
+    RatingModel,
+    Recommender,
+    TableClassifier,
+    TextClassifier,
+    TooLargeError,
+    Trainer,
+    evaluate,
+)
+from recsys_emb.core import Embedding
+from recsys_emb.core.devices import GPU_BUFFER_BYTES
+from recsys_emb.core.ops.bags import Bags
+from recsys_emb.core.ops.solvers import solve_bags
+from recsys_emb.core.ranking import DenseTerm, Scores
+from recsys_emb.recommend import recommender
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 both_ways = pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
@@ -77,3 +94,34 @@ def test_lists_are_as_good_as_the_cpus(method, sample):
         for device in ("cuda", "cpu")
     )
     assert gpu > 0.9 * cpu
+
+
+def test_auto_takes_the_card_only_for_large_work(monkeypatch, clubs):
+    monkeypatch.setattr(recommender, "GPU_ROWS", len(clubs))
+    model = Recommender("popular")
+    assert [model.fit(rows)._model.device.type for rows in (clubs, clubs[1:])] == ["cuda", "cpu"]
+
+
+def test_a_card_that_really_fills_is_named_and_left_free():
+    def greedy(table, rows):
+        held = torch.empty(2**28, device="cuda")
+        return torch.empty(2**50, device="cuda") + held
+
+    trainer = Trainer(Embedding(9, 2), greedy)
+    before = torch.cuda.memory_allocated()
+    with pytest.raises(TooLargeError, match=re.escape(torch.cuda.get_device_name())) as caught:
+        trainer.step(None)
+    assert caught.value is not None and torch.cuda.memory_allocated() <= before
+
+
+def test_work_in_chunks_keeps_to_the_buffers_that_the_checks_count():
+    table, queries = torch.randn(50_000, 256, device="cuda") / 200, torch.randn(3000, 256, device="cuda")
+    bags = Bags.from_matrix(torch.randint(len(table), (200_000, 20), device="cuda"))
+    allowed, banned = torch.ones(len(table), dtype=torch.bool, device="cuda"), bags.span(0, len(queries))
+    for work in (
+        lambda: Scores(len(table), DenseTerm(queries, table)).top(10, allowed, banned),
+        lambda: solve_bags(Bags(bags.offsets, bags.indices, 20 * bags.weights), table, 1e-3, 5),
+    ):
+        torch.cuda.reset_peak_memory_stats()
+        result = work()
+        assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < GPU_BUFFER_BYTES and len(result)

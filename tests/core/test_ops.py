@@ -155,6 +155,7 @@ def test_no_loop_over_a_vector_both_sums_and_writes():
 
 def test_posterior_matches_a_direct_solve_and_draws_have_its_covariance(device, monkeypatch):
     monkeypatch.setattr(solvers, "POSTERIOR_CHUNK_VALUES", 25 * 7)
+    monkeypatch.setattr(solvers, "RUN_LENGTH", 3)
     (matrix, bags), table, wanted = sparse_matrix(30, 40), torch.randn(40, 5), torch.randn(30, 40)
     priors, precisions, noise = torch.randn(30, 5), torch.rand(5) + 0.5, torch.randn(30, 5)
     given = bags, wanted[bags.owners, bags.indices], table, priors, precisions, noise

@@ -1,4 +1,4 @@
-"""Checks of the Trainer and the Recommender, which each of two processes under torchrun makes."""
+"""Checks of the Trainer, which each of two processes under torchrun makes."""
 
 import atexit
 import copy
@@ -13,8 +13,9 @@ from torch import nn, tensor
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, DistributedSampler
 
-from recsys_emb import Checkpoint, Recommender, Trainer, TrainingError
-from recsys_emb.core import Embedding
+from recsys_emb import Checkpoint, Recommender, SettingError, Trainer, TrainingError
+from recsys_emb.core import Embedding, distributed
+from recsys_emb.core.local_sgd import LocalSGDTrainer
 from recsys_emb.environment import torchrun_env
 
 RANK, FOLDER = torchrun_env().rank, Path(sys.argv[1])
@@ -100,14 +101,28 @@ def check_that_all_stop_when_one_diverges():
         trainer.fit(BATCHES[:2])
 
 
-def check_that_a_search_shares_its_training_and_all_get_the_model():
-    data = FOLDER / "nowhere.csv" if RANK else Path(__file__).resolve().parents[2] / "data/ratings.csv"
-    with mock.patch.object(Trainer, "step", autospec=True, side_effect=Trainer.step) as step:
-        model = Recommender("sequence", dim=8, effort="quick", learning_rate=0.05).fit(data)
-    shared = [call for call in step.call_args_list if call.args[0]._ranks.size > 1]  # the first learns factors alone
-    steps, lists = of_both(len(shared)), of_both(model.recommend())
-    assert min(steps) > 0.45 * sum(steps) > 0
-    assert_close(*(torch.tensor(each.score.to_numpy()) for each in lists))
+def check_that_local_steps_add_up_and_end_alike():
+    """Each rank has its own rows and its own number of batches, so the sum of their changes is one process's."""
+    torch.manual_seed(0)
+    table, own = Embedding(9, 2), [[tensor([1, 2])] * 19, [tensor([5])] * 3]
+    twin = copy.deepcopy(table)
+
+    def loss(table, rows):
+        return (table(rows) - 1).square().sum()
+
+    shared = LocalSGDTrainer(table, loss).fit(own[RANK], epochs=2)
+    alone = Trainer(twin, loss, distributed=False).fit(own[0] + own[1], epochs=2)
+    assert_close(shared.state_dict()["tables"], alone.state_dict()["tables"])
+    assert_close(weights(table), weights(twin))
+    assert torch.equal(*of_both(weights(LocalSGDTrainer(Uneven()).fit(BATCHES[RANK::2], epochs=1).model)))
+
+
+def check_that_two_ranks_on_one_card_or_on_two_kinds_of_device_are_refused():
+    for cards, message in ((["A", "A"], "share one GPU"), (["A", None], "Process 1 is on a CPU")):
+        with mock.patch.object(distributed, "_card_id", return_value=cards[RANK]):
+            for make in (lambda: Trainer(Uneven()), lambda: Recommender().fit("nowhere.csv")):
+                with pytest.raises(SettingError, match=message):
+                    make()
 
 
 def pass_if_gloo_has_stopped():

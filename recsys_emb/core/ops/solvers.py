@@ -8,12 +8,13 @@ from torch import Tensor
 
 from recsys_emb.core.distributed import ONE_PROCESS, ProcessGroup
 from recsys_emb.core.ops import jit
-from recsys_emb.core.ops.bags import Bags, bag_sums
+from recsys_emb.core.ops.bags import Bags, bag_sums, offsets_from_lengths
 from recsys_emb.core.ops.dense import product_at
 
 _EPSILON = 1e-30  # keeps conjugate gradients from dividing by a residual of zero
 SOLVE_CHUNK_VALUES, GPU_SOLVE_CHUNK_VALUES = 2**20, 2**25  # of the bags' vectors, where they take steps together
-POSTERIOR_CHUNK_VALUES = 2**25  # limits the torch form of `sample_posterior`, where each entry becomes a matrix
+POSTERIOR_CHUNK_VALUES = 2**25  # limits the torch form of `sample_posterior`, where each run becomes a matrix
+RUN_LENGTH = 32  # entries of a bag, whose outer products it adds in single precision
 
 
 class Solution(NamedTuple):
@@ -244,7 +245,7 @@ def sample_posterior(
         inputs = bags.offsets, bags.indices, bags.weights, targets, table, priors.contiguous(), precisions, noise
         jit.run(_posterior_kernel, len(bags), 64, *inputs, means, draws)
         return means, draws
-    step = max(1, POSTERIOR_CHUNK_VALUES // len(precisions) ** 2)
+    step = max(1, POSTERIOR_CHUNK_VALUES // (len(precisions) * max(len(precisions), RUN_LENGTH)))
     chunks = []
     for start in range(0, len(bags), step):
         stop = min(start + step, len(bags))
@@ -258,13 +259,20 @@ def sample_posterior(
 def _posterior_in_torch(
     bags: Bags, targets: Tensor, table: Tensor, priors: Tensor, precisions: Tensor, noise: Tensor, step: int
 ) -> tuple[Tensor, Tensor]:
-    grams, sums = precisions.diag().double().repeat(len(bags), 1, 1), (priors * precisions).double()
-    by_entry = (tensor.split(step) for tensor in (bags.owners, bags.indices, bags.weights, targets))
-    for owners, indices, weights, entry_targets in zip(*by_entry, strict=True):
-        rows = table[indices].double()
-        weighted = rows * weights[:, None]
-        grams.index_add_(0, owners, weighted[:, :, None] * rows[:, None])
-        sums.index_add_(0, owners, weighted * entry_targets[:, None])
+    """Most GPUs are slow at double precision, so only the sums of whole runs, and the solve, use it."""
+    dim, run_counts = len(precisions), (bags.lengths + RUN_LENGTH - 1) // RUN_LENGTH
+    owners = torch.arange(len(bags), device=table.device).repeat_interleave(run_counts)
+    ordinals = torch.arange(len(owners), device=table.device) - offsets_from_lengths(run_counts)[owners]
+    starts, ends = bags.offsets[owners] + RUN_LENGTH * ordinals, bags.offsets[owners + 1]
+    totals = table.new_zeros(len(bags), dim, dim + 1, dtype=torch.float64)
+    for first in range(0, len(owners), step):
+        runs = slice(first, first + step)
+        entries = starts[runs, None] + torch.arange(RUN_LENGTH, device=table.device)
+        is_real, entries = entries < ends[runs, None], entries.clamp(max=len(targets) - 1)
+        rows = table[bags.indices[entries]]
+        weighted = rows * (bags.weights[entries] * is_real)[..., None]
+        totals.index_add_(0, owners[runs], (weighted.mT @ torch.cat([rows, targets[entries, None]], 2)).double())
+    grams, sums = totals[..., :dim] + precisions.diag(), totals[..., dim] + priors * precisions
     lower = torch.linalg.cholesky(grams)
     half = torch.linalg.solve_triangular(lower, sums[:, :, None], upper=False)
     both = torch.linalg.solve_triangular(lower.mT, torch.cat([half, half + noise[:, :, None]], 2), upper=True).float()

@@ -163,12 +163,15 @@ class SASRec(TrainedScorer):
 
     @cached_property
     def _network(self) -> "_Network":
-        """Torch's rounding depends on the shape of a batch. In double precision, that does not reach a query."""
+        """Torch's rounding depends on the shape of a batch. In double precision, that does not reach a query.
+
+        Most GPUs are slow at that, and their scores differ in the last digits anyway.
+        """
         network = self._load_network(self.tensors, Embedding.from_pretrained(self.tensors[ITEM_TABLE])).eval()
         if isinstance(network.tower, OwnSequenceTower):
             network.tower.verified(self.tensors)
             return network
-        return network.double()
+        return network.double() if network.tower.table.weight.is_cpu else network
 
     def _load_network(self, tensors: Tensors, table: Embedding) -> "_Network":
         """A network with this `table`, and a copy of the other weights among `tensors`."""
