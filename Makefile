@@ -46,6 +46,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/vectors.py
 	$(BIN)/python benchmarks/similarity.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/catalogue.py
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/serving.py

@@ -1,11 +1,7 @@
 """How time and memory grow, on generated data. Each run is a process of its own, from a file to a file."""
 
-import os
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -84,22 +80,3 @@ def extremes(rows=1_000_000, users=100_000, items=100_000):
                 f"{case}: "
                 + "; ".join(f"{job} {seconds:.0f} s, {peak:.2f} GB" for job, (seconds, peak) in figures.items())
             )
-
-
-def ranks():
-    """The command on one thread, alone and as two processes on loopback. Starting and reading are in the times."""
-    train, test = generated.split(generated.ratings(1_000_000 + HELD_OUT, 30_000, 40_000), HELD_OUT)
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    with tempfile.TemporaryDirectory() as name:
-        write_rows(folder := Path(name), train)
-        for method, epochs in (("two-tower", 8), ("sequence", 2)):
-            line = f"-m recsys_emb fit rows.csv -o model --device cpu --method {method} --epochs {epochs}"
-            for label, launcher in (("one process", []), ("two processes", torchrun)):
-                command = [sys.executable, *launcher, *line.split(), "--learning-rate=0.02", "--loss=softmax"]
-                seconds, _ = timed(
-                    partial(subprocess.run, command, cwd=folder, env=environment, capture_output=True, check=True)
-                )
-                print(
-                    f"{method}, {label}: {seconds:.0f} s, NDCG@20 {ndcg(Recommender.load(folder / 'model'), test):.4f}"
-                )

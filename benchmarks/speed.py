@@ -261,7 +261,6 @@ BENCHMARKS = {
     "start": start,
     "growth": scale.growth,
     "extremes": scale.extremes,
-    "ranks": scale.ranks,
 }
 
 if __name__ == "__main__":

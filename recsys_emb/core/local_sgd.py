@@ -3,7 +3,6 @@
 To send the gradients of every step takes about as long as a two-tower step itself.
 """
 
-import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from operator import length_hint
@@ -16,8 +15,8 @@ from recsys_emb.core.distributed import ONE_PROCESS, ProcessGroup
 from recsys_emb.core.ops.row_updates import RowGradient
 from recsys_emb.core.trainer import Trainer
 
-MAX_LOCAL_STEPS = int(os.environ.get("K", 32))
-MIN_ROUNDS = int(os.environ.get("ROUNDS", 8))  # of an epoch
+MAX_LOCAL_STEPS, MIN_ROUNDS = 32, 8  # in a round, and of an epoch
+MAX_ADDED = 8  # a row that more processes changed moves by so many times their mean, or it would overshoot
 
 
 class LocalSGDTrainer(Trainer):
@@ -30,27 +29,27 @@ class LocalSGDTrainer(Trainer):
 
     def _run_steps(self, batches: Iterator[object]) -> list[Tensor]:
         states = self._optimizer.state_dict()["tables"]
-        self._tables = {
-            name: _SharedTable(table.weight.detach(), states[name]["sums"])
-            for name, table in self._optimizer.tables.items()
-        }
-        weights = [weight.detach() for weight in self._optimizer.dense]
+        tables = [
+            _SharedTable(table.weight.detach(), states[name]["sums"]) for name, table in self._optimizer.tables.items()
+        ]
         losses: list[Tensor] = []
         while True:
-            starts = [weight.clone() for weight in weights]
             latest = [self.step(batch) for batch in islice(batches, self._local_steps)]
             active_ranks = self._ranks.total(bool(latest))
             if not active_ranks:
                 return losses
             losses += latest
-            for table in self._tables.values():
-                table.pool_changes(self._ranks)
-            if weights:
-                changes = [(weight - start).flatten() for weight, start in zip(weights, starts, strict=True)]
-                pooled = self._ranks.all_reduce_(torch.cat(changes)) / active_ranks ** float(os.environ.get("DP", 0.5))
-                pieces = pooled.split([weight.numel() for weight in weights])
-                for weight, start, change in zip(weights, starts, pieces, strict=True):
-                    torch.add(start, change.view_as(start), out=weight)
+            for table in tables:
+                table.add_changes(self._ranks)
+            self._average_dense(share=bool(latest) / active_ranks)
+
+    def _average_dense(self, share: float) -> None:
+        """Every step changes these weights, so to add the changes would overshoot."""
+        weights = [weight.detach() for weight in self._optimizer.dense]
+        if weights:
+            means = self._ranks.all_reduce_(torch.cat([weight.flatten() for weight in weights]).mul_(share))
+            for weight, mean in zip(weights, means.split([weight.numel() for weight in weights]), strict=True):
+                weight.copy_(mean.view_as(weight))
 
     def _apply_gradients(self, own: dict[str, RowGradient] | None) -> bool:
         assert own is not None
@@ -65,25 +64,17 @@ class _SharedTable:
         self._table, self._sums = table, sums
         self._common_table, self._common_sums = table.clone(), sums.clone()
 
-    def pool_changes(self, ranks: ProcessGroup) -> None:
-        """Only the rows that some process changed are sent."""
+    def add_changes(self, ranks: ProcessGroup) -> None:
+        """Most rows are changed by few steps, whose sum is nearly what one process would have made of them.
+
+        Only the rows that some process changed are sent.
+        """
         added = self._sums - self._common_sums
-        counts = ranks.all_reduce_((added > 0).float())
+        counts, added = ranks.all_reduce_(torch.stack([(added > 0).to(added.dtype), added]))
         rows = counts.nonzero()[:, 0]
-        start = self._common_table.index_select(0, rows)
-        change = self._table.index_select(0, rows).sub_(start)
-        mode = os.environ.get("MODE", "sum")
-        squares = ranks.all_reduce_(change.norm(dim=1).square())
-        ranks.all_reduce_(change)
-        if mode == "sqrt":
-            change *= counts[rows, None].rsqrt()
-        if mode == "mean":
-            change /= counts[rows, None]
-        if mode == "ada":
-            change *= (squares / change.norm(dim=1).square().clamp(min=1e-30)).clamp(max=1)[:, None]
-        if mode == "adah":
-            change *= (squares / change.norm(dim=1).square().clamp(min=1e-30)).clamp(max=1).sqrt()[:, None]
-        start += change
-        self._table.index_copy_(0, rows, start)
-        self._common_table.index_copy_(0, rows, start)
-        self._sums.copy_(self._common_sums.add_(ranks.all_reduce_(added)))
+        vectors = self._common_table.index_select(0, rows)
+        changes = ranks.all_reduce_(self._table.index_select(0, rows).sub_(vectors))
+        vectors.addcmul_(changes, (MAX_ADDED / counts[rows, None]).clamp(max=1))
+        self._table.index_copy_(0, rows, vectors)
+        self._common_table.index_copy_(0, rows, vectors)
+        self._sums.copy_(self._common_sums.add_(added))
