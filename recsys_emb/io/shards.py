@@ -21,7 +21,7 @@ from recsys_emb.io.columns import ROLE_COLUMNS, find_id_columns
 from recsys_emb.io.event_rows import FileSchema
 from recsys_emb.io.files import is_files, list_files
 from recsys_emb.io.interactions import Interactions, check_unrated, from_parsed, parse_log
-from recsys_emb.io.sources import PARQUET_START, join_files, parquet_table
+from recsys_emb.io.sources import PARQUET_START, join_files, parquet_table, with_partitions
 from recsys_emb.io.summary import DataSummary
 
 
@@ -63,11 +63,10 @@ def read_shard(log: ParquetLog, shard: int, count: int) -> tuple[Interactions, n
         table = parquet_table(file, names)
         own = np.zeros(0, np.int64)
         if len(table):
-            try:
-                (users,) = table.read([find_id_columns(table, given)["user"]], None)
-                own = np.flatnonzero(_hash_ids(users) % count == shard)
-            except (KeyError, DataError) as error:
-                raise CannotShard(f"no users are found in {file.name}") from error
+            places = find_id_columns(with_partitions(table, file), given)
+            if places.get("user", table.width) >= table.width:
+                raise CannotShard(f"no users are found in {file.name}")
+            own = np.flatnonzero(_hash_ids(table.read([places["user"]], None)[0]) % count == shard)
         tables[file] = table.take(own)
         positions.append(start + own)
         start += len(table)

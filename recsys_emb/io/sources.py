@@ -102,7 +102,7 @@ def join_files(origin: str, tables: Mapping[Path, Table]) -> Table:
     """Several files' tables as one."""
     folder = Path(os.path.commonpath([file.absolute().parent for file in tables]))
     by_name = {file.absolute().relative_to(folder): table for file, table in tables.items()}
-    return concat_tables(origin, {str(name): _with_partitions(table, name) for name, table in by_name.items()})
+    return concat_tables(origin, {str(name): with_partitions(table, name) for name, table in by_name.items()})
 
 
 def parquet_table(path: Path, given_names: Collection[str], content: bytes | None = None) -> Table:
@@ -134,7 +134,7 @@ def _read_file(path: Path, options: _Options) -> Table:
     return replace(table, guessed_encoding=guessed_encoding)
 
 
-def _with_partitions(table: Table, name: Path) -> Table:
+def with_partitions(table: Table, name: Path) -> Table:
     """Add the columns that Spark and Hive keep only in the names of folders, such as `date=2024-03-04`."""
     for key, has_value, value in (part.partition("=") for part in name.parent.parts):
         if has_value and table.header and normalize_name(key) not in map(normalize_name, table.header):

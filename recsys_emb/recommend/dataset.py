@@ -83,6 +83,11 @@ class Dataset:
     @classmethod
     def from_interactions(cls, data: Interactions, by_frequency: bool = False) -> Self:
         """With `by_frequency`, the items go commonest first. There are no side tables yet."""
+        return cls.with_mask(data, by_frequency)[0]
+
+    @classmethod
+    def with_mask(cls, data: Interactions, by_frequency: bool = False) -> tuple[Self, np.ndarray]:
+        """As `from_interactions`, with a mask of the events that it keeps: all but the returns that undo nothing."""
         users, items = IdEncoder(), IdEncoder(by_frequency=by_frequency)
         rows = []
         for encoder, column in ((users, "user_id"), (items, "item_id")):
@@ -92,7 +97,8 @@ class Dataset:
         if (is_stray := events.is_stray_return() | (events.is_return & (events.users == ANONYMOUS))).any():
             events = events.where(~is_stray)
             summary = replace(summary, returns=summary.returns - int(is_stray.sum()))
-        return cls(events, {"user": EntityTable(users), "item": EntityTable(items)}, summary, data.file_schema)
+        tables = {"user": EntityTable(users), "item": EntityTable(items)}
+        return cls(events, tables, summary, data.file_schema), ~is_stray
 
     @property
     def known_ids(self) -> dict[str, pd.Index]:

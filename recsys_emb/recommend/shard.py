@@ -71,15 +71,11 @@ class Shard:
             data, positions = read_shard(log, group.rank, group.size)
         except (CannotShard, RecsysError) as error:
             problem = error
-        if problems := [each for each in group.all_gather_objects(problem) if each is not None]:
-            if not any(isinstance(each, CannotShard) for each in problems):
-                raise problems[0]
-            if group.is_main:
-                reason = next(each for each in problems if isinstance(each, CannotShard))
-                warn(f"The first process reads all of {log.origin}, since {reason}. The training is still shared.")
+        if not _have_all_read(problem, log.origin, group):
             return None
-        own, count, item_names = Dataset.from_interactions(data), len(data), data.item_names
+        (own, is_kept), count, item_names = Dataset.with_mask(data), len(data), data.item_names
         del data
+        positions[count:] += log.rows  # returns come last
         events, ids = own.events, own.known_ids
         item_counts = np.bincount(events.items[:count], minlength=len(own.tables["item"]))[RESERVED:]
         names = events.event_types.names
@@ -93,9 +89,7 @@ class Shard:
             types = np.array(list(map(numbering.event_types.names.index, names)), types.dtype)[types]
         events = replace(events, items=numbering.items[events.items], item_count=numbering.item_count)
         events = replace(events, types=types, event_types=numbering.event_types)
-        # Returns come last, and some may have been dropped.
-        positions = np.append(positions[:count], np.full(len(events) - count, log.rows))
-        return cls(events, positions, numbering.users, numbering.user_count, group, outline)
+        return cls(events, positions[is_kept], numbering.users, numbering.user_count, group, outline)
 
     def gather_events(self, users: np.ndarray | None = None) -> EventLog:
         """On the first process, the rows of every shard in their order: all, or those of a mask of `users`."""
@@ -117,6 +111,16 @@ class Shard:
 
     def _gather(self, column: np.ndarray) -> np.ndarray:
         return self.group.gather(torch.from_numpy(column)).numpy()
+
+
+def _have_all_read(problem: Exception | None, origin: str, group: ProcessGroup) -> bool:
+    problems = [each for each in group.all_gather_objects(problem) if each is not None]
+    reasons = [each for each in problems if isinstance(each, CannotShard)]
+    if problems and not reasons:
+        raise problems[0]
+    if reasons and group.is_main:
+        warn(f"The first process reads all of {origin}, since {reasons[0]}. The training is still shared.")
+    return not problems
 
 
 def _join(origin: str, shards: Sequence[_Contents], like: EventLog) -> tuple[Outline, list[_Numbering]]:

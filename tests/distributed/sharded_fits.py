@@ -63,7 +63,8 @@ def assert_same(found, expected):
     elif hasattr(expected, "offsets"):
         assert_same(vars(found), vars(expected))
     elif hasattr(expected, "shape"):
-        assert found.dtype == expected.dtype and found.tolist() == expected.tolist()
+        assert found.dtype == expected.dtype
+        np.testing.assert_array_equal(found.tolist(), expected.tolist())
     else:
         assert found == expected
 
@@ -127,7 +128,7 @@ def check_that_a_search_runs_on_a_sample_with_features_and_own_scorers():
 
 
 def check_that_a_log_with_anonymous_rows_is_read_whole():
-    rows = TRAIN.astype({"user_id": "Int64"}).assign(session_id=TRAIN.user_id)
+    rows = TRAIN.astype({"user_id": "Int64"}).assign(session_id=TRAIN.user_id).drop(columns="timestamp")
     rows.loc[5, "user_id"] = None
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always")
