@@ -26,9 +26,9 @@ SETTINGS = {  # but for the last there is no search, so that both do the same wo
     "two-tower": TRAINING | {"epochs": 8},
     "sequence": TRAINING | {"epochs": 1},
     "neighbours": {"penalty": 5000},
-    "follows": {},
     "auto": {"effort": "quick"},
 }
+ROUNDS = {"als": 3, "neighbours": 3}  # short fits are run by turns, and the middle time is taken
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
 
 
@@ -57,12 +57,17 @@ def fit(folder, method):
         model.save(folder / "model")
 
 
-def measure(folder, method, test, processes):
+def run(folder, method, processes):
+    """What each process noted."""
     environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     command = [sys.executable, *(TORCHRUN if processes > 1 else []), __file__, "--fit", folder, method]
     subprocess.run(command, env=environment, check=True)
-    ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(processes)]
-    return ranks, ndcg(Recommender.load(folder / "model", device="cpu", progress=False), test)
+    (folder / "model").replace(folder / f"{processes}.model")
+    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(processes)]
+
+
+def middle(runs):
+    return sorted(runs, key=lambda ranks: ranks[0]["seconds"])[len(runs) // 2]
 
 
 def compare(methods):
@@ -74,7 +79,10 @@ def compare(methods):
             rows = train[part * ROWS // FILES : (part + 1) * ROWS // FILES]
             rows.to_parquet(folder / "rows" / f"{part}.parquet", index=False)
         for method in methods:
-            ((alone,), score), (both, shared_score) = (measure(folder, method, test, count) for count in (1, 2))
+            rounds = [[run(folder, method, count) for count in (1, 2)] for _ in range(ROUNDS.get(method, 1))]
+            (alone,), both = map(middle, zip(*rounds, strict=True))
+            models = (Recommender.load(folder / f"{count}.model", device="cpu", progress=False) for count in (1, 2))
+            score, shared_score = (ndcg(model, test) for model in models)
             shares = " and ".join(f"{rank['training'] / alone['training']:.0%}" for rank in both)
             print(
                 f"{method}: {alone['seconds']:.0f} s, and {both[0]['seconds']:.0f} s with two: "

@@ -90,8 +90,10 @@ class ScorerConfig:
 
     def fit_scorer(self, histories: Histories, context: FitContext) -> Scorer:
         """A setting whose default grows with the data, such as a penalty, keeps the ratio to it that a sample had."""
-        settings, small, histories = dict(self.settings), self.sample_defaults, histories.positives()
-        large = self.scorer.defaults(self.scorer.defensive_copy(histories), settings, context) if small else {}
+        settings, small, large = dict(self.settings), self.sample_defaults, {}
+        if small:
+            histories = histories.positives()
+            large = dict(self.scorer.defaults(self.scorer.defensive_copy(histories), settings, context))
         for name in small.keys() & large.keys() & settings.keys():
             if isinstance(settings[name], int | float) and small[name] and small[name] != large[name]:
                 value = settings[name] * large[name] / small[name]

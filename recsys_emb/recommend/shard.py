@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -89,16 +89,29 @@ class Shard:
             types = np.array(list(map(numbering.event_types.names.index, names)), types.dtype)[types]
         events = replace(events, items=numbering.items[events.items], item_count=numbering.item_count)
         events = replace(events, types=types, event_types=numbering.event_types)
-        return cls(events, positions[is_kept], numbering.users, numbering.user_count, group, outline)
+        return cls(
+            events, _narrowed(positions[is_kept], 2 * log.rows), numbering.users, numbering.user_count, group, outline
+        )
+
+    def compacted(self) -> Self:
+        """For while scorers train, when the events are only kept to be gathered."""
+        events = self.events
+        users, items = _narrowed(events.users, events.user_count), _narrowed(events.items, events.item_count)
+        return replace(self, events=replace(events, users=users, items=items))
 
     def gather_events(self, users: np.ndarray | None = None) -> EventLog:
         """On the first process, the rows of every shard in their order: all, or those of a mask of `users`."""
         kept = slice(None) if users is None else users[self.user_rows][self.events.users]
         order = self._gather(self.positions[kept]).argsort(kind="stable")
-        columns = {}
+        order, columns = _narrowed(order, len(order)), dict[str, Any]()
         for name, column in self.events.columns.items():
-            columns[name] = self._gather(self.user_rows[column[kept]] if name == "users" else column[kept])[order]
-        return replace(self.events, user_count=self.user_count, **columns)  # type: ignore[arg-type]
+            if name in ("users", "items"):
+                own = self.user_rows[column[kept]] if name == "users" else column[kept]
+                count = self.user_count if name == "users" else self.events.item_count
+                columns[name] = self._gather(_narrowed(own, count))[order].astype(np.int64, copy=False)
+            else:
+                columns[name] = self._gather(column[kept])[order]
+        return replace(self.events, user_count=self.user_count, **columns)
 
     def gather_histories(self, own: Histories) -> Histories:
         """On the first process, the histories of all users. They must be on the CPU."""
@@ -111,6 +124,11 @@ class Shard:
 
     def _gather(self, column: np.ndarray) -> np.ndarray:
         return self.group.gather(torch.from_numpy(column)).numpy()
+
+
+def _narrowed(numbers: np.ndarray, limit: int) -> np.ndarray:
+    """Numbers below this limit, in half the bytes if that is enough."""
+    return numbers.astype(np.int32 if limit < 2**31 else np.int64, copy=False)
 
 
 def _have_all_read(problem: Exception | None, origin: str, group: ProcessGroup) -> bool:

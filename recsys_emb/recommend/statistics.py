@@ -65,10 +65,10 @@ class Statistics:
         return torch.stack([mean, (table - mean).norm(dim=0) / max(1, len(table)) ** 0.5 + 0.05])
 
     def _timeless(self, name: str) -> Tensor:
-        likes = self._likes
         if name == "popularity":  # relative to the item of an ordinary event, so that scores keep their size
             logs = (self.totals + 1).log()
             return logs - self.totals @ logs / self.totals.sum().clamp(min=1e-30)
+        likes = self._likes
         if name == "few_users":
             return 1 / (1 + self._users)
         if name in ("strength", "conversion"):  # of all who met it, dislikes included

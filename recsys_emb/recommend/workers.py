@@ -138,6 +138,7 @@ class Workers:
         assert self._shard is not None
         self._shard = replace(self._shard, events=replace(self._shard.events, liked=liked, event_types=event_types))
         scales, self._histories = scales_and_histories(self._shard.events, feedback, self.group)
+        self._shard = self._shard.compacted()
         return scales
 
     def _gather_all(self) -> tuple[EventLog, Histories]:

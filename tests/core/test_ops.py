@@ -137,6 +137,15 @@ def test_least_squares_matches_a_direct_solve(device, monkeypatch):
     assert_close(gains.cpu(), (solved.cpu() * (confidences @ table)).sum(1), atol=1e-3, rtol=1e-4)
 
 
+def test_products_go_through_a_table_in_blocks_whatever_the_order_of_a_bag():
+    table, vectors = torch.randn(4 * solvers.CACHED_VALUES // 64, 64), torch.randn(2, 64)
+    indices = torch.stack([torch.arange(len(table)), torch.randperm(len(table)), torch.arange(len(table))])
+    bags = Bags.from_matrix(indices)
+    bags = Bags(bags.offsets, bags.indices, 3 * bags.weights)
+    found = solvers._weighted_products(bags, torch.tensor([1, 2]), table, vectors)
+    assert_close(found, 2 * vectors @ table.T @ table, rtol=1e-3, atol=0.1)
+
+
 def test_no_loop_over_a_vector_both_sums_and_writes():
     """How such a sum rounds depends on where the arrays lie in memory, so a seed would not repeat. See `jit.py`."""
     sums = []

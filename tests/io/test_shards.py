@@ -58,7 +58,7 @@ def test_other_sources_are_not_sharded(folder, tmp_path):
 @pytest.mark.parametrize(
     ("frame", "reason"),
     [
-        (ROWS.rename(columns={"user": "session_id"}), "no users are found"),
+        (ROWS[["user", "item"]].rename(columns={"user": "session_id"}), "no users are found"),
         (ROWS.assign(item=[[1, 2]] * 600), "lists of items"),
         (ROWS.assign(user=1), "too few users"),
     ],

@@ -40,8 +40,8 @@ def gather_rows(bags: B, rows: Tensor, count: int, group: ProcessGroup) -> B:
         return bags
     rows, lengths = group.gather(rows), group.gather(bags.lengths)
     offsets = offsets_from_lengths(lengths.new_zeros(count).index_copy_(0, rows, lengths))
-    received = offsets_from_lengths(lengths)
-    places = (offsets[rows] - received[:-1]).repeat_interleave(lengths)
+    shifts = offsets[rows] - offsets_from_lengths(lengths)[:-1]
+    places = shifts.repeat_interleave(lengths)
     places += torch.arange(len(places), device=places.device)
     fields = {"offsets": offsets}
     for name, values in vars(bags).items():

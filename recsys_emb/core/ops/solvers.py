@@ -14,6 +14,7 @@ from recsys_emb.core.ops.dense import product_at
 _EPSILON = 1e-30  # keeps conjugate gradients from dividing by a residual of zero
 SOLVE_CHUNK_VALUES, GPU_SOLVE_CHUNK_VALUES = 2**20, 2**25  # of the bags' vectors, where they take steps together
 POSTERIOR_CHUNK_VALUES = 2**25  # limits the torch form of `sample_posterior`, where each run becomes a matrix
+CACHED_VALUES = 2**17  # of a table, in a core's own cache
 RUN_LENGTH = 32  # entries of a bag, whose outer products it adds in single precision
 
 
@@ -71,8 +72,7 @@ def _solve_together(
         if len(kept) < len(unfinished):
             state = unfinished, residual, direction, square, threshold
             unfinished, residual, direction, square, threshold = (each.index_select(0, kept) for each in state)
-            bags = bags.take(kept)
-        product = group.all_reduce_(_weighted_products(bags, table, direction)).add_(direction)
+        product = group.all_reduce_(_weighted_products(bags, unfinished, table, direction)).add_(direction)
         curvature = torch.linalg.vecdot(direction, product)[:, None]
         rate = torch.where(curvature > 0, square / curvature, 0)
         solved.index_add_(0, unfinished, rate * direction)
@@ -82,12 +82,15 @@ def _solve_together(
     return solved
 
 
-def _weighted_products(bags: Bags, table: Tensor, vectors: Tensor) -> Tensor:
-    """For each bag, Σ (c - 1) (y·vector) y."""
+def _weighted_products(bags: Bags, chosen: Tensor, table: Tensor, vectors: Tensor) -> Tensor:
+    """For each of the `chosen` bags and its vector, Σ (c - 1) (y·vector) y."""
     if jit.use_kernel(table):
         out = torch.zeros_like(vectors)
-        jit.run(_products_kernel, len(bags), 32, bags.offsets, bags.indices, bags.weights, table, vectors, out)
+        chunk = len(chosen) if torch.get_num_threads() == 1 else 128  # the more bags at once, the more reuse of rows
+        inputs = chosen, bags.offsets, bags.indices, bags.weights, table, vectors
+        jit.run(_products_kernel, len(chosen), chunk, *inputs, out)
         return out
+    bags = bags if len(chosen) == len(bags) else bags.take(chosen)
     factors = (bags.weights - 1) * product_at(vectors, table, bags)
     return bag_sums(table, Bags(bags.offsets, bags.indices, factors))
 
@@ -96,6 +99,7 @@ def _weighted_products(bags: Bags, table: Tensor, vectors: Tensor) -> Tensor:
 def _products_kernel(
     start: int,
     stop: int,
+    chosen: np.ndarray,
     offsets: np.ndarray,
     indices: np.ndarray,
     weights: np.ndarray,
@@ -103,8 +107,21 @@ def _products_kernel(
     vectors: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    for bag in range(start, stop):
-        _add_products(offsets[bag], offsets[bag + 1], indices, weights, table, vectors[bag], out[bag])
+    """Long bags, whose indices ascend, go through the table together a block at a time, while that is in the cache."""
+    cursors, entries = np.empty(stop - start, np.int64), 0
+    for row in range(start, stop):
+        cursors[row - start] = offsets[chosen[row]]
+        entries += offsets[chosen[row] + 1] - offsets[chosen[row]]
+    blocks = max(1, min(table.size // CACHED_VALUES, entries // (8 * (stop - start))))
+    for block in range(1, blocks + 1):
+        limit = len(table) * block // blocks
+        for row in range(start, stop):
+            first = last = cursors[row - start]
+            end = offsets[chosen[row] + 1]
+            while last < end and indices[last] < limit:
+                last += 1
+            _add_products(first, last, indices, weights, table, vectors[row], out[row])
+            cursors[row - start] = last
 
 
 @jit.kernel

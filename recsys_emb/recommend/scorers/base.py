@@ -70,6 +70,7 @@ class Scorer(ABC):
     knows_cold: ClassVar[bool] = False  # whether it takes items that have no interactions
     is_derived: ClassVar[bool] = False  # whether it is quicker to learn again than to store
     takes_dislikes: ClassVar[bool] = False  # whether its table tells which items are alike, so that those can go down
+    needs_positives: ClassVar[bool] = True  # False spares a copy, where `learn` itself passes over dislikes
     is_shardable: ClassVar[bool] = False  # whether it can be fitted with the users divided among a `context.group`
 
     def __init_subclass__(cls) -> None:
@@ -184,7 +185,7 @@ class Scorer(ABC):
 
     @classmethod
     def _fit(cls, histories: Histories, given: Settings, context: FitContext, start: Self | None) -> Self:
-        positives = cls.defensive_copy(histories.positives())
+        positives = cls.defensive_copy(histories.positives() if cls.needs_positives else histories)
         defaults = cls.defaults(positives, given, context)
         if cls.setting_checks is None:
             require_known_settings(cls.name, given, defaults)

@@ -20,6 +20,7 @@ class Popular(DenseScorer):
     setting_checks: ClassVar[SettingChecks] = {}
     personal = False
     discovers = False
+    needs_positives = False
 
     @classmethod
     def learn(cls, histories: Histories, settings: Settings, context: FitContext, start: Scorer | None) -> Tensors:
@@ -35,6 +36,7 @@ class RecentlyPopular(Popular):
     name = "recent"
     description = "recently popular items"
     main_settings = ("half_life_days",)
+    needs_positives = True  # ages are measured from the latest like
     setting_checks: ClassVar = {"half_life_days": checks.positive_number}
 
     @classmethod

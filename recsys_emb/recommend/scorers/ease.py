@@ -86,7 +86,8 @@ class EASE(ItemToItemScorer):
         if start is not None and start.changed_settings(settings) == {"sharpness"}:
             power = settings["sharpness"] / start.settings["sharpness"]
             return {**start.tensors, "weights": _signed_power(start.tensors["weights"], power)}
-        table = _WeightMatrix(_truncate(histories), settings, context).table()
+        rows, items = _WeightMatrix(_truncate(histories), settings, context).own_rows()
+        table = gather_rows(rows, items, context.item_count, context.group)
         # As each row was computed, to tell when it is stale.
         totals = context.group.all_reduce_(histories.popularity(context.item_count))
         return {**vars(prune_table(table, totals, settings.get("density", 1))), "totals": totals}
@@ -155,10 +156,11 @@ class _WeightMatrix:
             self._lengths.clamp_(max=WEIGHTS_PER_USER * user_counts.clamp(min=1))
         self._in_tail = by_user.where(in_head.indices < 0).narrowed()
 
-    def table(self) -> Bags:
+    def own_rows(self) -> tuple[Bags, Tensor]:
+        """This process's rows of the table, and their items."""
         every_item = torch.arange(len(self._scales), device=self._scales.device)
         items, rows = zip(*((block.items, self._pruned(block)) for block in self._blocks(every_item)), strict=True)
-        return gather_rows(Bags.concat(rows), torch.cat(items), len(every_item), self._group)
+        return Bags.concat(rows), torch.cat(items)
 
     def refresh(self, table: Bags, stale: Tensor) -> Bags:
         """Give an earlier `table` new rows for the `stale` items, a mask. By symmetry, those give their columns."""
@@ -183,7 +185,8 @@ class _WeightMatrix:
         """The rows of some of the `wanted` items at a time."""
         vectors, head, group = self._vectors, self._head, self._group
         head_vectors = vectors[head] * self._column_scales[head, None]
-        height = max(2 * group.size, CHUNK_CELLS // len(head))  # so that every process has a row
+        cells = CHUNK_CELLS if group.size == 1 else CHUNK_CELLS // 4  # there are copies to send and to receive
+        height = max(2 * group.size, cells // len(head))  # so that every process has a row
         for items in wanted.tensor_split(math.ceil(len(wanted) / height)):
             users, mine = self._by_item.take(items), group.own_rows(len(items))
             users = replace(users, weights=users.weights * self._scales[items][users.owners])
@@ -197,8 +200,8 @@ class _WeightMatrix:
             tail = tail.where(tail.indices != items[tail.owners])
             own = group.reduce_scatter(users.norms().square()) / scales + (queries * vectors[items]).sum(1)
             floors = TOLERANCE * (own * self._column_scales[items]).abs()
-            for start, stop, cells in self._head_cells(DenseTerm(queries, head_vectors), users):
-                yield _Block.of(items[start:stop], head, cells, tail.span(start, stop), floors[start:stop])
+            for start, stop, block in self._head_cells(DenseTerm(queries, head_vectors), users):
+                yield _Block.of(items[start:stop], head, block, tail.span(start, stop), floors[start:stop])
 
     def _head_cells(self, low_rank: DenseTerm, users: Bags) -> Iterator[tuple[int, int, Tensor]]:
         """As `Scores.blocks`, of this process's rows."""

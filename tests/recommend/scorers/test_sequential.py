@@ -172,7 +172,7 @@ def test_every_step_of_a_long_history_is_trained_on_once_and_little_is_padding()
     histories = np.split(np.arange(2, 2 + lengths.sum()), lengths.cumsum()[:-1])
     context = FitContext(2 + lengths.sum(), None, EFFORTS["normal"], 0, torch.device("cpu"), False)
     settings = {"window": 50, "batch_events": 1024, "negatives": 8}
-    batches = [make() for make in SequenceBatches(bags(histories), settings, context)]
+    batches = [make() for make in SequenceBatches(bags(histories), settings, context)()]
     shown = torch.cat([batch.inputs.indices[batch.inputs.mask] for batch in batches])
     assert torch.equal(torch.cat([batch.targets.indices for batch in batches]), shown + 1)
     assert sorted(shown.tolist()) == [item for history in histories for item in history[:-1]]

@@ -137,6 +137,7 @@ def test_only_the_parts_that_earn_a_weight_are_fitted_on_all_rows(sample, fits):
     weights = {name: scorer["weight"] for name, scorer in found["parts"].items()}
     assert {fit.name for fit in fits} == set(SCORERS) - {"again", "features", "sequence"}
     assert sum(weights.values()) == pytest.approx(1)
+    assert fits.pop().name == "als"  # for the item vectors
     assert [fit.name for fit in fits[-len(weights) - 1 :]] == [*weights, found["fallback"]]
     assert fits[-1].pairs > max(fit.pairs for fit in fits[: -len(weights) - 1] if fit.name == "popular")
     assert [name for name in weights if not weights[name]] in ([], ["als"], ["two-tower"])
