@@ -57,6 +57,7 @@ class Shard:
     """Its `events` number the items as the whole log does, and the users among themselves."""
 
     events: EventLog
+    dtypes: dict[str, np.dtype]  # of their columns, as they were read
     positions: np.ndarray  # by which the events of all shards sort into the order of the whole log
     user_rows: np.ndarray  # in the whole log
     user_count: int  # of the whole log's table
@@ -89,28 +90,22 @@ class Shard:
             types = np.array(list(map(numbering.event_types.names.index, names)), types.dtype)[types]
         events = replace(events, items=numbering.items[events.items], item_count=numbering.item_count)
         events = replace(events, types=types, event_types=numbering.event_types)
-        return cls(
-            events, _narrowed(positions[is_kept], 2 * log.rows), numbering.users, numbering.user_count, group, outline
-        )
+        dtypes = {name: column.dtype for name, column in events.columns.items()}
+        return cls(events, dtypes, _narrowed(positions[is_kept]), numbering.users, numbering.user_count, group, outline)
 
     def compacted(self) -> Self:
         """For while scorers train, when the events are only kept to be gathered."""
-        events = self.events
-        users, items = _narrowed(events.users, events.user_count), _narrowed(events.items, events.item_count)
-        return replace(self, events=replace(events, users=users, items=items))
+        columns: Any = {name: _narrowed(column) for name, column in self.events.columns.items()}
+        return replace(self, events=replace(self.events, **columns))
 
     def gather_events(self, users: np.ndarray | None = None) -> EventLog:
         """On the first process, the rows of every shard in their order: all, or those of a mask of `users`."""
         kept = slice(None) if users is None else users[self.user_rows][self.events.users]
-        order = self._gather(self.positions[kept]).argsort(kind="stable")
-        order, columns = _narrowed(order, len(order)), dict[str, Any]()
+        order = _narrowed(self._gather(self.positions[kept]).argsort(kind="stable"))
+        columns: Any = {}
         for name, column in self.events.columns.items():
-            if name in ("users", "items"):
-                own = self.user_rows[column[kept]] if name == "users" else column[kept]
-                count = self.user_count if name == "users" else self.events.item_count
-                columns[name] = self._gather(_narrowed(own, count))[order].astype(np.int64, copy=False)
-            else:
-                columns[name] = self._gather(column[kept])[order]
+            own = _narrowed(self.user_rows)[column[kept]] if name == "users" else column[kept]
+            columns[name] = self._gather(own)[order].astype(self.dtypes[name], copy=False)
         return replace(self.events, user_count=self.user_count, **columns)
 
     def gather_histories(self, own: Histories) -> Histories:
@@ -123,12 +118,15 @@ class Shard:
         return replace(whole, sequences=gather_rows(sequences, rows, self.user_count, self.group))
 
     def _gather(self, column: np.ndarray) -> np.ndarray:
-        return self.group.gather(torch.from_numpy(column)).numpy()
+        dtype = np.result_type(*self.group.all_gather_objects(column.dtype))
+        return self.group.gather(torch.from_numpy(column.astype(dtype, copy=False))).numpy()
 
 
-def _narrowed(numbers: np.ndarray, limit: int) -> np.ndarray:
-    """Numbers below this limit, in half the bytes if that is enough."""
-    return numbers.astype(np.int32 if limit < 2**31 else np.int64, copy=False)
+def _narrowed(column: np.ndarray) -> np.ndarray:
+    """The same numbers in fewer bytes, where nothing is lost by that, as with stars and quantities."""
+    with np.errstate(over="ignore"):
+        narrow = column.astype(np.float16 if column.dtype.kind == "f" else np.int32)
+    return narrow if narrow.itemsize < column.itemsize and np.array_equal(narrow, column, equal_nan=True) else column
 
 
 def _have_all_read(problem: Exception | None, origin: str, group: ProcessGroup) -> bool:
