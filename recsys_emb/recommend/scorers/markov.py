@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 from torch.nn.functional import pad
 
 from recsys_emb import checks
@@ -87,17 +88,25 @@ def transitions(
     `sequences` has each user's events in order. Counts are divided by `powers` of the two items' popularity.
     Each process of a `group` has some of the users, and gets its `own_rows` of the result.
     """
-    items = sequences.indices
+    length = affordable_row_length(MAX_ROW_LENGTH, item_count)
+    popularity = group.all_reduce_(sequences.indices.bincount(sequences.weights, item_count).float()) + 1
+    counts = Bags.concat(_count_transitions(sequences, popularity, window, reverse, powers, length))
+    return pruned_sum(counts, item_count, length, group)
+
+
+def _count_transitions(
+    sequences: Bags, popularity: Tensor, window: int, reverse: float, powers: tuple[float, float], length: int
+) -> list[Bags]:
+    """The rows, cut to this `length`, in blocks."""
+    items, item_count = sequences.indices, len(popularity)
     distances = torch.arange(-window, window + 1, device=items.device)
     decay = WINDOW_DECAY ** ((distances.abs() - 1) / window) * torch.where(distances < 0, reverse, 1)
-    popularity = group.all_reduce_(items.bincount(sequences.weights, item_count).float()) + 1
     source_weights, target_weights = (sequences.weights * popularity[items] ** -power for power in powers)
     # For each event, a view of those on both sides of it. It has a spare position, since no view can be empty.
     columns = items, sequences.owners, target_weights
     views = [pad(column, (window, window + 1)).unfold(0, len(distances), 1) for column in columns]
     events_by_item = Bags.from_pairs(items, torch.arange(len(items), device=items.device), item_count, source_weights)
     identity, rows = Bags.singles(torch.arange(item_count, device=items.device)).narrowed(), []
-    length = affordable_row_length(MAX_ROW_LENGTH, item_count)
     for start, stop in events_by_item.chunk_bounds(CHUNK_CELLS // len(distances)):
         events = events_by_item.span(start, stop)
         others, users, weights = (view.index_select(0, events.indices) for view in views)
@@ -105,4 +114,4 @@ def transitions(
         weights.mul_(decay).mul_(events.weights[:, None]).mul_(counts)
         cells = Bags(events.offsets * len(distances), others.flatten(), weights.flatten())
         rows.append(pruned_product(cells, identity, item_count, length))
-    return pruned_sum(Bags.concat(rows), item_count, length, group)
+    return rows
