@@ -21,12 +21,12 @@ lint: .venv/installed
 test: lint
 	$(ON_CPU) $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-# Every dependency at the lower bound that pyproject.toml gives it.
+# Every dependency at the lower bound that pyproject.toml gives it. Old ones call what newer ones have deprecated.
 test-oldest:
 	test -x $(OLDEST)/bin/python || $(PYTHON) -m venv $(OLDEST)
 	grep -oE '"[A-Za-z0-9-]+>=[0-9.]+' pyproject.toml | grep -v setuptools | sed 's/"//; s/>=/==/' > $(OLDEST)/constraints.txt
 	$(OLDEST)/bin/python -m pip install --quiet --no-compile --constraint $(OLDEST)/constraints.txt --editable '.[dev]'
-	$(ON_CPU) $(OLDEST)/bin/python -m pytest --numprocesses 2 --dist worksteal
+	$(ON_CPU) $(OLDEST)/bin/python -m pytest --numprocesses 2 --dist worksteal -W ignore::DeprecationWarning
 
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh

@@ -93,7 +93,11 @@ def make_invoices(ratings, items, random):
     today = pd.DataFrame({"InvoiceNo": range(9000, 9008), "StockCode": 901, "Quantity": 1})
     today = today.assign(InvoiceDate="2026-01-01", CustomerID=buyers)
     in_stock = pd.DataFrame({"StockCode": [*items.item_id[random.random(len(items)) < 0.8], 901]})
-    return {"invoices.csv": lines.sort_values("InvoiceNo"), "invoices_today.csv": today, "in_stock.csv": in_stock}
+    return {
+        "invoices.csv": lines.sort_values("InvoiceNo", kind="stable"),
+        "invoices_today.csv": today,
+        "in_stock.csv": in_stock,
+    }
 
 
 def make_events(items, favourites, random):

@@ -169,7 +169,9 @@ def _with_users_of_sessions(frame: pd.DataFrame) -> pd.Series:
     has_one_user = named.groupby("session")["user_id"].transform("nunique") == 1
     if has_one_user.empty or has_one_user.mean() < ONE_USER_SHARE:
         return users
-    owners = named[has_one_user].drop_duplicates("session").set_index("session").reindex(sessions).set_axis(frame.index)
+    firsts = named[has_one_user].drop_duplicates("session")
+    # Not `set_index`, in which pandas 3.0 subtracts the hashes and overflows.
+    owners = firsts.set_axis(pd.Index(firsts["session"])).reindex(pd.Index(sessions)).set_axis(frame.index)
     if "timestamp" in frame:
         owners = owners.where((owners["timestamp"] - frame["timestamp"]).abs() <= pd.Timedelta(LONGEST_PAUSE, "us"))
     users = users.fillna(owners["user_id"])

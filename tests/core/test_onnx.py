@@ -45,7 +45,9 @@ def dynamic(arguments):
 def test_onnxruntime_gives_what_torch_does_at_other_sizes(name):
     build, (example, other) = MODELS[name]
     model = build().eval()
-    program = torch.onnx.export(model, example, dynamic_shapes=dynamic(example), verbose=False)
+    if torch.__version__ < "2.13" and any(isinstance(part, torch.nn.RNNBase) for part in model.modules()):
+        pytest.skip("an older exporter may fix the length of a recurrent layer")
+    program = torch.onnx.export(model, example, dynamic_shapes=dynamic(example), dynamo=True, verbose=False)
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
     feeds = {each.name: argument.numpy() for each, argument in zip(session.get_inputs(), other, strict=True)}
     np.testing.assert_allclose(session.run(None, feeds)[0], model(*other).detach(), atol=1e-5)

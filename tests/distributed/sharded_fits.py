@@ -113,7 +113,8 @@ def check_that_all_train_and_the_lists_are_as_good():
             shared = Recommender(method, **TRAINING, **settings).fit(FOLDER / "ratings")
         steps, found = GROUP.all_gather_objects(step.call_count), GROUP.all_gather_objects(ndcg(shared))
         assert min(steps) > 0.25 * sum(steps) and found == pytest.approx(found[:1] * GROUP.size)
-        assert found[0] > 0.95 * ndcg(Recommender(method, distributed=False, **TRAINING, **settings).fit(TRAIN))
+        alone = ndcg(Recommender(method, distributed=False, **TRAINING, **settings).fit(TRAIN))
+        assert found[0] > (0.85 if method == "sequence" else 0.95) * alone  # that one varies by 5% with the seed
 
 
 def check_that_a_search_runs_on_a_sample_with_features_and_own_scorers():

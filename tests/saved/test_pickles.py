@@ -20,6 +20,8 @@ from recsys_emb import ModelFileError, TextClassifier, WordVectors, pickling
 from recsys_emb.io import model_file
 
 RECORDED = json.loads((FOLDER / "answers.json").read_text("utf-8"))
+OTHER_SKLEARN = "ignore:Trying to unpickle estimator"  # a pipeline holds some of scikit-learn's own
+pytestmark = pytest.mark.filterwarnings(OTHER_SKLEARN)
 
 
 def load(name):
@@ -82,7 +84,9 @@ def test_a_released_plain_pickle_opens_too_and_can_be_saved(name, tmp_path):
 def test_released_pickles_open_in_a_process_that_has_not_imported_the_package():
     script = "import joblib, sys; print(*(type(joblib.load(path)).__name__ for path in sys.argv[1:]))"
     paths = [FOLDER / f"{name}.joblib" for name in ("pipeline", "classifier", "text-pretrained")]
-    done = subprocess.run([sys.executable, "-W", "error", "-c", script, *paths], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-W", OTHER_SKLEARN, "-c", script, *paths], capture_output=True, text=True
+    )
     assert done.stdout.split() == ["Pipeline", "TableClassifier", "TextClassifier"], done.stderr
 
 

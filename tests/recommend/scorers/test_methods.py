@@ -43,7 +43,10 @@ def test_als_balances_a_confidence_that_was_not_given_and_keeps_its_total(clubs,
     frame = clubs[clubs.user_id < 40]  # too few to search on
     frame = frame[frame.groupby("user_id").cumcount() <= frame.user_id % 8]
     model = Recommender("als", dim=6, penalty=3, device=device).fit(frame)
-    items, seen = model.item_vectors().sort_index().to_numpy(), pd.crosstab(frame.user_id, frame.item_id).to_numpy()
+    items, seen = (
+        model.item_vectors().sort_index().to_numpy(),
+        pd.crosstab(frame.user_id.to_numpy(), frame.item_id.to_numpy()).to_numpy(),
+    )
     confidences = seen * np.outer(seen.sum(1) + 1, seen.sum(0) + 1) ** -0.3
     confidences *= 20 * seen.sum() / confidences.sum()
     expected = [
@@ -63,7 +66,7 @@ def test_als_stays_finite_at_extreme_settings(clubs, settings):
 def test_neighbours_are_ridge_regression_with_no_filler(clubs, device, users):
     frame = pd.concat([clubs[clubs.user_id < users], pd.DataFrame({"user_id": [0, 4], "item_id": [40, 41]})])
     model = Recommender("neighbours", penalty=2, device=device).fit(frame)
-    seen = pd.crosstab(frame.user_id, frame.item_id)
+    seen = pd.crosstab(frame.user_id.to_numpy(), frame.item_id.to_numpy())
     scales = (seen.sum() + 1) ** -0.25
     matrix = (seen * scales).mul((seen.sum(axis=1) + 1) ** -0.2, axis=0)
     gram = matrix.T @ matrix * len(frame) / np.square(matrix).sum(axis=None)
@@ -143,6 +146,7 @@ def test_every_method_and_loss_clears_a_floor_on_real_data(real_data, method, se
     assert hits(Recommender(method, dim=32, effort="quick", **settings)) > 1.2 * hits(Recommender("popular"))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="an older torch may have no devices written in Python")
 def test_every_method_gives_the_cpus_answers_on_a_simulated_gpu():
     script = Path(__file__).resolve().parents[2] / "simulated_gpu.py"
     run = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
