@@ -36,7 +36,11 @@ def resolve_device(device: str | torch.device, is_large: bool = True) -> torch.d
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     gpus = ["cuda", *(f"cuda:{index}" for index in range(count))] if count else []
     if name not in ("auto", *gpus):
-        raise SettingError(f"The device {name!r} is not available. Choose from: {', '.join(['auto', 'cpu', *gpus])}.")
+        cause = ""
+        if name.startswith("cuda") and not count:
+            cause = ": torch finds no GPU, or no driver for it" if torch.version.cuda else ": this torch is a CPU build"
+        choices = ", ".join(["auto", "cpu", *gpus])
+        raise SettingError(f"The device {name!r} is not available{cause}. Choose from: {choices}.")
     try:
         return _working_gpu("cuda" if name == "auto" else name, count)
     except SettingError as error:

@@ -228,7 +228,8 @@ def _reporting_lost_contact() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        detail = re.sub(r"^\[.*?\] ", "", str(error))  # without the file and line in gloo's source
+        # Its first sentence, without the file and line in gloo's source.
+        detail = re.sub(r"^\[.*?\] ", "", str(error)).partition(". ")[0]
         raise TrainingError(
             "Contact with another process is lost; if it failed, its own message says why. Start again to go on from "
             f"a checkpoint, or let torchrun do so with --max-restarts. ({detail:.120})"

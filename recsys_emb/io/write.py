@@ -71,6 +71,10 @@ def part_path(folder: PathLike, number: int, count: int) -> Path:
     """The path of one of `count` Parquet files that make one table. Parts left from another count are removed."""
     if Path(folder).suffix.lower() in set(FORMATS) - {".parquet"}:
         raise SettingError(f"Several processes write a folder of Parquet parts, so it cannot be called {folder}.")
+    if Path(folder).is_file():
+        raise SettingError(
+            f"Several processes write a folder of parts. Remove {folder}, as it is a file, or rename it."
+        )
     part = make_folder(folder) / f"part-{number:05}-of-{count:05}.parquet"
     for other in part.parent.glob(f"part-{'[0-9]' * 5}-of-{'[0-9]' * 5}.parquet"):
         if not other.stem.endswith(f"{count:05}"):

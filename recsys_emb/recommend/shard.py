@@ -135,7 +135,7 @@ def _have_all_read(problem: Exception | None, origin: str, group: ProcessGroup) 
     if problems and not reasons:
         raise problems[0]
     if reasons and group.is_main:
-        warn(f"The first process reads all of {origin}, since {reasons[0]}. The training is still shared.")
+        warn(f"The first process reads all of {origin}, since {reasons[0]}.")
     return not problems
 
 

@@ -56,6 +56,14 @@ def test_a_card_that_cannot_run_this_build_is_passed_over_or_refused(card):
         Recommender(device="cuda:1")
 
 
+@pytest.mark.parametrize(("build", "cause"), [(None, "a CPU build"), ("12.8", "no GPU, or no driver")])
+def test_a_missing_card_is_told_from_a_cpu_build(monkeypatch, build, cause):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    with pytest.raises(SettingError, match=cause):
+        resolve_device("cuda")
+
+
 def test_small_work_never_touches_the_card(card, clubs, tmp_path):
     Recommender("als", dim=2, effort="quick").fit(clubs).save(tmp_path / "lists")
     Recommender.load(tmp_path / "lists").recommend(1)

@@ -115,7 +115,7 @@ def test_each_rank_writes_a_part_of_the_lists(command, as_rank, clubs, tmp_path)
     for count, users in ((7, ""), (2, ""), (3, "1 new")):  # the later replace the earlier; the last has an empty part
         for rank in range(count):
             as_rank(rank, count)
-            command(f"recommend m {users} --explain -o lists.parquet")
+            assert f"part {rank + 1} of {count}" in command(f"recommend m {users} --explain -o lists.parquet").err
         parts = sorted((tmp_path / "lists.parquet").iterdir())
         assert [part.name for part in parts] == [f"part-{rank:05}-of-{count:05}.parquet" for rank in range(count)]
         found, whole = pd.read_parquet("lists.parquet"), model.recommend(users.split() or None, explain=True)

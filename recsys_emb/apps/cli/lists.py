@@ -85,7 +85,9 @@ def recommend(
     else:
         rows_by_source = recommender.write_recommendations(output, raw=raw, **user_options)
         sources.update(rows_by_source)
-        note(f"Wrote {format_count(sum(rows_by_source.values()), 'row')} to {output}")
+        env = torchrun_env()
+        part = f", as part {env.rank + 1} of {env.processes}" if env.processes > 1 else ""
+        note(f"Wrote {format_count(sum(rows_by_source.values()), 'row')} to {output}{part}")
     if not (basket or users or recommender.summary().to_dict()["users"]):
         note("The model has sessions and no users, so it has lists only for baskets. Give --basket.")
     elif not sources:
