@@ -21,12 +21,11 @@ from recsys_emb.recommend.methods import ScorerConfig
 
 ROWS, USERS, ITEMS, HELD_OUT, FILES = 20_000_000, 200_000, 50_000, 100_000, 20
 TRAINING = {"learning_rate": 0.02, "loss": "softmax"}
-SETTINGS = {  # but for the last there is no search, so that both do the same work
+SETTINGS = {  # with all of them given there is no search, so that both do the same work
     "als": {"epochs": 6, "penalty": 60, "confidence": 20},
     "two-tower": TRAINING | {"epochs": 8},
     "sequence": TRAINING | {"epochs": 1},
     "neighbours": {"penalty": 5000},
-    "auto": {"effort": "quick"},
 }
 ROUNDS = {"als": 3, "neighbours": 3}  # short fits are run by turns, and the middle time is taken
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
@@ -43,7 +42,7 @@ def fit(folder, method):
 
     def watched(part, *arguments):
         scorer = fit_scorer(part, *arguments)
-        if method in (part.name, "auto"):
+        if part.name == method:
             peaks.append(highest_memory())
         return scorer
 
