@@ -1,6 +1,7 @@
 """The processes of a torchrun job: how they meet, and what they send each other."""
 
 import atexit
+import gc
 import importlib
 import io
 import re
@@ -218,6 +219,7 @@ def _agree_on_prefix(store: Any, rank: int, count: int) -> str:
 
 def _destroy_groups() -> None:
     """Free the groups, which joins gloo's threads. One that releases a tensor as Python exits aborts the process."""
+    gc.collect()  # a cycle, such as an error's traceback, may hold a group
     _cpu_group.cache_clear()
     if dist.is_initialized():
         dist.destroy_process_group()
