@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.data import DistributedSampler
 
-from recsys_emb.core.distributed import ProcessGroup
+from recsys_emb.core.distributed import ONE_PROCESS, ProcessGroup
 from recsys_emb.core.ops.row_updates import RowGradient, coalesce
 from recsys_emb.core.optim import SparseTable
 
@@ -23,7 +23,7 @@ def shard_batches(batches: Iterable[Any], ranks: ProcessGroup, epoch: int) -> It
     """
     if (sampler := _distributed_sampler(batches)) is not None:
         sampler.set_epoch(epoch)
-        ranks = ProcessGroup()
+        ranks = ONE_PROCESS
     stream = iter(batches)
     first = list(islice(stream, 1))  # drawn at once, so that a shuffle happens while all ranks have the same seed
     own = islice(chain(first, stream), ranks.rank, None, ranks.size)

@@ -23,6 +23,7 @@ from recsys_emb.errors import SettingError, TooLargeError
 M = TypeVar("M", bound=nn.Module)
 C = TypeVar("C", bound=type)
 TRAINING_COPIES = 3  # training holds the weights, the best weights so far, and the optimiser's state or the result
+GPU_ROWS = 200_000  # of a log or a table: from so many, `auto` fits on a GPU
 LARGE_FILE_BYTES = 20_000_000  # of a model file: from this size, `auto` loads it on a GPU
 GPU_BUFFER_BYTES = 1_500_000_000  # the most that work in chunks takes: a block of scores, and the keys that rank it
 _USE_THE_CPU = 'Or use the CPU: device="cpu" (--device cpu).'

@@ -15,8 +15,11 @@ from recsys_emb.core.distributed import ONE_PROCESS, ProcessGroup
 from recsys_emb.core.ops.row_updates import RowGradient
 from recsys_emb.core.trainer import Trainer
 
-MAX_LOCAL_STEPS, MIN_ROUNDS = 32, 8  # in a round, and of an epoch
-MAX_ADDED = 8  # a row that more processes changed moves by so many times their mean, or it would overshoot
+MAX_LOCAL_STEPS = 32  # between two exchanges
+MIN_ROUNDS = 8  # exchanges in an epoch
+# The changes to a row are summed. Where more processes than this changed it, the sum is scaled down so as not to
+# overshoot.
+MAX_ADDED = 8
 
 
 class LocalSGDTrainer(Trainer):

@@ -21,7 +21,7 @@ from recsys_emb.io.columns import ROLE_COLUMNS, find_id_columns
 from recsys_emb.io.event_rows import FileSchema
 from recsys_emb.io.files import is_files, list_files
 from recsys_emb.io.interactions import Interactions, check_unrated, from_parsed, parse_log
-from recsys_emb.io.sources import PARQUET_START, join_files, parquet_table, with_partitions
+from recsys_emb.io.sources import PARQUET_START, PARQUET_SUFFIXES, join_files, parquet_table, with_partitions
 from recsys_emb.io.summary import DataSummary
 
 
@@ -123,7 +123,7 @@ def _is_parquet(file: Path) -> bool:
         if not file.is_file():  # a pipe can be read only once
             return False
         with file.open("rb") as stream:
-            return stream.read(len(PARQUET_START)) == PARQUET_START or file.suffix.lower() in (".parquet", ".pq")
+            return stream.read(len(PARQUET_START)) == PARQUET_START or file.suffix.lower() in PARQUET_SUFFIXES
     except OSError:
         return False
 

@@ -31,7 +31,7 @@ class SparseMatrix(Protocol):
 
 Source: TypeAlias = Files | pd.DataFrame | ArrowTable | SparseMatrix
 
-PARQUET_START = b"PAR1\x15"
+PARQUET_SUFFIXES, PARQUET_START = (".parquet", ".pq"), b"PAR1\x15"
 # By their first bytes, the files that hold tables but are not read here, and how to pass those.
 _OTHER_FORMATS = {
     rb"SQLite format 3\0": "a SQLite database. Pass the result of a query, as in "
@@ -119,7 +119,7 @@ def is_table(value: object) -> bool:
 
 def _read_file(path: Path, options: _Options) -> Table:
     with open_unpacked(path, _OTHER_FORMATS) as (suffix, stream):
-        is_parquet = suffix in (".parquet", ".pq") or stream.peek(5).startswith(PARQUET_START)  # as in Hive's folders
+        is_parquet = suffix in PARQUET_SUFFIXES or stream.peek(5).startswith(PARQUET_START)  # as in Hive's folders
         if is_parquet or suffix in excel.SUFFIXES:
             content = None if stream.seekable() else limits.read_within_limits(path, iter(stream.read1, b""))
             if not is_parquet:

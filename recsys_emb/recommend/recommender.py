@@ -13,7 +13,7 @@ from typing import Any, Self, Unpack
 import torch
 
 from recsys_emb import checks, ids
-from recsys_emb.core.devices import reports_full_gpu
+from recsys_emb.core.devices import GPU_ROWS, reports_full_gpu
 from recsys_emb.core.distributed import ProcessGroup, join_process_group
 from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.display import format_count
@@ -41,8 +41,6 @@ from recsys_emb.recommend.updatable import UpdatableModel, side_tables
 from recsys_emb.recommend.update import add, read_rows
 from recsys_emb.recommend.vector_calls import VectorCalls
 from recsys_emb.recommend.workers import Workers
-
-GPU_ROWS = 200_000  # from which `auto` takes a GPU
 
 
 @reports_full_gpu

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from recsys_emb import checks
-from recsys_emb.core.devices import resolve_device
+from recsys_emb.core.devices import GPU_ROWS, resolve_device
 from recsys_emb.core.pretrained import KeyedVectors
 from recsys_emb.errors import DataError, SettingError
 from recsys_emb.estimators import seed_from, whole_number_or_auto
@@ -21,8 +21,6 @@ from recsys_emb.io.frames import to_frame
 
 TableLike: TypeAlias = pd.DataFrame | ArrayLike  # or a Polars or Arrow table
 Column: TypeAlias = str | int  # a name or a position
-
-GPU_ROWS = 200_000  # from which `auto` takes a GPU
 
 
 @dataclass(frozen=True)

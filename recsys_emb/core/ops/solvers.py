@@ -15,7 +15,7 @@ _EPSILON = 1e-30  # keeps conjugate gradients from dividing by a residual of zer
 SOLVE_CHUNK_VALUES, GPU_SOLVE_CHUNK_VALUES = 2**20, 2**25  # of the bags' vectors, where they take steps together
 POSTERIOR_CHUNK_VALUES = 2**25  # limits the torch form of `sample_posterior`, where each run becomes a matrix
 CACHED_VALUES = 2**17  # of a table, in a core's own cache
-RUN_LENGTH = 32  # entries of a bag, whose outer products it adds in single precision
+RUN_LENGTH = 32  # a run is so many entries of one bag, whose outer products are summed in single precision
 
 
 class Solution(NamedTuple):

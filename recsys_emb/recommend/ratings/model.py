@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from recsys_emb import checks
-from recsys_emb.core.devices import reports_full_gpu
+from recsys_emb.core.devices import GPU_ROWS, reports_full_gpu
 from recsys_emb.core.encoder import UNKNOWN
 from recsys_emb.display import escape_controls, format_count
 from recsys_emb.errors import DataError, UnknownIdError, option
@@ -29,8 +29,6 @@ from recsys_emb.recommend.updatable import UpdatableModel, side_tables
 from recsys_emb.recommend.update import add, read_rows
 
 MAX_DIM = 256
-
-GPU_ROWS = 200_000  # from which `auto` takes a GPU
 
 
 @reports_full_gpu

@@ -195,7 +195,8 @@ def _alternate(
     losses, buffer = [], jit.aligned(solved.new_empty(max(len(by_user), len(by_item)), settings["dim"]))
     with progress_bar("als", len(tolerances), context.progress) as advance:
         for sweep, tolerance in enumerate(tolerances):
-            for bags, holders in ((by_user, ONE_PROCESS), (by_item, group)):  # of the fixed table's rows
+            # The fixed table's rows are divided among the `holders`: each process has every item, but only its users.
+            for bags, holders in ((by_user, ONE_PROCESS), (by_item, group)):
                 if is_noise:  # whose columns are as good as uncorrelated, so that it need only be scaled
                     squared_norm = (INIT_SCALE * solved.norm()).double() ** 2
                     scale = (squared_norm / settings["dim"] + settings["penalty"]).rsqrt()
