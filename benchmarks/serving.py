@@ -16,6 +16,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 import numpy as np
 from reference import films, splits
@@ -23,6 +24,7 @@ from reference import films, splits
 from recsys_emb import Recommender
 
 CLIENTS, REQUESTS = 16, 3200
+GENRES = ("Action", "Adventure", "Animation", "Comedy", "Crime", "Drama", "Fantasy", "Horror", "Romance", "Sci-Fi")
 
 
 class Call(NamedTuple):
@@ -35,12 +37,16 @@ HEALTH = Call("/health", None, None)
 
 
 def for_user(user, **options):
-    query = "".join(f"&{name}={value}" for name, value in options.items())
-    return Call(f"/users/{user}/recommendations?k=10{query}", None, lambda model: model.recommend(user, **options))
+    query = urlencode(options | ({"rules": json.dumps(options["rules"])} if "rules" in options else {}), doseq=True)
+    return Call(f"/users/{user}/recommendations?{query}", None, lambda model: model.recommend(user, **options))
 
 
-def for_basket(items):
-    return Call("/recommendations", {"items": items, "k": 10}, lambda model: model.recommend_for(items))
+def for_basket(items, **options):
+    return Call("/recommendations", {"items": items, **options}, lambda model: model.recommend_for(items, **options))
+
+
+def two_genres(items):
+    return {"where": {"genres": [GENRES[item % len(GENRES)] for item in items[:2]]}}
 
 
 def similar_to(item):
@@ -51,9 +57,14 @@ def similar_to(item):
     return Call(f"/items/{item}/similar?k=10", None, expected)
 
 
-LOADS = {
+LOADS = {  # each is given a random user and 200 random items
     "users": lambda user, items: for_user(user),
-    "baskets": lambda user, items: for_basket(items),
+    "exclude": lambda user, items: for_user(user, exclude=items[:5]),
+    "only": lambda user, items: for_user(user, only=items),
+    "where": lambda user, items: for_user(user, rules=two_genres(items)),
+    "baskets": lambda user, items: for_basket(items[:5]),
+    "sessions": lambda user, items: for_basket(items[:5], user=user),
+    "sessions-exclude": lambda user, items: for_basket(items[:5], user=user, exclude=items[5:10]),
     "similar": lambda user, items: similar_to(items[0]),
     "reasons": lambda user, items: for_user(user, explain=True),
     "replaced": lambda user, items: for_user(user),
@@ -96,7 +107,7 @@ def is_equal(body, table):
 def measure(name, port, path, ratings):
     random, model = np.random.default_rng(0), Recommender.load(path, device="cpu")
     users = random.choice(ratings.user_id.unique(), REQUESTS).tolist()
-    calls = list(map(LOADS[name], users, random.choice(ratings.item_id, (REQUESTS, 5)).tolist()))
+    calls = list(map(LOADS[name], users, random.choice(ratings.item_id, (REQUESTS, 200)).tolist()))
 
     def replace():
         time.sleep(2)

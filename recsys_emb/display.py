@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,27 @@ def escape_controls(text: str) -> str:
     a\x1b[2Jb
     """
     return re.sub("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def text_width(text: str) -> int:
+    """In the widths of a Latin letter, of which a kanji takes two."""
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def shorten(text: str, width: int) -> str:
+    """Cut a long name in the middle. Products often share their first words, and differ in their last.
+
+    >>> shorten("Organic green tea, 100 g", 16), shorten("北海道産の緑茶 100g", 13)
+    ('Organic…, 100 g', '北海道…100g')
+    """
+    if text_width(text[: width + 1]) <= width:
+        return text
+    head, tail = text[: width // 2], text[-width:]
+    while text_width(head) > width // 2:
+        head = head[:-1]
+    while text_width(tail) > width - 1 - width // 2:
+        tail = tail[1:]
+    return f"{head.rstrip()}…{tail.lstrip()}"
 
 
 def format_count(count: int, noun: str) -> str:

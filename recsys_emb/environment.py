@@ -12,7 +12,7 @@ _EXTRAS = {
     "text": ("sentence-transformers",),
     "ja": ("fugashi", "unidic-lite"),
     "plot": ("matplotlib", "adjustText"),
-    "serve": ("fastapi", "uvicorn"),
+    "serve": ("fastapi", "uvicorn", "prometheus-client"),
 }
 
 

@@ -5,6 +5,7 @@ import http.client
 import io
 import json
 import threading
+import time
 import zipfile
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -15,16 +16,33 @@ from recsys_emb.apps.server import app
 from recsys_emb.io import datasets
 
 
+def soon(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 class Client:
-    def __init__(self, port, notes=()):
-        self.port, self.url, self.notes = port, f"http://127.0.0.1:{port}", notes
+    def __init__(self, port):
+        self.port, self.url = port, f"http://127.0.0.1:{port}"
+
+    def connect(self):
+        return closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60))
+
+    def metrics(self, **headers):
+        """By the name of each sample, with its labels."""
+        with self.connect() as connection:
+            connection.request("GET", "/metrics", headers=headers)
+            lines = connection.getresponse().read().decode().splitlines()
+        return {name: float(value) for name, _, value in (line.rpartition(" ") for line in lines if line[0] != "#")}
 
     def send(self, path, body=None, method=None, **headers):
         """The status, and the answer's JSON. A body that is a dict is sent as JSON, and any other as it is."""
         content = json.dumps(body) if isinstance(body, dict) else body
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         headers.setdefault("Content-Type", "application/json")
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+        with self.connect() as connection:
             connection.request(method or ("GET" if body is None else "POST"), path, content, headers)
             response = connection.getresponse()
             return response.status, json.load(response)
@@ -36,10 +54,9 @@ class Client:
 
 
 @contextmanager
-def serving(path, is_open=False, custom_objects=()):
-    notes = []
-    with app.open_server(path, "127.0.0.1", 0, "cpu", notes.append, is_open, custom_objects) as (server, listener):
-        client = Client(listener.getsockname()[1], notes)
+def serving(path, is_open=False, custom_objects=(), port=0):
+    with app.open_server(path, "127.0.0.1", port, "cpu", is_open, custom_objects) as (server, listener):
+        client = Client(listener.getsockname()[1])
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         try:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from rich.cells import cell_len, set_cell_size
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 
@@ -17,7 +16,7 @@ from recsys_emb.apps.projection import MAP_POINTS, item_labels, project_2d, unit
 from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.pretrained import KeyedVectors, keys_and_matrix
 from recsys_emb.core.trainer import Trainer
-from recsys_emb.display import escape_controls
+from recsys_emb.display import escape_controls, shorten
 from recsys_emb.environment import require_extra
 from recsys_emb.errors import SettingError, UnknownIdError
 from recsys_emb.ids import Ids
@@ -302,8 +301,7 @@ def _get_axes(ax: Axes | None, inches: tuple[float, float]) -> Axes:
 
 
 def _format_label(key: object) -> str:
-    label = escape_controls(" ".join(str(key).split()))
-    return label if cell_len(label) <= MAX_LABEL_WIDTH else set_cell_size(label, MAX_LABEL_WIDTH - 1).rstrip() + "…"
+    return shorten(escape_controls(" ".join(str(key).split())), MAX_LABEL_WIDTH)
 
 
 def _label_style() -> dict[str, Any]:

@@ -7,6 +7,7 @@ from sklearn.manifold import TSNE
 
 from recsys_emb import checks
 from recsys_emb.core.encoder import RESERVED
+from recsys_emb.display import shorten
 from recsys_emb.recommend.recommender import Recommender
 
 MAP_POINTS = 1000  # drawn unless more are asked for by key; t-SNE takes seconds for so many
@@ -18,6 +19,14 @@ def item_labels(model: Recommender) -> pd.Series:
     items = model.catalogue()
     ids = pd.Series(items.index.astype(str), items.index)
     return items["name"].mask(items["name"] == "", ids) if "name" in items else ids
+
+
+def distinct_labels(model: Recommender, width: int) -> pd.Series:
+    """The `item_labels`, shortened to this width. Those that then read alike get their IDs too."""
+    labels = item_labels(model).map(lambda label: shorten(label, width))
+    alike = labels.duplicated(keep=False)
+    labels[alike] = [f"{label} (ID {shorten(str(item), width)})" for item, label in labels[alike].items()]
+    return labels
 
 
 def unit_item_vectors(model: Recommender) -> pd.DataFrame:

@@ -4,6 +4,7 @@ A sparse term's come from the columns that it touches. A dense term's come from 
 product quantisation (Jégou, Douze and Schmid, 2011), in its fast-scan form (André, Kermarrec and Le Scouarnec, 2015).
 """
 
+import logging
 import math
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +19,8 @@ from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.dense import top_k
 from recsys_emb.core.padding import batch_by_length
 from recsys_emb.core.ranking import DenseTerm, Scores, TopK, distinct_items
+
+logger = logging.getLogger(__name__)
 
 MIN_ITEMS = 200_000  # that a request must allow. Below this, exact lists are about as quick
 MIN_ALLOWED_SHARE = 0.25  # under a narrower filter, too few of the index's nearest would pass
@@ -87,6 +90,7 @@ class Retriever:
         """`sample` has the scores of some usual queries, by which the search is made just as deep as it need be."""
         index, exact = None, sample.top(TUNING_K, allowed, banned).items
         if sample.dense is not None and sample.dense.table.shape[1] >= MIN_INDEXED_WIDTH:
+            logger.info("Building the index of %d items", sample.width)
             index = VectorIndex(sample.dense.table, sample.dense.queries)
         for depth in DEPTHS:
             retriever = cls(index, *depth)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
@@ -25,6 +26,8 @@ from recsys_emb.core.schedules import EarlyStopping, Schedule, rate_factors
 from recsys_emb.display import progress_bar
 from recsys_emb.environment import torchrun_env
 from recsys_emb.errors import SettingError, TrainingError
+
+logger = logging.getLogger(__name__)
 
 Batches = Iterable[object] | Callable[[], Iterable[object]]
 _EARLY_STOPPING_KEY = "course"  # in a checkpoint
@@ -196,7 +199,9 @@ class Trainer:
                     stopping.is_stopped = self._ranks.broadcast(any(map(_is_true, answers)), self.device)
                 if checkpoint is not None and self._ranks.is_main:
                     checkpoint.save({**self.state_dict(), _EARLY_STOPPING_KEY: vars(stopping)})
-                advance("  ".join(f"{name} {value:.4g}" for name, value in record.items()))
+                figures = "  ".join(f"{name} {value:.4g}" for name, value in record.items())
+                logger.debug("Epoch %d: %s", len(self.history), figures)
+                advance(figures)
         if stopping.best_weights is not None:
             self.model.load_state_dict(stopping.best_weights)
         self.model.eval()

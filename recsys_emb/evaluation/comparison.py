@@ -48,6 +48,7 @@ class Comparison(Displayed):
 
     rules: ClassVar = Evaluation.rules
     measures: ClassVar = Evaluation.measures
+    meanings: ClassVar = Evaluation.meanings
 
     table: pd.DataFrame
     by_window: pd.DataFrame

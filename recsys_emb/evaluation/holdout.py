@@ -1,6 +1,7 @@
 """`split` and `holdout`, as a user gives them, applied to a table of interactions."""
 
 import datetime
+import logging
 import re
 from typing import NamedTuple, TypeAlias
 
@@ -17,6 +18,8 @@ from recsys_emb.events.sessions import with_anonymous_users
 from recsys_emb.io.interactions import Interactions
 from recsys_emb.io.times import parse_period
 from recsys_emb.validation import splits
+
+logger = logging.getLogger(__name__)
 
 SPLITS = ("auto", "random", "latest", "date", "last", "sessions")
 DEFAULT_SHARE = 0.2
@@ -80,6 +83,7 @@ def split_rows(
         is_pasted = find_pasted(events)
         data, events = data.without(is_pasted, PASTED), events.where(~is_pasted)
     holdout = DEFAULT_SHARE if holdout is None else holdout
+    logger.info("Splitting %d rows by %s, with the holdout %s", len(events), split, holdout)
     if not isinstance(holdout, float):
         return _split_by_date(data, events, holdout)
     if split == "auto":

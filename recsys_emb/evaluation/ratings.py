@@ -32,6 +32,10 @@ class RatingEvaluation(Result):
     """
 
     rules: ClassVar = {"mean": "the mean rating", "biases": "the mean with a bias for each user and item"}
+    meanings: ClassVar = {
+        "rmse": "Root mean squared error, in which large misses weigh more. Lower is better.",
+        "mae": "Mean absolute error: by how many stars a prediction misses, on average.",
+    }
     measures: ClassVar = {
         "rmse": Metric("RMSE", ".3f", "Large errors count more; lower is better"),
         "mae": Metric("MAE", ".3f", "The mean error; lower is better"),

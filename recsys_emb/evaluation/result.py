@@ -47,6 +47,7 @@ class Result(Displayed, ABC):
 
     rules: ClassVar[dict[str, str]]  # each baseline in words
     measures: ClassVar[dict[str, Metric]]  # the metrics that are drawn
+    meanings: ClassVar[dict[str, str]]  # of the table's columns
 
     table: pd.DataFrame
     intervals: pd.DataFrame

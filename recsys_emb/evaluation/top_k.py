@@ -53,6 +53,19 @@ class Evaluation(Result):
         "hit_rate": Metric("Hit rate", ".1%", "Users whose list held a relevant item"),
         "recall": Metric("Recall", ".1%", "A user's relevant items that were listed"),
     }
+    meanings: ClassVar = {
+        "recall": "The share of a user's relevant items that their list held.",
+        "precision": "The share of a list's items that were relevant.",
+        "ndcg": "Each relevant item in a list counts, and more near the top; a perfect list scores 1. So it can rise "
+        "while the hit rate stays the same.",
+        "map": "Mean average precision: the precision of the list down to each relevant item in it, averaged.",
+        "mrr": "Mean reciprocal rank: 1 if the first relevant item is first in the list, 1/2 if second, and so on.",
+        "hit_rate": "The share of lists that held at least one relevant item, wherever it stood.",
+        "coverage": "The share of the items in the training rows that were in anyone's list.",
+        "novelty": "How little known the listed items are, in bits: one more means half as many users.",
+        "popular_share": f"The share of all the places in lists that went to the {POPULAR_ITEMS} most popular items, "
+        "or to the top tenth of a small catalogue.",
+    }
 
     model: Recommender
     k: int
@@ -68,14 +81,20 @@ class Evaluation(Result):
     def subject(self) -> str:
         return "basket" if self.split == "sessions" else "user"
 
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether the held-out rows came after those that their user's list was made from."""
+        return self.split in ("date", "latest", "last") and "timestamp" in self.tested.train
+
     def _compare(self, model: pd.Series, baseline: pd.Series) -> tuple[str, str]:
         size = f"{abs(self.gain.mean) / baseline.ndcg:.0%} " if baseline.ndcg else ""
         difference = f"{size}better" if self.gain.mean > 0 else f"{size}worse"
-        return (
-            f"lists rank {difference if self.gain.mean else 'no better'}",
-            f"its top {self.k} held something that the user went on to choose for {model.hit_rate:.1%} of "
-            f"{self.subject}s, and the rule's for {baseline.hit_rate:.1%}",
-        )
+        hit = "something that the user went on to choose" if self.looks_ahead else "a held-out item"
+        ours, theirs = (round(100 * row.hit_rate, 1) for row in (model, baseline))
+        figures = f"its top {self.k} held {hit} for {ours:.1f}% of {self.subject}s, and the rule's for {theirs:.1f}%"
+        if self.gain.mean and np.sign(self.gain.mean) * (ours - theirs) < 1:  # these figures seem to deny it
+            figures += " (NDCG also counts how many hits a list has, and how near the top)"
+        return f"lists rank {difference if self.gain.mean else 'no better'} by NDCG", figures
 
     def describe_test(self) -> list[str]:
         relevant = "any item" if self.liked is None else f"an item rated {self.liked:.4g} or more"
@@ -89,7 +108,7 @@ class Evaluation(Result):
             f"Relevant: {relevant}, {'seen before or not' if self.repeats else unseen}",
         ]
         if self.new_users:
-            lines.append(f"Not scored: {format_count(self.new_users, 'user')} with no earlier rows")
+            lines.append(f"Not scored: {format_count(self.new_users, 'user')} with no training rows")
         options = [f"{name} {getattr(self, name):g}" for name in ("diversity", "novelty") if getattr(self, name)]
         if self.model._config.rules:
             options.append("its saved rules")

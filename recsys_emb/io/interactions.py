@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict
@@ -30,6 +31,8 @@ from recsys_emb.io.sources import Source, read_table
 from recsys_emb.io.summary import DataSummary, count_kinds
 from recsys_emb.io.table import Table
 from recsys_emb.markup import for_a_notebook
+
+logger = logging.getLogger(__name__)
 
 
 class ReadOptions(TypedDict, total=False):
@@ -173,6 +176,8 @@ def read_interactions(
     names = [column for column in given.values() if isinstance(column, str)]
     interactions = from_parsed(parse_log(read_events(source, names, options), given, options, time_format))
     pa.default_memory_pool().release_unused()  # or Arrow would keep what the cells took, twice the rows' own size
+    summary = interactions.summary()
+    logger.info("Read %d rows, and kept %d", summary.rows_read, summary.rows_kept)
     return interactions
 
 

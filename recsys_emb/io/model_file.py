@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,8 @@ from recsys_emb import checks, memory
 from recsys_emb.errors import FileError, MissingExtraError, ModelFileError, TooLargeError
 from recsys_emb.io.paths import PathLike, abandoned_copies, as_path, atomic_write, locked, readable, replaceable
 from recsys_emb.io.tensor_file import Layout, layouts, read_arrays, write_arrays
+
+logger = logging.getLogger(__name__)
 
 State = dict[str, Any]  # nested mappings of arrays, indexes of text, and values that JSON can hold
 FORMAT_VERSION = 2
@@ -88,6 +91,7 @@ def write_model(
                 copy.unlink()
         with atomic_write(path) as temporary:
             write_arrays(temporary, tensors, compressed, metadata)
+    logger.info("Saved a %s to %s", kind, path)
     return FileVersion(now.path, checksum)
 
 
@@ -122,6 +126,7 @@ def open_model(path: PathLike, kind: str) -> Iterator[State]:
     header, tensors = _read_contents(path, kind, keeps_tensors=True)
     with _as_model_file_errors(f"{path} is damaged: its contents do not fit together"):
         yield unpack(header["state"], tensors)
+    logger.info("Loaded a %s of format version %s from %s", kind, header["version"], path)
 
 
 def read_summary(path: PathLike, kind: str) -> State | None:

@@ -7,7 +7,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from recsys_emb.display import escape_controls, format_count
+from recsys_emb.display import escape_controls, format_count, shorten
 
 
 class Displayed:
@@ -54,5 +54,5 @@ def _environment() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"written": format, "counted": format_count}
+    environment.filters |= {"written": format, "counted": format_count, "shortened": shorten}
     return environment

@@ -121,13 +121,20 @@ class BlendComponent(Generic[S]):
         vectors[known] = own
         if self.towers is not None:
             vectors = self.towers.query_terms(vectors, positives, self.cold)
-        table = cast(BlendComponent[DenseScorer], self).item_table()
-        return product_at(vectors, table, Bags.from_matrix(targets[positives.owners])).view(len(known), -1)
+        items, places = targets.unique(return_inverse=True)
+        table = cast(BlendComponent[DenseScorer], self).item_rows(items)
+        return product_at(vectors, table, Bags.from_matrix(places[positives.owners])).view(len(known), -1)
 
     def item_table(self: "BlendComponent[DenseScorer]") -> Tensor:
         """A row for every item, cold ones too, before reweighting."""
-        table = self.scorer.table if self.towers is None else self.towers.items(self.scorer.table)
-        return pad_rows(table, len(self.cold))
+        table = pad_rows(self.scorer.table, len(self.cold))
+        return table if self.towers is None else self.towers.items(table)
+
+    def item_rows(self: "BlendComponent[DenseScorer]", items: Tensor) -> Tensor:
+        """These rows of the `item_table`, without making the rest."""
+        has_row = items < len(self.scorer.table)
+        own = self.scorer.table[items * has_row] * has_row[:, None]
+        return own if self.towers is None else self.towers.items(own, items)
 
     def factors(self) -> Tensor:
         """By item, what its score is multiplied by."""

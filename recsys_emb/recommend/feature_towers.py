@@ -63,11 +63,11 @@ class FeatureTowers:
             tensors["user_table"] = tower.get_parameter("table.weight").detach()
         return cls(settings, **tensors)
 
-    def items(self, own: Tensor) -> Tensor:
-        """The scorer's `own` table, with features mixed in and rows for the cold items."""
+    def items(self, own: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """The scorer's `own` vectors of these items, with features mixed in. Those of cold items are zeros."""
         if self.predicted is None or self.counts is None:
             return own
-        return _mix(pad_rows(own, len(self.counts)), self.counts, self.predicted, self.settings["item_events"])
+        return _mix(own, self.counts[rows], self.predicted[rows], self.settings["item_events"])
 
     def queries(self, own: Tensor, histories: Histories, is_cold: Tensor) -> Tensor:
         """The scorer's `own` queries, with the users' features and their cold items mixed in."""

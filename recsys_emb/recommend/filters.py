@@ -1,5 +1,6 @@
 """`only` and `exclude`: which items may be offered, to all and to each user."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
@@ -45,6 +46,14 @@ class Filters:
             allowed &= is_listed if argument == "only" else ~is_listed
         allowed[:RESERVED] = False
         return cls(torch.from_numpy(allowed).to(model.device), pairs.get("only"), pairs.get("exclude"))
+
+    @classmethod
+    def from_masks(cls, masks: Sequence[Tensor]) -> Self:
+        """Filters under which each history may have just what its own mask of items allows."""
+        by_history = torch.stack(list(masks))
+        allowed = by_history.any(0)
+        owners, items = (allowed & ~by_history).nonzero(as_tuple=True)
+        return cls(allowed, banned=Bags.from_pairs(owners, items, len(masks)))
 
     def span(self, start: int, stop: int) -> Self:
         """For these users of the request."""

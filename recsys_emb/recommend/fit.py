@@ -1,5 +1,6 @@
 """From interactions and side tables to a model: encode, screen the features, search, and fit the winner on all rows."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -38,6 +39,8 @@ from recsys_emb.recommend.statistics import Statistics
 from recsys_emb.recommend.strengths import Feedback, Scales
 from recsys_emb.recommend.vectors.items import default_width
 from recsys_emb.recommend.vectors.space import alignable_width, fit_space
+
+logger = logging.getLogger(__name__)
 
 # For the least memory that a fit takes, which is a little under the measured peak.
 BYTES_PER_EVENT, USUAL_DIM = 64, 128
@@ -102,6 +105,9 @@ def fit_model(
         stored = StoredFeatures.from_table(side, features[role].scales if features else None)
         entities = entities | {role: replace(entities[role], features=stored)}
 
+    logger.info(
+        "Fitting %s on %d rows and %d items, on %s", config.label, rows, len(encoders["item"].categories), device
+    )
     result = run_search(dataset.log, search_share, config, context)
     dataset, merged = replace(dataset, tables=entities), None
     if is_sharded:
@@ -176,6 +182,7 @@ def fit_result(
         baskets=_fit_baskets(result, log, context, statistics),
     )
     model.check_finite()
+    logger.info("Fitted %s on all the rows", ", ".join(component.scorer.name for component in components))
     return replace(model, space=fit_space(model, _has_own_vectors(config, context), context, earlier))
 
 

@@ -100,6 +100,10 @@ class ItemColumns:
     def is_id(self, given: str) -> bool:
         return _find_name(given, pd.Index(["item_id", self._table.id_name or "item_id"])) is not None
 
+    def text_columns(self) -> list[str]:
+        """Those of the table that hold words: not numbers, dates, or yes and no."""
+        return [name for name in self._table.frame if self._table.is_text(name)]
+
     def find(self, given: str, argument: str) -> str:
         """The column's name, whatever the case, width or punctuation in which it is `given`."""
         known = self._table.frame.columns

@@ -25,7 +25,7 @@ from recsys_emb.recommend.filters import Filter, Filters
 from recsys_emb.recommend.lookup import IdLookup
 from recsys_emb.recommend.model import Model
 from recsys_emb.recommend.query import RecommendOptions, Request
-from recsys_emb.recommend.rank import rank_candidates
+from recsys_emb.recommend.rank import rank_candidates, search_items
 from recsys_emb.recommend.rule_syntax import GivenRules
 from recsys_emb.recommend.selection import ListOptions
 
@@ -305,6 +305,32 @@ class ListCalls:
         model = self._model
         options = ListOptions.checked(model, self._config.rules, checks.MAX_K, rules, columns)
         return rank_candidates(model, candidates, user, basket, events, options)
+
+    def search(self, query: str, k: int = 10, *, user: ids.Id | None = None, columns: Names = None) -> pd.DataFrame:
+        """Find items by name, ID, or the text of their other columns, such as genres. Rules do not apply.
+
+        Case, width, accents, kana, punctuation, plurals and one slip in a word are forgiven.
+
+        Args:
+            query: Words that must all match, in at most 200 characters. An empty query matches every item.
+            k: The most items to give.
+            user: Whose tastes order the matches that are equally close. Otherwise the most popular come first.
+            columns: Columns of the items' table to add to the result.
+
+        Returns:
+            The columns `item_id`, `rank` and any `name`: first a whole name, then that ID, then whole words, and then
+            parts of words. Its `attrs["total"]` is the number of all the matches.
+
+        Raises:
+            SettingError: An argument cannot be used.
+
+        >>> from recsys_emb import Recommender
+        >>> bought = pd.DataFrame({"user": [1, 1, 2], "item": ["Red mug, large", "Red mug", "Red mug, large"]})
+        >>> Recommender().fit(bought).search("red mugs").item_id.tolist()
+        ['Red mug', 'Red mug, large']
+        """
+        model = self._model
+        return search_items(model, query, user, ListOptions.checked(model, {}, k, columns=columns))
 
     def audience(
         self, items: ids.Ids, k: int = 100, *, only: Filter = None, exclude: Filter = None, repeats: bool | None = None

@@ -33,11 +33,9 @@ class IdLookup:
 
     @classmethod
     def find(cls, values: ids.Ids, encoder: CategoryEncoder, argument: str) -> Self:
-        few: list[Any] = values if isinstance(values, list) else [values]
-        if 0 < len(few) <= FEW_IDS and all(type(value) in (str, int, np.int64) for value in few):
-            rows = np.array(list(dict.fromkeys(map(encoder.row, few))))  # the usual request, so it is quick
-            if UNKNOWN not in rows:
-                return cls(encoder.categories.take(rows - RESERVED), rows)
+        if (rows := _find_few_known(values if isinstance(values, list) else [values], encoder)) is not None:
+            rows = np.array(list(dict.fromkeys(rows)))
+            return cls(encoder.categories.take(rows - RESERVED), rows)
         column = as_id_column(values, argument)
         codes, distinct = ids.factorize(column)
         if (codes < 0).any():
@@ -55,6 +53,18 @@ class IdLookup:
         if (self.rows == UNKNOWN).any():
             raise UnknownIdError(describe_unknown(role, self.labels[self.rows == UNKNOWN].tolist()))
         return self
+
+
+def _find_few_known(values: Any, encoder: CategoryEncoder) -> np.ndarray | None:
+    """The rows of a short list of known IDs, as most requests have, with none of pandas's fixed costs. Else None."""
+    if not isinstance(values, list) or not 0 < len(values) <= FEW_IDS:
+        return None
+    rows = []
+    for value in values:
+        if type(value) not in (str, int, np.int64) or (row := encoder.row(value)) == UNKNOWN:
+            return None
+        rows.append(row)
+    return np.array(rows)
 
 
 def label_ids(given: pd.Series | pd.Index, rows: np.ndarray, encoder: CategoryEncoder) -> pd.Index:
@@ -126,6 +136,8 @@ def find_users(users: Sequence[Any], encoder: CategoryEncoder) -> np.ndarray:
     """The table row of each basket's user, who may be None."""
     if all(user is None for user in users):
         return np.full(len(users), UNKNOWN)
+    if (known := _find_few_known(users, encoder)) is not None:
+        return known
     if any(map(pd.api.types.is_list_like, users)):
         raise SettingError("A basket has one user. For many baskets, use recommend_for_each.")
     column, rows = as_id_column(list(users), "user"), np.empty(len(users), np.int64)
@@ -149,6 +161,8 @@ def match_ids(values: pd.Series, encoder: CategoryEncoder) -> pd.Series:
 
 def find_items(values: Any, items: EntityTable, argument: str) -> np.ndarray:
     """The rows of the items in a filter or a basket. A list may hold unknown IDs, but not what is plainly no ID."""
+    if (known := _find_few_known(values, items.encoder)) is not None:
+        return known
     column = as_id_column(values, argument)
     rows = find_rows(column, items.encoder)
     if not len(rows) or (rows != UNKNOWN).any():

@@ -36,6 +36,7 @@ from recsys_emb.recommend.scorers.context import EFFORTS, FitContext
 from recsys_emb.recommend.scorers.tables import ItemToItemScorer, VectorScorer, validate_bags
 from recsys_emb.recommend.search.validation import ValidationSummary
 from recsys_emb.recommend.strengths import Feedback, Scales
+from recsys_emb.recommend.text_index import TextIndex
 from recsys_emb.recommend.vectors.space import VectorSpace
 
 COLD_ITEMS_FOR_COLD_USERS = 0.5  # their weight beside warm items, which nothing can validate
@@ -126,6 +127,10 @@ class Model:
                 f"{option('items')}, in a fit or an update."
             )
         return NameIndex(self.names, self.device)
+
+    @cached_property
+    def text_index(self) -> TextIndex:
+        return TextIndex(self.dataset)
 
     @cached_property
     def user_counts(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""Ordering given candidates, such as the results of a search. Only a rule leaves any out."""
+"""Ordering candidates for someone: those that are given, and those that match a text query."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from recsys_emb import ids
-from recsys_emb.core.encoder import UNKNOWN
+from recsys_emb.core.encoder import RESERVED, UNKNOWN
 from recsys_emb.core.ops.bags import Bags
 from recsys_emb.core.ops.dense import boosted
 from recsys_emb.errors import DataError, SettingError
@@ -22,6 +22,7 @@ from recsys_emb.recommend.query import SOURCES
 from recsys_emb.recommend.rules import Rules
 from recsys_emb.recommend.scoring import score_candidates
 from recsys_emb.recommend.selection import ListOptions, item_cells
+from recsys_emb.recommend.text_index import MAX_QUERY_LENGTH
 
 
 def rank_candidates(
@@ -95,3 +96,25 @@ def _passes_rules(rules: Rules, ordered: Bags, histories: Histories) -> np.ndarr
     if rules.caps is not None:
         stays = rules.caps.has_room(replace(ordered, indices=ordered.indices.masked_fill(~stays, -1)), len(stays))
     return stays.cpu().numpy()
+
+
+def search_items(
+    model: Model, query: object, user: Any, options: ListOptions, in_features: bool = True
+) -> pd.DataFrame:
+    """The closest matches first. Equally close ones go by the user's scores, or else by their numbers of users."""
+    if type(query) not in (str, int) or len(str(query)) > MAX_QUERY_LENGTH:
+        raise SettingError(f"The query must be text of at most {MAX_QUERY_LENGTH} characters, not {query!r:.60}.")
+    rows, distances = model.text_index.find(str(query), in_features)
+    total, items = len(rows), torch.from_numpy(rows).to(model.device)
+    preference = model.user_counts[items].cpu().numpy().astype(np.float64)
+    if find_users([user], model.users)[0] != UNKNOWN and total:
+        # Only those that can reach the first k are scored.
+        is_near = distances <= np.sort(distances)[: options.k][-1]
+        candidates = Bags.from_matrix(torch.from_numpy(rows[is_near][None])).to(model.device)
+        scores, _ = score_candidates(model, basket_histories(model, [[]], [user], [None]), candidates)
+        preference[is_near] = scores.cpu().numpy()
+    rows = rows[np.lexsort((-preference, distances))[: options.k]]
+    columns = {"item_id": model.items.categories.take(rows - RESERVED), "rank": np.arange(1, len(rows) + 1)}
+    table = pd.DataFrame(columns | item_cells(model, options, rows))
+    table.attrs["total"] = total
+    return table

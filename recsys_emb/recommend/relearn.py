@@ -1,5 +1,6 @@
 """From a model to a new one at the same settings, once its dataset has gained or lost rows."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -20,10 +21,13 @@ from recsys_emb.recommend.statistics import Statistics
 from recsys_emb.recommend.update import Addition
 from recsys_emb.recommend.vectors.space import update_space
 
+logger = logging.getLogger(__name__)
+
 RESET_SHARE = 0.2  # of an item's users. If so many are forgotten, its vector tells of them, and so starts again
 
 
 def learn_addition(model: Model, addition: Addition, config: Config, progress: bool | None) -> Model:
+    logger.info("Updating with %d rows", len(addition.events))
     if addition.is_empty:
         return replace(model, dataset=addition.dataset)
     events, device = addition.dataset.log, model.device
@@ -38,6 +42,7 @@ def learn_addition(model: Model, addition: Addition, config: Config, progress: b
 
 
 def learn_erasure(model: Model, erasure: Erasure, config: Config, progress: bool | None) -> Model:
+    logger.info("Forgetting %d rows", (~erasure.kept_events).sum())
     if erasure.is_empty:
         return replace(model, dataset=erasure.dataset)
     events, device = erasure.dataset.log, model.device

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -24,6 +25,8 @@ from recsys_emb.tabular.config import (
     match_columns,
 )
 from recsys_emb.tabular.model import TableModel
+
+logger = logging.getLogger(__name__)
 
 
 class TableEstimator(Estimator[TableModel]):
@@ -74,6 +77,7 @@ class TableEstimator(Estimator[TableModel]):
             schema.widths | {name: field.width for name, field in schema.arrays.items()},
             len(schema.names),
         )
+        logger.info("%s has %d columns, trained for %s epochs", type(self).__name__, len(schema.names), model.epochs)
         self.epochs_, self.history_ = model.epochs, model.history
         self.coverage_ = {name: f.pretrained.coverage for name, f in schema.categories.items() if f.pretrained}
         for name in ("feature_names_in_", "feature_importances_"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 from typing import Self, TypeAlias
 
@@ -34,6 +35,8 @@ from recsys_emb.supervision import (
 )
 from recsys_emb.text.model import TextConfig, TextModel, hash_texts
 from recsys_emb.text.word_vectors import WordVectors
+
+logger = logging.getLogger(__name__)
 
 TextColumn: TypeAlias = Iterable[str | None] | pd.DataFrame
 # Under `auto`, a class is favoured by its rarity to this power. On held-out texts, that had the best macro-F1.
@@ -255,6 +258,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, Estimator[TextModel]):  
     def _set_model(
         self, model: TextModel, classes: np.ndarray, leaning: np.ndarray, tokenizer: Tokenizer, device: torch.device
     ) -> Self:
+        logger.info("TextClassifier has %d classes, trained for %s epochs", len(classes), model.epochs)
         self._fitted, self._device = model, device
         self.classes_, self._leaning, self.tokenizer_ = classes, leaning, tokenizer
         self.dim_, self.epochs_, self.history_ = model.network.dim, model.epochs, model.history

@@ -106,7 +106,7 @@ def test_the_server_takes_rules_and_gives_audiences(shop):
 
 def test_a_server_that_is_open_to_anyone_tells_neither_users_nor_margins(shop, monkeypatch):
     create = app.create_app
-    monkeypatch.setattr(app, "create_app", lambda watched, guard: create(watched, None))
+    monkeypatch.setattr(app, "create_app", lambda watched, guard, limit: create(watched, None, limit))
     with serving(Path("shop.model")) as server:
         asks = ["/items/101/audience", "/users/1/recommendations?columns=margin", "/items/101/similar?rules=false"]
         assert [server.send(path)[0] for path in asks] == [403] * 3

@@ -106,7 +106,7 @@ def test_the_fewest_and_oddest_vectors_can_be_drawn(ax, vectors, method):
 @pytest.mark.parametrize("plot", [plot_cosines, plot_map])
 def test_a_label_is_never_mathematics_and_a_long_one_is_cut(ax, plot):
     plot({r"$\frac$": [1, 0], "tab\t\x1b": [0, 1], "a" * 500: [-1, 0]}, ax=ax)
-    assert texts(ax.get_yticklabels() or ax.texts) == [r"$\frac$", r"tab \x1b", "a" * 31 + "…"]
+    assert texts(ax.get_yticklabels() or ax.texts) == [r"$\frac$", r"tab \x1b", "a" * 16 + "…" + "a" * 15]
 
 
 @pytest.mark.parametrize("plot", [plot_cosines, plot_map])

@@ -1,12 +1,14 @@
 import html
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from recsys_emb import RatingModel, Recommender, SettingError, evaluate, read_interactions, write_report
-from recsys_emb.apps.report import item_map, sample_users
+from recsys_emb.apps.report import NAME_WIDTH, item_map, sample_users
+from recsys_emb.display import shorten
 
 
 def text_of(markup):
@@ -41,12 +43,13 @@ def test_the_command_writes_every_section_and_still_prints_its_verdict(command, 
 def test_the_shape_counts_every_row_that_was_kept(evaluation, tmp_path):
     write_report(evaluation, tmp_path / "a.html")
     shape = sections(tmp_path / "a.html")["data"]
-    assert "Users 120, with a median of 7 rows" in shape and "17.5% of all pairs" in shape
+    assert "Users 120 in all the rows, with a median of 7 rows" in shape and "17.5% of all pairs" in shape
     assert "Users, by their number of rows 3 to 9 120" in shape
 
 
 def test_samples_show_training_rows_and_the_models_own_lists(evaluation, odd):
     labels = odd["items"].set_index("item_id")["name"].pipe(lambda names: names.mask(names == "", names.index))
+    labels = labels.map(lambda name: shorten(name, NAME_WIDTH))
     samples = sample_users(evaluation)
     assert len({each.user for each in samples}) == 4 and samples[0].rows < samples[-1].rows
     for sample in samples:
@@ -79,7 +82,7 @@ def test_a_report_holds_no_user_unless_it_is_asked_to(clubs, tmp_path):
     for samples, count in ((False, 0), (True, 4)):
         write_report(result, tmp_path / "a.html", **({"samples": True} if samples else {}))
         page = (tmp_path / "a.html").read_text("utf-8")
-        assert page.count("@shop.example") == page.count("History, latest first") == count
+        assert page.count("@shop.example") == page.count("<article>") == count
 
 
 def test_a_report_of_stars(sample, tmp_path):
@@ -124,3 +127,55 @@ def test_a_notebook_shows_all_that_is_printed(model, evaluation, clubs):
         words = set(re.findall(r"\w+", text_of(shown._repr_html_())))
         assert set(re.findall(r"\w+", str(printed))) - words <= {"Parts", "weight"}
     assert all(f"{figure:.4f}" in evaluation._repr_html_() for figure in evaluation.table.iloc[:, :-1].stack())
+
+
+@pytest.fixture(scope="module")
+def shop(sample):
+    """Its names begin alike, two are equal, and three of its items have no rows."""
+    rows = pd.read_csv(sample / "ratings.csv").drop(columns="rating")
+    ids = [*sorted(set(rows.item_id)), 901, 902, 903]
+    names = [f"【送料無料】 北海道産{'とてもおいしい' * 12}チーズ{max(item, 102)}g" for item in ids]
+    items = pd.DataFrame({"item_id": ids, "name": names, "kind": [f"kind {item // 10 % 5}" for item in ids]})
+    model = Recommender("two-tower", effort="quick")
+    return {split: evaluate(rows, items=items, model=model, split=split) for split in ("random", "latest")}
+
+
+def test_long_japanese_names_and_equal_ones_can_be_told_apart(shop):
+    found = item_map(shop["random"].model)
+    assert found.points.label.is_unique and found.points.label[101].endswith("チーズ102g (ID 101)")
+    assert found.captions and all(caption.text.startswith("北海道産") for caption in found.captions)
+
+
+def test_only_a_split_by_time_speaks_of_later(shop, tmp_path):
+    for split, result in shop.items():
+        write_report(result, tmp_path / "a.html", samples=True)
+        text = text_of((tmp_path / "a.html").read_text("utf-8"))
+        assert ("chosen later" in text) == ("went on to" in text) == (split == "latest")
+    assert "a held-out item" in shop["random"].verdict
+
+
+def test_a_history_says_that_it_is_cut_and_shows_every_item_that_a_reason_names(shop, tmp_path, monkeypatch):
+    monkeypatch.setattr("recsys_emb.apps.report.SAMPLE_ITEMS", 3)
+    samples = sample_users(shop["latest"])
+    for sample in samples:
+        named = {reason for _, reasons, _ in sample.recommended for reason in reasons}
+        assert named <= {label for label, _ in sample.latest + sample.earlier}
+    write_report(shop["latest"], tmp_path / "a.html", samples=True)
+    text = sections(tmp_path / "a.html")["users"]
+    assert f"the latest 3 of {samples[-1].rows} training rows" in text and samples[-1].earlier[0][0] in text
+
+
+def test_every_metric_and_count_of_items_is_explained(shop, tmp_path):
+    write_report(result := shop["latest"], tmp_path / "a.html")
+    found, count = sections(tmp_path / "a.html"), result.tested.train.item_id.nunique()
+    assert all(f"{name} {result.meanings[name]}" in found["result"] for name in result.table.columns.drop("users"))
+    assert (
+        f"{count} are in those rows. With 3 more from the table of items, the model knows {count + 3}" in found["model"]
+    )
+    assert f"The {count + 3} items that the model knows" in found["map"]
+
+
+def test_a_gain_that_the_hit_rates_do_not_show_is_explained(evaluation):
+    for ours, is_explained in ((0.4, True), (0.5, True), (0.6, False)):
+        result = replace(evaluation, table=evaluation.table.assign(hit_rate=[ours, 0.5]))
+        assert result.gain.mean > 0 and ("how near the top" in result.verdict) == is_explained

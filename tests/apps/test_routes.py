@@ -1,7 +1,4 @@
-import asyncio
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 from urllib.parse import quote, urlencode
 
 import pytest
@@ -10,8 +7,7 @@ from hypothesis import strategies as st
 from odd_text import MARKUP, ODD_IDS
 from servers import serving
 
-from recsys_emb import Recommender, UnknownIdError
-from recsys_emb.apps.server.batcher import Batcher
+from recsys_emb import Recommender
 from recsys_emb.apps.server.guards import MAX_BODY_BYTES
 
 
@@ -80,11 +76,11 @@ def test_a_method_that_has_no_similar_items_says_so(clubs, tmp_path):
 @pytest.mark.parametrize(
     ("words", "found"),
     [
-        ("5〜9", ["５～９"]),
+        ("5〜9", ["５～９", MARKUP]),
         ("らて", ["抹茶ラテ"]),
         ("ﾗﾃ 抹茶", ["抹茶ラテ"]),
         ("LAIT cafe", ["Café au lait"]),
-        ("$5", [MARKUP]),
+        ("$5 to", [MARKUP]),
         (".*", []),
     ],
 )
@@ -96,6 +92,20 @@ def test_a_search_gives_the_exact_id_and_then_the_most_popular(server, model):
     assert [item["item_id"] for item in server.items("/items?k=40")] == model.catalogue().index.tolist()
     found = [item["item_id"] for item in server.items("/items?q=7")]
     assert found[0] == "7" and {"007", "n17"} < set(found) and len(set(found)) == len(found)
+
+
+def test_a_search_is_the_librarys_in_python_and_in_the_command(server, model, model_file, command):
+    expected = model.search("things", 3, user="n21")
+    answer = {"items": as_items(expected.drop(columns="rank")), "total": 34}
+    assert server.send("/items?q=things&k=3&user=n21") == (200, answer) != server.send("/items?q=things&k=3")
+    printed = command(f"search {model_file} things -k 3 --user n21")
+    assert printed.out == expected.to_csv(index=False) and printed.err == "3 of 34 matching items\n"
+
+
+def test_a_baskets_answer_says_what_did_not_count(server):
+    for user, is_unknown in ((None, False), ("n21", False), ("nobody", True)):
+        _, answer = server.send("/recommendations", {"items": ["gone", "n15"], "user": user})
+        assert answer["unknown_items"] == ["gone"] and answer["unknown_user"] is is_unknown
 
 
 @pytest.mark.parametrize(
@@ -183,32 +193,6 @@ def test_clients_at_once_each_get_their_own_answer(unfitted, sample, tmp_path):
         for item in body.get("items", ()):
             item["score"] = pytest.approx(item["score"], abs=1e-6)  # a sum is rounded by the size of its batch
     assert together == alone
-
-
-def test_questions_that_wait_are_asked_together_and_fail_alone(monkeypatch):
-    monkeypatch.setattr("recsys_emb.apps.server.batcher.MAX_BATCH_SIZE", 3)
-    batcher, is_free, asked = Batcher(SimpleNamespace(current=None)), threading.Event(), []
-
-    def ask(loaded, subjects, k):
-        is_free.wait()
-        asked.append("".join(subjects))
-        if "?" in subjects:
-            raise UnknownIdError("?")
-        return [subject * k for subject in subjects]
-
-    async def all_at_once():
-        questions = zip("xabcd?e", [9, 1, 1, 1, 1, 1, 2], strict=True)
-        waiting = asyncio.gather(
-            *(batcher.answer(ask, each, {"k": k}) for each, k in questions), return_exceptions=True
-        )
-        await asyncio.sleep(0)
-        is_free.set()
-        return await waiting
-
-    with ThreadPoolExecutor(1) as pool:  # Playwright may have a loop running on this thread
-        answers = pool.submit(asyncio.run, all_at_once()).result()
-    assert list(map(str, answers)) == ["x" * 9, *"abcd?", "ee"] and isinstance(answers[5], UnknownIdError)
-    assert asked == ["x", "abc", "d?", "d", "?", "e"]
 
 
 def test_live_events_and_ranking_are_the_librarys(server, model):

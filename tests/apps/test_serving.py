@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -14,7 +13,7 @@ import pandas as pd
 import pytest
 from custom_code import ItemKNN
 from odd_text import MARKUP
-from servers import Client, serving
+from servers import Client, serving, soon
 
 from recsys_emb import RatingModel, Recommender
 from recsys_emb.apps.server import watcher
@@ -27,14 +26,13 @@ def updated(path):
     Recommender.load(path).update(pd.DataFrame({"user_id": ["new"], MARKUP: ["n11"]})).save(path)
 
 
-def soon(holds):
-    deadline = time.monotonic() + 60
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+@pytest.fixture
+def log(caplog):
+    caplog.set_level("INFO", "recsys_emb.apps.server")
+    return caplog
 
 
-def test_an_update_is_taken_up_with_no_failed_request(own_file, monkeypatch):
+def test_an_update_is_taken_up_with_no_failed_request(own_file, monkeypatch, log):
     monkeypatch.setattr(watcher, "POLL_SECONDS", 0.02)
     done = threading.Event()
     with serving(own_file) as server, ThreadPoolExecutor(4) as pool:
@@ -49,7 +47,7 @@ def test_an_update_is_taken_up_with_no_failed_request(own_file, monkeypatch):
         clients = [pool.submit(ask_until_done) for _ in range(4)]
         try:
             updated(own_file)
-            soon(lambda: server.notes[-1].startswith("Now serving"))
+            soon(lambda: log.messages[-1].startswith("Now serving"))
         finally:
             done.set()
         for sources in (client.result() for client in clients):
@@ -69,27 +67,27 @@ def of_another_kind(path):
         (of_another_kind, "holds a RatingModel"),
     ],
 )
-def test_a_bad_file_leaves_the_old_model_until_a_good_one_comes(own_file, model, spoil, cause):
-    watched, expected = watcher.WatchedModel(own_file, "cpu", (notes := []).append), model.recommend("7")
+def test_a_bad_file_leaves_the_old_model_until_a_good_one_comes(own_file, model, spoil, cause, log):
+    watched, expected = watcher.WatchedModel(own_file, "cpu"), model.recommend("7")
     spoil(own_file)
     for _ in range(4):
         watched.poll()
     assert watched.is_stale and watched.current.model.recommend("7").equals(expected)
-    assert len(notes) == 1 and "still serving" in notes[0] and cause in notes[0]
+    assert len(log.messages) == 1 and "Still serving" in log.messages[0] and cause in log.messages[0]
     model.save(own_file)
     updated(own_file)
     watched.poll(), watched.poll()
     assert not watched.is_stale and watched.current.model.recommend("new").source[0] == "personal"
 
 
-def test_a_file_that_is_still_being_copied_is_not_tried(own_file):
-    watched, whole = watcher.WatchedModel(own_file, "cpu", (notes := []).append), own_file.read_bytes()
+def test_a_file_that_is_still_being_copied_is_not_tried(own_file, log):
+    watched, whole = watcher.WatchedModel(own_file, "cpu"), own_file.read_bytes()
     for size in (100, 200, len(whole)):
         own_file.write_bytes(whole[:size])
         watched.poll()
-    assert not notes
+    assert not log.messages
     watched.poll()
-    assert len(notes) == 1 and notes[0].startswith("Now serving")
+    assert len(log.messages) == 1 and log.messages[0].startswith("Now serving")
 
 
 @pytest.mark.parametrize("change", ["rename", "link to the file", "link to its folder", "write through a link"])
@@ -101,7 +99,7 @@ def test_a_roll_back_to_an_older_file_is_noticed_however_it_is_made(model_file, 
     os.utime(old, (0, 1_700_000_000))
     (tmp_path / "current").symlink_to("new")
     (path := tmp_path / "served.model").symlink_to("current/a.model")
-    watched = watcher.WatchedModel(path, "cpu", [].append)
+    watched = watcher.WatchedModel(path, "cpu")
     if change == "rename":
         old.replace(path)
     elif change == "write through a link":
@@ -114,12 +112,12 @@ def test_a_roll_back_to_an_older_file_is_noticed_however_it_is_made(model_file, 
     assert watched.current.saved.startswith("2023") and not watched.is_stale
 
 
-def test_an_error_with_no_message_is_named_by_its_type(own_file):
-    watched = watcher.WatchedModel(own_file, "cpu", (notes := []).append)
+def test_an_error_with_no_message_is_named_by_its_type(own_file, log):
+    watched = watcher.WatchedModel(own_file, "cpu")
     os.utime(own_file, (0, 0))
     with mock.patch.object(Recommender, "load", side_effect=MemoryError):
         watched.poll(), watched.poll()
-    assert notes[0].endswith(". MemoryError")
+    assert log.messages[0].endswith(". MemoryError")
 
 
 def test_health_says_which_file_answers_and_whether_it_is_stale(own_file, monkeypatch):

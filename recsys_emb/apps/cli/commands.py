@@ -20,7 +20,7 @@ from recsys_emb import __version__
 from recsys_emb.apps.cli import flags
 from recsys_emb.apps.cli.embed import embed
 from recsys_emb.apps.cli.evaluation import compare, evaluate
-from recsys_emb.apps.cli.lists import audience, rank, recommend, similar
+from recsys_emb.apps.cli.lists import audience, rank, recommend, search, similar
 from recsys_emb.apps.cli.output import (
     check_model_output,
     check_output,
@@ -88,6 +88,7 @@ def fit(
         Path | None, Option(metavar="MODEL", help="Do not search: keep this model's settings, tables, rules and space.")
     ] = None,
     checkpoint: flags.Checkpoint = None,
+    log_level: flags.LogLevel = None,
 ) -> None:
     """Learn from a file and save the model."""
     is_first = torchrun_env().rank == 0
@@ -133,6 +134,7 @@ def serve(
     ] = False,
     device: Annotated[str, Option(help="cpu, cuda or cuda:N. A request is small work, so auto is cpu.")] = "auto",
     custom_objects: flags.CustomObjects = None,
+    log_level: flags.LogLevel = None,
 ) -> None:
     """Answer over HTTP, and take up a new model when the file is replaced.
 
@@ -142,7 +144,7 @@ def serve(
     from recsys_emb.apps.server.app import serve
 
     device = "cpu" if device == "auto" else device
-    serve(model, host, port, device, note, is_open, list(flags.custom_objects(custom_objects).values()))
+    serve(model, host, port, device, is_open, list(flags.custom_objects(custom_objects).values()))
 
 
 def info(model: flags.ModelPath, as_json: flags.AsJson = False, custom_objects: flags.CustomObjects = None) -> None:
@@ -180,6 +182,7 @@ def update(
     layout: flags.Layout = None,
     unrated: flags.Unrated = None,
     custom_objects: flags.CustomObjects = None,
+    log_level: flags.LogLevel = None,
 ) -> None:
     """Teach a model later rows with no new search, or renew its tables or its rules."""
     from recsys_emb.recommend.summary import describe_updates
@@ -205,6 +208,7 @@ def forget(
     output: flags.NewModel = None,
     device: flags.Device = "auto",
     custom_objects: flags.CustomObjects = None,
+    log_level: flags.LogLevel = None,
 ) -> None:
     """Remove users, or some of their items, from a model, and keep later updates from bringing them back."""
     if bool(ids) == (users is not None):
@@ -266,7 +270,8 @@ def export(
     note(f"The vectors lie in the space {facts['space_id']}{share}")
 
 
-for command in (fit, recommend, rank, audience, evaluate, compare, similar, serve, update, forget, export, embed, info):
+_LIST_COMMANDS = recommend, rank, search, audience, similar
+for command in (fit, *_LIST_COMMANDS, evaluate, compare, serve, update, forget, export, embed, info):
     app.command(cls=flags.StrictCommand)(command)
 
 

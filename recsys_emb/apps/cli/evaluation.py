@@ -69,6 +69,7 @@ def evaluate(
     tower: flags.Tower = None,
     settings: flags.Settings = None,
     custom_objects: flags.CustomObjects = None,
+    log_level: flags.LogLevel = None,
 ) -> None:
     """Fit on some rows, and compare the lists or predicted ratings with simple rules on the others."""
     if report is not None:
@@ -137,6 +138,7 @@ def compare(
     layout: flags.Layout = None,
     unrated: flags.Unrated = None,
     custom_objects: flags.CustomObjects = None,
+    log_level: flags.LogLevel = None,
 ) -> None:
     """Judge several models, ours or your own, on the same rolling windows."""
     from recsys_emb.evaluation.compare import MAX_WINDOWS

@@ -11,6 +11,7 @@ from typer import Argument, Context, Option
 from typer.core import TyperCommand
 
 import recsys_emb
+from recsys_emb.apps.cli.output import logging_to_stderr
 from recsys_emb.errors import SettingError
 
 
@@ -26,6 +27,14 @@ def _setting_option(text: str) -> Any:
     return Option(help=text, rich_help_panel="Settings of one method")
 
 
+def _start_logging(context: Context, level: str | None) -> None:
+    context.with_resource(logging_to_stderr(level))
+
+
+LogLevel = Annotated[
+    str | None,
+    Option(metavar="LEVEL", callback=_start_logging, help="Log to standard error: debug, info, warning or error."),
+]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit.")]
 Length = Annotated[int, Option("-k", help="The length of each list.")]
 Diversity = Annotated[float, Option(help="From 0 to 1: how hard to re-rank against near-duplicates.")]

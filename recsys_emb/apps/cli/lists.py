@@ -123,6 +123,25 @@ def rank(
     write_results(recommender.rank(candidates or items or [], **options), output, raw)
 
 
+def search(
+    model: flags.ModelPath,
+    words: Annotated[list[str], Argument(metavar="WORD...", help="Of an item's name or features, or its ID.")],
+    k: flags.Length = 10,
+    user: Annotated[str | None, Option(metavar="ID", help="Whose tastes order equally close matches.")] = None,
+    columns: flags.Columns = None,
+    output: flags.Output = None,
+    raw: flags.Raw = False,
+    device: flags.Device = "auto",
+    custom_objects: flags.CustomObjects = None,
+) -> None:
+    """Find items by name, ID or features."""
+    check_lists_output(output, model)
+    recommender = flags.load_model(model, custom_objects, device=device)
+    found = recommender.search(" ".join(words), k, user=user, columns=flags.read_names(columns))
+    write_results(found, output, raw)
+    note(f"{len(found):,} of {format_count(found.attrs['total'], 'matching item')}")
+
+
 def similar(
     model: flags.ModelPath,
     items: Annotated[list[str], Argument(metavar="ITEM...", help="The items to find the like of.")],

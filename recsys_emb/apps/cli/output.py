@@ -1,6 +1,7 @@
 """Checking where a command will write, and writing: results to standard output or a file, notes to standard error."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recsys_emb.display import escape_controls, format_count
-from recsys_emb.errors import FileError
+from recsys_emb.errors import FileError, SettingError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 TERMINAL_ROWS = 1000  # the most that a terminal is shown
+LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
 def check_output(output: Path, *inputs: Path | None) -> None:
@@ -47,6 +49,30 @@ def check_lists_output(output: Path | None, *inputs: Path | None) -> None:
 
 def note(text: object) -> None:
     print(escape_controls(str(text)), file=sys.stderr)
+
+
+class _LogFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return escape_controls(super().format(record))
+
+
+@contextmanager
+def logging_to_stderr(level: str | None) -> Iterator[None]:
+    """With no `level`, the log has warnings, and which model a server has taken up."""
+    if level is not None and level.lower() not in LOG_LEVELS:
+        raise SettingError(f"--log-level must be one of {', '.join(LOG_LEVELS)}, not {level!r}.")
+    library, server = logging.getLogger("recsys_emb"), logging.getLogger("recsys_emb.apps.server")
+    handler, levels = logging.StreamHandler(), {library: library.level, server: server.level}
+    handler.setFormatter(_LogFormatter("%(asctime)s %(levelname)s %(message)s"))
+    library.setLevel((level or "warning").upper())
+    server.setLevel((level or "info").upper())
+    library.addHandler(handler)
+    try:
+        yield
+    finally:
+        library.removeHandler(handler)
+        for logger, earlier in levels.items():
+            logger.setLevel(earlier)
 
 
 def write_results(

@@ -1,13 +1,13 @@
-"""`write_report`, and the figures that its template shows: the data's statistics, an item map and sample users."""
+"""`write_report`, and the figures that its template shows: the data's statistics and sample users."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.cluster import KMeans
 
 from recsys_emb import checks
-from recsys_emb.apps.projection import MAP_POINTS, item_labels, project_2d, unit_item_vectors
+from recsys_emb.apps.projection import distinct_labels
+from recsys_emb.apps.report.item_map import item_map
 from recsys_emb.display import format_count, format_range
 from recsys_emb.errors import SettingError, option
 from recsys_emb.evaluation.baselines import PAIR
@@ -18,15 +18,13 @@ from recsys_emb.evaluation.top_k import Evaluation
 from recsys_emb.ids import Id
 from recsys_emb.io.paths import PathLike, atomic_write, page_path
 from recsys_emb.markup import render_page
-from recsys_emb.recommend.recommender import Recommender
 
 BIN_EDGES = np.array([step * 10**power for power in range(10) for step in (1, 3)])  # 1, 3, 10, 30, ...
 MAX_RATING_BARS = 11  # more distinct ratings than this are grouped
 SAMPLE_QUANTILES = (0.1, 0.37, 0.63, 0.9)  # of the scored users, by the length of their history
 SAMPLE_ITEMS = 10  # shown of a sample user's history, and of their list
 REPEAT_REASON = "having had it before"  # in place of an item that is its own reason
-WIDTH, HEIGHT, MARGIN = 800, 600, 20  # of the map
-MAX_REGIONS, ITEMS_PER_REGION = 8, 10  # regions are the map's coloured clusters
+NAME_WIDTH = 120  # of an item in a sample, in Latin letters
 
 
 def write_report(
@@ -69,6 +67,7 @@ def write_report(
     else:
         if isinstance(evaluation, Evaluation):
             variables |= {"map": item_map(evaluation.model), "users": sample_users(evaluation) if samples else []}
+            variables |= {"item_counts": describe_item_counts(evaluation)}
         variables |= {"statistics": describe_data(evaluation.tested), "has_lists": isinstance(evaluation, Evaluation)}
         page = render_page("apps/report/report.html", **variables)
     with atomic_write(file) as temporary:
@@ -86,9 +85,8 @@ def describe_data(rows: Rows) -> DataStatistics:
     lines, charts = [], {}
     for label, counts in (("Users", users), ("Items", items)):
         if len(counts):  # a log of sessions may have no users
-            lines.append(
-                f"{label}: {len(counts):,}, with a median of {format_count(round(counts.median()), 'row')} each"
-            )
+            median = format_count(round(counts.median()), "row")
+            lines.append(f"{label}: {len(counts):,} in all the rows, with a median of {median} each")
             charts[f"{label}, by their number of rows"] = _size_bars(counts)
     if len(users):
         density = len(frame[PAIR].dropna().drop_duplicates()) / len(users) / len(items)
@@ -99,6 +97,17 @@ def describe_data(rows: Rows) -> DataStatistics:
     if "rating" in frame:
         charts["Ratings"] = _rating_bars(frame["rating"].dropna())
     return DataStatistics(lines, charts)
+
+
+def describe_item_counts(result: Evaluation) -> str:
+    """Why the model's items are not as many as the data's."""
+    train, test, _ = result.tested
+    known, trained = len(result.model.catalogue()), train["item_id"].nunique()
+    in_data = pd.concat([train["item_id"], test["item_id"]]).nunique()
+    text = f"Of the {format_count(in_data, 'item')} in the data, {trained:,} are in those rows"
+    if known > trained:
+        return f"{text}. With {known - trained:,} more from the table of items, the model knows {known:,}."
+    return f"{text}, and the model knows just these."
 
 
 def _size_bars(counts: pd.Series) -> pd.Series:
@@ -117,6 +126,7 @@ class SampleUser(NamedTuple):
     user: Id
     rows: int  # in training
     latest: list[tuple[str, float | None]]  # each item's label and rating, latest first
+    earlier: list[tuple[str, float | None]]  # likewise, those of the other items that a reason names
     recommended: list[tuple[str, list[str], bool]]  # each item's label, its reasons, and whether it is a hit
     relevant: int  # the number of held-out items to find
 
@@ -126,7 +136,7 @@ def sample_users(result: Evaluation) -> list[SampleUser]:
     scored = result.tested.judged["user_id"].unique()
     lengths = result.tested.train["user_id"].value_counts().reindex(scored).sort_values(kind="stable")
     positions = np.unique(np.multiply(SAMPLE_QUANTILES, len(lengths)).astype(int))
-    labels = item_labels(result.model).rename(str)
+    labels = distinct_labels(result.model, NAME_WIDTH).rename(str)
     return [_sample_user(result, user, labels) for user in lengths.index[positions]]
 
 
@@ -135,30 +145,19 @@ def _sample_user(result: Evaluation, user: Id, labels: pd.Series) -> SampleUser:
     history = train[train["user_id"] == user]
     if "timestamp" in history:
         history = history.sort_values("timestamp", kind="stable")
-    last_rows = history[::-1][:SAMPLE_ITEMS].to_dict("records")
-    latest = [(labels[str(row["item_id"])], None if pd.isna(row.get("rating")) else row["rating"]) for row in last_rows]
+    history = history[::-1].astype({"item_id": str})
     relevant = judged["item_id"][judged["user_id"] == user].astype(str).tolist()
     lists = result.model.recommend([user], min(result.k, SAMPLE_ITEMS), explain=True)
-    recommended = []
+    recommended, named = [], set[str]()
     for item, because in zip(lists["item_id"].astype(str), lists["because"], strict=True):
         reasons = [REPEAT_REASON if reason == item else labels[reason] for reason in map(str, because)]
         recommended.append((labels[item], reasons, item in relevant))
-    return SampleUser(user, len(history), latest, recommended, len(relevant))
+        named.update(map(str, because))
 
+    def entries(rows: pd.DataFrame) -> list[tuple[str, float | None]]:
+        records = rows.to_dict("records")
+        return [(labels[row["item_id"]], None if pd.isna(row.get("rating")) else row["rating"]) for row in records]
 
-class ItemMap(NamedTuple):
-    points: pd.DataFrame  # most popular first: `label`, `users`, `x`, `y`, `radius` and `region`
-    total: int  # the items in the model
-    box: str = f"0 0 {WIDTH} {HEIGHT}"
-
-
-def item_map(model: Recommender) -> ItemMap:
-    items = model.catalogue().assign(label=item_labels(model))
-    shown = items.iloc[:MAP_POINTS]
-    plane = project_2d(unit_item_vectors(model).loc[shown.index].to_numpy())
-    fractions = 0.5 + (plane - (plane.min(0) + plane.max(0)) / 2) / np.ptp(plane, axis=0).clip(min=1e-6)
-    x, y = (MARGIN + fractions * (WIDTH - 2 * MARGIN, HEIGHT - 2 * MARGIN)).round().astype(int).T
-    count = min(MAX_REGIONS, 1 + len(set(zip(x, y, strict=True))) // (ITEMS_PER_REGION + 1))
-    regions = KMeans(count, random_state=0).fit_predict(np.c_[x, y])
-    radii = (1 + 1.5 * (shown["users"] / max(1, shown["users"].max())) ** 0.5) * min(6, 17 / len(shown) ** 0.25)
-    return ItemMap(shown.assign(x=x, y=y, radius=radii.round(1), region=pd.factorize(regions)[0]), len(items))
+    latest = history[:SAMPLE_ITEMS]
+    earlier = history[history["item_id"].isin(named - set(latest["item_id"]))].drop_duplicates("item_id")
+    return SampleUser(user, len(history), entries(latest), entries(earlier), recommended, len(relevant))

@@ -1,20 +1,21 @@
 const map = document.querySelector("#map");
 if (map) {
-  const [svg, tooltip, searchBox, matchCount] = ["svg", "output", "input", "small"].map((tag) => map.querySelector(tag));
-  const dots = [...svg.children];
-  // Without differences of case, width, accents or kana, as in the server's search.
+  const parts = ["svg", "output", "input", "small", ".matches"];
+  const [svg, tooltip, searchBox, matchCount, matchList] = parts.map((selector) => map.querySelector(selector));
+  const dots = [...svg.querySelectorAll("circle")];
+  // Without differences of case, width, accents, kana or punctuation.
   const normalize = (text) =>
     text
       .normalize("NFKD")
       .toLowerCase()
       .replace(/[\u0300-\u036f]/g, "")
       .replace(/[ァ-ヶ]/g, (kana) => String.fromCharCode(kana.charCodeAt(0) - 0x60))
-      .replaceAll("〜", "~")
-      .replaceAll("−", "-")
+      .replace(/[^\p{L}\p{N}\p{M}\s]/gu, "")
       .normalize("NFC");
-  const texts = new Map(dots.map((dot) => [dot, normalize(`${dot.dataset.id} ${dot.dataset.name}`)]));
+  const wordsOf = (text) => normalize(text).split(/\s+/).filter(Boolean);
+  const names = new Map(dots.map((dot) => [dot, wordsOf(dot.dataset.name)]));
   const TOUCH_RADIUS = 24; // pixels: a finger cannot hit a dot exactly
-  let shown = dots;
+  const MAX_LISTED = 50;
   let marked;
 
   function mark(dot) {
@@ -32,20 +33,40 @@ if (map) {
 
   function markNearest({ clientX, clientY }) {
     const toScreen = svg.getScreenCTM();
-    const distances = shown.map((dot) => {
+    const distances = dots.map((dot) => {
       const { x, y } = new DOMPoint(dot.cx.baseVal.value, dot.cy.baseVal.value).matrixTransform(toScreen);
       return Math.hypot(x - clientX, y - clientY);
     });
-    mark(shown[distances.indexOf(Math.min(TOUCH_RADIUS, ...distances))]);
+    mark(dots[distances.indexOf(Math.min(TOUCH_RADIUS, ...distances))]);
   }
 
   svg.addEventListener("pointermove", markNearest);
   svg.addEventListener("pointerdown", markNearest);
   svg.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && mark());
+
+  // The dots that have the ID or every word. Those with whole words come first, and of those the shortest names.
+  function find(query) {
+    const words = wordsOf(query);
+    const hasParts = (dot) => words.length && words.every((word) => names.get(dot).join("").includes(word));
+    const distance = (dot) => (words.every((word) => names.get(dot).includes(word)) ? names.get(dot).length : 1000);
+    return dots.filter((dot) => dot.dataset.id === query || hasParts(dot)).sort((a, b) => distance(a) - distance(b));
+  }
+
+  function listItem(dot) {
+    const [item, button] = ["li", "button"].map((tag) => document.createElement(tag));
+    button.textContent = dot.dataset.name;
+    button.onclick = button.onfocus = button.onpointerenter = () => mark(dot);
+    item.append(button);
+    return item;
+  }
+
   searchBox.addEventListener("input", () => {
-    const words = normalize(searchBox.value).split(/\s+/).filter(Boolean);
-    shown = dots.filter((dot) => !dot.classList.toggle("faded", !words.every((word) => texts.get(dot).includes(word))));
-    matchCount.textContent = words.length ? `${shown.length} found on the map` : "";
-    mark(words.length ? shown[0] : undefined);
+    const query = searchBox.value.trim();
+    const found = find(query);
+    for (const dot of dots) dot.classList.toggle("faded", query !== "" && !found.includes(dot));
+    const listed = found.length > MAX_LISTED ? `; these are the first ${MAX_LISTED}` : "";
+    matchCount.textContent = query && `${found.length} found on the map${listed}`;
+    matchList.replaceChildren(...found.slice(0, MAX_LISTED).map(listItem));
+    mark(found[0]);
   });
 }

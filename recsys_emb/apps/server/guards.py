@@ -1,6 +1,7 @@
 """The checks on who may ask and what they may send, and the JSON response for each kind of error."""
 
 import ipaddress
+import reprlib
 import secrets
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from recsys_emb.apps.server.batcher import QueueFullError
 from recsys_emb.apps.server.schemas import ErrorResponse
 from recsys_emb.errors import RecsysError, TooLargeError, UnknownIdError
 
@@ -22,7 +24,10 @@ ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {  # for the OpenAPI descript
     404: {"model": ErrorResponse, "description": "An unknown ID"},
     413: {"model": ErrorResponse, "description": "The body is too large"},
     422: {"model": ErrorResponse, "description": "A bad parameter"},
+    503: {"model": ErrorResponse, "description": "Too many requests are waiting, or memory is short"},
 }
+_SHORT = reprlib.Repr()
+_SHORT.maxstring, _SHORT.maxlevel = 100, 2
 
 
 def token_guard(token: str) -> Callable[..., Awaitable[None]]:
@@ -86,45 +91,52 @@ class BodyLimit:
 
 async def _on_library_error(request: Request, error: RecsysError) -> JSONResponse:
     if isinstance(error, UnknownIdError):
-        return _error(404, error)
-    return _error(503 if isinstance(error, TooLargeError) else 422, error)
+        return error_response(404, error)
+    return error_response(503 if isinstance(error, TooLargeError) else 422, error)
+
+
+async def _on_full_queue(request: Request, error: QueueFullError) -> JSONResponse:
+    return error_response(503, "Too many requests are waiting. Try again in a moment.", {"Retry-After": "1"})
 
 
 async def _on_invalid_request(request: Request, error: RequestValidationError) -> JSONResponse:
     """Describe the first fault. FastAPI's own handler repeats the input, and fails on what JSON lacks, such as NaN."""
     first = error.errors()[0]
     if first["type"] == "json_invalid":
-        return _error(422, f"The body is not JSON: {first['ctx']['error']}, at character {first['loc'][1]}.")
+        return error_response(422, f"The body is not JSON: {first['ctx']['error']}, at character {first['loc'][1]}.")
+    if first["type"] == "unknown_parameter":
+        return error_response(422, f"There is no parameter {first['ctx']['name']}. /docs lists them.")
     if first["loc"] == ("body",):
-        return _error(422, "The body must be a JSON object, sent with the header 'Content-Type: application/json'.")
+        return error_response(
+            422, "The body must be a JSON object, sent with the header 'Content-Type: application/json'."
+        )
     name = ".".join(map(str, first["loc"][1:]))[:100]
-    if first["type"] == "extra_forbidden":
-        return _error(422, f"There is no parameter {name!r}. /docs lists them.")
     message = f"{name}: {first['msg'].removeprefix('Value error, ').rstrip('.')}."
     if first["type"] not in ("missing", "too_long"):
-        message += f" It is {first['input']!r:.100}."
-    return _error(422, message)
+        message += f" It is {_SHORT.repr(first['input'])}."
+    return error_response(422, message)
 
 
 async def _on_unreadable_body(request: Request, error: Exception) -> JSONResponse:
-    return _error(422, "The body is not JSON in UTF-8, or is nested too deeply.")
+    return error_response(422, "The body is not JSON in UTF-8, or is nested too deeply.")
 
 
 async def _on_unknown_route(request: Request, error: Exception) -> JSONResponse:
-    return _error(404, "There is no such route. /docs lists them.")
+    return error_response(404, "There is no such route. /docs lists them.")
 
 
 async def _on_wrong_method(request: Request, error: Exception) -> JSONResponse:
     headers = getattr(error, "headers", None) or {}
-    return _error(405, f"This route takes {headers.get('Allow')}, not {request.method}.", headers)
+    return error_response(405, f"This route takes {headers.get('Allow')}, not {request.method}.", headers)
 
 
-def _error(status: int, message: object, headers: dict[str, str] | None = None) -> JSONResponse:
+def error_response(status: int, message: object, headers: dict[str, str] | None = None) -> JSONResponse:
     return JSONResponse({"detail": str(message).encode(errors="backslashreplace").decode()}, status, headers)
 
 
 ERROR_HANDLERS: dict[Any, Any] = {
     RecsysError: _on_library_error,
+    QueueFullError: _on_full_queue,
     RequestValidationError: _on_invalid_request,
     400: _on_unreadable_body,
     404: _on_unknown_route,

@@ -13,16 +13,19 @@ from pydantic import (
     ValidationInfo,
     WrapValidator,
     field_validator,
+    model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from recsys_emb.io.limits import MAX_ID_LENGTH
 from recsys_emb.recommend.rule_syntax import parse_json
+from recsys_emb.recommend.text_index import MAX_QUERY_LENGTH
 
 # One request must not keep the others waiting for seconds.
 MAX_K, MAX_EXPLAINED_K, MAX_AUDIENCE = 1000, 100, 100_000
 MAX_BASKET_ITEMS, MAX_CANDIDATES = 1000, 10_000
+MAX_FILTER_IDS, MAX_COLUMNS = 100_000, 100
 MAX_TYPE_LENGTH = 200
-MAX_SEARCH_LENGTH = 200
 
 
 def _id_to_text(value: object) -> str:
@@ -41,9 +44,27 @@ Id = Annotated[str, Field(max_length=MAX_ID_LENGTH), BeforeValidator(_id_to_text
 Length = Annotated[int, BeforeValidator(lambda k: str(k) if isinstance(k, bool) else k)]
 
 
-class BaseRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # a misspelt filter must not be ignored
+# Lists fail at their first fault. To describe every one of a megabyte of nulls would take seconds.
+Filter = Annotated[list[Id], Field(max_length=MAX_FILTER_IDS, fail_fast=True)]
+BasketItems = Annotated[list[Id], Field(max_length=MAX_BASKET_ITEMS, fail_fast=True)]
+ColumnNames = Annotated[list[str], Field(max_length=MAX_COLUMNS, fail_fast=True)]
+Ratings = Annotated[list[StrictBool | FiniteFloat | None], Field(max_length=MAX_BASKET_ITEMS, fail_fast=True)]
 
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, given: Any) -> Any:
+        """A misspelt filter must not be ignored. Only the first is named, where pydantic would go through them all."""
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                raise PydanticCustomError("unknown_parameter", "{name} is unknown", {"name": f"{name!r:.100}"})
+        return given
+
+
+class BaseRequest(Strict):
     k: Length = Field(10, ge=1, le=MAX_K, description="The length of the list.")
 
 
@@ -55,27 +76,31 @@ def _check_rules(rules: object) -> object:
     return rules
 
 
-class WithRules(BaseModel):
+class WithColumns(Strict):
+    columns: ColumnNames | None = Field(None, description="Columns of the items' table to add to each item.")
+
+
+class WithRules(WithColumns):
     rules: Annotated[Any, BeforeValidator(_check_rules)] = Field(
         None, description="where, cap, boost, pin and cooldown, on top of the model's own. In a URL, as JSON text."
     )
-    columns: list[str] | None = Field(None, description="Columns of the items' table to add to each item.")
 
 
 class AudienceRequest(BaseRequest):
     k: Length = Field(100, ge=1, le=MAX_AUDIENCE, description="The most users.")
-    only: list[Id] | None = Field(None, description="Choose only among these users.")
-    exclude: list[Id] | None = Field(None, description="Leave these users out.")
+    only: Filter | None = Field(None, description="Choose only among these users.")
+    exclude: Filter | None = Field(None, description="Leave these users out.")
     repeats: bool | None = Field(None, description="Choose users who have had the item too; by default, as fitted.")
 
 
-class SearchRequest(BaseRequest):
-    q: str = Field("", max_length=MAX_SEARCH_LENGTH, description="Words that the item's name or ID must hold.")
+class SearchRequest(BaseRequest, WithColumns):
+    q: str = Field("", max_length=MAX_QUERY_LENGTH, description="Words of an item's name or features, or its ID.")
+    user: Id | None = Field(None, description="Whose tastes order the matches that are equally close.")
 
 
 class ListRequest(BaseRequest, WithRules):
-    only: list[Id] | None = Field(None, description="Offer only these items.")
-    exclude: list[Id] | None = Field(None, description="Leave these items out.")
+    only: Filter | None = Field(None, description="Offer only these items.")
+    exclude: Filter | None = Field(None, description="Leave these items out.")
     diversity: float = Field(0, ge=0, le=1, description="How hard to re-rank against near-duplicates.")
 
 
@@ -104,6 +129,8 @@ def _keep_integer(value: object, as_text: Callable[[object], str]) -> str | int:
 
 
 def _check_events(value: object) -> object:
+    if isinstance(value, list) and len(value) > MAX_BASKET_ITEMS:
+        raise ValueError(f"There must be at most {MAX_BASKET_ITEMS:,}")
     for name in value if isinstance(value, list) else [value]:
         if name is not None and (type(name) not in (str, int) or len(str(name)) > MAX_TYPE_LENGTH):
             raise ValueError(f"A type of event must be a whole number, or text of at most {MAX_TYPE_LENGTH} characters")
@@ -114,15 +141,13 @@ UserId = Annotated[Id, WrapValidator(_keep_integer)]
 Events = Annotated[str | int | list[str | int | None] | None, BeforeValidator(_check_events)]
 
 
-class Visit(BaseModel):
+class Visit(Strict):
     """What someone is doing now."""
 
-    model_config = ConfigDict(extra="forbid")
-
-    items: list[Id] = Field(max_length=MAX_BASKET_ITEMS, description="Oldest first. Unknown items are ignored.")
+    items: BasketItems = Field(description="Oldest first. Unknown items are ignored.")
     user: UserId | None = Field(None, description="Whose stored history the items come on top of.")
     events: Events = Field(None, description="One type for all the items, or one each.")
-    ratings: list[StrictBool | FiniteFloat | None] | None = Field(None, description="One for each item.")
+    ratings: Ratings | None = Field(None, description="One for each item.")
 
     @field_validator("ratings")
     @classmethod
@@ -143,20 +168,20 @@ class BasketRequest(Visit, RecommendRequest):
 
 
 class RankRequest(Visit, WithRules):
-    items: list[Id] = Field([], max_length=MAX_BASKET_ITEMS, description="Any basket, oldest first.")
+    items: BasketItems = Field([], description="Any basket, oldest first.")
     candidates: list[Id] = Field(
-        max_length=MAX_CANDIDATES, description="All that the rules allow come back, unknown ones last."
+        max_length=MAX_CANDIDATES, fail_fast=True, description="All that the rules allow come back, unknown ones last."
     )
 
 
 class Item(BaseModel):
+    model_config = ConfigDict(extra="allow")  # any columns that were asked for
+
     item_id: str
     name: str = Field("", description="Present if the model has names.")
 
 
 class ListedItem(Item):
-    model_config = ConfigDict(extra="allow")  # any columns that were asked for
-
     pinned: bool = Field(False, description="Present if the rules have a pin.")
 
 
@@ -183,6 +208,7 @@ class Candidates(BaseModel):
 
 class Items(BaseModel):
     items: list[Item]
+    total: int = Field(description="The number of all the matches.")
 
 
 class SimilarItems(BaseModel):
@@ -191,6 +217,11 @@ class SimilarItems(BaseModel):
 
 class Recommendations(BaseModel):
     items: list[RecommendedItem]
+
+
+class BasketRecommendations(Recommendations):
+    unknown_items: list[str] = Field(description="Those of the basket that the model lacks, which did not count.")
+    unknown_user: bool = Field(description="Whether a user was given whom the model lacks.")
 
 
 class AudienceMember(BaseModel):

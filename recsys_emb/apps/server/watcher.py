@@ -4,36 +4,38 @@ The path is polled with `stat`, since watchfiles would leave an old model servin
 through a link and a swapped link to a folder, and its polling misses a roll-back to an older file.
 """
 
+import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recsys_emb.apps.server.search import ItemSearch
 from recsys_emb.errors import SettingError
 from recsys_emb.io.paths import readable
 from recsys_emb.recommend.recommender import Recommender
+
+logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
 
 
 class LoadedModel(NamedTuple):
     model: Recommender
-    search: ItemSearch
-    saved: str  # when its file was written, in ISO 8601
+    written: float  # the time of its file
     space_id: str | None
+
+    @property
+    def saved(self) -> str:
+        return datetime.fromtimestamp(self.written, UTC).isoformat(timespec="seconds")
 
 
 class WatchedModel:
     """Holds the last good model of a file. A batch reads `current` once, so each answer comes from one model."""
 
-    def __init__(
-        self, path: Path, device: str, note: Callable[[str], None], custom_objects: Sequence[Any] = ()
-    ) -> None:
-        self._custom_objects = custom_objects
-        self._path, self._device, self._note = readable(path), device, note
+    def __init__(self, path: Path, device: str, custom_objects: Sequence[Any] = ()) -> None:
+        self._path, self._device, self._custom_objects = readable(path), device, custom_objects
         self._last_tried = self._last_seen = self._stat()
         self.current = self._load()
         self.is_stale = False
@@ -62,11 +64,10 @@ class WatchedModel:
             self.current = self._load()
         except Exception as error:  # whatever it is, the earlier model can still answer
             self.is_stale = True
-            reason = str(error) or type(error).__name__
-            self._note(f"Warning: still serving the model of {self.current.saved}. {reason}")
+            logger.warning("Still serving the model of %s. %s", self.current.saved, str(error) or type(error).__name__)
         else:
             self.is_stale = False
-            self._note(f"Now serving the model of {self.current.saved}")
+            logger.info("Now serving the model of %s", self.current.saved)
 
     def _stat(self) -> tuple[int, ...]:
         """Numbers that change when the file does, or none if it is missing."""
@@ -76,7 +77,7 @@ class WatchedModel:
         return ()
 
     def _load(self) -> LoadedModel:
-        saved = datetime.fromtimestamp(readable(self._path).stat().st_mtime, UTC).isoformat(timespec="seconds")
+        written = readable(self._path).stat().st_mtime
         model = Recommender.load(
             self._path, custom_objects=self._custom_objects, device=self._device, progress=False, distributed=False
         )
@@ -86,7 +87,8 @@ class WatchedModel:
         model.recommend_for(catalogue.index[:2], user=first_user, diversity=0.5, explain=True)
         model.recommend_for(catalogue.index[:2])
         model.recommend([] if first_user is None else [first_user])
+        model.search("")
         with suppress(SettingError):  # `popular` has none
             model.similar_items(catalogue.index[:1])
         space = model._model.space
-        return LoadedModel(model, ItemSearch(catalogue), saved, None if space is None else space.id)
+        return LoadedModel(model, written, None if space is None else space.id)

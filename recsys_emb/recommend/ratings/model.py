@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 from dataclasses import asdict
 from typing import Any, Self, Unpack
 
@@ -27,6 +28,8 @@ from recsys_emb.recommend.side_features import describe_tables
 from recsys_emb.recommend.summary import describe_updates
 from recsys_emb.recommend.updatable import UpdatableModel, side_tables
 from recsys_emb.recommend.update import add, read_rows
+
+logger = logging.getLogger(__name__)
 
 MAX_DIM = 256
 
@@ -97,6 +100,7 @@ class RatingModel(UpdatableModel):
         with self._lock:
             rows, tables = rated_rows(as_interactions(data, columns)), side_tables(items, users)
             device = self._device_to_fit_on(len(rows) >= GPU_ROWS)
+            logger.info("Fitting a RatingModel on %d rows, on %s", len(rows), device)
             self._fitted = FittedBPMF.fit(rows, tables, self._dim, self._seed, device, self._progress)
             self._device = device
             self._time_format, self._loaded_from = columns.get("time_format"), None

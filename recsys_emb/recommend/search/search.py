@@ -1,5 +1,6 @@
 """The steps of a search, and its result. A named method is the same search, confined to one scorer."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -25,6 +26,8 @@ from recsys_emb.recommend.search.ranker_training import try_ranker
 from recsys_emb.recommend.search.tuner import Trial, Tuner
 from recsys_emb.recommend.search.validation import K, ValidationSet, ValidationSummary
 from recsys_emb.recommend.strengths import Feedback
+
+logger = logging.getLogger(__name__)
 
 # What `auto` fits where there is too little data to search.
 FIXED_WEIGHTS = {"neighbours": 0.5, "als": 0.45, "popular": 0.05}
@@ -94,6 +97,9 @@ def search_scorers(
         if config.is_auto and _is_sasrec_worth_trying(trials, histories, context):
             trials[SASRec.name] = tuner.tune_settings(try_scorer(SASRec.name))
         advance("")
+
+        for name, trial in trials.items():
+            logger.info("Tuned %s to a validation NDCG of %.4f", name, trial.score)
 
         # 3. Their blend.
         if config.is_blend:

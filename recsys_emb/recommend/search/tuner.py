@@ -1,5 +1,6 @@
 """Tuning one scorer by coordinate search: one setting at a time, for as long as the lists get better."""
 
+import logging
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,8 @@ from recsys_emb.recommend.search.learning_to_rank import Components, Learned, le
 from recsys_emb.recommend.search.validation import CandidatePool, ValidationSet
 from recsys_emb.recommend.statistics import Statistics
 from recsys_emb.recommend.strengths import Feedback, worth_search_space
+
+logger = logging.getLogger(__name__)
 
 Objective = Callable[[BlendComponent], np.ndarray]  # gives each validation user's NDCG
 RESERVED_SETTINGS = {"weight", "cold_weight", *NEUTRAL, *strengths.SETTING_CHECKS}
@@ -219,6 +222,7 @@ class Tuner:
         self.trial_count += 1
         component = self._component(scorer, feedback, reweighting)
         ndcg = objective(component) if objective else self._ndcg(component, feedback)
+        logger.debug("Trial %d: %s with %s has an NDCG of %.4f", self.trial_count, scorer.name, chosen, ndcg.mean())
         return Trial(component, feedback, chosen, ndcg, self.validation.train.event_types)
 
     def _fit_context(self, feedback: Feedback) -> FitContext:
