@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # Compiling only the modules that are used saves a minute, so long as the result is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lint test test-install test-oldest test-gpu bench bench-gpu
+.PHONY: demo lint docs test test-install test-oldest test-gpu bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/recsys-emb fit data/ratings.csv --items data/items.csv -o demo.model
@@ -17,6 +17,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/installed
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 test: lint
 	$(ON_CPU) $(BIN)/pytest --numprocesses 2 --dist worksteal

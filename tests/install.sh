@@ -17,7 +17,7 @@ main_job() {
     env/bin/recsys-emb recommend shop.model 1 2 -k 5 > lists.csv
     test "$(grep -c ',personal,' lists.csv)" -eq 10
     env/bin/recsys-emb evaluate ratings.csv --method als --effort quick --report report.html > result.txt
-    grep -q 'better, beyond chance' report.html
+    grep -q 'better by NDCG, beyond chance' report.html
     (env/bin/recsys-emb serve shop.model 2>&1 || true) | grep -q 'pip install fastapi uvicorn'
     diff --recursive --exclude __pycache__ "$1" env/lib/*/site-packages/recsys_emb
     echo "The main job runs from $2."

@@ -23,7 +23,7 @@ from recsys_emb.features import vectors
 from recsys_emb.recommend.scorers import context
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", ROOT / "README.ja.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "README.ja.md", *sorted(ROOT.glob("docs/**/*.md"))]
 RUN_ELSEWHERE = ("pip", "make", "torchrun", ".venv/bin/python")
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph .* missing from")  # where there is no Japanese font
 
@@ -101,7 +101,14 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_readme_lists_every_page_and_the_reference_every_public_name():
-    readme, reference = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/api.md"))
-    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
-    assert [name for name in recsys_emb.__all__ + recsys_emb.core.__all__ if f"`{name}`" not in reference] == []
+def test_the_reference_has_every_public_name():
+    reference = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/api*.md"))
+    listed = re.findall(r"(?m)^::: [\w.]+\.(\w+)$", reference)
+    assert sorted(listed) == sorted({*recsys_emb.__all__, *recsys_emb.core.__all__, "check_scorer"})
+
+
+@pytest.mark.parametrize(
+    "term", ["hyperparameter", "cold start", "collaborative filtering", "negative sampling", "content-based", "mmr"]
+)
+def test_the_guide_can_be_searched_in_the_fields_words(term):
+    assert any(term in page.read_text("utf-8").lower() for page in ROOT.glob("docs/guide/*.md"))

@@ -239,6 +239,9 @@ class EmbeddingBag(EmbeddingBase, nn.EmbeddingBag):
         include_last_offset: Whether the last offset closes the last bag.
         max_norm, norm_type, scale_grad_by_freq, sparse, device, dtype, init, generator: As for `Embedding`.
 
+    Attributes:
+        weight, coverage: As for `Embedding`.
+
     >>> import torch
     >>> EmbeddingBag(5, 3)(torch.tensor([2, 3, 4]), offsets=torch.tensor([0, 2])).shape
     torch.Size([2, 3])

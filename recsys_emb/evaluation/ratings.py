@@ -29,6 +29,8 @@ class RatingEvaluation(Result):
         table: The `rmse`, `mae` and number of `ratings` of the `model`, the `mean` and the `biases`.
         gain: The better baseline's RMSE less the model's, with its 95% interval.
         users: The number scored.
+        baseline, intervals, split, held_out, model, data: As for an `Evaluation`.
+        by_history, by_popularity: The mean error, by the number of the user's training rows, and of the item's.
     """
 
     rules: ClassVar = {"mean": "the mean rating", "biases": "the mean with a bias for each user and item"}

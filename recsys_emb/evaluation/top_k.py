@@ -33,9 +33,11 @@ class Evaluation(Result):
         baseline: The name of the baseline with the highest NDCG.
         gain: The model's NDCG less that baseline's: `mean`, and the `low` and `high` of its 95% interval.
         intervals: Each metric's `mean`, `low` and `high`, indexed by `metric` and the `name` of a row of `table`.
-        by_history, by_popularity: Quality by the number of the user's training rows, and of the item's.
+        by_history, by_popularity: NDCG by the number of the user's training rows, and the share of relevant items that
+            were listed by the number of the item's. Each has `mean`, `low`, `high` and `count`, by `rows` and `name`.
         model: The copy that was tested. It has seen only the training rows.
         k, split, liked, goal, repeats, diversity, novelty: How the test was run.
+        held_out, new_users: Which rows were held out, in words; and the users who were not scored, having no others.
         data: The summary of the rows that were read.
     """
 
@@ -91,7 +93,7 @@ class Evaluation(Result):
         difference = f"{size}better" if self.gain.mean > 0 else f"{size}worse"
         hit = "something that the user went on to choose" if self.looks_ahead else "a held-out item"
         ours, theirs = (round(100 * row.hit_rate, 1) for row in (model, baseline))
-        figures = f"its top {self.k} held {hit} for {ours:.1f}% of {self.subject}s, and the rule's for {theirs:.1f}%"
+        figures = f"its top {self.k} had {hit} for {ours:.1f}% of {self.subject}s, and the rule's for {theirs:.1f}%"
         if self.gain.mean and np.sign(self.gain.mean) * (ours - theirs) < 1:  # these figures seem to deny it
             figures += " (NDCG also counts how many hits a list has, and how near the top)"
         return f"lists rank {difference if self.gain.mean else 'no better'} by NDCG", figures

@@ -1,7 +1,6 @@
 import pandas as pd
 import pytest
 
-import recsys_emb
 from recsys_emb import DataError, Recommender, RecsysError, SettingError, read_interactions
 
 FRAME = pd.DataFrame({"member": [1, 1, 2], "ware": [7, 8, 7]})
@@ -105,9 +104,3 @@ def test_real_names(real_data):
     folder = real_data / "movietweetings"
     facts = Recommender("popular").fit(folder / "ratings.dat", items=folder / "movies.dat").summary().to_dict()
     assert facts["named_items"] == facts["items"] > 10_000
-
-
-def test_every_public_name_imports_and_is_in_the_reference(sample):
-    reference = (sample.parent / "docs/api.md").read_text("utf-8")
-    for module in (recsys_emb, recsys_emb.core):
-        assert [name for name in module.__all__ if f"`{getattr(module, name).__name__}" not in reference] == []

@@ -1,4 +1,4 @@
-"""The public interface: the calls, commands and routes that the user docs show, each with its documented parameters.
+"""The public interface: the calls, commands and routes of the manual's reference, each with its parameters.
 
 Run this to record it in interface.json. An entry may be lost or changed only along with an upgrade step in
 CHANGELOG.md: a bullet under "Unreleased" and "Upgrading" with its name, and that of any parameter, in backticks.
@@ -18,13 +18,12 @@ from recsys_emb.apps.server.app import create_app
 
 ROOT = Path(__file__).resolve().parents[2]
 RECORD, CHANGELOG = Path(__file__).with_name("interface.json"), ROOT / "CHANGELOG.md"
-PAGES = {
-    page.name: re.sub(r"(?m)^\| `recsys_emb.*\n", "", page.read_text("utf-8"))  # less the index of all names
-    for page in [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
-    if page.name != "architecture.md"
-}
 RETURNED_ONLY = ("Comparison", "Evaluation", "RatingEvaluation", "Interactions")  # users never build these
-REQUIRED, OPTIONAL, RETURNED = "required", "optional", "returned"  # a default that the docs state replaces OPTIONAL
+INTERNAL = re.compile(  # what has a docstring, but is left out of the reference
+    r".*\.(_.*|without|set_freeze|describe_.*|looks_ahead|subject|events)|Checkpoint\..*"
+    r"|Scorer\.(ignored_reweighting|is_frozen|is_pretrained|losses|reweighting_power)"
+)
+REQUIRED, OPTIONAL, RETURNED = "required", "optional", "returned"  # OPTIONAL stands for a default that is not plain
 
 
 def interface():
@@ -91,76 +90,64 @@ def _calls():
     for module in (recsys_emb, recsys_emb.core):
         for name in module.__all__:
             value = getattr(module, name)
-            docs = "\n\n".join(page for page in PAGES.values() if re.search(rf"\b{name}\b", _code(page)))
             is_called = name not in RETURNED_ONLY and not name.endswith("Error")
-            yield f"{module.__name__}.{name}", _parameters(value, name, docs) if is_called else {}
-            for member in _members(value).intersection(re.findall(r"[`.]([a-z]\w*)[`(]", docs)):
+            yield f"{module.__name__}.{name}", _parameters(value) if is_called else {}
+            for member in _members(value):
                 method = getattr(value, member, None)
-                yield f"{name}.{member}", _parameters(method, member, docs) if inspect.isroutine(method) else {}
+                yield f"{name}.{member}", _parameters(method) if inspect.isroutine(method) else {}
 
 
 def _members(value):
-    ours = [base for base in getattr(value, "__mro__", ()) if base.__module__.startswith("recsys_emb")]
-    return {member for base in ours for member in [*vars(base), *getattr(base, "__dataclass_fields__", ())]}
+    """Those with a docstring, and those under its class's Attributes."""
+    found = set()
+    for base in getattr(value, "__mro__", ()):
+        if base.__module__.startswith("recsys_emb"):
+            documented = (name for name, member in vars(base).items() if _is_documented(member))
+            found.update(name for name in documented if not INTERNAL.fullmatch(f"{value.__name__}.{name}"))
+    attributes = (inspect.getdoc(value) or "").partition("Attributes:")[2].partition("\n\n")[0]
+    return found.union(re.findall(r"\w+", " ".join(re.findall(r"(?m)^    ([\w, ]+): ", attributes))))
 
 
-def _parameters(function, name, docs):
-    """Those that the docs name. One that can be given by position has that too, as in `k #1`."""
-    prose = re.sub(r"(?s)```(python|console).*?```", "", docs)  # an example's arguments are not defaults
-    paragraphs = [text for text in prose.split("\n\n") if _has_name(_code(text), name) or "| Default |" in text]
-    stated = re.sub(r"[`\"]", "", "\n".join(paragraphs))
-    parameters = [
-        parameter for parameter in inspect.signature(function).parameters.values() if parameter.name != "self"
-    ]
-    code, found = _code(docs), {}
+def _is_documented(member):
+    text = (member.__doc__ or "") if inspect.isroutine(member) else ""
+    return (isinstance(member, property) and bool(member.__doc__)) or any(
+        each in text for each in ("Args:", "Returns:")
+    )
+
+
+def _parameters(function):
+    """One that can be given by position has that too, as in `k #1`."""
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    found = {}
     for position, parameter in enumerate(parameters):
-        if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL) or not _has_name(code, parameter.name):
-            continue
-        key = parameter.name if parameter.kind is parameter.KEYWORD_ONLY else f"{parameter.name} #{position}"
-        # As in a signature's `k=10`, or a table's `| max_norm, norm_type | None, 2 |`.
-        values = re.findall(rf"\b{parameter.name}=([^,)\s]+)", stated)
-        for cell in re.findall(rf"(?m)^\|[^|]*\b{parameter.name}\b[^|]*\| ([^|]+) \|.*\|$", stated):
-            values += cell.split(", ")
-        found[key] = REQUIRED if parameter.default is parameter.empty else _default(parameter.default, values)
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL) and parameter.name[0] != "_":
+            key = parameter.name if parameter.kind is parameter.KEYWORD_ONLY else f"{parameter.name} #{position}"
+            found[key] = REQUIRED if parameter.default is parameter.empty else _default(parameter.default)
     return found
 
 
-def _default(default, stated_values):
-    """The default, if it is one of the values that the docs give for it."""
-    for text in stated_values:
-        is_number = type(default) in (int, float) and re.fullmatch(r"[\d.]+(e-?\d+)?", text)
-        if text == str(default) or (is_number and float(text) == default):
-            return repr(default)
-    return OPTIONAL
+def _default(default):
+    return repr(default) if isinstance(default, str | int | float | tuple | None) else OPTIONAL
 
 
 def _commands():
-    page = PAGES["command-line.md"]
     group = typer.main.get_command(commands.app)
     for name, command in {"": group, **group.commands}.items():
-        section = page.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
-        if name and not section:
-            continue
         found = {}
         for position, parameter in enumerate(command.params):
             if parameter.param_type_name == "argument":
                 found[f"{parameter.metavar.strip('[].')} #{position}"] = REQUIRED if parameter.required else OPTIONAL
                 continue
             for flag in parameter.opts + parameter.secondary_opts:
-                if _has_name(_code(page), flag):
-                    # As in "`--port` (8000", "10 by default" or "`popular` (the default)".
-                    line = "".join(re.findall(rf"`{flag}`(.*)", section)[:1])
-                    stated = re.findall(r"^ \(([\w.]+)", line) + re.findall(r"(\w+)`? (?:by|\(the) default", line)
-                    found[flag] = REQUIRED if parameter.required else _default(parameter.default, stated)
+                found[flag] = REQUIRED if parameter.required else _default(parameter.default)
         yield f"recsys-emb {name}".strip(), found
 
 
 def _routes():
-    code = _code(PAGES["serving.md"])
-    app = create_app(None, None)
+    app = create_app(None, None, 100)
     description = app.openapi()
     schemas = description["components"]["schemas"]
-    paths = description["paths"] | {path: {"get": {}} for path in (app.openapi_url, app.docs_url)}
+    paths = description["paths"] | {path: {"get": {}} for path in (app.openapi_url, app.docs_url, "/metrics")}
     for path, methods in paths.items():
         for method, route in methods.items():
             query = [parameter for parameter in route.get("parameters", ()) if parameter["in"] == "query"]
@@ -168,9 +155,7 @@ def _routes():
             inputs |= _fields(route.get("requestBody"), schemas)
             found = {field: REQUIRED if is_required else OPTIONAL for field, is_required in inputs.items()}
             found |= {f"{field} in the answer": RETURNED for field in _fields(route.get("responses"), schemas)}
-            name = f"{method.upper()} {re.sub('{.*?}', '{id}', path)}"
-            if _has_name(code, name):
-                yield name, {key: value for key, value in found.items() if _has_name(code, key.split()[0])}
+            yield f"{method.upper()} {re.sub('{.*?}', '{id}', path)}", found
 
 
 def _fields(part, schemas):

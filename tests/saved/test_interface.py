@@ -15,13 +15,10 @@ def test_all_that_was_public_still_is_and_what_is_new_is_recorded():
     assert current == recorded, "run tests/saved/interface.py"
 
 
-def test_only_what_the_docs_show_is_held():
-    def fit(data, k=10, *, rate=1e-3, seed=0, size=5, hidden=1, _weight=None): ...
+def test_a_parameter_is_recorded_with_its_place_and_default():
+    def fit(data, k=10, *, rate=1e-3, clock=print, _weight=None, **others): ...
 
-    docs = "`fit(data, k=10)` takes a `seed`.\n\n```python\nfit(1, seed=0)\n```\n\n"
-    docs += "| Setting | Default | Meaning |\n| `rate` | 0.001 | |\n| `size` | 6 | |"
-    expected = {"data #0": REQUIRED, "k #1": "10", "rate": "0.001", "seed": OPTIONAL, "size": OPTIONAL}
-    assert interface._parameters(fit, "fit", docs) == expected
+    assert interface._parameters(fit) == {"data #0": REQUIRED, "k #1": "10", "rate": "0.001", "clock": OPTIONAL}
 
 
 @pytest.mark.parametrize(
