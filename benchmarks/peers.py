@@ -99,12 +99,35 @@ class Ease(Peer):
         self.weights = np.ascontiguousarray(ridge)
 
     def top(self, k, repeats=False):
-        losses = self.matrix @ self.weights
-        losses *= -1
-        if not repeats:
-            losses[self.seen.nonzero()] = np.inf
-        best = losses.argpartition(k, axis=1)[:, :k]
-        return np.take_along_axis(best, np.take_along_axis(losses, best, 1).argsort(1), 1)
+        return _top_of(self.matrix @ self.weights, None if repeats else self.seen, k)
+
+
+class Recent(Peer):
+    """A rule with no model: the latest rows' best-sellers. With repeats, a user's own items come first."""
+
+    def __init__(self, frame, share, half_life_days, liked=None):
+        super().__init__(frame, liked)
+        rows = frame if liked is None else frame[frame.rating >= liked]
+        users, items = self.users.get_indexer(rows.user_id), self.items.get_indexer(rows.item_id)
+        is_recent = (rows.timestamp > rows.timestamp.quantile(1 - share)).to_numpy()
+        self.sales = np.bincount(items[is_recent], minlength=len(self.items)) / len(rows)
+        times = pd.to_datetime(rows.timestamp, unit=None if rows.timestamp.dtype.kind == "M" else "s")
+        faded = 0.5 ** ((times.max() - times) / pd.Timedelta(days=1) / half_life_days)
+        self.own = sparse.csr_matrix((faded.to_numpy(np.float32), (users, items)), self.seen.shape)
+
+    def top(self, k, repeats=False):
+        if repeats:
+            return _top_of(self.own.toarray() + self.sales, None, k)
+        return _top_of(np.tile(self.sales.astype(np.float32), (len(self.users), 1)), self.seen, k)
+
+
+def _top_of(scores, seen, k):
+    """It overwrites the scores, which are too many to copy."""
+    scores *= -1
+    if seen is not None:
+        scores[seen.nonzero()] = np.inf
+    best = scores.argpartition(k, axis=1)[:, :k]
+    return np.take_along_axis(best, np.take_along_axis(scores, best, 1).argsort(1), 1)
 
 
 def _penalised(gram, penalty):

@@ -1,10 +1,11 @@
-"""The default Recommender beside implicit and EASE, which are tuned on the test rows.
+"""The default Recommender beside implicit, EASE and the recent best-sellers, which are all tuned on the test rows.
 
 python benchmarks/quality.py [movielens] [tweets] [citeulike] [gowalla] [shop] [shop-repeats]
     [tweets-by-date] [--effort quick normal thorough] [--no-peers]
 """
 
 import argparse
+import math
 import multiprocessing
 import resource
 import statistics
@@ -13,7 +14,7 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 
-from peers import Ease, Implicit
+from peers import Ease, Implicit, Recent
 from reference import SAMPLE, SEEDS, splits, without_ranker
 from stopwatch import timed
 
@@ -93,6 +94,9 @@ def peers(name):
     yield "implicit", Implicit, [{"dim": dim, "confidence": c, "penalty": c * ratio} for dim, c, ratio in grid]
     if rows(name)[0].item_id.nunique() <= MAX_EASE_ITEMS:
         yield "EASE", Ease, [{"penalty": penalty} for penalty in (30, 100, 300, 1000, 3000)]
+    if name not in TOP_K:  # so it is split by date
+        grid = product((0.01, 0.02, 0.05, 0.1, 0.2), (60, 120, 365, math.inf) if TASKS[name].repeats else [math.inf])
+        yield "recent", Recent, [{"share": share, "half_life_days": days} for share, days in grid]
 
 
 def with_peak_memory(function, *arguments):
