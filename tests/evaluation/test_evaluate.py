@@ -38,7 +38,7 @@ def test_a_good_model_is_shown_to_beat_the_baselines(sample):
     assert result.split == "date" and result.table.users.nunique() == 1
     gain = result.table.ndcg["model"] - result.table.ndcg.drop("model").max()
     assert 0 < result.gain.low < result.gain.mean == pytest.approx(gain) and gain < result.gain.high
-    assert str(result).endswith(result.verdict) and "better, beyond chance" in result.verdict
+    assert str(result).endswith(result.verdict) and "better by NDCG, beyond chance" in result.verdict
     assert json.loads(json.dumps(result.to_dict()))["table"]["model"]["ndcg"] == result.table.ndcg["model"]
 
 
