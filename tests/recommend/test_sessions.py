@@ -133,7 +133,7 @@ def test_evaluate_judges_every_start_of_later_visits_where_there_are_no_users(vi
     assert result.table.hit_rate["model"] > 0.9 and result.table.hit_rate["own-items"] > 0.33
     assert evaluate(visits, model=quick(method="popular")).table.users["model"] == 240 * 2
     write_report(result, tmp_path / "report.html")
-    assert "Items: 60 in all the rows" in (tmp_path / "report.html").read_text("utf-8")
+    assert "60 in all the rows, with a median" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_users_are_judged_without_the_anonymous(orders):

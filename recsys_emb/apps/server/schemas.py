@@ -45,9 +45,9 @@ Length = Annotated[int, BeforeValidator(lambda k: str(k) if isinstance(k, bool) 
 
 
 # Lists fail at their first fault. To describe every one of a megabyte of nulls would take seconds.
-Filter = Annotated[list[Id], Field(max_length=MAX_FILTER_IDS, fail_fast=True)]
+Filter = Annotated[list[Id] | None, Field(max_length=MAX_FILTER_IDS, fail_fast=True)]
 BasketItems = Annotated[list[Id], Field(max_length=MAX_BASKET_ITEMS, fail_fast=True)]
-ColumnNames = Annotated[list[str], Field(max_length=MAX_COLUMNS, fail_fast=True)]
+ColumnNames = Annotated[list[str] | None, Field(max_length=MAX_COLUMNS, fail_fast=True)]
 Ratings = Annotated[list[StrictBool | FiniteFloat | None], Field(max_length=MAX_BASKET_ITEMS, fail_fast=True)]
 
 
@@ -77,7 +77,7 @@ def _check_rules(rules: object) -> object:
 
 
 class WithColumns(Strict):
-    columns: ColumnNames | None = Field(None, description="Columns of the items' table to add to each item.")
+    columns: ColumnNames = Field(None, description="Columns of the items' table to add to each item.")
 
 
 class WithRules(WithColumns):
@@ -88,8 +88,8 @@ class WithRules(WithColumns):
 
 class AudienceRequest(BaseRequest):
     k: Length = Field(100, ge=1, le=MAX_AUDIENCE, description="The most users.")
-    only: Filter | None = Field(None, description="Choose only among these users.")
-    exclude: Filter | None = Field(None, description="Leave these users out.")
+    only: Filter = Field(None, description="Choose only among these users.")
+    exclude: Filter = Field(None, description="Leave these users out.")
     repeats: bool | None = Field(None, description="Choose users who have had the item too; by default, as fitted.")
 
 
@@ -99,8 +99,8 @@ class SearchRequest(BaseRequest, WithColumns):
 
 
 class ListRequest(BaseRequest, WithRules):
-    only: Filter | None = Field(None, description="Offer only these items.")
-    exclude: Filter | None = Field(None, description="Leave these items out.")
+    only: Filter = Field(None, description="Offer only these items.")
+    exclude: Filter = Field(None, description="Leave these items out.")
     diversity: float = Field(0, ge=0, le=1, description="How hard to re-rank against near-duplicates.")
 
 
