@@ -21,12 +21,16 @@ MAX_CELL_LENGTH = 1000  # characters of a column other than the name that are se
 MIN_STEM = 3  # letters of a word that has a plural, or is sought inside others. Shorter ones would match too much
 MAX_SLIP_LENGTH = 24  # letters of a word that may have a slip, since its pattern grows with their square
 MIN_JOINED_PREFIX = 5  # letters of a prefix that may span words: "spiderm", but not "her" for "He Ran"
+SIGN_BONUS = 0.001  # off the distance of a name that has the query's signs too: only enough to break a tie
 
 _BRACKETS = r"\([^()]*\)|\[[^\[\]]*\]|【[^【】]*】"  # years, other titles and a shop's slogans
 _ARTICLE = r"^\s*(the|an?)\s+|,\s*(the|an?)\s*$"  # catalogues write "Matrix, The"
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, kana and kanji
 _SCRIPT_RUN = re.compile("[\u30a1-\u30ff\u3099\u309a]{2,}|[\u3400-\u9fff々]+")  # of katakana, or of kanji
-_ROMAN = {"2": "ii", "3": "iii", "4": "iv"}  # of sequels
+_ROMAN = {"1": "i", "2": "ii", "3": "iii", "4": "iv", "5": "v", "6": "vi", "7": "vii", "8": "viii"}  # of sequels
+_PLURAL_ENDINGS = [("", "s"), ("y", "ies"), ("f", "ves"), ("fe", "ves"), ("man", "men")]
+_PLURAL_ENDINGS += [(ending, f"{ending}es") for ending in ("s", "x", "ch", "sh", "o")]
+_SIGN = re.compile(r"[^\w\s]")
 _HIRAGANA, _KATAKANA = ("".join(map(chr, range(first, first + 86))) for first in (ord("ぁ"), ord("ァ")))
 _EITHER_KANA = {letter: f"[{''.join(pair)}]" for pair in zip(_HIRAGANA, _KATAKANA, strict=True) for letter in pair}
 
@@ -72,6 +76,9 @@ class TextIndex:
         distances[_to_mask(pc.match_substring(self._ids, folded[0].as_py()))] = Match.PART_OF_ID
         if words:
             found, by_words = self._match_words(words, in_features, is_lenient=False)
+            if not len(found) and len(words) > 1 and words[-1] == "1":  # the first of a series seldom has a number
+                words = words[:-1]
+                found, by_words = self._match_words(words, in_features, is_lenient=False)
             if not len(found):
                 found, by_words = self._match_words(_split_scripts(words), in_features, is_lenient=True)
             distances[found] = by_words
@@ -82,6 +89,8 @@ class TextIndex:
         if words:
             self._mark_whole_names(distances, "".join(words), _as_words(folded)[0].as_py().replace(" ", ""))
         found = np.flatnonzero(distances < Match.NONE)
+        if _SIGN.search(query):  # which may be all that tells "C#" from "C++"
+            distances[_to_mask(pc.match_substring(self._folded_names, folded[0].as_py()))] -= SIGN_BONUS
         return found + RESERVED, distances[found]
 
     def _match_words(self, words: list[str], in_features: bool, is_lenient: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -99,8 +108,9 @@ class TextIndex:
     def _match_word(self, word: str, among: np.ndarray, in_features: bool, is_lenient: bool) -> np.ndarray:
         names, features = (_take(texts, among) for texts in (self._names, self._features))
         whole, prefix = f" {_word_forms(word)} ", _prefix(word)
-        tests = [(Match.WORD, names, whole), (Match.FEATURE, features, whole), (Match.PREFIX, names, prefix)]
-        tests.append((Match.PART, features, prefix))
+        tests = [(Match.WORD, names, whole), (Match.FEATURE, features, whole)]
+        if is_lenient or not word.isdigit():  # or a sequel's 2 would match every year from 2000
+            tests += [(Match.PREFIX, names, prefix), (Match.PART, features, prefix)]
         if len(word) >= MIN_STEM and word.isalpha():
             tests.append((Match.PART, names, _letters(word)))
         matches = np.full(len(among), Match.NONE)
@@ -174,7 +184,7 @@ def _word_forms(word: str) -> str:
     """A pattern for the word's English singular and plural, or a numeral's two forms, whatever spaces lie within."""
     forms = {word}.union(*(pair for pair in _ROMAN.items() if word in pair))
     if word[-1].isascii() and word[-1].isalpha() and len(word) >= MIN_STEM:
-        for singular, plural in (("", "s"), ("y", "ies"), *((end, f"{end}es") for end in ("s", "x", "ch", "sh", "o"))):
+        for singular, plural in _PLURAL_ENDINGS:
             if word.endswith(singular):
                 forms.add(word.removesuffix(singular) + plural)
             if word.endswith(plural) and len(word) - len(plural) + len(singular) >= MIN_STEM:

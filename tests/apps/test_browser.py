@@ -141,7 +141,7 @@ def test_a_basket_is_built_and_the_list_follows_it(page, server, model):
     expect(names(page, "basket")).to_have_text([MARKUP, "抹茶ラテ"])
     page.locator("#basket button").first.click()
     expect_the_list_for("two words")
-    page.get_by_label("Variety").fill("1")
+    page.get_by_label("Diversity").fill("1")
     expect_the_list_for("two words", diversity=1)
     page.get_by_role("button", name="Clear").click()
     expect(page.locator("#heading")).to_have_text("Popular")
@@ -240,14 +240,17 @@ def test_a_user_and_rules_can_be_tried_and_back_leaves_the_fields_true_to_the_li
     page.get_by_label("Rules").fill('{"cap": {"colour": 1}}')
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("'colour', which the items lack")
+    page.get_by_label("Rules").fill('{"where": {"name": "Thnig 11"}}')
+    page.keyboard.press("Enter")
+    expect(page.locator("#offered")).to_have_attribute("data-empty", "No item passes the rules. Check their spelling.")
     page.get_by_label("Rules").fill('{"pin": ["n35"], "where": {"name": {"not": "Thing 11"}}}')
     page.keyboard.press("Enter")
     expect_list(page, model.recommend("n21", rules={"pin": ["n35"], "where": {"name": {"not": "Thing 11"}}}))
-    page.get_by_label("Variety").fill("1")
+    page.get_by_label("Diversity").fill("1")
     page.goto(f"{server.url}/health")
     page.go_back()
     expect_list(page, model.recommend_for([]))
-    assert [page.get_by_label(name).input_value() for name in ("User", "Rules", "Variety")] == ["", "", "0"]
+    assert [page.get_by_label(name).input_value() for name in ("User", "Rules", "Diversity")] == ["", "", "0"]
 
 
 def test_a_notebooks_output_keeps_text_as_text_and_its_styles_to_itself(page, model, evaluation):

@@ -12,7 +12,6 @@ from pandas.testing import assert_frame_equal
 from servers import serving
 
 from recsys_emb import Recommender
-from recsys_emb.apps.server import app
 
 ALS = "--method als --dim 4 --penalty 9 --confidence 9 --epochs 3"
 RULES = {"where": {"in_stock": True}, "cap": {"shelf": 1}, "boost": "margin", "pin": [101]}
@@ -104,10 +103,8 @@ def test_the_server_takes_rules_and_gives_audiences(shop):
             assert server.send("/users/1/recommendations", {"rules": rules})[0] == 422
 
 
-def test_a_server_that_is_open_to_anyone_tells_neither_users_nor_margins(shop, monkeypatch):
-    create = app.create_app
-    monkeypatch.setattr(app, "create_app", lambda watched, guard, limit: create(watched, None, limit))
-    with serving(Path("shop.model")) as server:
+def test_a_server_that_is_open_to_anyone_tells_neither_users_nor_margins(shop):
+    with serving(Path("shop.model"), is_open=True) as server:
         asks = ["/items/101/audience", "/users/1/recommendations?columns=margin", "/items/101/similar?rules=false"]
         assert [server.send(path)[0] for path in asks] == [403] * 3
         assert len(server.items("/users/new/recommendations?k=99")) == 59

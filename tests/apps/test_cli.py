@@ -1,6 +1,7 @@
 import inspect
 import io
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -158,6 +159,18 @@ def test_help_imports_neither_torch_nor_pandas():
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
     assert done.returncode == 0 and "recommend" in done.stdout
     assert "torch" not in done.stderr and "pandas" not in done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does torch use GNU OpenMP")
+@pytest.mark.parametrize(
+    ("given", "spins"), [({}, 1000), ({"OMP_WAIT_POLICY": "passive"}, 0), ({"GOMP_SPINCOUNT": "7"}, 7)]
+)
+def test_idle_threads_soon_leave_the_cores_to_other_commands(given, spins, tmp_path):
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    environment |= given | {"OMP_DISPLAY_ENV": "verbose"}
+    arguments = [*COMMAND, "recommend", tmp_path / "missing.model"]
+    done = subprocess.run(arguments, capture_output=True, text=True, env=environment)
+    assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr
 
 
 def test_version(command):

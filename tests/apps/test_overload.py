@@ -1,6 +1,5 @@
 """The server with too many, too slow or too demanding clients, and what it tells those who run it."""
 
-import ipaddress
 import json
 import os
 import socket
@@ -236,12 +235,11 @@ def test_metrics_count_requests_fallbacks_and_the_models_age_and_need_the_token(
     assert not [name for name in found if "n21" in name or "nobody" in name]
 
 
-def test_an_open_server_searches_names_but_not_the_items_table(tmp_path, clubs, monkeypatch):
+def test_an_open_server_searches_names_but_not_the_items_table(tmp_path, clubs):
     items = pd.DataFrame({"item_id": [1], "name": ["Sencha"], "supplier": ["Acme"]})
     Recommender("popular").fit(clubs, items=items).save(tmp_path / "a.model")
     with serving(tmp_path / "a.model") as server:
         assert server.items("/items?q=acme")
-    monkeypatch.setattr(ipaddress.IPv4Address, "is_loopback", False)  # so that the test itself stays on loopback
     with serving(tmp_path / "a.model", is_open=True) as server:
         assert server.items("/items?q=sencha") and not server.items("/items?q=acme")
 

@@ -33,6 +33,7 @@ def test_the_command_writes_every_section_and_still_prints_its_verdict(command, 
         and "2025-07-01 to " in found["data"]
     )
     assert "trials at quick effort" in found["model"] and "dropped" not in found["model"]
+    assert "Time range" not in found["model"]  # which is of all the rows, and not of those that it saw
     assert (
         "--items" not in found["map"]
         and "because of" in found["users"]

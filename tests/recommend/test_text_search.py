@@ -30,6 +30,11 @@ CATALOGUE = [  # most popular first
     (22, "Spider-Man (2002)", "Action"),
     (23, "300 (2007)", "Action"),
     (24, "Amélie ★ (2001)", "Comedy"),
+    (25, "Star Wars: Episode V (1980)", "Fantasy"),
+    (26, "Star Wars: Episode I (1999)", "Fantasy"),
+    (27, "Bread knife", "Kitchen"),
+    (28, "C++ Primer", "Books"),
+    (29, "C# in Depth", "Books"),
 ]
 
 
@@ -46,6 +51,12 @@ def films():
         ("Her", [19, 4, 2, 1, 12]),
         ("it", [20, 5]),
         ("Toy Story 3", [18]),
+        ("toy story 2", [3114]),
+        ("toy story 201", [18]),
+        ("episode 1", [26]),
+        ("star wars 5", [25]),
+        ("godfather 1", [1, 12]),
+        ("knives", [27]),
         ("toy stroy", [3114, 18]),
         ("spiderman", [22, 6]),
         ("spider man", [22, 6]),
@@ -77,6 +88,10 @@ def films():
 def test_whole_names_come_first_and_slips_are_forgiven(films, query, found):
     table = films.search(query)
     assert table.item_id.tolist() == found and table.attrs["total"] == len(found)
+
+
+def test_signs_settle_a_tie(films):
+    assert [films.search(query, 2).item_id.tolist() for query in ("c#", "c++")] == [[29, 28], [28, 29]]
 
 
 def test_the_total_counts_what_is_not_shown_and_no_query_matches_all(films):

@@ -12,10 +12,15 @@ from types import FrameType
 from recsys_emb.io.paths import remove_unfinished
 
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
+# How long OpenMP's idle threads spin before they sleep. At its own 300,000, two commands that share their cores each
+# take over ten times as long. Fewer than this would slow a lone fit by a third.
+OPENMP_SPINS = 1000
 _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(OPENMP_SPINS))  # it is read when torch is imported
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):
             if threading.current_thread() is threading.main_thread() and signal.getsignal(number) != signal.SIG_IGN:

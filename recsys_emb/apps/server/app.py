@@ -76,12 +76,14 @@ def open_server(
     token = _read_token()
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        guard: Callable[..., Any] | None = None
+        guard: Callable[..., Any] | None
         if token:
             guard = guards.token_guard(token)
+        elif is_open:  # on loopback too, where a proxy may make it public
+            guard = None
         elif ipaddress.ip_address(address).is_loopback:
             guard = guards.require_local_host
-        elif not is_open:
+        else:
             raise SettingError(
                 f"On {address}, anyone who can reach the port could read users' lists. Set {TOKEN_VARIABLE} to ask "
                 "for a token, or pass --open if that is meant."

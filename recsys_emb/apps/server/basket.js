@@ -176,7 +176,7 @@ function ruledColumns(text) {
 
 async function recommend() {
   const rules = byId("rules").value.trim();
-  const request = { items: [...basket.keys()], diversity: byId("variety").valueAsNumber, explain: true };
+  const request = { items: [...basket.keys()], diversity: byId("diversity").valueAsNumber, explain: true };
   if (chosenUser()) request.user = chosenUser();
   if (rules) Object.assign(request, { rules, columns: ruledColumns(rules) });
   const answer = await ask("offered", "recommendations", request);
@@ -193,7 +193,7 @@ async function recommend() {
     const isNew = offered.size > 0 && !offered.has(item_id);
     return listItem(item, add, isNew ? "new" : "", cells.join(" · "), pinned ? "pinned" : reasons);
   });
-  draw("offered", entries, "There is nothing left to offer.");
+  draw("offered", entries, rules ? "No item passes the rules. Check their spelling." : "There is nothing left to offer.");
   offered = new Set(answer.items.map((item) => item.item_id));
   unknownItems = new Set(answer.unknown_items);
   drawBasket();
@@ -244,7 +244,7 @@ byId("clear").onclick = () => {
   refresh();
 };
 byId("user").oninput = refresh;
-byId("rules").onchange = byId("variety").oninput = recommend;
+byId("rules").onchange = byId("diversity").oninput = recommend;
 onSubmit("options", recommend);
 byId("retry").onclick = () => retry(() => true);
 onSubmit("login", () => {
