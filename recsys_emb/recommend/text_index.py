@@ -41,7 +41,7 @@ class Match(IntEnum):
     NAME = 0
     ID = 1
     WORD = 2
-    FEATURE = 3  # a whole word of another column
+    FEATURE = 3  # a whole word of another column, or in the name's brackets
     PREFIX = 4
     PART = 5
     SLIP = 6
@@ -106,9 +106,9 @@ class TextIndex:
         return found, worst + total / (len(words) * Match.NONE)
 
     def _match_word(self, word: str, among: np.ndarray, in_features: bool, is_lenient: bool) -> np.ndarray:
-        names, features = (_take(texts, among) for texts in (self._names, self._features))
+        titles, names, features = (_take(texts, among) for texts in (self._titles, self._names, self._features))
         whole, prefix = f" {_word_forms(word)} ", _prefix(word)
-        tests = [(Match.WORD, names, whole), (Match.FEATURE, features, whole)]
+        tests = [(Match.WORD, titles, whole), (Match.FEATURE, names, whole), (Match.FEATURE, features, whole)]
         if is_lenient or not word.isdigit():  # or a sequel's 2 would match every year from 2000
             tests += [(Match.PREFIX, names, prefix), (Match.PART, features, prefix)]
         if len(word) >= MIN_STEM and word.isalpha():
@@ -116,7 +116,7 @@ class TextIndex:
         matches = np.full(len(among), Match.NONE)
 
         def apply(match: Match, texts: pa.Array, pattern: str) -> None:
-            if in_features or texts is names:
+            if in_features or texts is not features:
                 matches[_to_mask(pc.match_substring_regex(texts, pattern)) & (matches > match)] = match
 
         for test in tests:

@@ -35,6 +35,7 @@ CATALOGUE = [  # most popular first
     (27, "Bread knife", "Kitchen"),
     (28, "C++ Primer", "Books"),
     (29, "C# in Depth", "Books"),
+    (30, "2001: A Space Odyssey (1968)", "Drama"),
 ]
 
 
@@ -73,7 +74,8 @@ def films():
         ("AMELIE", [24]),
         ("★", [24]),
         ("space horror", [8, 9]),
-        ("space", [7, 8, 9, 21]),
+        ("space", [7, 30, 8, 9, 21]),
+        ("2001", [30, 17, 24]),
         ("300", [23, 300]),
         ("3114", [3114]),
         ("ちーず", [15, 14]),
