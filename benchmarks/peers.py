@@ -99,7 +99,7 @@ class Ease(Peer):
         self.weights = np.ascontiguousarray(ridge)
 
     def top(self, k, repeats=False):
-        return _top_of(self.matrix @ self.weights, None if repeats else self.seen, k)
+        return _top_k(self.matrix @ self.weights, None if repeats else self.seen, k)
 
 
 class Recent(Peer):
@@ -107,22 +107,26 @@ class Recent(Peer):
 
     def __init__(self, frame, share, half_life_days, liked=None):
         super().__init__(frame, liked)
-        rows = frame if liked is None else frame[frame.rating >= liked]
-        users, items = self.users.get_indexer(rows.user_id), self.items.get_indexer(rows.item_id)
-        is_recent = (rows.timestamp > rows.timestamp.quantile(1 - share)).to_numpy()
-        self.sales = np.bincount(items[is_recent], minlength=len(self.items)) / len(rows)
-        times = pd.to_datetime(rows.timestamp, unit=None if rows.timestamp.dtype.kind == "M" else "s")
-        faded = 0.5 ** ((times.max() - times) / pd.Timedelta(days=1) / half_life_days)
-        self.own = sparse.csr_matrix((faded.to_numpy(np.float32), (users, items)), self.seen.shape)
+        self.rows = rows = frame if liked is None else frame[frame.rating >= liked]
+        self.half_life_days = half_life_days
+        recent = rows.item_id[rows.timestamp > rows.timestamp.quantile(1 - share)]
+        self.sales = np.bincount(self.items.get_indexer(recent), minlength=len(self.items)) / len(rows)
 
     def top(self, k, repeats=False):
         if repeats:
-            return _top_of(self.own.toarray() + self.sales, None, k)
-        return _top_of(np.tile(self.sales.astype(np.float32), (len(self.users), 1)), self.seen, k)
+            return _top_k(self._decayed_counts() + self.sales, None, k)
+        return _top_k(np.tile(self.sales.astype(np.float32), (len(self.users), 1)), self.seen, k)
+
+    def _decayed_counts(self):
+        rows = self.rows
+        days = (rows.timestamp.max() - rows.timestamp) / pd.Timedelta(days=1)
+        weights = (0.5 ** (days / self.half_life_days)).to_numpy(np.float32)
+        cells = self.users.get_indexer(rows.user_id), self.items.get_indexer(rows.item_id)
+        return sparse.csr_matrix((weights, cells), self.seen.shape).toarray()
 
 
-def _top_of(scores, seen, k):
-    """It overwrites the scores, which are too many to copy."""
+def _top_k(scores, seen, k):
+    """Each user's best items, less any that are `seen`. It overwrites `scores`, to save a copy."""
     scores *= -1
     if seen is not None:
         scores[seen.nonzero()] = np.inf

@@ -21,7 +21,7 @@ MAX_CELL_LENGTH = 1000  # characters of a column other than the name that are se
 MIN_STEM = 3  # letters of a word that has a plural, or is sought inside others. Shorter ones would match too much
 MAX_SLIP_LENGTH = 24  # letters of a word that may have a slip, since its pattern grows with their square
 MIN_JOINED_PREFIX = 5  # letters of a prefix that may span words: "spiderm", but not "her" for "He Ran"
-SIGN_BONUS = 0.001  # off the distance of a name that has the query's signs too: only enough to break a tie
+PUNCTUATION_BONUS = 0.001  # for a name that has the query's punctuation too. It is small, so as only to break ties
 
 _BRACKETS = r"\([^()]*\)|\[[^\[\]]*\]|【[^【】]*】"  # years, other titles and a shop's slogans
 _ARTICLE = r"^\s*(the|an?)\s+|,\s*(the|an?)\s*$"  # catalogues write "Matrix, The"
@@ -30,7 +30,7 @@ _SCRIPT_RUN = re.compile("[\u30a1-\u30ff\u3099\u309a]{2,}|[\u3400-\u9fff々]+") 
 _ROMAN = {"1": "i", "2": "ii", "3": "iii", "4": "iv", "5": "v", "6": "vi", "7": "vii", "8": "viii"}  # of sequels
 _PLURAL_ENDINGS = [("", "s"), ("y", "ies"), ("f", "ves"), ("fe", "ves"), ("man", "men")]
 _PLURAL_ENDINGS += [(ending, f"{ending}es") for ending in ("s", "x", "ch", "sh", "o")]
-_SIGN = re.compile(r"[^\w\s]")
+_PUNCTUATION = re.compile(r"[^\w\s]")
 _HIRAGANA, _KATAKANA = ("".join(map(chr, range(first, first + 86))) for first in (ord("ぁ"), ord("ァ")))
 _EITHER_KANA = {letter: f"[{''.join(pair)}]" for pair in zip(_HIRAGANA, _KATAKANA, strict=True) for letter in pair}
 
@@ -82,15 +82,15 @@ class TextIndex:
             if not len(found):
                 found, by_words = self._match_words(_split_scripts(words), in_features, is_lenient=True)
             distances[found] = by_words
-        else:  # it is all signs
+        else:  # it is all punctuation
             distances[_to_mask(pc.match_substring(self._folded_names, folded[0].as_py()))] = Match.PART
         if (row := find_rows([query], self._encoder)[0]) != UNKNOWN:
             distances[row - RESERVED] = Match.ID
         if words:
             self._mark_whole_names(distances, "".join(words), _as_words(folded)[0].as_py().replace(" ", ""))
         found = np.flatnonzero(distances < Match.NONE)
-        if _SIGN.search(query):  # which may be all that tells "C#" from "C++"
-            distances[_to_mask(pc.match_substring(self._folded_names, folded[0].as_py()))] -= SIGN_BONUS
+        if _PUNCTUATION.search(query):  # which may be all that tells "C#" from "C++"
+            distances[_to_mask(pc.match_substring(self._folded_names, folded[0].as_py()))] -= PUNCTUATION_BONUS
         return found + RESERVED, distances[found]
 
     def _match_words(self, words: list[str], in_features: bool, is_lenient: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -176,7 +176,7 @@ def _split_scripts(words: list[str]) -> list[str]:
 
 
 def _letters(word: str, between: str = "") -> str:
-    """A pattern for the word in either kana. Words hold no sign, so nothing needs escaping."""
+    """A pattern for the word in either kana. Words hold no punctuation, so nothing needs escaping."""
     return between.join(_EITHER_KANA.get(letter, letter) for letter in word)
 
 

@@ -92,7 +92,7 @@ def test_whole_names_come_first_and_slips_are_forgiven(films, query, found):
     assert table.item_id.tolist() == found and table.attrs["total"] == len(found)
 
 
-def test_signs_settle_a_tie(films):
+def test_punctuation_breaks_a_tie(films):
     assert [films.search(query, 2).item_id.tolist() for query in ("c#", "c++")] == [[29, 28], [28, 29]]
 
 

@@ -12,8 +12,8 @@ from types import FrameType
 from recsys_emb.io.paths import remove_unfinished
 
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
-# How long OpenMP's idle threads spin before they sleep. At its own 300,000, two commands that share their cores each
-# take over ten times as long. Fewer than this would slow a lone fit by a third.
+# How long OpenMP's idle threads busy-wait before they sleep. At its default of 300,000, two commands on the same cores
+# each take over ten times as long. At 300, a fit that has the cores to itself is a third slower.
 OPENMP_SPINS = 1000
 _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 

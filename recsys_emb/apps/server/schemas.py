@@ -45,6 +45,7 @@ Length = Annotated[int, BeforeValidator(lambda k: str(k) if isinstance(k, bool) 
 
 
 # Lists fail at their first fault. To describe every one of a megabyte of nulls would take seconds.
+# `None` goes inside `Annotated`, or FastAPI 0.115 does not read the parameter from a URL as a list.
 Filter = Annotated[list[Id] | None, Field(max_length=MAX_FILTER_IDS, fail_fast=True)]
 BasketItems = Annotated[list[Id], Field(max_length=MAX_BASKET_ITEMS, fail_fast=True)]
 ColumnNames = Annotated[list[str] | None, Field(max_length=MAX_COLUMNS, fail_fast=True)]
